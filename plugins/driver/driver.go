@@ -1,0 +1,208 @@
+// Package driver is the SDK for task drivers. A driver is a program that
+// implements [Driver] and hands it to [Serve].
+//
+// One driver process serves all of its tasks and outlives the engine. Either
+// can be killed at any moment, so every method may be called again with the
+// same arguments, and concurrently with calls for other tasks.
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// Driver runs tasks. The engine picks each task's ID and never uses one twice.
+type Driver interface {
+	// Start starts a task. Called again with the same ID, even in a later driver
+	// process, it starts nothing and reports on the task that it started.
+	Start(ctx context.Context, task Task) (Status, error)
+
+	// Recover reports on a task, and adopts it if an earlier driver process
+	// started it. The handle is empty if the engine never saw Start return. It
+	// returns ErrGone if the task does not exist; any other error means that the
+	// driver cannot tell.
+	Recover(ctx context.Context, id string, handle []byte) (Status, error)
+
+	// Wait returns when the task has exited.
+	Wait(ctx context.Context, id string) (Exit, error)
+
+	// Signal sends a signal, named as "SIGHUP", to the task's main process. It
+	// returns ErrGone if that no longer runs.
+	Signal(ctx context.Context, id, signal string) error
+
+	// Stop sends the signal to the main process, kills whatever is left of the
+	// task after the timeout, and returns once nothing is.
+	Stop(ctx context.Context, id, signal string, timeout time.Duration) error
+
+	// Forget ends anything that is left of a task and drops all record of it,
+	// but for its logs. An unknown ID is no error.
+	Forget(ctx context.Context, id string) error
+}
+
+// Scripter is a [Driver] that can run a command in the context of a task.
+type Scripter interface {
+	// Script runs a command, and kills it when ctx ends.
+	Script(ctx context.Context, id string, argv []string) (ScriptResult, error)
+}
+
+// The kinds of error that keep their identity across the RPC. Wrap one to add
+// detail. An error of no kind is treated as ErrRetry.
+var (
+	// ErrGone says that the task does not exist.
+	ErrGone = errors.New("task is gone")
+	// ErrUnsupported says that the driver cannot do this at all.
+	ErrUnsupported = errors.New("not supported by this driver")
+	// ErrRetry says that the call may succeed later, and may have taken effect.
+	ErrRetry = errors.New("temporary failure")
+	// ErrFatal says that the call took no effect, and will fail again as it stands.
+	ErrFatal = errors.New("permanent failure")
+)
+
+// Plugin is a driver that has not been opened yet.
+type Plugin struct {
+	Info Info
+
+	// Open is called once, before the first task call. Validating a job file
+	// needs Info only, and never opens the driver.
+	Open func(ctx context.Context, env Env) (Driver, error)
+}
+
+// Env is what a driver process is given to work with.
+type Env struct {
+	// StateDir is a private folder that outlives the driver process.
+	StateDir string
+	Logger   hclog.Logger
+}
+
+// Info describes a driver.
+type Info struct {
+	Name         string
+	Version      string
+	Capabilities Capabilities
+
+	// Options is the schema of the task's config block.
+	Options []Option
+
+	// Unsupported names options that a driver of this name has elsewhere. A job
+	// that sets one is told so, rather than told of a spelling mistake.
+	Unsupported []string
+
+	// DefaultUser is whom a task with no user runs as. Empty means the driver's own.
+	DefaultUser string
+
+	// Sample returns to the conformance suite a config, as JSON, in which the
+	// string "{{script}}" stands for a POSIX shell script to run.
+	Sample []byte
+}
+
+// Capabilities says what a driver can do, so that a job that asks for more
+// fails validation.
+type Capabilities struct {
+	Signals bool
+	Scripts bool
+
+	// Container says that tasks have a file system and users of their own, and
+	// see their directories at /local, /secrets and /alloc.
+	Container bool
+}
+
+// Option is one attribute of a config block, or of an object inside it.
+type Option struct {
+	Name     string
+	Type     Type
+	Required bool
+}
+
+// Type is the type of an option.
+type Type struct {
+	Kind   Kind
+	Elem   *Type    // of a list or map
+	Fields []Option // of an object
+}
+
+// Kind is the outermost shape of a [Type].
+type Kind int
+
+// The kinds of type.
+const (
+	String Kind = iota + 1
+	Number
+	Bool
+	List
+	Map
+	Object
+)
+
+// Task is everything that a driver needs to start a task.
+type Task struct {
+	// ID is unique to this start, and holds only letters, digits and dashes.
+	ID string
+
+	// Name is the task's address, for people to read.
+	Name string
+
+	// Config is the config block as a JSON object that fits Info.Options.
+	Config []byte
+
+	// Env is the task's whole environment, as NAME=VALUE.
+	Env  []string
+	User string
+
+	// Dir is the task directory, which holds local/, secrets/ and tmp/. AllocDir
+	// is shared with the other tasks of the group's instance. Both exist.
+	Dir      string
+	AllocDir string
+
+	Ports []Port
+	Logs  Logs
+
+	// RegistryAuth holds the paths of the task's Docker config.json files.
+	RegistryAuth []string
+}
+
+// Port is a host port that the task's group was given.
+type Port struct {
+	Label string
+	Host  int
+	To    int // the port inside a container; 0 for the same
+}
+
+// Logs says where a task's output goes: to the files stdout.N and stderr.N in
+// Dir, where N counts up from 0 and carries on from the task's earlier starts.
+// The driver creates Dir. An empty Dir discards the output.
+type Logs struct {
+	Dir          string
+	MaxFiles     int
+	MaxFileBytes int64
+}
+
+// Status is what a driver knows of a task.
+type Status struct {
+	// Handle is whatever a later driver process needs to find the task again.
+	Handle    []byte
+	PID       int
+	StartedAt time.Time
+
+	// Exit is nil while the task runs.
+	Exit *Exit
+}
+
+// Exit is how a task ended.
+type Exit struct {
+	// Code is the exit status, or -1 if the task died by Signal or the driver
+	// could not learn it.
+	Code   int
+	Signal string
+	At     time.Time
+}
+
+// ScriptResult is how a script ended.
+type ScriptResult struct {
+	Code int
+
+	// Output is the start of its standard output and error, 4 KiB at most.
+	Output []byte
+}

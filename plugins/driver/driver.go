@@ -66,15 +66,21 @@ type Plugin struct {
 	Info Info
 
 	// Open is called once, before the first task call. Validating a job file
-	// needs Info only, and never opens the driver.
+	// needs Info only, and never opens the driver. If Open fails, the next task
+	// call tries it again. Its context lasts as long as the driver is served. A
+	// Driver that is an [io.Closer] is closed before Serve returns.
 	Open func(ctx context.Context, env Env) (Driver, error)
 }
 
 // Env is what a driver process is given to work with.
 type Env struct {
-	// StateDir is a private folder that outlives the driver process.
+	// StateDir is a private folder that outlives the driver process. Only one
+	// process has it at a time.
 	StateDir string
-	Logger   hclog.Logger
+
+	// Logger writes to the driver's log file. Warnings and errors also reach the
+	// engine's log.
+	Logger hclog.Logger
 }
 
 // Info describes a driver.
@@ -93,7 +99,7 @@ type Info struct {
 	// DefaultUser is whom a task with no user runs as. Empty means the driver's own.
 	DefaultUser string
 
-	// Sample returns to the conformance suite a config, as JSON, in which the
+	// Sample gives the conformance suite a config, as JSON, in which the
 	// string "{{script}}" stands for a POSIX shell script to run.
 	Sample []byte
 }
@@ -177,6 +183,10 @@ type Logs struct {
 	Dir          string
 	MaxFiles     int
 	MaxFileBytes int64
+
+	// Root is a folder above Dir that no task can replace, and that no link below
+	// it may lead out of. Empty means Dir's parent. [Serve] fills it in.
+	Root string
 }
 
 // Status is what a driver knows of a task.

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package driver
+
+import "errors"
+
+func redirectOutput(string) error { return errors.New("tasks run on Linux only") }

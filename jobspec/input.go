@@ -144,6 +144,9 @@ type Template struct {
 
 	Range       hcl.Range
 	SourceRange hcl.Range
+
+	data *attr
+	file *file
 }
 
 // RegistryAuth is a registry_auth block. Exactly one of Identity, TokenFile and

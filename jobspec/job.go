@@ -102,6 +102,9 @@ type Task struct {
 
 	Range       hcl.Range
 	DriverRange hcl.Range
+
+	source   *taskSource
+	resolved *resolution // nil until Resolve
 }
 
 // Hook places a task before or after its group's main tasks.

@@ -1,0 +1,74 @@
+package jobspec
+
+import (
+	"cmp"
+	"time"
+)
+
+// changeStated reports whether a block says anything about its change_mode.
+func changeStated(n *node) bool { return n.attr("change_mode") != nil || n.block("change_mode") != nil }
+
+// changeMode reads either spelling.
+func (d *decoder) changeMode(n *node) ChangeMode {
+	// The spellings differ only in where each setting is, and in two names.
+	settings, script, modeName, signalName := n, n.block("change_script"), "change_mode", "change_signal"
+	if b := n.block("change_mode"); b != nil {
+		d.checkOneSpelling(n, b)
+		settings, script, modeName, signalName = b, b, "mode", "signal"
+	}
+	if settings.attr(modeName).failed() {
+		return ChangeMode{}
+	}
+	mode := settings.word(modeName, "noop")
+	if mode != "signal" && settings.attr(signalName).usable() {
+		d.warnf(settings.at(signalName), "Setting has no effect", "%s is used only with %s = \"signal\".", signalName, modeName)
+	}
+	if mode != "script" {
+		for _, name := range []string{"command", "args", "timeout", "fail_on_error"} {
+			if script.has(name) {
+				d.warnf(script.at(name), "Setting has no effect", "%s is used only with %s = \"script\".", name, modeName)
+				break
+			}
+		}
+	}
+	if mode == "noop" {
+		if settings.duration("splay", 0) > 0 && changeStated(n) {
+			d.warnf(settings.at("splay"), "Setting has no effect", "splay delays an action, and with this change_mode there is none.")
+		}
+		return ChangeMode{}
+	}
+
+	c := ChangeMode{Mode: Mode(mode), Splay: settings.duration("splay", 0), Range: settings.at(modeName)}
+	switch c.Mode {
+	case ModeSignal:
+		c.Signal = settings.word(signalName, "SIGHUP")
+	case ModeScript:
+		if script == nil && !n.partial {
+			d.errorf(c.Range, "Missing script", "change_mode = \"script\" needs a change_script block.")
+		} else if script == settings && !script.has("command") {
+			d.errorf(c.Range, "Missing script", "mode = \"script\" needs a command.")
+		}
+		c.Script, c.FailOnError = d.command(script), script.flag("fail_on_error", false)
+	}
+	return c
+}
+
+func (d *decoder) checkOneSpelling(n, block *node) {
+	const summary, detail = "Both spellings of change_mode", "%s cannot be used together with the change_mode block at %s. Put every setting in the block."
+	for _, name := range []string{"change_mode", "change_signal", "splay"} {
+		if a := n.attr(name); a != nil {
+			d.errorf(a.nameRange, summary, detail, name, place(block.rng))
+		}
+	}
+	if b := n.block("change_script"); b != nil {
+		d.errorf(b.rng, summary, detail, b.name, place(block.rng))
+	}
+}
+
+func (d *decoder) command(n *node) Command {
+	return Command{
+		Command: d.text(n, "command", forInputs),
+		Args:    d.texts(n, "args", forInputs),
+		Timeout: cmp.Or(n.duration("timeout", 0), 5*time.Second),
+	}
+}

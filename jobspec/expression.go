@@ -1,0 +1,196 @@
+package jobspec
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+)
+
+// expression is an HCL expression, prepared once to be evaluated many times.
+//
+// Preparing rewrites the syntax tree in two ways. Each dotted name, such as
+// local.a or attr.cpu.arch, becomes a single variable, so that only what the
+// expression uses has to be computed. And each place where a value can grow is
+// wrapped in a meter.
+type expression struct {
+	syntax   hclsyntax.Expression
+	refs     []reference
+	usesUUID bool
+	broken   bool // an error has been reported
+}
+
+type referenceKind int
+
+const (
+	toDefinition referenceKind = iota // var.NAME or local.NAME
+	toNamespace                       // all of var or local
+	toIterator                        // of a dynamic block
+	toRuntime                         // anything else
+)
+
+type reference struct {
+	kind referenceKind
+	name string
+	rng  hcl.Range
+}
+
+// prepare must be called once only for a syntax tree.
+func (f *file) prepare(syntax hclsyntax.Expression, in *scope, r *report) *expression {
+	x := &expression{syntax: syntax}
+	if isLiteral(syntax) {
+		return x
+	}
+	free := map[int]bool{}
+	for _, t := range syntax.Variables() {
+		free[t.SourceRange().Start.Byte] = true
+	}
+	var nodes []hclsyntax.Node
+	_ = hclsyntax.VisitAll(syntax, func(n hclsyntax.Node) hcl.Diagnostics {
+		nodes = append(nodes, n)
+		return nil
+	})
+
+	types := map[hclsyntax.Node]bool{} // the second argument of convert is a type, not a value
+	for _, n := range nodes {
+		if types[n] {
+			continue
+		}
+		switch n := n.(type) {
+		case *hclsyntax.ObjectConsKeyExpr:
+			if _, bare := n.Wrapped.(*hclsyntax.ScopeTraversalExpr); bare && !n.ForceNonLiteral {
+				delete(free, n.Range().Start.Byte)
+			}
+		case *hclsyntax.ScopeTraversalExpr:
+			if free[n.Traversal.SourceRange().Start.Byte] {
+				ref := flatten(n, in)
+				x.refs = append(x.refs, ref)
+				x.broken = !f.checkReference(ref, r) || x.broken
+			}
+		case *hclsyntax.FunctionCallExpr:
+			x.usesUUID = x.usesUUID || n.Name == "uuidv4"
+			x.broken = !f.checkCall(n, r) || x.broken
+			if n.Name == "convert" && len(n.Args) == 2 {
+				_ = hclsyntax.VisitAll(n.Args[1], func(n hclsyntax.Node) hcl.Diagnostics {
+					types[n] = true
+					return nil
+				})
+			}
+		}
+		addMeters(n)
+	}
+	return x
+}
+
+func isLiteral(syntax hclsyntax.Expression) bool {
+	switch e := syntax.(type) {
+	case *hclsyntax.LiteralValueExpr:
+		return true
+	case *hclsyntax.TemplateExpr:
+		return e.IsStringLiteral()
+	}
+	return false
+}
+
+// flatten folds the steps of a traversal that belong to the name into its root.
+func flatten(e *hclsyntax.ScopeTraversalExpr, in *scope) reference {
+	ref := reference{kind: toRuntime, name: e.Traversal.RootName(), rng: e.SrcRange}
+	steps := len(e.Traversal)
+	switch {
+	case in.find(ref.name) != nil:
+		ref.kind = toIterator
+		return ref
+	case (ref.name == "var" || ref.name == "local") && steps == 1:
+		ref.kind = toNamespace
+		return ref
+	case ref.name == "var" || ref.name == "local":
+		ref.kind, steps = toDefinition, 2
+	}
+	for _, step := range e.Traversal[1:steps] {
+		switch step := step.(type) {
+		case hcl.TraverseAttr:
+			ref.name += "." + step.Name
+		case hcl.TraverseIndex:
+			if key, err := primitive(step.Key, cty.String); err == nil && !key.IsNull() {
+				ref.name += "." + key.AsString()
+			}
+		}
+	}
+	root := hcl.TraverseRoot{Name: ref.name, SrcRange: e.Traversal[:steps].SourceRange()}
+	e.Traversal = append(hcl.Traversal{root}, e.Traversal[steps:]...)
+	return ref
+}
+
+func (f *file) checkReference(ref reference, r *report) bool {
+	if ref.kind == toDefinition && f.definitions[ref.name] == nil {
+		summary := "Unknown variable"
+		if strings.HasPrefix(ref.name, "local.") {
+			summary = "Unknown local value"
+		}
+		r.errorf(ref.rng, summary, "%s is not declared in this file.%s", ref.name, r.suggest(ref.name, maps.Keys(f.definitions)))
+		return false
+	}
+	return true
+}
+
+func (f *file) checkCall(call *hclsyntax.FunctionCallExpr, r *report) bool {
+	if instead, ok := unstableFunctions[call.Name]; ok {
+		r.errorf(call.NameRange, "Function not supported",
+			"%s() gives a new result each time the job is read, so every reload would restart the task. %s", call.Name, instead)
+		return false
+	}
+	_, pure := pureFunctions().Functions[call.Name]
+	if _, local := f.context.Functions[call.Name]; pure || local || call.Name == "uuidv4" {
+		return true
+	}
+	names := slices.AppendSeq([]string{"uuidv4"}, maps.Keys(pureFunctions().Functions))
+	names = slices.AppendSeq(names, maps.Keys(f.context.Functions))
+	r.errorf(call.NameRange, "Unknown function", "There is no function named %q.%s", call.Name, r.suggest(call.Name, slices.Values(names)))
+	return false
+}
+
+// scope is one turn of a dynamic block, inside the turns of those around it.
+type scope struct {
+	parent     *scope
+	name       string
+	index      int
+	key, value cty.Value
+	forEach    *expression // evaluated again when value is not known on loading
+}
+
+func (s *scope) find(name string) *scope {
+	for s != nil && s.name != name {
+		s = s.parent
+	}
+	return s
+}
+
+// elementRange finds where an element of a list or map is written, as nearly as it can.
+func elementRange(syntax hclsyntax.Expression, index int) hcl.Range {
+	if list, ok := syntax.(*hclsyntax.TupleConsExpr); ok && index < len(list.Exprs) {
+		return list.Exprs[index].Range()
+	}
+	return syntax.Range()
+}
+
+// writtenItems returns the items of a map that is written out with plain keys.
+func writtenItems(syntax hclsyntax.Expression) map[string]hclsyntax.ObjectConsItem {
+	object, ok := syntax.(*hclsyntax.ObjectConsExpr)
+	if !ok {
+		return nil
+	}
+	items := make(map[string]hclsyntax.ObjectConsItem, len(object.Items))
+	for _, item := range object.Items {
+		key, ok := item.KeyExpr.(*hclsyntax.ObjectConsKeyExpr)
+		if !ok || !isLiteral(key.Wrapped) && hcl.ExprAsKeyword(key.Wrapped) == "" {
+			continue
+		}
+		if name, diags := key.Value(nil); !diags.HasErrors() && name.Type() == cty.String {
+			items[name.AsString()] = item
+		}
+	}
+	return items
+}

@@ -1,0 +1,123 @@
+package jobspec
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+)
+
+const (
+	allocDir     = "../alloc"
+	maxPathBytes = 1024
+)
+
+// write is a path that a block writes.
+type write struct {
+	path   string
+	folder bool // the block owns all that is under the path
+	by     string
+	at     hcl.Range
+	task   *Task
+}
+
+// destination reads a path to write, and records it. As in Nomad, an absolute
+// one is taken from the task directory.
+func (d *decoder) destination(n *node, name, fallback string) string {
+	written := d.text(n, name, forPaths)
+	if written == "" {
+		if a := n.attr(name); a != nil && a.runtime && d.instance != nil && d.errors == 0 {
+			d.errorf(a.rng, "Invalid destination", "%s is empty for this instance.", name)
+		}
+		if fallback != "" && !n.has(name) {
+			d.writes = append(d.writes, write{path: fallback, by: n.name, at: n.rng})
+		}
+		return fallback
+	}
+	clean := path.Clean("./" + written)
+	if problem := destinationProblem(written, clean); problem != "" {
+		d.errorf(n.at(name), "Invalid destination", "%q %s.", written, problem)
+		return ""
+	}
+	d.writes = append(d.writes, write{path: clean, by: n.name, at: n.at(name)})
+	return clean
+}
+
+func destinationProblem(written, clean string) string {
+	switch clean {
+	case ".", "local", "secrets", "tmp", allocDir, allocDir + "/data", allocDir + "/logs", allocDir + "/tmp":
+		return "is a folder, and a file is needed"
+	}
+	switch {
+	case (clean == ".." || strings.HasPrefix(clean, "../")) && !isShared(clean):
+		return "is outside the task's directory and ../alloc"
+	case strings.HasSuffix(written, "/"):
+		return "ends in a slash, and a file is needed"
+	case strings.Contains(clean, "\x00"):
+		return "holds a NUL character"
+	case len(clean) > maxPathBytes:
+		return fmt.Sprintf("is longer than %d bytes", maxPathBytes)
+	}
+	for element := range strings.SplitSeq(clean, "/") {
+		if len(element) > 255 {
+			return "has a part that is longer than 255 bytes"
+		}
+	}
+	return ""
+}
+
+func isShared(clean string) bool { return strings.HasPrefix(clean, allocDir+"/") }
+
+// readPath cleans a path to read.
+func readPath(written string) string {
+	if written == "" {
+		return ""
+	}
+	return path.Clean(written)
+}
+
+// checkWrites reports the writes that cannot both be made: to one path, or one
+// under the other. With acrossTasks it looks only at pairs from different tasks.
+func checkWrites(r *report, writes []write, acrossTasks bool) {
+	if len(writes) < 2 {
+		return
+	}
+	const summary = "Two blocks write one path"
+	conflict := func(a, b *write) bool { return b != nil && (!acrossTasks || a.task != b.task) }
+	owners := make(map[string]*write, len(writes))
+	for i := range writes {
+		w := &writes[i]
+		if first := owners[w.path]; first == nil {
+			owners[w.path] = w
+		} else if conflict(w, first) {
+			r.errorf(w.at, summary, "%s is also written by the %s at %s.", w.path, first.by, place(first.at))
+		}
+	}
+	for i := range writes {
+		w := &writes[i]
+		for dir := path.Dir(w.path); dir != "." && dir != ".."; dir = path.Dir(dir) {
+			switch outer := owners[dir]; {
+			case !conflict(w, outer):
+			case outer.folder:
+				r.errorf(w.at, summary, "%s is inside %s, the folder of the %s at %s.", w.path, dir, outer.by, place(outer.at))
+			default:
+				r.errorf(w.at, summary, "%s needs %s to be a folder, but the %s at %s writes it as a file.", w.path, dir, outer.by, place(outer.at))
+			}
+		}
+	}
+}
+
+// checkSharedWrites checks what the tasks of a group write to ../alloc.
+func checkSharedWrites(r *report, tasks []*Task, writesOf func(*Task) []write) {
+	var shared []write
+	for _, t := range tasks {
+		for _, w := range writesOf(t) {
+			if isShared(w.path) {
+				w.task = t
+				shared = append(shared, w)
+			}
+		}
+	}
+	checkWrites(r, shared, true)
+}

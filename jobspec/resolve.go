@@ -1,0 +1,130 @@
+package jobspec
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/zclconf/go-cty/cty"
+)
+
+// Instance is what is known of a task only when it is about to run.
+type Instance struct {
+	Index   int
+	AllocID string
+	Node    string
+	Ports   map[string]int // from label to host port
+
+	// The task's local, secrets and alloc folders, as the task sees them.
+	TaskDir, SecretsDir, AllocDir string
+
+	// Env holds more variables that the task has, from identities and env
+	// templates. Only the config and env blocks can refer to them, so nothing
+	// else in a resolved task depends on Env. It may be nil.
+	Env map[string]string
+}
+
+// resolution is what a resolved task keeps beyond its exported fields.
+type resolution struct {
+	instance Instance
+	config   map[*attr]cty.Value
+}
+
+// Resolve evaluates the task for one instance, and checks the values that could
+// not be checked on loading. It reports errors only. It is safe for concurrent
+// use. The result shares what did not change with the loaded task, and keeps
+// the instance's maps: treat all of them as read-only.
+func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
+	s := t.source
+	if s == nil {
+		return nil, Diagnostics{{Severity: SeverityError, Summary: "Task was not loaded", Detail: "Only a task from Load can be resolved.", Range: t.Range}}
+	}
+	out := *s.loaded
+	out.resolved = &resolution{instance: in}
+	d := s.decoder(&out.resolved.instance, &report{errorsOnly: true})
+	d.process(&out)
+	if s.runtimeInputs {
+		d.inputs(&out)
+		d.checkSharedWrites()
+	}
+	d.services(&out)
+	s.node.block("config").eachRuntime(func(a *attr) {
+		if out.resolved.config == nil {
+			out.resolved.config = map[*attr]cty.Value{}
+		}
+		out.resolved.config[a], _ = d.variables(forProcess).attribute(a)
+	})
+	return &out, d.list.Sort()
+}
+
+func (s *taskSource) decoder(in *Instance, r *report) *decoder {
+	return &decoder{report: r, file: s.group.job.file, budget: new(budget), source: s, instance: in}
+}
+
+// checkSharedWrites checks the group again if this instance writes to a path in
+// ../alloc that was not known on loading.
+func (d *decoder) checkSharedWrites() {
+	known := make(map[string]bool, len(d.source.writes))
+	for _, w := range d.source.writes {
+		known[w.path] = true
+	}
+	if !slices.ContainsFunc(d.writes, func(w write) bool { return isShared(w.path) && !known[w.path] }) {
+		return
+	}
+	checkSharedWrites(d.report, d.source.group.Tasks, func(t *Task) []write {
+		switch {
+		case t.source == d.source:
+			return d.writes
+		case !t.source.runtimeInputs:
+			return t.source.writes
+		}
+		sibling := t.source.decoder(d.instance, new(report))
+		sibling.inputs(new(Task))
+		return sibling.writes
+	})
+}
+
+func (d *decoder) services(t *Task) {
+	s := d.source
+	runtime := slices.ContainsFunc(s.services, func(g serviceSource) bool { return g.node.runtime })
+	for n := range s.node.all("service") {
+		runtime = runtime || n.runtime
+	}
+	if !runtime {
+		return
+	}
+	t.Services = d.ownServices()
+	for _, g := range s.services {
+		service := g.loaded
+		if g.node.runtime {
+			service = d.service(s.group, g.node, g.checks, "")
+		}
+		t.Services = append(t.Services, service)
+	}
+}
+
+// Environ returns the variables of a resolved task: Nomad's, then those of the
+// env block, then those of Instance.Env, each overriding the last. The map is
+// the caller's own.
+func (t *Task) Environ() map[string]string {
+	env := map[string]string{}
+	var in *Instance
+	if t.resolved != nil {
+		in = &t.resolved.instance
+	}
+	if t.source != nil {
+		env = t.source.nomadVariables(in)
+	}
+	// Keys that differ only in case or punctuation can meet; the one as written wins.
+	keys := slices.Sorted(maps.Keys(t.Meta))
+	for _, key := range keys {
+		env[metaPrefix+upperVariableName(key)] = t.Meta[key]
+	}
+	for _, key := range keys {
+		env[metaPrefix+variableName(key)] = t.Meta[key]
+	}
+	maps.Copy(env, t.Env)
+	if in != nil {
+		maps.Copy(env, in.Env)
+	}
+	return env
+}

@@ -1,0 +1,281 @@
+package jobspec
+
+import (
+	"cmp"
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zclconf/go-cty/cty"
+)
+
+const (
+	loopback   = "127.0.0.1"
+	metaPrefix = "NOMAD_META_"
+)
+
+// view says which run-time variables an argument sees, and how.
+type view int
+
+const (
+	// forInputs has all but Instance.Env, which is itself made from the inputs.
+	forInputs view = iota
+	// forProcess has them all.
+	forProcess
+	// forPaths has the task's folders relative to its directory. It is also
+	// used on loading, with the variables that are known by then.
+	forPaths
+	// forTemplates leaves the inherited PATH, LANG and TZ for a script to expand.
+	forTemplates
+	viewCount
+)
+
+// variables evaluates expressions for one instance of a task, in one view.
+type variables struct {
+	evaluator
+	view     view
+	source   *taskSource
+	instance *Instance
+	nomad    map[string]string
+	open     []*attr // the env and meta entries being evaluated
+}
+
+func (d *decoder) variables(as view) *variables {
+	if d.views[as] == nil {
+		v := &variables{view: as, source: d.source, instance: d.instance}
+		v.evaluator = evaluator{file: d.file, report: d.report, budget: d.budget, runtime: v.value}
+		if d.instance == nil {
+			v.report, v.lenient = new(report), true
+		}
+		d.views[as] = v
+	}
+	return d.views[as]
+}
+
+// value leaves a variable that the task does not have as it was typed.
+func (v *variables) value(ref reference) cty.Value {
+	if text, ok := v.find(strings.TrimPrefix(ref.name, "env.")); ok {
+		return cty.StringVal(text)
+	}
+	return cty.StringVal(v.file.asTyped(ref.rng))
+}
+
+func (v *variables) find(name string) (string, bool) {
+	if v.view == forProcess {
+		if text, ok := v.instance.Env[name]; ok {
+			v.secret = true
+			return text, true
+		}
+	}
+	if dir, ok := relativeDirs[name]; ok && v.view == forPaths {
+		return dir, true
+	}
+	if text, ok := v.entry(v.source.env.find(name)); ok {
+		return text, true
+	}
+	if key, ok := strings.CutPrefix(name, metaPrefix); ok {
+		return v.entry(v.source.meta.find(key))
+	}
+	if strings.HasPrefix(name, "NOMAD_") {
+		if v.nomad == nil {
+			v.nomad = v.source.nomadVariables(v.instance)
+		}
+		text, ok := v.nomad[variableName(name)]
+		return text, ok
+	}
+	if v.instance == nil {
+		return "", false
+	}
+	if text, ok := v.file.inherited[name]; ok && v.view != forTemplates {
+		return text, true
+	}
+	if fact := hostFacts[name]; fact != nil {
+		return fact(v.source.group.job, v.instance), true
+	}
+	return "", false
+}
+
+// entry evaluates an entry of env or meta. One that refers to itself, as
+// PATH = "${PATH}:/opt/bin" does, gets the value that it would override.
+func (v *variables) entry(a *attr) (string, bool) {
+	if a == nil || slices.Contains(v.open, a) || len(v.open) >= maxDepth {
+		return "", false
+	}
+	value, _ := v.attribute(a)
+	if !value.IsKnown() || value.IsNull() {
+		return "", false
+	}
+	return value.AsString(), true
+}
+
+func (v *variables) attribute(a *attr) (cty.Value, bool) {
+	if !a.runtime {
+		return a.value, true
+	}
+	v.open = append(v.open, a)
+	defer func() { v.open = v.open[:len(v.open)-1] }()
+	return v.evaluator.attribute(a)
+}
+
+var relativeDirs = map[string]string{"NOMAD_TASK_DIR": "local", "NOMAD_SECRETS_DIR": "secrets", "NOMAD_ALLOC_DIR": allocDir}
+
+// hostFacts are those of Nomad's node attributes that have a meaning here.
+var hostFacts = map[string]func(*jobSource, *Instance) string{
+	"attr.cpu.arch":                  func(*jobSource, *Instance) string { return runtime.GOARCH },
+	"attr.cpu.numcores":              func(*jobSource, *Instance) string { return strconv.Itoa(runtime.NumCPU()) },
+	"attr.kernel.name":               func(*jobSource, *Instance) string { return runtime.GOOS },
+	"attr.unique.hostname":           func(_ *jobSource, in *Instance) string { return in.Node },
+	"attr.unique.network.ip-address": func(*jobSource, *Instance) string { return loopback },
+	"node.datacenter":                func(job *jobSource, _ *Instance) string { return job.datacenter() },
+	"node.region":                    func(job *jobSource, _ *Instance) string { return job.region() },
+	"node.unique.id":                 func(_ *jobSource, in *Instance) string { return in.Node },
+	"node.unique.name":               func(_ *jobSource, in *Instance) string { return in.Node },
+}
+
+func (job *jobSource) region() string { return job.node.word("region", "global") }
+
+func (job *jobSource) datacenter() string {
+	for _, name := range job.node.words("datacenters") {
+		if !strings.Contains(name, "*") {
+			return name
+		}
+	}
+	return "dc1"
+}
+
+// portPrefixes are followed by a port's label in the name of a variable.
+var portPrefixes = []string{"NOMAD_PORT_", "NOMAD_IP_", "NOMAD_ADDR_", "NOMAD_HOST_PORT_", "NOMAD_HOST_IP_", "NOMAD_HOST_ADDR_", "NOMAD_ALLOC_PORT_"}
+
+// nomadVariables returns the NOMAD_ variables but for meta. With no instance
+// it returns those that all instances share.
+func (s *taskSource) nomadVariables(in *Instance) map[string]string {
+	g, job := s.group, s.group.job
+	size := 8
+	if in != nil {
+		size = 24 + len(portPrefixes)*len(g.Ports)
+	}
+	env := make(map[string]string, size)
+	env["NOMAD_JOB_ID"] = job.Name
+	env["NOMAD_JOB_NAME"] = job.node.word("name", job.Name)
+	env["NOMAD_NAMESPACE"] = job.Namespace
+	env["NOMAD_REGION"] = job.region()
+	env["NOMAD_DC"] = job.datacenter()
+	env["NOMAD_GROUP_NAME"] = g.Name
+	env["NOMAD_TASK_NAME"] = s.loaded.Name
+	resources := s.node.block("resources")
+	for name, variable := range resourceVariables {
+		if amount := resources.number(name, 0); amount > 0 {
+			env[variable] = strconv.FormatInt(amount, 10)
+		}
+	}
+	if in == nil {
+		return env
+	}
+	index := strconv.Itoa(in.Index)
+	env["NOMAD_ALLOC_INDEX"] = index
+	env["NOMAD_ALLOC_ID"] = in.AllocID
+	env["NOMAD_SHORT_ALLOC_ID"] = in.AllocID[:min(8, len(in.AllocID))]
+	env["NOMAD_ALLOC_NAME"] = job.Name + "." + g.Name + "[" + index + "]"
+	env["NOMAD_TASK_DIR"] = in.TaskDir
+	env["NOMAD_SECRETS_DIR"] = in.SecretsDir
+	env["NOMAD_ALLOC_DIR"] = in.AllocDir
+	for _, p := range g.Ports {
+		number := cmp.Or(in.Ports[p.Label], p.Static)
+		if number == 0 {
+			continue
+		}
+		label, host, inside := variableName(p.Label), strconv.Itoa(number), strconv.Itoa(cmp.Or(p.To, number))
+		env["NOMAD_PORT_"+label], env["NOMAD_ALLOC_PORT_"+label], env["NOMAD_HOST_PORT_"+label] = inside, inside, host
+		env["NOMAD_IP_"+label], env["NOMAD_HOST_IP_"+label] = loopback, loopback
+		env["NOMAD_ADDR_"+label], env["NOMAD_HOST_ADDR_"+label] = loopback+":"+host, loopback+":"+host
+	}
+	return env
+}
+
+var resourceVariables = map[string]string{"cpu": "NOMAD_CPU_LIMIT", "memory": "NOMAD_MEMORY_LIMIT", "memory_max": "NOMAD_MEMORY_MAX_LIMIT"}
+
+func isWordCharacter(c rune) bool {
+	return c == '_' || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
+}
+
+// variableName makes a label fit to be part of the name of an environment variable.
+func variableName(label string) string {
+	return strings.Map(func(c rune) rune {
+		if isWordCharacter(c) {
+			return c
+		}
+		return '_'
+	}, label)
+}
+
+func upperVariableName(label string) string { return variableName(strings.ToUpper(label)) }
+
+// checkRuntimeNames warns of the run-time variables that a task uses and
+// cannot have. Other names may come from a template or be meant for a shell.
+func (l *loader) checkRuntimeNames(s *taskSource) {
+	seen := map[*expression]bool{}
+	var visit func(site)
+	visit = func(at site) {
+		if seen[at.expr] || !l.budget.spend(len(at.expr.refs), at.expr.syntax.Range()) {
+			return
+		}
+		seen[at.expr] = true
+		for _, ref := range at.expr.refs {
+			switch ref.kind {
+			case toRuntime:
+				l.checkRuntimeName(s, ref)
+			case toDefinition:
+				if def := l.file.definitions[ref.name]; !def.settled {
+					visit(site{expr: def.expr})
+				}
+			case toIterator:
+				if turn := at.scope.find(ref.name); turn.forEach != nil {
+					visit(site{turn.forEach, turn.parent})
+				}
+			}
+		}
+	}
+	s.node.eachRuntime(func(a *attr) { visit(a.site) })
+}
+
+func (l *loader) checkRuntimeName(s *taskSource, ref reference) {
+	const summary, detail = "Unknown run-time variable", "%s has no value here, and stays as it is typed.%s"
+	name := ref.name
+	root, rest, dotted := strings.Cut(name, ".")
+	switch {
+	case s.env.find(name) != nil || hostFacts[name] != nil || root == "env" || root == "secret":
+	case root == "attr" || root == "node" || root == "meta":
+		l.warnf(ref.rng, summary, detail, name, l.suggest(name, maps.Keys(hostFacts)))
+	case strings.HasPrefix(name, "NOMAD_"):
+		for _, prefix := range portPrefixes {
+			if label, ok := strings.CutPrefix(name, prefix); ok {
+				if !s.group.portVariables[variableName(label)] && !s.group.partial {
+					l.warnf(ref.rng, "Unknown port", "The group %q has no port %q, so %s stays as it is typed.%s", s.group.Name, label, name, l.suggest(label, maps.Keys(s.group.ports)))
+				}
+				return
+			}
+		}
+		if key, ok := strings.CutPrefix(name, metaPrefix); ok {
+			if s.meta.find(key) == nil {
+				l.warnf(ref.rng, summary, detail, name, " No meta block sets "+key+".")
+			}
+		} else if !slices.Contains(plainVariables, name) {
+			if guess := l.suggest(name, slices.Values(plainVariables)); guess != "" {
+				l.warnf(ref.rng, summary, detail, name, guess)
+			}
+		}
+	case dotted:
+		if namespace := l.closest(root, slices.Values([]string{"var", "local"})); l.file.definitions[namespace+"."+rest] != nil {
+			l.errorf(ref.rng, "Unknown variable", "%s is not declared in this file.%s", name, didYouMean(namespace+"."+rest))
+		} else {
+			l.warnf(ref.rng, summary, detail, name, ` To pass "${" on, write "$${".`)
+		}
+	}
+}
+
+// plainVariables are the NOMAD_ names that a slip of the finger is compared with.
+var plainVariables = strings.Fields(`NOMAD_ALLOC_DIR NOMAD_ALLOC_ID NOMAD_ALLOC_INDEX NOMAD_ALLOC_NAME NOMAD_CPU_LIMIT NOMAD_DC
+	NOMAD_GROUP_NAME NOMAD_JOB_ID NOMAD_JOB_NAME NOMAD_MEMORY_LIMIT NOMAD_MEMORY_MAX_LIMIT NOMAD_NAMESPACE NOMAD_REGION
+	NOMAD_SECRETS_DIR NOMAD_SHORT_ALLOC_ID NOMAD_TASK_DIR NOMAD_TASK_NAME NOMAD_TOKEN`)

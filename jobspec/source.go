@@ -1,0 +1,237 @@
+package jobspec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// stdinName is the file name in the ranges of what is read from "-".
+const stdinName = "<stdin>"
+
+// Expand replaces each folder with the job files directly in it, by name: those
+// that end in .hcl, .nomad or .job and are not hidden. A file that is named
+// twice is listed once, and "-" stays as it is. The error names each path that
+// is missing and each folder without a job file; the list holds the rest.
+func Expand(paths []string) ([]string, error) {
+	var files []string
+	var errs []error
+	for _, in := range expand(paths) {
+		if in.err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", in.path, in.err))
+		} else {
+			files = append(files, in.path)
+		}
+	}
+	return files, errors.Join(errs...)
+}
+
+// input is a file to load, or the reason why a path gives none.
+type input struct {
+	path     string
+	inFolder bool
+	err      error
+}
+
+func expand(paths []string) []input {
+	var all []input
+	seen := map[string]bool{}
+	for _, path := range paths {
+		for _, in := range expandOne(path) {
+			key := in.path
+			if abs, err := filepath.Abs(key); err == nil && key != "-" {
+				key = abs
+			}
+			if !seen[key] {
+				seen[key] = true
+				all = append(all, in)
+			}
+		}
+	}
+	return all
+}
+
+func expandOne(path string) []input {
+	if path == "-" {
+		return []input{{path: path}}
+	}
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return []input{{path: path, err: cause(err)}}
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return []input{{path: path, err: cause(err)}}
+	}
+	var found []input
+	for _, e := range entries {
+		ext := strings.ToLower(filepath.Ext(e.Name()))
+		if strings.HasPrefix(e.Name(), ".") || ext != ".hcl" && ext != ".nomad" && ext != ".job" {
+			continue
+		}
+		name := filepath.Join(path, e.Name())
+		if info, err := os.Stat(name); err != nil || info.Mode().IsRegular() {
+			found = append(found, input{path: name, inFolder: true, err: cause(err)})
+		}
+	}
+	if found == nil {
+		return []input{{path: path, err: errors.New("the folder holds no .hcl, .nomad or .job file")}}
+	}
+	return found
+}
+
+// cause strips the operation and path from an error, for a message that has its own.
+func cause(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", maxFileBytes>>20)
+
+func readAll(r io.Reader) ([]byte, error) {
+	src, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
+	if len(src) > maxFileBytes {
+		return nil, errTooLarge
+	}
+	return src, cause(err)
+}
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, cause(err)
+	}
+	defer f.Close()
+	return readAll(f)
+}
+
+// readInput reads a job or variable file, and returns its name for ranges.
+func readInput(path string, stdin io.Reader) (name string, src []byte, err error) {
+	switch {
+	case path != "-":
+		src, err = readFile(path)
+		return path, src, err
+	case stdin == nil:
+		return stdinName, nil, errors.New("standard input is not available here")
+	}
+	src, err = readAll(stdin)
+	return stdinName, src, err
+}
+
+// cleanText turns a file as it was saved into UTF-8 with no byte-order mark,
+// and with a line feed at the end of every line. Ranges refer to the result.
+func cleanText(src []byte, name string, r *report) ([]byte, bool) {
+	whole := hcl.Range{Filename: name}
+	if order, ok := utf16Order(src); ok {
+		if decoded, err := unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(src); err == nil {
+			src = decoded
+		}
+	}
+	if bytes.IndexByte(src, 0) >= 0 {
+		r.errorf(whole, "Not a text file", "The file holds binary data. It must be text, in UTF-8 or UTF-16.")
+		return nil, false
+	}
+	src = bytes.TrimPrefix(src, []byte("\ufeff"))
+	if bytes.IndexByte(src, '\n') < 0 {
+		src = bytes.ReplaceAll(src, []byte("\r"), []byte("\n"))
+	} else if bytes.IndexByte(src, '\r') >= 0 {
+		src = bytes.ReplaceAll(src, []byte("\r\n"), []byte("\n"))
+	}
+	if !utf8.Valid(src) {
+		at := 0
+		for c, size := utf8.DecodeRune(src); c != utf8.RuneError || size > 1; c, size = utf8.DecodeRune(src[at:]) {
+			at += size
+		}
+		r.errorf(rangeAt(name, src, at), "Invalid character encoding", "The byte 0x%02X is not UTF-8. Save the file as UTF-8.", src[at])
+		return nil, false
+	}
+	if len(src) > 0 && src[len(src)-1] != '\n' {
+		src = append(src[:len(src):len(src)], '\n')
+	}
+	return src, true
+}
+
+// utf16Order recognises UTF-16 by its mark, or by two ASCII characters at the start.
+func utf16Order(src []byte) (unicode.Endianness, bool) {
+	switch {
+	case len(src) < 4 || len(src)%2 != 0:
+	case src[0] == 0xff && src[1] == 0xfe, src[0] != 0 && src[1] == 0 && src[2] != 0 && src[3] == 0:
+		return unicode.LittleEndian, true
+	case src[0] == 0xfe && src[1] == 0xff, src[0] == 0 && src[1] != 0 && src[2] == 0 && src[3] != 0:
+		return unicode.BigEndian, true
+	}
+	return unicode.LittleEndian, false
+}
+
+// rangeAt is the range of the character at a byte offset.
+func rangeAt(name string, src []byte, offset int) hcl.Range {
+	before := src[:offset]
+	start := hcl.Pos{
+		Line:   1 + bytes.Count(before, []byte("\n")),
+		Column: 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:]),
+		Byte:   offset,
+	}
+	_, size := utf8.DecodeRune(src[offset:])
+	return hcl.Range{Filename: name, Start: start, End: hcl.Pos{Line: start.Line, Column: start.Column + 1, Byte: offset + size}}
+}
+
+func isJSON(src []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(src), []byte("{")) }
+
+// parse returns nil if the text is too broken to be worth decoding.
+func parse(src []byte, name string, r *report) *hclsyntax.Body {
+	if isJSON(src) {
+		r.errorf(rangeAt(name, src, bytes.IndexByte(src, '{')), "JSON jobs are not supported",
+			"The file is JSON, as Nomad's API takes it. Give the job's HCL source instead.")
+		return nil
+	}
+	if !checkShape(src, name, r) {
+		return nil
+	}
+	f, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
+	for _, d := range diags {
+		if strings.Contains(d.Summary, "interpolation") && !strings.Contains(d.Detail, "$${") {
+			d.Detail += ` To pass "${" on to a shell, write "$${".`
+		}
+		r.addHCL(hcl.Diagnostics{d}, hcl.Range{Filename: name})
+		// After any other error the parser is guessing, and what it says next misleads.
+		if d.Summary != "Attribute redefined" {
+			return nil
+		}
+	}
+	body, _ := f.Body.(*hclsyntax.Body)
+	return body
+}
+
+// Format lays a job or variable file out in HCL's canonical way, as UTF-8 with
+// line feeds. It returns nil if the file does not parse.
+func Format(src []byte, filename string) ([]byte, Diagnostics) {
+	var r report
+	if len(src) > maxFileBytes {
+		r.errorf(hcl.Range{Filename: filename}, "Cannot read file", "%s.", sentence(errTooLarge))
+		return nil, r.list
+	}
+	src, ok := cleanText(src, filename, &r)
+	if !ok || parse(src, filename, &r) == nil || r.errors > 0 {
+		return nil, r.list
+	}
+	return hclwrite.Format(src), nil
+}
+
+// sentence starts an error's text with a capital.
+func sentence(err error) string {
+	text := err.Error()
+	_, size := utf8.DecodeRuneInString(text)
+	return strings.ToUpper(text[:size]) + text[size:]
+}

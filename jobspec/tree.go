@@ -1,0 +1,346 @@
+package jobspec
+
+import (
+	"slices"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+)
+
+// position is where in the tree of nodes the loader is.
+type position struct {
+	node  *node
+	kind  *kind
+	scope *scope
+	inert bool // inside a block that is only checked
+}
+
+// header is a block as written, or one turn of a dynamic block.
+type header struct {
+	name   string
+	labels []string
+	rng    hcl.Range
+}
+
+// fill checks a body against the grammar and evaluates it into p.node.
+func (l *loader) fill(p position, body *hclsyntax.Body) {
+	n := p.node
+	for _, a := range sortedAttributes(body) {
+		l.addAttribute(p, a)
+	}
+	for _, b := range body.Blocks {
+		if b.Type == "dynamic" {
+			l.expand(p, b)
+		} else {
+			l.addBlock(p, header{b.Type, b.Labels, b.DefRange()}, b.Body)
+		}
+	}
+	for _, name := range p.kind.required {
+		if !n.has(name) && !p.inert && !l.stopped() {
+			l.errorf(n.at(name), "Missing argument", "A %s block needs %q.", n.name, name)
+		}
+	}
+	n.partial = n.partial || l.stopped()
+}
+
+// stopped reports whether a limit has ended the loading of the file.
+func (l *loader) stopped() bool { return l.items > maxItems || l.budget.err != nil || l.full() }
+
+// count counts one more block or argument, and reports whether to go on.
+func (l *loader) count(at hcl.Range) bool {
+	if l.stopped() {
+		return false
+	}
+	if l.items++; l.items > maxItems {
+		l.errorf(at, "File too large", "A file may have at most %d blocks and arguments, once its dynamic blocks are expanded.", maxItems)
+	}
+	return !l.stopped()
+}
+
+func (l *loader) site(syntax hclsyntax.Expression, in *scope) site {
+	if in == nil {
+		return site{expr: l.file.prepare(syntax, nil, l.report)}
+	}
+	if l.prepared[syntax] == nil {
+		l.prepared[syntax] = l.file.prepare(syntax, in, l.report)
+	}
+	return site{l.prepared[syntax], in}
+}
+
+func (l *loader) addAttribute(p position, written *hclsyntax.Attribute) {
+	if !l.count(written.NameRange) {
+		return
+	}
+	a := &attr{name: written.Name, nameRange: written.NameRange, rng: written.Expr.Range(), value: cty.DynamicVal}
+	arg, known := p.kind.args[a.name]
+	switch c, isBlock := p.kind.blocks[a.name]; {
+	case p.kind.free != "":
+		arg.typ = p.kind.free
+	case known:
+	case isBlock && c.kind.free != "":
+		l.addMap(p, c, written)
+		return
+	case isBlock:
+		l.errorf(a.nameRange, "Block written as an argument", "%q is a block: write %s { ... }, with no \"=\".", a.name, a.name)
+		p.node.partial = true
+		return
+	default:
+		guess := l.closest(a.name, p.kind.names)
+		l.errorf(a.nameRange, "Unknown argument", "A %s block has no argument %q.%s", p.node.name, a.name, didYouMean(guess))
+		// Stand in for what was meant, so that it is not also reported as missing.
+		a.name = guess
+		p.node.attrs = append(p.node.attrs, a)
+		return
+	}
+	a.typ, a.site = arg.typ, l.site(written.Expr, p.scope)
+	if v, ok := l.strict.evaluate(a.site); ok {
+		l.setValue(a, v, p.inert)
+	}
+	p.node.attrs = slices.Insert(p.node.attrs, standIn(p, a.name), a)
+	p.node.runtime = p.node.runtime || a.runtime
+	if !p.inert && (a.runtime || a.usable() && !isZero(a.value)) {
+		l.applyMark(arg.mark, p.node.name, a.name, a.nameRange)
+	}
+}
+
+// standIn is where an argument goes: before any that stands in for it.
+func standIn(p position, name string) int {
+	if p.kind.free == "" {
+		if i := slices.IndexFunc(p.node.attrs, func(a *attr) bool { return a.name == name }); i >= 0 {
+			return i
+		}
+	}
+	return len(p.node.attrs)
+}
+
+// isZero reports whether a value asks for nothing.
+func isZero(v cty.Value) bool {
+	return v.RawEquals(cty.False) || v.RawEquals(cty.Zero) || v.RawEquals(cty.StringVal("")) || isList(v) && v.LengthInt() == 0
+}
+
+// setValue takes the value that an attribute has while run-time variables are unknown.
+func (l *loader) setValue(a *attr, v cty.Value, inert bool) {
+	if v.IsNull() {
+		a.value = v
+		return
+	}
+	runtime := !v.IsWhollyKnown()
+	if runtime && !a.typ.allowsRuntime() {
+		if !inert || a.typ != typeName {
+			l.errorf(a.rng, "Value not known until run time", "%s must be known when the job is read, so it can use only var and local values. If text was meant, put it in quotes.", a.name)
+		}
+		return
+	}
+	converted, err := a.typ.convert(v)
+	if err != nil {
+		l.errorf(a.rng, "Invalid value", "%s: %s", a.name, clause(err))
+		return
+	}
+	if a.typ == typeDuration && v.Type() == cty.Number && !isZero(v) && !inert {
+		l.warnf(a.rng, "Duration has no unit", "A plain number for %s counts nanoseconds, as in Nomad. Write a unit, as in \"30s\".", a.name)
+	}
+	if a.runtime = runtime; !runtime {
+		a.value = converted
+	} else if shown, ok := l.lenient.attribute(a); ok && shown.IsWhollyKnown() {
+		a.value = shown
+	} else if a.typ == typeText {
+		a.value = cty.StringVal(l.file.asTyped(a.rng))
+	}
+}
+
+// attribute evaluates an attribute anew.
+func (e *evaluator) attribute(a *attr) (cty.Value, bool) {
+	v, ok := e.once(a.site)
+	if ok && a.keyed {
+		if v, ok = element(v, cty.StringVal(a.name)); !ok {
+			return cty.NullVal(cty.DynamicPseudoType), true
+		}
+	}
+	if !ok || v.IsNull() {
+		return v, ok
+	}
+	v, err := a.typ.convert(v)
+	if err != nil {
+		e.report.errorf(a.rng, "Invalid value", "%s: %s", a.name, clause(err))
+		return cty.DynamicVal, false
+	}
+	return v, true
+}
+
+// addMap takes env = { ... } for env { ... }.
+func (l *loader) addMap(p position, c child, written *hclsyntax.Attribute) {
+	s := l.site(written.Expr, p.scope)
+	v, ok := l.strict.evaluate(s)
+	if ok && v.IsKnown() && !v.IsNull() && isList(v) && v.LengthInt() == 1 && v.IsWhollyKnown() {
+		v = v.AsValueSlice()[0]
+	}
+	switch {
+	case !ok:
+	case v.IsNull():
+		return
+	case !v.IsKnown():
+		l.errorf(written.Expr.Range(), "Value not known until run time", "The keys of %s must be known when the job is read.", written.Name)
+	case !isMap(v):
+		l.errorf(written.Expr.Range(), "Invalid value", "%s: a map is required, not %s.", written.Name, describe(v))
+	default:
+		n := &node{name: written.Name, rng: written.NameRange}
+		items := writtenItems(written.Expr)
+		for it := v.ElementIterator(); it.Next() && l.count(n.rng); {
+			key, value := it.Element()
+			a := &attr{name: key.AsString(), typ: c.kind.free, nameRange: n.rng, rng: written.Expr.Range(), site: s, keyed: true, value: cty.DynamicVal}
+			if item, ok := items[a.name]; ok {
+				a.nameRange, a.rng = item.KeyExpr.Range(), item.ValueExpr.Range()
+			}
+			l.setValue(a, value, p.inert)
+			n.attrs, n.runtime = append(n.attrs, a), n.runtime || a.runtime
+		}
+		l.attach(p, c, n)
+		return
+	}
+	p.node.partial = true
+}
+
+func (l *loader) addBlock(p position, h header, body *hclsyntax.Body) {
+	if !l.count(h.rng) {
+		return
+	}
+	c, known := p.kind.blocks[h.name]
+	_, isArgument := p.kind.args[h.name]
+	switch {
+	case p.kind.free == typeAny:
+		c = child{kind: p.kind, repeats: true}
+	case !known && (isArgument || p.kind.free != ""):
+		l.errorf(h.rng, "Argument written as a block", "%q is an argument here: write %s = ...", h.name, h.name)
+		return
+	case !known:
+		l.errorf(h.rng, "Unknown block", "A %s block cannot hold a %q block.%s", p.node.name, h.name, l.whereElse(p.kind, h.name))
+		p.node.partial = true
+		return
+	case !l.checkLabels(h.name, c.kind.label, h.labels, h.rng):
+		p.node.partial = true
+		return
+	}
+	n := &node{name: h.name, labels: h.labels, rng: h.rng}
+	l.fill(position{n, c.kind, p.scope, p.inert || c.mark != 0}, body)
+	l.attach(p, c, n)
+}
+
+// whereElse says what an unknown block may have been meant as.
+func (l *loader) whereElse(in *kind, name string) string {
+	for _, parent := range []string{"task", "group", "job", "service", "network", "template"} {
+		if _, ok := kinds()[parent].blocks[name]; ok {
+			return " It belongs in a " + parent + " block."
+		}
+	}
+	return l.suggest(name, in.names)
+}
+
+func (l *loader) attach(p position, c child, n *node) {
+	if !c.repeats {
+		if first := p.node.block(n.name); first != nil {
+			l.errorf(n.rng, "Duplicate block", "A %s block can hold only one %s block. The first is at %s.", p.node.name, n.name, place(first.rng))
+			return
+		}
+	}
+	if c.mark != 0 {
+		n.runtime = false // it is never evaluated again
+	}
+	p.node.blocks = append(p.node.blocks, n)
+	p.node.runtime = p.node.runtime || n.runtime
+	if !p.inert {
+		l.applyMark(c.mark, p.node.name, n.name, n.rng)
+	}
+}
+
+func (l *loader) checkLabels(name string, use labelUse, labels []string, at hcl.Range) bool {
+	switch {
+	case use == labelNone && len(labels) > 0:
+		l.errorf(at, "Unexpected label", "A %s block takes no label.", name)
+	case use == labelRequired && len(labels) == 0:
+		l.errorf(at, "Missing name", "A %s block needs a name: %[1]s \"NAME\" { ... }.", name)
+	case len(labels) > 1:
+		l.errorf(at, "Unexpected label", "A %s block takes one label only.", name)
+	default:
+		return true
+	}
+	return false
+}
+
+func (l *loader) applyMark(m mark, parent, name string, at hcl.Range) {
+	if parent != "job" && parent != "group" && parent != "task" {
+		name = parent + "." + name
+	}
+	switch m {
+	case markNoted:
+		l.note(name, at)
+	case markRefused:
+		l.unsupported(name, at)
+	}
+}
+
+func (r *report) unsupported(what string, at hcl.Range) {
+	r.refusef(at, "Not supported: "+what, "Nomad acts on %s and reconcile does not. The task would behave differently without it, so the job will not be run.", what)
+}
+
+// expand adds the blocks that a dynamic block stands for.
+func (l *loader) expand(p position, b *hclsyntax.Block) {
+	errorsBefore := l.errors
+	if !l.expandTurns(p, b) || l.errors > errorsBefore {
+		p.node.partial = true
+	}
+}
+
+func (l *loader) expandTurns(p position, b *hclsyntax.Block) bool {
+	if !l.count(b.DefRange()) || !l.checkLabels(b.Type, labelRequired, b.Labels, b.DefRange()) ||
+		!l.checkNames(b, []string{"for_each", "iterator", "labels"}, "content") || !l.require(b, "for_each") {
+		return false
+	}
+	if len(b.Body.Blocks) != 1 {
+		l.errorf(b.DefRange(), "Invalid dynamic block", "A dynamic block needs exactly one content block.")
+		return false
+	}
+	name, iterator := b.Labels[0], b.Labels[0]
+	if _, known := p.kind.blocks[name]; !known && p.kind.free != typeAny {
+		l.errorf(b.DefRange(), "Unknown block", "A %s block cannot hold a %q block.%s", p.node.name, name, l.whereElse(p.kind, name))
+		return false
+	}
+	if a := b.Body.Attributes["iterator"]; a != nil {
+		if iterator = hcl.ExprAsKeyword(a.Expr); iterator == "" {
+			l.errorf(a.Expr.Range(), "Invalid dynamic block", "iterator must be a single name, without quotes.")
+			return false
+		}
+	}
+	forEach := l.site(b.Body.Attributes["for_each"].Expr, p.scope)
+	collection, ok := l.strict.evaluate(forEach)
+	switch at := forEach.expr.syntax.Range(); {
+	case !ok:
+		return false
+	case !collection.IsKnown() || collection.Type().IsSetType() && !collection.IsWhollyKnown():
+		l.errorf(at, "Value not known until run time", "The keys of for_each must be known when the job is read.")
+		return false
+	case collection.IsNull() || !collection.CanIterateElements():
+		l.errorf(at, "Invalid for_each", "A list or a map is required, not %s.", describe(collection))
+		return false
+	}
+	index := 0
+	for it := collection.ElementIterator(); it.Next() && !l.stopped(); index++ {
+		turn := p
+		turn.scope = &scope{parent: p.scope, name: iterator, index: index}
+		if turn.scope.key, turn.scope.value = it.Element(); !turn.scope.value.IsWhollyKnown() {
+			turn.scope.forEach = forEach.expr
+		}
+		labels := &attr{name: "labels", typ: typeNames, value: cty.EmptyTupleVal}
+		if a := b.Body.Attributes["labels"]; a != nil {
+			labels.site, labels.rng, labels.value = l.site(a.Expr, turn.scope), a.Expr.Range(), cty.DynamicVal
+			if v, ok := l.strict.evaluate(labels.site); ok {
+				l.setValue(labels, v, false)
+			}
+		}
+		if !labels.usable() {
+			return false
+		}
+		l.addBlock(turn, header{name, stringsOf(labels.value), b.DefRange()}, b.Body.Blocks[0].Body)
+	}
+	return true
+}

@@ -61,13 +61,14 @@ type Var struct {
 
 // Registration is one instance of a service block.
 type Registration struct {
-	ID        string   `json:"id"`
-	Name      string   `json:"name"`
-	Address   string   `json:"address"`
-	Port      int      `json:"port"`
-	Tags      []string `json:"tags,omitempty"`
-	Node      string   `json:"node"`
-	Namespace string   `json:"namespace"`
-	JobID     string   `json:"job_id"`
-	AllocID   string   `json:"alloc_id"`
+	ID         string   `json:"id"`
+	Name       string   `json:"name"`
+	Address    string   `json:"address"`
+	Port       int      `json:"port"`
+	Tags       []string `json:"tags,omitempty"`
+	Node       string   `json:"node"`
+	Namespace  string   `json:"namespace"`
+	Datacenter string   `json:"datacenter,omitempty"`
+	JobID      string   `json:"job_id"`
+	AllocID    string   `json:"alloc_id"`
 }

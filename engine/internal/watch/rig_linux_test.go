@@ -102,10 +102,15 @@ func (r *rig) kernelWatches() int {
 // queued runs change while the watcher cannot handle events, and returns how many
 // bytes of them pile up behind those that its reader has taken.
 func (r *rig) queued(change func()) int {
+	size := func() int {
+		n, err := unix.IoctlGetInt(r.inotify.fd, unix.TIOCINQ)
+		must.NoError(r.t, err)
+		return n
+	}
+	// The end of a watch is an event too, and may still be unread.
+	eventually(r.t, func() bool { return size() == 0 })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
-	n, err := unix.IoctlGetInt(r.inotify.fd, unix.TIOCINQ)
-	must.NoError(r.t, err)
-	return n
+	return size()
 }

@@ -186,7 +186,7 @@ func TestWatchesSurviveRandomReplacements(t *testing.T) {
 		for step := range 1 + random.IntN(4) {
 			text = fmt.Sprint(round, ".", step)
 			aside, place := dir+"/"+text, []string{"/a", "/a/b", "/a/b/f"}[random.IntN(3)]
-			source := aside + strings.TrimPrefix("/a/b/f", place)
+			source := aside + strings.TrimPrefix(path, dir+place)
 			must.NoError(t, os.MkdirAll(filepath.Dir(source), 0o755))
 			must.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 			must.NoError(t, os.WriteFile(source, []byte(text), 0o644))

@@ -1,0 +1,74 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := build
+
+GO ?= go
+TOOLS := $(CURDIR)/.tools
+export PATH := $(TOOLS)/bin:$(PATH)
+
+# The shell reads the version from the environment, so a tag's name stays text.
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+export VERSION := $(VERSION)
+BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags "-X main.version=$$VERSION"
+
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+FUZZTIME ?= 30s
+
+DEBIAN_PACKAGES := nginx-light postgresql etcd-server etcd-client docker-registry \
+	skopeo podman crun busybox-static openssl iproute2
+CONDA_PACKAGES := vault=2.0.1 consul=1.7.3 golangci-lint=2.12.2 buf=1.66.0
+
+need = command -v $(1) >/dev/null || { echo '$(1) is missing: run `make tools`' >&2; exit 1; }
+
+.PHONY: build test lint tools generate dist bench soak fuzz clean help
+
+build: ## Build bin/reconcile
+	$(BUILD) -o bin/reconcile ./cmd/reconcile
+
+test: ## Run all tests with the race detector; those that need `make tools` skip without it
+	$(GO) test -race ./...
+
+lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-lint
+	@$(call need,golangci-lint)
+	@unformatted=$$($(GO) list -e -f '{{.Dir}}' ./... | while read -r dir; do gofmt -l "$$dir"/*.go; done); \
+	if [ -n "$$unformatted" ]; then printf 'run gofmt -w on:\n%s\n' "$$unformatted" >&2; exit 1; fi
+	$(GO) vet ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./...
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./...
+	golangci-lint run --allow-parallel-runners ./...
+
+tools: ## Install the servers that tests use, the linter and buf
+	@bash .ci/install-conda "$(TOOLS)" $(CONDA_PACKAGES)
+	@bash .ci/install-debian $(DEBIAN_PACKAGES)
+
+generate: ## Generate the Go code of the driver protocol
+	@$(call need,buf)
+	cd plugins && buf generate
+
+dist: ## Build static binaries and SHA256SUMS in dist/
+	rm -rf dist
+	for platform in $(PLATFORMS); do \
+		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		$(BUILD) -o "dist/reconcile-$$GOOS-$$GOARCH$$($(GO) env GOEXE)" ./cmd/reconcile; \
+	done
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) reconcile-* >SHA256SUMS
+
+bench: ## Measure reconcile against the floor and each installed peer
+	$(GO) run ./e2e/bench
+
+soak: ## Kill the engine and its driver at random, for up to two hours
+	$(GO) test ./e2e -run TestSoak -soak -timeout 2h -v
+
+fuzz: ## Run each fuzz test for FUZZTIME (30s)
+	@$(GO) test -list '^Fuzz' ./... | \
+	awk '/^Fuzz/ { names[n++] = $$1 } /^ok/ { while (n) print $$2, names[--n] }' | \
+	while read -r package name; do \
+		echo "$$package $$name"; \
+		$(GO) test "$$package" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME); \
+	done
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile

@@ -18,12 +18,6 @@ const (
 	Stderr = "stderr"
 )
 
-// The limits that apply where [driver.Logs] gives none.
-const (
-	defaultFiles = 10
-	defaultBytes = 10 << 20
-)
-
 // Writer writes one stream. Files are cut at their size limit, also within a
 // line. It is safe for concurrent use, and a write after a failed one tries afresh.
 type Writer struct {
@@ -33,21 +27,16 @@ type Writer struct {
 }
 
 // Open creates logs.Dir and returns a writer for [Stdout] or [Stderr]. The first
-// write carries on in the newest file, or creates one.
+// write carries on in the newest file, or creates one. Limits of zero stand for
+// ten files of 10 MiB.
 func Open(logs driver.Logs, stream string) (*Writer, error) {
 	if stream != Stdout && stream != Stderr {
 		return nil, fmt.Errorf("no log stream is named %q", stream)
 	}
 	w := &Writer{files: rotate.Files{
 		Root: logs.Root, Dir: logs.Dir, Name: stream,
-		MaxFiles: defaultFiles, MaxBytes: defaultBytes,
+		MaxFiles: logs.MaxFiles, MaxBytes: logs.MaxFileBytes,
 	}}
-	if logs.MaxFiles > 0 {
-		w.files.MaxFiles = logs.MaxFiles
-	}
-	if logs.MaxFileBytes > 0 {
-		w.files.MaxBytes = logs.MaxFileBytes
-	}
 	if logs.Dir != "" {
 		if err := w.files.Prepare(); err != nil {
 			return nil, fmt.Errorf("log folder: %w", err)

@@ -79,9 +79,9 @@ func exited(fd uintptr) bool {
 	}
 }
 
-// Wait returns when the process has ended. Once ctx has cut a Wait short, later
-// ones fail too.
+// Wait returns when the process has ended. Only one may wait at a time.
 func (h *Handle) Wait(ctx context.Context) error {
+	_ = h.file.SetReadDeadline(time.Time{})
 	defer context.AfterFunc(ctx, func() { _ = h.file.SetReadDeadline(time.Unix(1, 0)) })()
 	err := h.raw.Read(exited)
 	if err != nil && ctx.Err() != nil {

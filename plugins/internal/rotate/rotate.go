@@ -23,6 +23,7 @@ type Files struct {
 	Dir  string
 	Name string
 
+	// Where these are not positive, ten files of 10 MiB are kept.
 	MaxFiles int
 	MaxBytes int64
 
@@ -109,6 +110,12 @@ func (f *Files) openDir() (*os.Root, error) {
 
 // open carries on with the newest file or starts the next, and drops the oldest.
 func (f *Files) open() error {
+	if f.MaxFiles <= 0 {
+		f.MaxFiles = 10
+	}
+	if f.MaxBytes <= 0 {
+		f.MaxBytes = 10 << 20
+	}
 	dir, err := f.openDir()
 	if err != nil {
 		return err

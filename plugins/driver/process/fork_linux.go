@@ -1,0 +1,18 @@
+//go:build !amd64 || purego
+
+package process
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// rawFork is a plain fork. Sharing the stack, as vfork does, takes assembly.
+//
+//go:nosplit
+//go:norace
+func rawFork() (pid uintptr, errno syscall.Errno) {
+	pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+	return pid, errno
+}

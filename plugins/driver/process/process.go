@@ -1,0 +1,75 @@
+// Package process is all of a driver whose tasks are processes on this host,
+// but for the function that turns a task's config into a command.
+//
+// A task's process writes its own identity to disk before it may exec, so no
+// crash leaves one that the next driver process cannot find. It leads a session
+// of its own, starts with default signal handling, and writes to FIFOs that
+// outlive the driver. When it ends, whatever it left behind is killed.
+//
+// Tasks need Linux 5.4 or later on a 64-bit machine.
+package process
+
+import (
+	"context"
+	"os"
+
+	"golang.org/x/net/bpf"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// Command is what a task runs.
+type Command struct {
+	// Path is the program. Unless absolute, it is looked for in the task's local/,
+	// in the task directory, and then by the task's PATH or, if it holds a slash,
+	// in Dir.
+	Path string
+	Args []string
+
+	// Env holds NAME=VALUE entries that are added to the task's, and override them.
+	Env []string
+
+	// Dir is the working directory: absolute, or relative to the task directory.
+	Dir string
+
+	// Confine, if set, is called for the task's process and for each of its scripts.
+	Confine func(Launch) (Sandbox, error)
+}
+
+// Launch describes a process that is about to be confined.
+type Launch struct {
+	// UID is the user that it will run as.
+	UID int
+
+	// Script says that it is a script, and not the task itself.
+	Script bool
+
+	// Output holds the FIFOs behind a task's /dev/stdout and /dev/stderr.
+	Output []*os.File
+
+	// StateDir is the driver's own, which lies in the engine's data directory.
+	StateDir string
+}
+
+// Sandbox is what a process is confined by. Any sandbox, even an empty one, also
+// drops all capabilities and sets no_new_privs.
+type Sandbox struct {
+	// Ruleset is a Landlock ruleset, or nil. It is closed after use.
+	Ruleset *os.File
+
+	// Filter is a seccomp program, or empty.
+	Filter []bpf.RawInstruction
+}
+
+// Plugin returns a driver that runs what command returns, with the capabilities
+// for signals and scripts filled in. command is called when a task starts and
+// before each of its scripts, with Task.User already set to any default.
+func Plugin(info driver.Info, command func(driver.Task) (Command, error)) driver.Plugin {
+	info.Capabilities = driver.Capabilities{Signals: true, Scripts: true}
+	return driver.Plugin{
+		Info: info,
+		Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {
+			return open(env, info.DefaultUser, command)
+		},
+	}
+}

@@ -1,0 +1,181 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reconcile/reconcile/plugins/internal/proc"
+)
+
+// program is a process to be started.
+//
+// os/exec cannot do it: nothing can happen between its fork and its exec, where
+// the process must record itself, take its mark and enter its sandbox. A helper
+// program could, at the price of a second exec for each task.
+type program struct {
+	path      string
+	argv, env []string
+	dir       string
+	stdio     [3]*os.File
+	user      *syscall.Credential
+	mark      mark
+	sandbox   *Sandbox
+
+	// record, if set, gets the process's /proc/self/stat before it may exec.
+	record *os.File
+}
+
+// spawn returns once the process has exec'd, or with the reason why it did not.
+func (p *program) spawn() (*proc.Handle, error) {
+	var report [2]int
+	if err := unix.Pipe2(report[:], unix.O_CLOEXEC); err != nil {
+		return nil, os.NewSyscallError("pipe2", err)
+	}
+	reader := os.NewFile(uintptr(report[0]), "report")
+	defer reader.Close()
+
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	c, err := p.plan(&pins)
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(report[1]))
+	}
+	c.report = uintptr(report[1])
+
+	runtime.LockOSThread()
+	pid, errno := c.fork()
+	runtime.UnlockOSThread()
+	runtime.KeepAlive(p)
+	_ = unix.Close(report[1])
+	if errno != 0 {
+		return nil, os.NewSyscallError("fork", errno)
+	}
+
+	// An exec closes the pipe with nothing in it.
+	var failed failure
+	var h *proc.Handle
+	if n, _ := reader.Read(unsafe.Slice((*byte)(unsafe.Pointer(&failed)), unsafe.Sizeof(failed))); n > 0 {
+		err = p.explain(c, failed)
+	} else if h, err = proc.Open(int(pid)); err == nil {
+		return h, nil
+	}
+	// The pid is safe to use, being that of an unreaped child.
+	_ = unix.Kill(-int(pid), unix.SIGKILL)
+	for {
+		if _, waitErr := unix.Wait4(int(pid), nil, 0, nil); !errors.Is(waitErr, unix.EINTR) {
+			return nil, err
+		}
+	}
+}
+
+// plan lays out each system call of the child, with its arguments pinned.
+func (p *program) plan(pins *runtime.Pinner) (*child, error) {
+	path, pathErr := unix.BytePtrFromString(p.path)
+	dir, dirErr := unix.BytePtrFromString(p.dir)
+	argv, argvErr := syscall.SlicePtrFromStrings(p.argv)
+	env, envErr := syscall.SlicePtrFromStrings(p.env)
+	if err := errors.Join(pathErr, dirErr, argvErr, envErr); err != nil {
+		return nil, err
+	}
+
+	c := &child{steps: make([]step, 0, 16)}
+	pins.Pin(c)
+	add := func(what string, trap uintptr, args ...uintptr) {
+		s := step{what: what, trap: trap}
+		copy(s.args[:], args)
+		c.steps = append(c.steps, s)
+	}
+	if p.record != nil {
+		c.record, c.statPath = p.record.Fd(), pin(pins, &[]byte("/proc/self/stat\x00")[0])
+	}
+
+	add("start a session", unix.SYS_SETSID)
+	if p.mark != 0 {
+		limit := &unix.Rlimit{Cur: uint64(p.mark), Max: unix.RLIM_INFINITY}
+		add("mark the process", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(pins, limit))
+	}
+	for target, file := range p.stdio {
+		add("connect the standard streams", unix.SYS_DUP3, file.Fd(), uintptr(target))
+	}
+	// Against descriptors that the driver itself inherited. Before Linux 5.11 this fails.
+	add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)
+	if u := p.user; u != nil {
+		groups := append([]uint32{u.Gid}, u.Groups...)
+		add(becomeUser, unix.SYS_SETGROUPS, uintptr(len(groups)), pin(pins, &groups[0]))
+		add(becomeUser, unix.SYS_SETGID, uintptr(u.Gid))
+		add(becomeUser, unix.SYS_SETUID, uintptr(u.Uid))
+	}
+	add(enterDir, unix.SYS_CHDIR, pin(pins, dir))
+	if s := p.sandbox; s != nil {
+		// With no_new_privs, not even root gets its capabilities back by an exec.
+		add("drop capabilities", unix.SYS_CAPSET,
+			pin(pins, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(pins, new([2]unix.CapUserData)))
+		add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+		if s.Ruleset != nil {
+			add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, s.Ruleset.Fd())
+		}
+		if len(s.Filter) > 0 {
+			filter := &unix.SockFprog{Len: uint16(len(s.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&s.Filter[0]))}
+			add("apply the seccomp filter", unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, pin(pins, filter))
+		}
+	}
+	add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(pins, new(uint64)), 0, sigsetSize)
+	add(execute, unix.SYS_EXECVE, pin(pins, path), pin(pins, &argv[0]), pin(pins, &env[0]))
+	return c, nil
+}
+
+// pin returns an address that stays good, with all that it points to, until Unpin.
+func pin[T any](pins *runtime.Pinner, p *T) uintptr {
+	pins.Pin(p)
+	return uintptr(unsafe.Pointer(p))
+}
+
+// The steps that are treated apart.
+const (
+	optional   = ""
+	becomeUser = "switch user"
+	enterDir   = "enter the working directory"
+	execute    = "execute"
+)
+
+func (p *program) explain(c *child, f failure) error {
+	if f.step < 0 {
+		return fmt.Errorf("record the process in %s: %w", p.record.Name(), f.errno)
+	}
+	what, hint := c.steps[f.step].what, ""
+	switch what {
+	case becomeUser:
+		what = fmt.Sprintf("switch to uid %d and gid %d", p.user.Uid, p.user.Gid)
+		if os.Geteuid() != 0 {
+			hint = " (only root can run a task as another user)"
+		}
+	case enterDir:
+		what += " " + p.dir
+		if f.errno == unix.EACCES {
+			hint = " (the task's user must be able to pass through each folder above it)"
+		}
+	case execute:
+		what += " " + p.path
+		switch {
+		case f.errno == unix.ENOENT:
+			hint = " (the file is there, so its interpreter is missing)"
+		case f.errno == unix.ENOEXEC:
+			hint = " (a script needs a #! line)"
+		case f.errno == unix.E2BIG:
+			hint = " (an argument or variable holds at most 128 KiB)"
+		case f.errno == unix.EACCES && p.sandbox != nil:
+			hint = " (it or its interpreter may lie outside the sandbox)"
+		}
+	}
+	err := fmt.Errorf("cannot %s: %w%s", what, f.errno, hint)
+	if f.errno.Temporary() || f.errno == unix.ENOMEM || f.errno == unix.ETXTBSY {
+		return err
+	}
+	return fatalf("%w", err)
+}

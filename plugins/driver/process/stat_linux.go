@@ -1,0 +1,74 @@
+package process
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reconcile/reconcile/plugins/internal/proc"
+)
+
+// maxStat holds any /proc/PID/stat or /proc/PID/limits.
+const maxStat = 2048
+
+// stat is what is needed of /proc/PID/stat.
+type stat struct {
+	pid, parent int
+	start       uint64
+
+	exit      syscall.WaitStatus // of a zombie
+	exitKnown bool
+}
+
+func readStat(pid int) (stat, error) {
+	var buf [maxStat]byte
+	data, err := readProc(pid, "stat", buf[:])
+	if err != nil {
+		return stat{}, err
+	}
+	return parseStat(data)
+}
+
+func readProc(pid int, name string, buf []byte) ([]byte, error) {
+	name = "/proc/" + strconv.Itoa(pid) + "/" + name
+	n := 0
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		n, err = unix.Read(fd, buf)
+		_ = unix.Close(fd)
+	}
+	switch {
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ESRCH):
+		return nil, proc.ErrNoProcess
+	case err != nil:
+		return nil, &os.PathError{Op: "read", Path: name, Err: err}
+	}
+	return buf[:n], nil
+}
+
+func parseStat(line []byte) (stat, error) {
+	// The second field is the command's name in brackets, and may hold anything.
+	pid, _, _ := bytes.Cut(line, []byte(" "))
+	rest := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
+	if len(rest) < 50 {
+		return stat{}, errors.New("a process's stat is cut short")
+	}
+	field := func(number int) string { return rest[number-3] } // as proc(5) counts
+
+	var st stat
+	var exit int
+	var errs [4]error
+	st.pid, errs[0] = strconv.Atoi(string(pid))
+	st.parent, errs[1] = strconv.Atoi(field(4))
+	st.start, errs[2] = strconv.ParseUint(field(22), 10, 64)
+	exit, errs[3] = strconv.Atoi(field(52))
+	// A reader that may not trace the process sees zero for both the exit code and
+	// wchan, which is otherwise set.
+	st.exit, st.exitKnown = syscall.WaitStatus(exit), field(3) == "Z" && (exit != 0 || field(35) != "0")
+	return st, errors.Join(errs[:]...)
+}

@@ -70,7 +70,6 @@ func (l *loader) job(n *node) *Job {
 	if instances > maxInstances {
 		l.errorf(n.rng, "Job too large", "The job has %d instances of tasks, and may have at most %d.", instances, maxInstances)
 	}
-	l.checkStaticPorts(job)
 	l.order(job, partial)
 	return job
 }
@@ -183,22 +182,28 @@ func (l *loader) addPort(g *groupSource, n *node) {
 	g.portVariables[variableName(p.Label)] = true
 }
 
-func (l *loader) checkStaticPorts(job *Job) {
+// checkStaticPorts checks all jobs together, as they share one host.
+func checkStaticPorts(jobs []*Job, r *report) {
 	type owner struct {
+		job   *Job
 		group *Group
 		at    hcl.Range
 	}
 	taken := map[int]owner{}
-	for _, g := range job.Groups {
-		if g.Count == 0 || len(g.Tasks) == 0 {
-			continue
-		}
-		for _, p := range g.Ports {
-			at := g.Tasks[0].source.group.ports[p.Label].at("static")
-			if first, dup := taken[p.Static]; dup && first.group != g {
-				l.refusef(at, "Static port used twice", "All groups run on one host, where the group %q has port %d already (%s).", first.group.Name, p.Static, place(first.at))
-			} else if p.Static != 0 {
-				taken[p.Static] = owner{g, at}
+	for _, job := range jobs {
+		for _, g := range job.Groups {
+			if g.Count == 0 || len(g.Tasks) == 0 {
+				continue
+			}
+			for _, p := range g.Ports {
+				at := g.Tasks[0].source.group.ports[p.Label].at("static")
+				switch first, dup := taken[p.Static]; {
+				case p.Static == 0:
+				case !dup:
+					taken[p.Static] = owner{job, g, at}
+				case first.group != g && (first.job == job || first.job.Name != job.Name):
+					r.refusef(at, "Static port used twice", "All groups run on one host, where the group %q has port %d already (%s).", first.group.Name, p.Static, place(first.at))
+				}
 			}
 		}
 	}

@@ -21,7 +21,13 @@ type serviceSource struct {
 func (d *decoder) ownServices() []*ServiceBlock {
 	var all []*ServiceBlock
 	for n := range d.source.node.all("service") {
-		all = append(all, d.service(d.source.group, n, slices.Collect(n.all("check")), d.source.loaded.Name))
+		task, checks := d.source.loaded.Name, slices.Collect(n.all("check"))
+		for _, b := range append([]*node{n}, checks...) {
+			if b.word("task", task) != task {
+				d.warnf(b.at("task"), "Setting has no effect", "A service inside a task belongs to that task. Move it to the group to name another.")
+			}
+		}
+		all = append(all, d.service(d.source.group, n, checks, task))
 	}
 	return all
 }
@@ -165,9 +171,10 @@ func (d *decoder) check(g *groupSource, service, n *node, servicePort string) Ch
 }
 
 func (d *decoder) httpCheck(n *node, c *Check) {
-	c.Protocol = "http"
-	if n.word("protocol", "") == "https" {
-		c.Protocol = "https"
+	if protocol, err := choose(n.word("protocol", "http"), []string{"http", "https"}); err != nil {
+		d.errorf(n.at("protocol"), "Invalid value", "protocol: %s", clause(err))
+	} else {
+		c.Protocol = protocol.AsString()
 	}
 	c.Method = strings.ToUpper(cmp.Or(d.text(n, "method", forInputs), "GET"))
 	if c.Path = d.text(n, "path", forInputs); !strings.HasPrefix(c.Path, "/") {

@@ -42,6 +42,10 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 	}
 	lifecycle := n.block("lifecycle")
 	t.Lifecycle = Lifecycle{Hook: Hook(lifecycle.word("hook", "")), Sidecar: lifecycle.flag("sidecar", false)}
+	if t.Lifecycle.Sidecar && !lifecycle.has("hook") {
+		l.warnf(lifecycle.at("sidecar"), "Setting has no effect", "sidecar needs a hook. Without one this is a main task.")
+		t.Lifecycle.Sidecar = false
+	}
 
 	s := &taskSource{
 		loaded: t, node: n, group: g,
@@ -67,7 +71,7 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 	l.checkRuntimeNames(s)
 	l.checkConfigPorts(s)
 	for _, tpl := range t.Templates {
-		if path := tpl.dataFile(); path != "" {
+		if path := tpl.dataFile(); path != "" && l.files[path] == nil {
 			l.files[path] = &hcl.File{Bytes: []byte(tpl.Data), Body: hcl.EmptyBody()}
 		}
 	}

@@ -20,6 +20,7 @@ type decoder struct {
 	source   *taskSource // nil outside a task
 	instance *Instance
 	views    [viewCount]*variables
+	nomad    map[string]string
 	writes   []write
 }
 

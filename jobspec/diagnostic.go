@@ -94,6 +94,7 @@ type report struct {
 	seen       map[Diagnostic]bool
 	errors     int
 	errorsOnly bool
+	compared   int // names, in search of suggestions
 }
 
 // full reports whether further errors would be dropped.
@@ -145,11 +146,12 @@ func (r *report) addHCL(diags hcl.Diagnostics, fallback hcl.Range) {
 
 // closest returns the candidate that name is most likely a slip for, if any.
 func (r *report) closest(name string, candidates iter.Seq[string]) string {
-	if r.full() || len(name) > maxNameBytes {
+	if r.full() || r.compared > maxComparisons || len(name) > maxNameBytes {
 		return ""
 	}
 	best, bestDistance := "", min(2+len(name)/10, (len(name)+1)/2)+1
 	for c := range candidates {
+		r.compared++
 		if len(c) > len(name)+bestDistance || len(name) > len(c)+bestDistance {
 			continue
 		}

@@ -20,7 +20,9 @@ type disk struct {
 	dir string
 
 	mu       sync.Mutex
+	size     int
 	contents map[string]string // by absolute path
+	paths    map[string]string // by content, as file() returns it
 	answers  map[string]cty.Value
 }
 
@@ -54,9 +56,15 @@ func (d *disk) read(path string) (string, error) {
 		return "", fmt.Errorf("cannot read %s: %w", abs, cause(err))
 	}
 	if d.contents == nil {
-		d.contents = map[string]string{}
+		d.contents, d.paths = map[string]string{}, map[string]string{}
+	}
+	if d.size += len(content); d.size > maxWork {
+		return "", errTooMuchWork
 	}
 	d.contents[abs] = string(content)
+	if text := cty.NormalizeString(d.contents[abs]); text != "" && d.paths[text] == "" {
+		d.paths[text] = abs
+	}
 	return d.contents[abs], nil
 }
 
@@ -85,15 +93,10 @@ func (d *disk) remembered(name string, arity int, result cty.Type, build func(di
 }
 
 // pathOf returns the path of a file that was read and has this content.
-func (d *disk) pathOf(content string) (found string) {
+func (d *disk) pathOf(content string) string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for path, c := range d.contents {
-		if (found == "" || path < found) && len(c) > 0 && (c == content || cty.NormalizeString(c) == content) {
-			found = path
-		}
-	}
-	return found
+	return d.paths[content]
 }
 
 // digest writes what has been seen, leaving out where the job's folder is.

@@ -24,6 +24,10 @@ type evaluator struct {
 	lenient bool
 	secret  bool // runtime has returned a secret, which no message may repeat
 
+	// cuts counts the references that runtime left as typed to break a cycle. A
+	// value computed across one holds only there, and is not remembered.
+	cuts int
+
 	memo  map[site]outcome
 	stack []*definition
 }
@@ -63,8 +67,7 @@ func (e *evaluator) evaluate(s site) (cty.Value, bool) {
 	}
 	v, diags := x.syntax.Value(ctx)
 	if !e.budget.charge(v, x.syntax.Range()) {
-		e.report.errorf(e.budget.at, "Expression too large", "%s.", sentence(e.budget.err))
-		return cty.DynamicVal, false
+		return cty.DynamicVal, e.overBudget()
 	}
 	for _, d := range diags {
 		if e.secret {
@@ -82,8 +85,11 @@ func (e *evaluator) once(s site) (cty.Value, bool) {
 	if o, done := e.memo[s]; done {
 		return o.value, o.ok
 	}
+	cuts := e.cuts
 	v, ok := e.evaluate(s)
-	e.remember(s, v, ok)
+	if e.cuts == cuts {
+		e.remember(s, v, ok)
+	}
 	return v, ok
 }
 
@@ -153,6 +159,7 @@ func (e *evaluator) definition(def *definition) (cty.Value, bool) {
 	if e.loading && !e.canEnter(def) {
 		return cty.DynamicVal, false
 	}
+	cuts := e.cuts
 	e.stack = append(e.stack, def)
 	v, ok := e.evaluate(s)
 	e.stack = e.stack[:len(e.stack)-1]
@@ -161,7 +168,7 @@ func (e *evaluator) definition(def *definition) (cty.Value, bool) {
 	}
 	if e.loading && (!ok || v.IsWhollyKnown()) {
 		def.settle(v, ok)
-	} else {
+	} else if e.cuts == cuts {
 		e.remember(s, v, ok)
 	}
 	return v, ok

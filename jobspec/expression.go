@@ -54,9 +54,9 @@ func (f *file) prepare(syntax hclsyntax.Expression, in *scope, r *report) *expre
 		return nil
 	})
 
-	types := map[hclsyntax.Node]bool{} // the second argument of convert is a type, not a value
+	types := map[int]bool{} // where nodes start in the second argument of convert, which is a type
 	for _, n := range nodes {
-		if types[n] {
+		if types[n.Range().Start.Byte] {
 			continue
 		}
 		switch n := n.(type) {
@@ -75,7 +75,7 @@ func (f *file) prepare(syntax hclsyntax.Expression, in *scope, r *report) *expre
 			x.broken = !f.checkCall(n, r) || x.broken
 			if n.Name == "convert" && len(n.Args) == 2 {
 				_ = hclsyntax.VisitAll(n.Args[1], func(n hclsyntax.Node) hcl.Diagnostics {
-					types[n] = true
+					types[n.Range().Start.Byte] = true
 					return nil
 				})
 			}

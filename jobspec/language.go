@@ -34,7 +34,7 @@ var grammar = map[string]rule{
 		blocks: "config=anything env=strings meta=strings lifecycle logs restart service* resources vault identity* certificate* ca_bundle* template* registry_auth* " +
 			"~action* ~affinity* ~constraint* ~consul ~scaling* !artifact* !csi_plugin !dispatch_payload !schedule !secret* !volume_mount*",
 	},
-	"lifecycle": {args: "+hook:prestart|poststart|poststop sidecar:bool"},
+	"lifecycle": {args: "hook:prestart|poststart|poststop sidecar:bool"},
 	"logs":      {args: "disabled:bool enabled:bool max_file_size:number max_files:number"},
 	"restart":   {args: "attempts:number delay:duration interval:duration mode:fail|delay ~render_templates:bool"},
 	"update": {args: "max_parallel:number min_healthy_time:duration healthy_deadline:duration health_check:checks|task_states|manual " +
@@ -83,7 +83,7 @@ var grammar = map[string]rule{
 	},
 	"check": {
 		args: "+type:http|tcp|script|grpc name port task:name interval:duration timeout:duration success_before_passing:number failures_before_critical:number " +
-			"protocol:http|https|tcp method path body tls_server_name tls_skip_verify:bool command args:texts " +
+			"protocol:name method path body tls_server_name tls_skip_verify:bool command args:texts " +
 			"~address_mode ~advertise ~expose:bool ~failures_before_warning:number ~grpc_service ~grpc_use_tls:bool ~initial_status ~notes ~on_update",
 		blocks: "check_restart header=lists*",
 	},

@@ -18,6 +18,7 @@ const (
 	maxInstances    = 100_000 // of tasks, in a job
 	maxNameBytes    = 128
 	maxErrors       = 500
+	maxComparisons  = 200_000 // of names in a file; past it, suggestions are left out
 
 	// Values are measured in bytes, with elementSize for each element.
 	elementSize  = 64
@@ -29,6 +30,9 @@ const (
 // checkShape refuses text that would cost HCL's recursive parser and
 // evaluator too much stack, memory or time. It must pass before they see it.
 func checkShape(src []byte, name string, r *report) bool {
+	if isPlain(src) {
+		return true
+	}
 	if len(src) > maxSymbols && countSymbols(src) > maxSymbols {
 		r.errorf(hcl.Range{Filename: name}, "File too large", "A file may hold at most %d punctuation marks and line ends.", maxSymbols)
 		return false
@@ -48,6 +52,35 @@ func checkShape(src []byte, name string, r *report) bool {
 			continue
 		}
 		return false
+	}
+	return true
+}
+
+// isPlain spares most files the cost of being split into tokens twice. It takes
+// no account of strings and comments, so it can be misled about depth, but only
+// by a file that is too small to exhaust the stack.
+func isPlain(src []byte) bool {
+	if len(src) > 16<<10 {
+		return false
+	}
+	isDigit := func(i int) bool { return i < len(src) && '0' <= src[i] && src[i] <= '9' }
+	depth, lineStart := 0, 0
+	for i, c := range src {
+		switch c {
+		case '(', '[', '{':
+			depth++
+		case ')', ']', '}':
+			depth = max(0, depth-1)
+		case '\n':
+			lineStart = i
+		case 'e', 'E':
+			if i > 0 && (isDigit(i-1) || src[i-1] == '.') && isDigit(i+2) && isDigit(i+3) {
+				return false
+			}
+		}
+		if depth > maxDepth/4 || i-lineStart > maxDepth {
+			return false
+		}
 	}
 	return true
 }

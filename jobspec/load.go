@@ -82,6 +82,7 @@ func Load(paths []string, opts Options) (*Set, Diagnostics) {
 		given.checkDeclared(declared, &r)
 	}
 	checkJobNames(set.Jobs, &r)
+	checkStaticPorts(set.Jobs, &r)
 	checkSigners(set.Jobs, complete, &r)
 	if diags = append(diags, r.list...); len(set.Jobs) == 0 && !diags.HasErrors() {
 		diags = append(diags, Diagnostic{Severity: SeverityError, Summary: "No job", Detail: "None of the files given has a job block."})

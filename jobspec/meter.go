@@ -3,8 +3,10 @@ package jobspec
 import (
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/ext/typeexpr"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 )
@@ -80,6 +82,23 @@ func measure(v cty.Value, depth int, size *int) error {
 func hugeNumberText(v cty.Value) bool {
 	return v.Type() == cty.String && v.IsKnown() && !v.IsNull() && hugeNumber([]byte(v.AsString()))
 }
+
+// hashesHugeNumber reports whether a conversion could put a number that is out
+// of range in a set, which would write out all its digits before it is measured.
+func hashesHugeNumber(v cty.Value, to cty.Type) bool {
+	name := typeexpr.TypeString(to)
+	if !strings.Contains(name, "set(") || !strings.Contains(name, "number") {
+		return false
+	}
+	for _, part := range cty.DeepValues(v) {
+		if hugeNumberText(part) && looksNumeric(part.AsString()) {
+			return true
+		}
+	}
+	return false
+}
+
+func looksNumeric(text string) bool { return strings.Trim(text, "0123456789.+-eEpP") == "" }
 
 // A meter finds its evaluator in the context, under a name that no user can write.
 const evaluatorVariable = "\x00evaluator"

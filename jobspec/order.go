@@ -82,7 +82,7 @@ func findTask(tasks map[TaskRef]*vertex, group, name string) (TaskRef, bool) {
 }
 
 func (l *loader) suggestTask(tasks map[TaskRef]*vertex, group, name string) string {
-	if l.full() {
+	if l.full() || l.compared > maxComparisons {
 		return ""
 	}
 	var candidates, elsewhere []string

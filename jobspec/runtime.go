@@ -38,13 +38,14 @@ type variables struct {
 	view     view
 	source   *taskSource
 	instance *Instance
-	nomad    map[string]string
-	open     []*attr // the env and meta entries being evaluated
+	nomad    *map[string]string // shared by the views, and made when first needed
+	open     []*attr            // the env and meta entries being evaluated
+	done     map[*attr]outcome
 }
 
 func (d *decoder) variables(as view) *variables {
 	if d.views[as] == nil {
-		v := &variables{view: as, source: d.source, instance: d.instance}
+		v := &variables{view: as, source: d.source, instance: d.instance, nomad: &d.nomad, done: map[*attr]outcome{}}
 		v.evaluator = evaluator{file: d.file, report: d.report, budget: d.budget, runtime: v.value}
 		if d.instance == nil {
 			v.report, v.lenient = new(report), true
@@ -79,10 +80,10 @@ func (v *variables) find(name string) (string, bool) {
 		return v.entry(v.source.meta.find(key))
 	}
 	if strings.HasPrefix(name, "NOMAD_") {
-		if v.nomad == nil {
-			v.nomad = v.source.nomadVariables(v.instance)
+		if *v.nomad == nil {
+			*v.nomad = v.source.nomadVariables(v.instance)
 		}
-		text, ok := v.nomad[variableName(name)]
+		text, ok := (*v.nomad)[variableName(name)]
 		return text, ok
 	}
 	if v.instance == nil {
@@ -100,7 +101,11 @@ func (v *variables) find(name string) (string, bool) {
 // entry evaluates an entry of env or meta. One that refers to itself, as
 // PATH = "${PATH}:/opt/bin" does, gets the value that it would override.
 func (v *variables) entry(a *attr) (string, bool) {
-	if a == nil || slices.Contains(v.open, a) || len(v.open) >= maxDepth {
+	if a == nil {
+		return "", false
+	}
+	if slices.Contains(v.open, a) || len(v.open) >= maxDepth {
+		v.cuts++
 		return "", false
 	}
 	value, _ := v.attribute(a)
@@ -114,9 +119,13 @@ func (v *variables) attribute(a *attr) (cty.Value, bool) {
 	if !a.runtime {
 		return a.value, true
 	}
-	v.open = append(v.open, a)
-	defer func() { v.open = v.open[:len(v.open)-1] }()
-	return v.evaluator.attribute(a)
+	o, done := v.done[a]
+	if !done {
+		v.open = append(v.open, a)
+		o.value, o.ok = v.evaluator.attribute(a)
+		v.open, v.done[a] = v.open[:len(v.open)-1], o
+	}
+	return o.value, o.ok
 }
 
 var relativeDirs = map[string]string{"NOMAD_TASK_DIR": "local", "NOMAD_SECRETS_DIR": "secrets", "NOMAD_ALLOC_DIR": allocDir}
@@ -261,9 +270,9 @@ func (l *loader) checkRuntimeName(s *taskSource, ref reference) {
 			if s.meta.find(key) == nil {
 				l.warnf(ref.rng, summary, detail, name, " No meta block sets "+key+".")
 			}
-		} else if !slices.Contains(plainVariables, name) {
-			if guess := l.suggest(name, slices.Values(plainVariables)); guess != "" {
-				l.warnf(ref.rng, summary, detail, name, guess)
+		} else if short := strings.TrimPrefix(name, "NOMAD_"); !slices.Contains(plainVariables, short) {
+			if guess := l.closest(short, slices.Values(plainVariables)); guess != "" {
+				l.warnf(ref.rng, summary, detail, name, didYouMean("NOMAD_"+guess))
 			}
 		}
 	case dotted:
@@ -275,7 +284,7 @@ func (l *loader) checkRuntimeName(s *taskSource, ref reference) {
 	}
 }
 
-// plainVariables are the NOMAD_ names that a slip of the finger is compared with.
-var plainVariables = strings.Fields(`NOMAD_ALLOC_DIR NOMAD_ALLOC_ID NOMAD_ALLOC_INDEX NOMAD_ALLOC_NAME NOMAD_CPU_LIMIT NOMAD_DC
-	NOMAD_GROUP_NAME NOMAD_JOB_ID NOMAD_JOB_NAME NOMAD_MEMORY_LIMIT NOMAD_MEMORY_MAX_LIMIT NOMAD_NAMESPACE NOMAD_REGION
-	NOMAD_SECRETS_DIR NOMAD_SHORT_ALLOC_ID NOMAD_TASK_DIR NOMAD_TASK_NAME NOMAD_TOKEN`)
+// plainVariables are the names, after NOMAD_, that a slip of the finger is compared with.
+var plainVariables = strings.Fields(`ALLOC_DIR ALLOC_ID ALLOC_INDEX ALLOC_NAME CPU_LIMIT DC
+	GROUP_NAME JOB_ID JOB_NAME MEMORY_LIMIT MEMORY_MAX_LIMIT NAMESPACE REGION
+	SECRETS_DIR SHORT_ALLOC_ID TASK_DIR TASK_NAME TOKEN`)

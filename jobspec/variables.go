@@ -46,9 +46,11 @@ func (def *definition) conform(v cty.Value, at hcl.Range, r *report) (cty.Value,
 	if def.defaults != nil && !v.IsNull() {
 		v = def.defaults.Apply(v)
 	}
-	v, err := convert.Convert(v, def.typ)
-	if err == nil {
-		err = measure(v, 0, new(int))
+	err := errNumberRange
+	if !hashesHugeNumber(v, def.typ) {
+		if v, err = convert.Convert(v, def.typ); err == nil {
+			err = measure(v, 0, new(int))
+		}
 	}
 	if err != nil {
 		r.errorf(at, "Invalid value for variable", "%s has the type %s: %s", def.name, typeexpr.TypeString(def.typ), clause(err))
@@ -90,8 +92,11 @@ func (l *loader) declareVariable(b *hclsyntax.Block) {
 		return
 	}
 	def := l.define("var."+b.Labels[0], b.DefRange(), nil)
-	if !l.checkNames(b, []string{"default", "description", "type"}, "validation") {
+	if !l.checkNames(b, []string{"default", "description", "sensitive", "type"}, "validation") {
 		def.settle(cty.DynamicVal, false)
+	}
+	if a := b.Body.Attributes["sensitive"]; a != nil {
+		l.note("variable.sensitive", a.NameRange)
 	}
 	if a := b.Body.Attributes["default"]; a != nil {
 		def.syntax = a.Expr

@@ -1,0 +1,128 @@
+package jobspec
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+	"github.com/zclconf/go-cty/cty"
+)
+
+var testSchema = Schema{
+	Type: cty.ObjectWithOptionalAttrs(map[string]cty.Type{
+		"image":  cty.String,
+		"args":   cty.List(cty.String),
+		"init":   cty.Bool,
+		"shares": cty.Number,
+		"labels": cty.Map(cty.String),
+		"auth":   cty.ObjectWithOptionalAttrs(map[string]cty.Type{"user": cty.String}, []string{"user"}),
+		"mount":  cty.List(cty.Object(map[string]cty.Type{"target": cty.String})),
+	}, []string{"args", "init", "shares", "labels", "auth", "mount"}),
+	Unsupported: []string{"devices", "auth.helper"},
+}
+
+func inConfig(lines ...string) string {
+	return inTask(block("config", append([]string{`image = "a"`}, lines...)...))
+}
+
+func TestConfigSpellingsGiveTheSameJSON(t *testing.T) {
+	for want, spellings := range map[string][]string{
+		`{"image":"a"}`:                     {"", "args = null", "auth = []"},
+		`{"auth":{"user":"u"},"image":"a"}`: {`auth { user = "u" }`, `auth = { user = "u" }`, `auth = [{ user = "u" }]`},
+		`{"image":"a","labels":{"a":"1","b":"<"}}`: {
+			`labels = { b = "<", a = 1 }`, `labels = [{ a = 1 }, { b = "<" }]`, "labels { a = 1 }\nlabels { b = \"<\" }",
+		},
+		`{"image":"a","mount":[{"target":"x"}]}`: {`mount { target = "x" }`, `mount = { target = "x" }`, `mount = [{ target = "x" }]`},
+		`{"image":"a","mount":[{"target":"x"},{"target":"y"},{"target":"z"}]}`: {
+			block(`dynamic "mount"`, `for_each = ["x", "y", "z"]`, "content { target = mount.value }"),
+		},
+		`{"args":["1","true"],"image":"a","init":true,"shares":1.5}`: {
+			"args = [1, true]\ninit = true\nshares = 1.5", "args = [\"1\", \"true\"]\ninit = \"true\"\nshares = \"1.50\"",
+		},
+	} {
+		for _, spelling := range spellings {
+			got, diags := mustLoadTask(t, inConfig(spelling)).Config(testSchema)
+			must.SliceEmpty(t, diags)
+			must.Eq(t, want, string(got))
+		}
+	}
+}
+
+func TestConfigIsChecked(t *testing.T) {
+	for _, c := range []check{
+		{"unknown", inConfig(`arsg = [] # here`), `error: The raw_exec driver has no option "arsg". Did you mean "args"?`},
+		{"misspelt required", inTask(block("config", `imgae = "a" # here`)), `error: Did you mean "image"?`},
+		{"unknown inside a value", inConfig("auth = [{", `usr = "u" # here`, "}]"), `error: no option "auth.usr". Did you mean "user"?`},
+		{"unknown in config as a map", inTask("config = {\nimage = 1\nnit = true # here\n}"), `error: Did you mean "init"?`},
+		{"missing", inTask("config {} # here"), `error: needs "image"`},
+		{"no config", inGroup(`task "a" { driver = "x" } # here`), `error: needs "image"`},
+		{"missing inside", inConfig("mount {} # here"), `error: needs "mount.target"`},
+		{"type", inConfig(`init = "maybe" # here`), "error: init: a bool is required"},
+		{"list", inConfig(`args = "-v" # here`), "error: args: a list is required, not a string"},
+		{"element", inConfig("args = [", "1,", "[2], # here", "]"), "error: args: a string is required, not a list"},
+		{"twice", inConfig("auth {}", "auth {} # here"), "error: auth can be given only once"},
+		{"key twice", inConfig("labels { a = 1 }", "labels { a = 2 } # here"), "error: labels.a is already set"},
+		{"unsupported", inConfig(`devices = [{}] # here`), "refusal: Driver option not supported: devices"},
+		{"unsupported inside", inConfig(`auth { helper = "x" } # here`), "refusal: auth.helper"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			got, diags := mustLoadTask(t, c.src).Config(testSchema)
+			mustReport(t, c.src, diags, c.want)
+			must.Eq(t, diags.HasErrors(), got == nil)
+		})
+	}
+}
+
+func TestConfigWaitsForRuntimeValues(t *testing.T) {
+	src := inConfig(`shares = "${NOMAD_ALLOC_INDEX}"`, `args = [NOMAD_TASK_DIR]`, `init = "${FLAG}" # here`)
+	task := mustLoadTask(t, src)
+	got, diags := task.Config(testSchema)
+	must.SliceEmpty(t, diags)
+	must.Eq(t, `{"args":["${NOMAD_TASK_DIR}"],"image":"a"}`, string(got))
+
+	_, diags = mustResolve(t, task, testInstance).Config(testSchema)
+	mustReport(t, src, diags, "error: init: a bool is required")
+
+	in := testInstance
+	in.Env = map[string]string{"FLAG": "false"}
+	got, _ = mustResolve(t, task, in).Config(testSchema)
+	must.Eq(t, `{"args":["/data/app/local"],"image":"a","init":false,"shares":2}`, string(got))
+}
+
+func TestLocateFindsTextWhereItWasWritten(t *testing.T) {
+	const locals = "locals {\nlines = \"1\\n2\\n3\"\n}\n"
+	for name, data := range map[string]string{
+		"heredoc":             "<<EOT\na\n  b @ c\nEOT",
+		"first character":     "<<EOT\n@\nEOT",
+		"indented heredoc":    "<<-EOT\n    a\n\n      é @\n    EOT",
+		"indented first line": "<<-EOT\n\t\t@\n\t\tb\n\t\tEOT",
+		"escaped":             "<<EOT\n$${a} %%{b} @\nEOT",
+		"quoted":              `"a\n\"b\"\u00e9\t@"`,
+		"after many lines":    "<<EOT\n${local.lines}\n${NOMAD_TASK_DIR} x @\n${local.lines}\nEOT",
+		"after a loop":        "<<EOT\n%{for i in [1, 2]}\nline\n%{endfor}\nend @\nEOT",
+		"trimmed":             "trimspace(<<EOT\n\n a\n@\nEOT\n)",
+		"local":               "local.text",
+	} {
+		t.Run(name, func(t *testing.T) {
+			src := locals + inTask(block("template", `destination = "x"`, "data = "+data))
+			if name == "local" {
+				src += "locals {\ntext = <<EOT\n${local.lines}\n @\nEOT\n}\n"
+			}
+			tpl := mustLoadTask(t, src).Templates[0]
+			before := tpl.Data[:strings.Index(tpl.Data, "@")]
+			got := tpl.Locate(1+strings.Count(before, "\n"), len(before)-strings.LastIndex(before, "\n"))
+			must.Eq(t, rangeAt(stdinName, []byte(src), strings.Index(src, "@")), got)
+		})
+	}
+}
+
+func TestLocateFollowsTheFileFunction(t *testing.T) {
+	dir := t.TempDir()
+	path := writeFile(t, dir, "a.tpl", "one\ntwo\n")
+	set, diags := Load([]string{writeFile(t, dir, "job.hcl", inTask(block("template", `destination = "x"`, `data = file("a.tpl")`)))}, Options{})
+	must.SliceEmpty(t, diags)
+	got := set.Jobs[0].Groups[0].Tasks[0].Templates[0].Locate(2, 2)
+	must.Eq(t, path, got.Filename)
+	must.Eq(t, 2, got.Start.Line)
+	must.Eq(t, "w", string(got.SliceBytes(set.Files[path].Bytes)))
+}

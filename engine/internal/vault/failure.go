@@ -1,0 +1,151 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/vault/api"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+const (
+	maxDetail = 300
+
+	// shortestHidden is the shortest argument that is taken out of a message. Hiding
+	// less would garble it and protect nothing.
+	shortestHidden = 4
+)
+
+// failure is a call that did not succeed. It holds no secret, and reads the same
+// each time that the same thing goes wrong.
+type failure struct {
+	server    string
+	what, who string
+	status    int // zero if there was no answer
+	detail    string
+	denied    bool
+}
+
+func (f *failure) Error() string {
+	answer := strconv.Itoa(f.status) + " " + cmp.Or(f.detail, http.StatusText(f.status))
+	switch {
+	case f.denied:
+		return fmt.Sprintf("%v: Vault refuses to %s for %s (%s)", resource.ErrDenied, f.what, f.who, answer)
+	case f.status == 0:
+		return fmt.Sprintf("Vault at %s is unreachable: %s", f.server, f.detail)
+	case f.outage():
+		return fmt.Sprintf("Vault at %s is unreachable: it answers %s", f.server, answer)
+	}
+	return fmt.Sprintf("Vault could not %s for %s: %s", f.what, f.who, answer)
+}
+
+func (f *failure) Is(target error) bool { return f.denied && target == resource.ErrDenied }
+
+// outage reports whether any other call would fail as well.
+func (f *failure) outage() bool {
+	switch f.status {
+	case 0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return false
+}
+
+func isOutage(err error) bool {
+	f, ok := errors.AsType[*failure](err)
+	return ok && f.outage()
+}
+
+func isDenied(err error) bool { return errors.Is(err, resource.ErrDenied) }
+
+// statusOf returns the status that Vault answered with, or zero.
+func statusOf(err error) int {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f.status
+	}
+	return 0
+}
+
+// isRefusal reports whether Vault has heard a call and will not do it.
+func isRefusal(err error) bool { return statusOf(err)/100 == 4 && !isOutage(err) }
+
+// steady keeps to the first of a run of internal errors. Those quote other systems,
+// with names that differ at each attempt, and each new text would be an event.
+func steady(last, next error) error {
+	if statusOf(last) == http.StatusInternalServerError && statusOf(next) == http.StatusInternalServerError {
+		return last
+	}
+	return next
+}
+
+func (c *client) explain(as caller, r call, err error) error {
+	f := &failure{server: c.server, what: r.what, who: as.Who}
+	answer, answered := errors.AsType[*api.ResponseError](err)
+	if !answered {
+		f.detail = networkCause(err)
+		return f
+	}
+	f.status = answer.StatusCode
+	f.denied = f.status == http.StatusUnauthorized || f.status == http.StatusForbidden
+	if !answer.RawError { // a page from something in between may echo the request
+		f.detail = tidy(strings.Join(answer.Errors, "; "), append(slices.Clone(r.hide), as.Token))
+	}
+	return f
+}
+
+// networkCause leaves out what differs between attempts, such as our own port.
+func networkCause(err error) string {
+	if timeout, ok := errors.AsType[net.Error](err); errors.Is(err, context.DeadlineExceeded) || (ok && timeout.Timeout()) {
+		return "it does not answer in time"
+	}
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		cause, _, _ := strings.Cut(untrusted.Err.Error(), ": current time")
+		return cause + "; see VAULT_CACERT and VAULT_TLS_SERVER_NAME"
+	}
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return "cannot resolve " + lookup.Name
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err.Error()
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	return tidy(err.Error(), nil)
+}
+
+// tidy makes one short line of Vault's message, without the strings in hide.
+func tidy(message string, hide []string) string {
+	// Longest first, or hiding a part would leave the rest of the whole in view.
+	slices.SortFunc(hide, func(a, b string) int { return len(b) - len(a) })
+	for _, s := range hide {
+		if quoted := strconv.Quote(s); len(s) >= shortestHidden {
+			message = strings.NewReplacer(s, "[hidden]", quoted[1:len(quoted)-1], "[hidden]").Replace(message)
+		}
+	}
+	for _, heading := range []string{" error occurred:\n\t* ", " errors occurred:\n\t* "} {
+		if count, rest, ok := strings.Cut(message, heading); ok && len(count) <= 2 {
+			message = rest
+		}
+	}
+	message = strings.Join(strings.Fields(strings.ReplaceAll(message, "\n\t* ", ", ")), " ")
+	message = strings.Map(func(r rune) rune {
+		if !strconv.IsPrint(r) {
+			return -1
+		}
+		return r
+	}, message)
+	if len(message) > maxDetail {
+		message = strings.ToValidUTF8(message[:maxDetail], "") + "..."
+	}
+	return message
+}

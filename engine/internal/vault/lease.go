@@ -1,0 +1,193 @@
+package vault
+
+import (
+	"context"
+	"net/http"
+	"path"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+// minLife is how long a credential is kept at the least, so that an issuer that
+// grants almost nothing is not asked without pause.
+const minLife = time.Second
+
+// lease is the life of a credential: of a token, of a leased secret, or of one such
+// as a certificate that ends by itself. The zero lease is that of one with no end.
+type lease struct {
+	ID string `json:"id"` // names it in marks
+
+	// Vault knows it by LeaseID or else by Token. With neither it keeps no track of it.
+	LeaseID   string `json:"lease_id,omitempty"`
+	Token     string `json:"token,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+
+	// Parent is the ID of the token that it dies with, which was last known to end at ParentEnds.
+	Parent     string    `json:"parent,omitempty"`
+	ParentEnds time.Time `json:"parent_ends,omitzero"`
+
+	TTL       time.Duration `json:"ttl_ns,omitempty"` // as first granted
+	From      time.Time     `json:"from,omitzero"`    // the latest grant
+	Ends      time.Time     `json:"ends,omitzero"`
+	Renewable bool          `json:"renewable,omitempty"`
+
+	// Capped says that it has met its maximum life: a renewal gave less than TTL.
+	Capped bool `json:"capped,omitempty"`
+
+	// Released is when a replaced lease was first seen to be held by no task.
+	Released time.Time `json:"-"`
+}
+
+// jitter returns when a period ends, brought forward a little.
+type jitter func(from time.Time, period time.Duration) time.Time
+
+func seconds(n int) time.Duration { return time.Duration(n) * time.Second }
+
+// begin starts a life of ttl, where zero is for ever.
+func (l *lease) begin(from time.Time, ttl time.Duration) {
+	if l.From, l.TTL = from, ttl; ttl > 0 {
+		l.Ends = from.Add(ttl)
+	}
+}
+
+func (l *lease) tracked() bool { return l.LeaseID != "" || l.Token != "" }
+
+// expires is when the credential stops working, unless something is renewed.
+func (l *lease) expires() time.Time { return resource.Earliest(l.Ends, l.ParentEnds) }
+
+func (l *lease) ended(now time.Time) bool { return reached(now, l.Ends) }
+
+// end notes that Vault no longer knows the lease.
+func (l *lease) end(now time.Time) { l.Ends = resource.Earliest(l.Ends, now) }
+
+// renewAt is halfway through what was last granted, or zero if renewing gains nothing.
+func (l *lease) renewAt(j jitter) time.Time {
+	if !l.Renewable || l.Capped || l.Ends.IsZero() {
+		return time.Time{}
+	}
+	return j(l.From, l.Ends.Sub(l.From)/2)
+}
+
+// replaceAt leaves a third of a TTL to deliver the replacement in. A lease that is
+// renewed on time never gets there.
+func (l *lease) replaceAt(j jitter) time.Time {
+	if l.Ends.IsZero() {
+		return time.Time{}
+	}
+	period := l.Ends.Sub(l.From) - l.TTL/3
+	if !l.Capped {
+		period = max(period, minLife)
+	}
+	return j(l.From, max(period, 0))
+}
+
+// nextAt is when the lease next needs a call.
+func (l *lease) nextAt(j jitter) time.Time { return resource.Earliest(l.renewAt(j), l.replaceAt(j)) }
+
+// needsCheck reports whether it is time to renew. After the clock is set back, what
+// is left of a lease has to be asked for again.
+func (l *lease) needsCheck(now time.Time, j jitter) bool {
+	return reached(now, l.renewAt(j)) || now.Before(l.From.Add(-time.Second))
+}
+
+// reached reports whether a deadline has come, where zero is never.
+func reached(now, deadline time.Time) bool { return !deadline.IsZero() && !now.Before(deadline) }
+
+// about returns the call that does an operation, such as "renew", to the lease, and
+// who makes it. A token speaks for itself.
+func (l *lease) about(as caller, operation string, increment time.Duration) (caller, call) {
+	body := encode(struct {
+		LeaseID   string `json:"lease_id,omitempty"`
+		Increment int    `json:"increment,omitempty"`
+	}{l.LeaseID, int(increment / time.Second)})
+	as.Namespace = l.Namespace
+	if l.LeaseID != "" {
+		return as, call{verb: write, path: "sys/leases/" + operation, body: body, what: operation + " a lease of " + path.Dir(l.LeaseID)}
+	}
+	as.Token = l.Token
+	r := call{verb: write, path: "auth/token/" + operation + "-self", body: body, what: operation + " a token"}
+	if operation == "lookup" {
+		r.verb = read
+	}
+	return as, r
+}
+
+// standing is what a lookup says of a token or a lease.
+type standing struct {
+	Seconds      int  `json:"ttl"`
+	FirstSeconds int  `json:"creation_ttl"`
+	Renewable    bool `json:"renewable"`
+}
+
+// extend renews a lease if it can be renewed, and in any case finds out whether it
+// still stands. One that does not has ended when extend returns.
+func (c *client) extend(ctx context.Context, as caller, l *lease) error {
+	var refusal error
+	if l.Renewable {
+		by, r := l.about(as, "renew", l.TTL)
+		answer, err := c.do(ctx, by, r)
+		if err == nil {
+			granted := seconds(answer.LeaseDuration)
+			if l.LeaseID == "" {
+				granted = seconds(part[grant](answer.Auth).Seconds)
+			}
+			l.From, l.Ends, l.Capped = answer.sent, answer.sent.Add(granted), granted < l.TTL
+			return nil
+		}
+		if refusal = err; !isRefusal(err) {
+			return err
+		}
+	}
+
+	// Vault gives the same status for a lease that is gone and for one whose database
+	// is down, and for a token that is gone and one that may not renew itself.
+	by, r := l.about(as, "lookup", 0)
+	answer, err := c.do(ctx, by, r)
+	left := seconds(part[standing](answer.Data).Seconds)
+	switch {
+	case isDenied(err) && l.LeaseID != "":
+		return err
+	case isRefusal(err), err == nil && left <= 0 && !l.Ends.IsZero():
+		l.end(c.now())
+		return nil
+	case err != nil:
+		return err
+	case refusal != nil && !isDenied(refusal):
+		return refusal
+	}
+	if l.Renewable = false; answer.sent.Before(l.From) && left > 0 {
+		l.From, l.Ends = answer.sent, answer.sent.Add(left)
+	}
+	return nil
+}
+
+// honours reports whether Vault still knows a caller's token.
+func (c *client) honours(ctx context.Context, as caller) (bool, error) {
+	token := lease{Token: as.Token, Namespace: as.Namespace}
+	by, r := token.about(as, "lookup", 0)
+	_, err := c.do(ctx, by, r)
+	if isRefusal(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// revoke ends a lease. A token that is already gone is no error.
+func (c *client) revoke(ctx context.Context, as caller, l *lease) error {
+	by, r := l.about(as, "revoke", 0)
+	if l.LeaseID == "" {
+		if _, err := c.do(ctx, by, r); !isRefusal(err) {
+			return err
+		}
+		return nil
+	}
+	// With the ID in the path, a policy can allow this for some leases and not all.
+	narrow := r
+	narrow.path += "/" + l.LeaseID
+	_, err := c.do(ctx, by, narrow)
+	if statusOf(err) == http.StatusForbidden {
+		_, err = c.do(ctx, by, r)
+	}
+	return err
+}

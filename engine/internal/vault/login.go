@@ -1,0 +1,254 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// terms is what a token was asked for with. A token is good only while they stand.
+type terms struct {
+	Role      string `json:"role,omitempty"`
+	AuthPath  string `json:"auth_path"`
+	Namespace string `json:"namespace,omitempty"`
+	Identity  string `json:"identity"`
+}
+
+func (t terms) who() string {
+	if t.Role == "" {
+		return "the default role of auth/" + t.AuthPath
+	}
+	return fmt.Sprintf("role %q", t.Role)
+}
+
+// session is the stored state of a login.
+type session struct {
+	Terms    terms     `json:"terms"`
+	Began    time.Time `json:"began"`
+	Token    lease     `json:"token"`
+	Replaced []lease   `json:"replaced,omitempty"`
+}
+
+func (s *session) caller() caller {
+	return caller{ID: s.Token.ID, Token: s.Token.Token, Namespace: s.Terms.Namespace, Who: s.Terms.who()}
+}
+
+// login is the node of a vault block. Its answer is a [caller], as JSON.
+type login struct {
+	resource.Keeper[session]
+	vault *Vault
+	spec  *jobspec.Vault
+
+	announced  bool // it has had the pass that publishes what was stored
+	checked    bool // Vault has vouched for the token since the engine started
+	undertaker undertaker
+}
+
+// Inherit implements [loop.Heir].
+func (n *login) Inherit(previous loop.Node) {
+	if old, ok := previous.(*login); ok {
+		n.checked = old.checked
+	}
+}
+
+func (n *login) identity() string { return n.Task.Child("identity", n.spec.Identity) }
+
+func (n *login) terms() terms {
+	return terms{
+		Role: n.spec.Role, AuthPath: strings.Trim(n.spec.AuthPath, "/"), Identity: n.spec.Identity,
+		Namespace: cmp.Or(n.spec.Namespace, os.Getenv(api.EnvVaultNamespace)),
+	}
+}
+
+func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+	return n.Keep(func() loop.Result {
+		identity := loop.Read[resource.Value](p, n.identity())
+		_, s := n.Current()
+		defer n.Amend(func(v *resource.Value) {
+			_, now := n.Current()
+			v.Outdated = now.Terms != n.terms()
+		})
+		switch {
+		case n.Env.DryRun:
+			return n.pretend(s)
+		case n.announced:
+			return n.update(ctx, p, s, identity)
+		}
+		n.announced = true
+		if s.Token.ID == "" {
+			return loop.Result{Waiting: []string{awaitingVault}, WakeAt: n.Env.Now(), Renewal: true}
+		}
+		return loop.Result{Err: n.commit(s, ""), WakeAt: n.Env.Now(), Renewal: true}
+	})
+}
+
+func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity loop.Input[resource.Value]) loop.Result {
+	var result loop.Result
+	result.Err = n.renew(ctx, p, &s)
+	why, due := n.due(&s)
+	switch now := n.Env.Now(); {
+	case !due || isOutage(result.Err):
+	case identity.Value == nil || identity.Value.Expired(now) || len(identity.Waiting) > 0:
+		result = resource.Blocked(identity)
+	default:
+		p.Blocking(func() { result.Err = n.logIn(ctx, &s, string(identity.Value.Answer.Text)) })
+		if result.Err == nil {
+			if err := n.commit(s, why); err != nil {
+				return loop.Result{Err: err}
+			}
+			// The next pass sees to the old token, so that the new one waits for nothing.
+			return loop.Result{WakeAt: n.Env.Now()}
+		}
+	}
+	if s.Token.ID == "" {
+		return result
+	}
+	if result.Err == nil && !due {
+		result.WakeAt, result.Renewal = s.Token.nextAt(n.Task.RenewAt), true
+	}
+	if !isOutage(result.Err) {
+		var wake time.Time
+		s.Replaced, wake = n.undertaker.tend(ctx, p, n.vault, n.Address, s.caller(), n.Task.RenewAt, s.Replaced)
+		result.WakeBy(wake)
+	}
+	if err := n.commit(s, ""); err != nil {
+		return loop.Result{Err: err}
+	}
+	return result
+}
+
+// renew extends the token when that is due, and asks after one that was restored.
+func (n *login) renew(ctx context.Context, p *loop.Pass, s *session) (err error) {
+	token, now := &s.Token, n.Env.Now()
+	if refused, ok := n.vault.refused.LoadAndDelete(n.Address); ok && refused == token.ID {
+		token.end(now)
+	}
+	if token.ID == "" || token.ended(now) || (n.checked && !token.needsCheck(now, n.Task.RenewAt)) {
+		return nil
+	}
+	p.Blocking(func() { err = n.vault.client.extend(ctx, s.caller(), token) })
+	n.checked = n.checked || err == nil
+	return err
+}
+
+// due says whether a login is needed, and why. A renewed identity is no reason.
+func (n *login) due(s *session) (string, bool) {
+	switch now := n.Env.Now(); {
+	case s.Token.ID == "":
+		return "", true
+	case n.Rotating():
+		return byHand, true
+	case s.Terms != n.terms():
+		return "its block changed", true
+	case s.Token.ended(now):
+		return "its token had expired or was revoked", true
+	case reached(now, s.Token.replaceAt(n.Task.RenewAt)):
+		return "its token nears its maximum life", true
+	}
+	return "", false
+}
+
+func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
+	t := n.terms()
+	path := "auth/" + t.AuthPath + "/login"
+	answer, err := n.vault.client.do(ctx, caller{Namespace: t.Namespace, Who: t.who()}, call{
+		verb: write, path: path, what: "log in at " + path, slow: true, hide: []string{jwt},
+		body: encode(struct {
+			Role string `json:"role,omitempty"`
+			JWT  string `json:"jwt"`
+		}{t.Role, jwt}),
+	})
+	if err != nil {
+		return judgeLogin(err)
+	}
+	g := part[grant](answer.Auth)
+	if g.Token == "" {
+		return fmt.Errorf("%s gave no token for %s: a login that needs a second factor cannot be used", path, t.who())
+	}
+	// A process keeps its environment until it is restarted, so a token that it got that
+	// way is left to run out.
+	if !n.spec.Env || n.spec.Change.Mode == jobspec.ModeRestart || n.Rotating() {
+		s.Replaced = withReplaced(s.Replaced, s.Token, answer.sent)
+	}
+	s.Terms, s.Began = t, answer.sent
+	s.Token = lease{ID: n.Env.Random.UUID(), Token: g.Token, Namespace: t.Namespace, Renewable: g.Renewable}
+	s.Token.begin(answer.sent, seconds(g.Seconds))
+	n.checked = true
+	return nil
+}
+
+// judgeLogin sorts the many things for which a login gets status 400. Vault has judged
+// the role and the identity, unless it lacks the keys to judge them by. That is waited
+// for: Vault accepts a JWKS URL only while the engine serves it.
+func judgeLogin(err error) error {
+	f, ok := errors.AsType[*failure](err)
+	if !ok || f.status != http.StatusBadRequest {
+		return err
+	}
+	switch {
+	case strings.Contains(f.detail, "could not load configuration"):
+		f.detail += "; the auth method has no jwks_url yet"
+	case strings.Contains(f.detail, "fetching keys"), strings.Contains(f.detail, "error configuring token validator"):
+		f.detail = "it cannot fetch the keys that sign identities; check its jwks_url against --listen"
+	default:
+		f.denied = true
+	}
+	return f
+}
+
+// commit stores a session, and puts its token where the block says.
+func (n *login) commit(s session, why string) error {
+	u := resource.Update[session]{Meta: s, Type: event.Updated, Verb: "updated"}
+	_, old := n.Current()
+	if old.Token.ID != s.Token.ID {
+		u.Type, u.Verb = event.Renewed, n.Issued()
+	} else if n.Rotating() {
+		// Any commit counts as the rotation that was asked for, and this is not it.
+		defer func() { _ = n.Rotate(false) }()
+	}
+	if why != "" {
+		u.Why = []string{why}
+	}
+	u.Answer.Text, u.IssuedAt, u.ExpiresAt = encode(s.caller()), s.Began, s.Token.Ends
+	u.Marks = []resource.Mark{{Subject: n.Address, Role: resource.Uses, ID: s.Token.ID}}
+	if !n.spec.DisableFile {
+		u.Files.List = []taskdir.File{n.Task.Secret(tokenPath, []byte(s.Token.Token))}
+	}
+	if n.spec.Env {
+		u.Env = map[string]string{api.EnvVaultToken: s.Token.Token}
+		if s.Terms.Namespace != "" {
+			u.Env[api.EnvVaultNamespace] = s.Terms.Namespace
+		}
+	}
+	return n.Commit(u)
+}
+
+// pretend is a pass of a plan, which takes a stored token to be good, and shows a
+// login only where the job calls for one.
+func (n *login) pretend(s session) loop.Result {
+	const unknown = "unknown"
+	why := ""
+	if s.Terms != n.terms() {
+		if s.Token.ID != "" {
+			why = "its block changed"
+		}
+		s = session{Terms: n.terms(), Token: lease{ID: n.Env.Random.UUID(), Token: unknown}}
+	}
+	s.Token.Ends = time.Time{}
+	err := n.commit(s, why)
+	n.Amend(func(v *resource.Value) { v.Unknown = s.Token.Token == unknown })
+	return loop.Result{Err: err}
+}

@@ -1,0 +1,86 @@
+// Package vault is the source for Vault and OpenBao, and the vault block. It owns
+// the tokens that tasks log in for, the secrets that are read with them, and the
+// leases of both: it renews them, replaces them before they end, and revokes the
+// old ones once no task holds them.
+package vault
+
+import (
+	"strings"
+	"sync"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+const (
+	loginKind  = "vault"
+	secretKind = "secret"
+
+	tokenPath = "secrets/vault_token"
+)
+
+// Vault makes the nodes of one engine, which share its connections.
+type Vault struct {
+	env    *resource.Env
+	client *client
+
+	// refused holds, by the address of a login, the ID of a token that one of its
+	// readers found Vault to know no longer.
+	refused sync.Map
+}
+
+// New returns a Vault that contacts nothing until one of its nodes has to.
+func New(env *resource.Env) *Vault {
+	return &Vault{env: env, client: newClient(env.Now)}
+}
+
+// Inputs is the [resource.Kind] of the vault block.
+func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
+	spec := t.Spec.Vault
+	if spec == nil {
+		return nil
+	}
+	n := &login{Keeper: resource.Keeper[session]{Env: env, Task: t, Address: loginAddress(t)}, vault: v, spec: spec}
+	in := resource.Input{
+		Spec:   loop.Spec{Address: n.Address, Kind: loginKind, Node: n, Inputs: []string{n.identity()}},
+		Change: spec.Change,
+	}
+	if spec.Env {
+		in.InEnv, in.EnvName = true, "VAULT_TOKEN"
+	}
+	if !spec.DisableFile {
+		in.Paths = []string{tokenPath}
+	} else if !spec.Env {
+		// A token that the task never sees is no reason to disturb it.
+		in.Change = jobspec.ChangeMode{}
+	}
+	return []resource.Input{in}
+}
+
+// Source is the [resource.Source] of every kind of Vault query.
+func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
+	r := request{verb: read, path: strings.Trim(q.Path, "/")}
+	name := secretKind + "." + r.path
+	switch q.Kind {
+	case query.VaultList:
+		r.verb, name = list, "secrets."+r.path
+	case query.VaultWrite, query.VaultPKI:
+		// These are one request, so that a key from one matches a certificate from the other.
+		if r.verb, r.args = write, q.Args; r.args == "" {
+			r.args = "{}"
+		}
+		name += "@" + v.env.Store.Digest("vault arguments", []byte(r.args))[:16]
+	}
+
+	address, token := name, v.engineToken()
+	if t.Spec.Vault != nil {
+		address, token = t.Address+"/"+name, loop.Demand{Address: loginAddress(t)}
+	}
+	return loop.Demand{Address: address, Kind: secretKind, New: func() loop.Node {
+		return &secret{vault: v, env: v.env, address: address, request: r, token: token, jitter: t.RenewAt}
+	}}
+}
+
+func loginAddress(t *resource.Task) string { return t.Address + "/" + loginKind }

@@ -1,0 +1,179 @@
+package loop
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// renewalHorizon is how close a renewal must be to count as under way.
+	renewalHorizon = 150 * time.Millisecond
+
+	// nudgeDelay gathers the nudges of many nodes into one pass.
+	nudgeDelay = 20 * time.Millisecond
+)
+
+// Pass is a node's access to the graph during one call of Reconcile. What it
+// reads becomes its edges, and what it no longer reads ceases to be.
+type Pass struct {
+	loop  *Loop
+	entry *entry
+}
+
+// Input is what a pass saw of another node.
+type Input[T any] struct {
+	Address string
+	Value   *T // nil while there is no output
+	Waiting []string
+	Err     error
+
+	// Defined is false if no node has the address, and Passed until it has run.
+	Defined, Passed bool
+}
+
+// Read returns a node's output, and makes it an input of this one.
+func Read[T any](p *Pass, address string) Input[T] {
+	p.loop.mu.Lock()
+	defer p.loop.mu.Unlock()
+	return read[T](p, p.loop.entry(address), false)
+}
+
+// Observe is Read without the order: a change wakes this node, but the other is
+// not upstream of it. Nodes may observe each other in a circle.
+func Observe[T any](p *Pass, address string) Input[T] {
+	p.loop.mu.Lock()
+	defer p.loop.mu.Unlock()
+	return read[T](p, p.loop.entry(address), true)
+}
+
+// Demand describes a node that exists for as long as something reads it.
+type Demand struct {
+	Address string
+	Kind    string
+	New     func() Node // called under the loop's lock, so it only allocates
+}
+
+// Need is Read of a node that is made if there is none yet.
+func Need[T any](p *Pass, d Demand) Input[T] {
+	l := p.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := l.entry(d.Address)
+	if !e.defined() && d.New != nil {
+		e.view.Kind, e.next, e.onDemand = d.Kind, d.New(), true
+		l.enqueue(e)
+		l.dispatch()
+	}
+	return read[T](p, e, false)
+}
+
+func read[T any](p *Pass, e *entry, weak bool) Input[T] {
+	l, self := p.loop, p.entry
+	if old, known := self.inputs[e]; !weak && (!known || old.weak) {
+		if path := l.findUpstream(e, func(e *entry) bool { return e == self }); path != nil {
+			l.link(self, e, true)
+			cycle := &CycleError{Path: []string{self.view.Address}}
+			for _, step := range path {
+				cycle.Path = append(cycle.Path, step.view.Address)
+			}
+			return Input[T]{Address: e.view.Address, Err: cycle, Defined: true, Passed: true}
+		}
+	}
+	l.link(self, e, weak)
+	value, _ := e.view.Output.(*T)
+	return Input[T]{
+		Address: e.view.Address, Value: value, Waiting: e.view.Waiting, Err: e.view.Err,
+		Defined: e.defined(), Passed: e.passed,
+	}
+}
+
+// Downstream returns every node of the given kind that depends on this one,
+// however indirectly. It makes no edge: they must Nudge it when they change.
+func Downstream[T any](p *Pass, kind string) []Input[T] {
+	l := p.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.walk++
+	var found []Input[T]
+	for todo := []*entry{p.entry}; len(todo) > 0; todo = todo[1:] {
+		for _, e := range todo[0].readers {
+			if e.visited == l.walk || e.inputs[todo[0]].weak {
+				continue
+			}
+			e.visited = l.walk
+			todo = append(todo, e)
+			if e.view.Kind == kind {
+				value, _ := e.view.Output.(*T)
+				found = append(found, Input[T]{Address: e.view.Address, Value: value, Defined: true, Passed: e.passed})
+			}
+		}
+	}
+	return found
+}
+
+// Nudge pokes a node shortly after this pass has published its result.
+func (p *Pass) Nudge(address string) {
+	l := p.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p.entry.nudges = append(p.entry.nudges, address)
+}
+
+// nudge delivers the nudges of a pass that has ended.
+func (l *Loop) nudge(from *entry) {
+	for _, address := range from.nudges {
+		at := l.now().Add(nudgeDelay)
+		if e := l.entries[address]; e != nil && e.defined() && (e.wakeAt.IsZero() || at.Before(e.wakeAt)) {
+			l.setTimer(e, at)
+		}
+	}
+	from.nudges = nil
+}
+
+// Settled reports whether what this pass has read is still current, with nothing
+// upstream queued, running or about to renew. If not, the node will run again.
+func (p *Pass) Settled() bool {
+	l, self := p.loop, p.entry
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if self.dirty {
+		return false
+	}
+	horizon := l.now().Add(renewalHorizon)
+	path := l.findUpstream(self, func(e *entry) bool {
+		return e != self && (e.queued || e.running || (e.renewal && e.view.NextAt.Before(horizon)))
+	})
+	if path == nil {
+		return true
+	}
+	busy := path[len(path)-1]
+	busy.settling = append(busy.settling, self)
+	return false
+}
+
+// Blocking runs fn, which waits on something outside, without holding a worker.
+func (p *Pass) Blocking(fn func()) {
+	l := p.loop
+	l.mu.Lock()
+	l.active--
+	l.dispatch()
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		l.active++
+		l.mu.Unlock()
+	}()
+	fn()
+}
+
+// Go runs fn in the background until the node leaves the graph or the loop
+// stops. Calling poke has the node run again. It is for use under Run only.
+func (p *Pass) Go(ctx context.Context, fn func(ctx context.Context, poke func())) {
+	l := p.loop
+	ctx, cancel := context.WithCancel(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	address := p.entry.view.Address
+	p.entry.cancel = append(p.entry.cancel, cancel)
+	l.group.Go(func() { fn(ctx, func() { l.Poke(address) }) })
+}

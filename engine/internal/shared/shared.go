@@ -1,0 +1,70 @@
+// Package shared is the state that hosts may share: signers, issuer keys,
+// variables, who holds which trust, services, and turns in a rolling restart.
+// It owns the interface, and the implementation for a host on its own.
+package shared
+
+import (
+	"context"
+	"errors"
+)
+
+// The prefixes of the keys.
+const (
+	Signers   = "signers/"   // NAME
+	Issuers   = "issuers/"   // ALGORITHM
+	Variables = "variables/" // PATH
+	Reports   = "reports/"   // ADDRESS/NODE, ephemeral
+	Services  = "services/"  // NODE/ADDRESS, ephemeral
+	Turns     = "turns/"     // JOB/GROUP/SLOT, ephemeral
+)
+
+var (
+	// ErrConflict says that a key changed since it was read. Read it and decide again.
+	ErrConflict = errors.New("another writer came first")
+	// ErrSyncing says that the store has not been reached yet, nor failed to be.
+	ErrSyncing = errors.New("the shared store has not answered yet")
+)
+
+// Entry is a key and its value, which is JSON and not sealed.
+type Entry struct {
+	Key   string
+	Value []byte
+
+	// Revision changes with every write, and is 0 for a key that is absent.
+	Revision int64
+
+	// Err is set, in place of Value, if the entry is damaged.
+	Err error
+}
+
+// Write replaces a key if it is still at Revision. A nil Value deletes it.
+type Write struct {
+	Key      string
+	Value    []byte
+	Revision int64
+
+	// Ephemeral keys last only as long as this host is live.
+	Ephemeral bool
+}
+
+// Store is a set of keys with compare-and-swap and watch. Reads come from a
+// local view and never wait for a network.
+type Store interface {
+	Get(key string) Entry
+	List(prefix string) []Entry
+
+	// Watch replaces the prefixes whose changes wake the node at address. A
+	// change of Health wakes them all.
+	Watch(address string, prefixes ...string)
+
+	// Swap makes a write, or returns ErrConflict. Either way the view is then at
+	// least as new as the write that stands.
+	Swap(ctx context.Context, w Write) error
+
+	// Announce keeps an ephemeral key, which only this host writes, at a value.
+	// It returns at once. A nil value withdraws the key.
+	Announce(key string, value []byte)
+
+	// Health is nil while the view is current and writes can succeed.
+	Health() error
+}

@@ -1,0 +1,221 @@
+// Package store keeps this host's records: JSON values, each sealed under a
+// data key that the key file wraps. A write returns once it is durable, and
+// writes that arrive together share one commit.
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+)
+
+// format is the version of the store as a whole. A release that changes what a
+// record means raises it, and migrates from every lower one.
+const format = 1
+
+const (
+	formatKey  = "meta/format"
+	dataKeyKey = "meta/data-key"
+)
+
+// ErrWrongKey says that the key file is not the one that sealed the store.
+var ErrWrongKey = errors.New("the key does not open the store; pass the --key-file that it was made with")
+
+// Backend is durable, ordered storage of bytes.
+type Backend interface {
+	// Get returns nil for a key that is absent.
+	Get(key string) ([]byte, error)
+	Keys(prefix string) ([]string, error)
+	// Commit makes all of the changes, or none.
+	Commit(changes []Change) error
+	Close() error
+}
+
+// Change sets a key in a [Backend]. A nil Value deletes it.
+type Change struct {
+	Key   string
+	Value []byte
+}
+
+// Store is a set of sealed records.
+type Store struct {
+	backend Backend
+	dataKey Key
+	sealer  *Sealer
+
+	mu         sync.Mutex
+	open       *batch     // gathers writes while an earlier batch commits
+	committing sync.Mutex // held for the length of a commit
+}
+
+type batch struct {
+	changes []Change
+	done    chan struct{}
+	err     error
+}
+
+// IsNew reports whether a backend has never held a store.
+func IsNew(b Backend) (bool, error) {
+	keys, err := b.Keys("")
+	return len(keys) == 0, err
+}
+
+// Open opens the store in a backend, or starts one if the backend is empty.
+func Open(b Backend, key Key) (*Store, error) {
+	wrapper, err := NewSealer(key)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := b.Get(formatKey)
+	if err != nil {
+		return nil, err
+	}
+	var dataKey Key
+	if stored == nil {
+		dataKey, err = initialise(b, wrapper)
+	} else {
+		dataKey, err = unwrap(b, wrapper, string(stored))
+	}
+	if err != nil {
+		return nil, err
+	}
+	sealer, err := NewSealer(dataKey)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{backend: b, dataKey: dataKey, sealer: sealer}, nil
+}
+
+func initialise(b Backend, wrapper *Sealer) (Key, error) {
+	if fresh, err := IsNew(b); err != nil {
+		return Key{}, err
+	} else if !fresh {
+		return Key{}, errors.New("the store has records but no format number; restore it from a backup")
+	}
+	key := NewKey()
+	return key, b.Commit([]Change{
+		{formatKey, []byte(strconv.Itoa(format))},
+		{dataKeyKey, wrapper.Seal(dataKeyKey, key[:])},
+	})
+}
+
+func unwrap(b Backend, wrapper *Sealer, storedFormat string) (Key, error) {
+	n, err := strconv.Atoi(storedFormat)
+	if err != nil {
+		return Key{}, fmt.Errorf("the store's format number is %q; restore it from a backup", storedFormat)
+	}
+	if n > format {
+		return Key{}, fmt.Errorf("the store has format %d, and this release reads up to %d: it was %w", n, format, ErrNewer)
+	}
+	wrapped, err := b.Get(dataKeyKey)
+	if err != nil {
+		return Key{}, err
+	}
+	raw, err := wrapper.Open(dataKeyKey, wrapped)
+	if err != nil || len(raw) != len(Key{}) {
+		return Key{}, ErrWrongKey
+	}
+	return Key(raw), nil
+}
+
+// Rewrap has the store open with another key from now on.
+func (s *Store) Rewrap(key Key) error {
+	wrapper, err := NewSealer(key)
+	if err != nil {
+		return err
+	}
+	return s.commit([]Change{{dataKeyKey, wrapper.Seal(dataKeyKey, s.dataKey[:])}})
+}
+
+// Get decodes a record into a pointer, and reports whether there is one.
+func (s *Store) Get(key string, into any) (bool, error) {
+	sealed, err := s.backend.Get(key)
+	if err != nil || sealed == nil {
+		return false, err
+	}
+	plain, err := s.sealer.Open(key, sealed)
+	if err != nil {
+		return false, err
+	}
+	if json.Unmarshal(plain, into) != nil {
+		// The decoder's own message may quote the record.
+		return false, fmt.Errorf("%w %q: it does not decode", ErrDamaged, key)
+	}
+	return true, nil
+}
+
+// Keys lists the keys that start with prefix, in order.
+func (s *Store) Keys(prefix string) ([]string, error) { return s.backend.Keys(prefix) }
+
+// Write is one record to store as JSON. A nil Record deletes the key.
+type Write struct {
+	Key    string
+	Record any
+}
+
+// Put stores one record.
+func (s *Store) Put(key string, record any) error { return s.Apply(Write{key, record}) }
+
+// Delete removes one record.
+func (s *Store) Delete(key string) error { return s.Apply(Write{Key: key}) }
+
+// Apply makes all of the writes, or none.
+func (s *Store) Apply(writes ...Write) error {
+	changes := make([]Change, len(writes))
+	for i, w := range writes {
+		changes[i].Key = w.Key
+		if w.Record == nil {
+			continue
+		}
+		plain, err := json.Marshal(w.Record)
+		if err != nil {
+			return fmt.Errorf("encoding record %q: %w", w.Key, err)
+		}
+		changes[i].Value = s.sealer.Seal(w.Key, plain)
+	}
+	return s.commit(changes)
+}
+
+// commit joins the open batch. Whoever opened it commits it, as soon as the one
+// before is done, so a lone write waits for nothing and a burst syncs once.
+func (s *Store) commit(changes []Change) error {
+	s.mu.Lock()
+	b, first := s.open, s.open == nil
+	if first {
+		b = &batch{done: make(chan struct{})}
+		s.open = b
+	}
+	b.changes = append(b.changes, changes...)
+	s.mu.Unlock()
+	if !first {
+		<-b.done
+		return b.err
+	}
+
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	s.mu.Lock()
+	s.open = nil
+	s.mu.Unlock()
+	if err := s.backend.Commit(b.changes); err != nil {
+		b.err = fmt.Errorf("writing to the store: %w", err)
+	}
+	close(b.done)
+	return b.err
+}
+
+// Fork returns a copy in memory, which can be written without effect.
+func (s *Store) Fork() (*Store, error) {
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	memory, err := Copy(s.backend)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{backend: memory, dataKey: s.dataKey, sealer: s.sealer}, nil
+}
+
+// Close closes the backend.
+func (s *Store) Close() error { return s.backend.Close() }

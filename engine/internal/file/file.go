@@ -1,0 +1,147 @@
+// Package file is the source for watched files. A file has one node however many
+// read it, so that a change reaches all of its readers as one.
+package file
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+)
+
+const kind = "file"
+
+// Read reads a file for a template: a relative path is taken from the task
+// directory. A file that another resource writes is read from that resource, which
+// makes it an input.
+func Read(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.Input[resource.Value] {
+	return read(env, p, t, locate(t, name), false)
+}
+
+// Named reads a file that the job file itself names. A relative path is looked
+// for beside the job file, then in the task directory.
+func Named(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.Input[resource.Value] {
+	return search(env, p, t, name, true)
+}
+
+// Source is Named for the text of a template, which is held to the folders that
+// templates may read.
+func Source(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.Input[resource.Value] {
+	return search(env, p, t, name, false)
+}
+
+func search(env *resource.Env, p *loop.Pass, t *resource.Task, name string, anywhere bool) loop.Input[resource.Value] {
+	inTask := locate(t, name)
+	if filepath.IsAbs(name) || t.Writers[inTask] != "" {
+		return read(env, p, t, inTask, anywhere)
+	}
+	beside := read(env, p, t, filepath.Join(t.Job.Dir, name), anywhere)
+	absent := beside.Value != nil && beside.Value.Answer.Absent
+	if _, inside := t.Dir.Rel(inTask); !inside || (!absent && !errors.Is(beside.Err, taskdir.ErrOutside)) {
+		return beside
+	}
+	if in := read(env, p, t, inTask, anywhere); in.Value == nil || !in.Value.Answer.Absent || !absent {
+		return in
+	}
+	return beside
+}
+
+// locate returns the path on this host of a path as the task would write it.
+func locate(t *resource.Task, name string) string {
+	if !path.IsAbs(name) && !filepath.IsAbs(name) {
+		return t.Dir.Abs(path.Clean(name))
+	}
+	for seen, rel := range map[string]string{t.Instance.TaskDir: "local", t.Instance.SecretsDir: "secrets", t.Instance.AllocDir: "../alloc"} {
+		if rest, ok := strings.CutPrefix(path.Clean(name), seen+"/"); ok {
+			return t.Dir.Abs(path.Join(rel, rest))
+		}
+	}
+	return filepath.Clean(name)
+}
+
+func read(env *resource.Env, p *loop.Pass, t *resource.Task, abs string, anywhere bool) loop.Input[resource.Value] {
+	rel, inside := t.Dir.Rel(abs)
+	if writer := t.Writers[abs]; writer != "" && inside {
+		return fromWriter(loop.Read[resource.Value](p, writer), rel)
+	}
+
+	// Readers share a node only if they may read the same places.
+	scope := taskdir.Scope{Folders: append([]string{t.Job.Dir}, env.AllowRead...), Deny: env.DenyRead}
+	label, address := abs, t.Job.Name+"/"+kind+"."+abs
+	if short, err := filepath.Rel(t.Job.Dir, abs); err == nil && filepath.IsLocal(short) {
+		label = short
+	}
+	if inside {
+		scope.Task, label, address = t.Dir, rel, t.Child(kind, rel)
+	} else if anywhere {
+		scope.Anywhere, address = true, kind+"."+abs
+	}
+	return loop.Need[resource.Value](p, loop.Demand{Address: address, Kind: kind, New: func() loop.Node {
+		return &node{env: env, address: address, path: abs, label: label, scope: scope}
+	}})
+}
+
+// fromWriter narrows a resource's value to the one file.
+func fromWriter(in loop.Input[resource.Value], rel string) loop.Input[resource.Value] {
+	if in.Value == nil {
+		return in
+	}
+	value := *in.Value
+	value.Answer = query.Answer{Text: value.File(rel)}
+	// Its own trouble is the writer's to report. The file is what it is.
+	in.Value, in.Err, in.Waiting = &value, nil, nil
+	return in
+}
+
+type node struct {
+	env         *resource.Env
+	address     string
+	path, label string
+	scope       taskdir.Scope
+	output      *resource.Value
+}
+
+func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
+	n.env.Watch(n.address, n.path)
+	text, err := n.env.Files.Read(n.scope, n.path)
+	value := &resource.Value{Version: resource.VersionOf(text), Cause: []string{"file " + n.label + " changed"}}
+	switch {
+	case err == nil:
+		value.Answer.Text = text
+	case errors.Is(err, fs.ErrNotExist):
+		value.Version, value.Answer.Absent = resource.AbsentVersion, true
+	case errors.Is(err, taskdir.ErrOutside):
+		return loop.Result{Err: fmt.Errorf("%w: %w; pass its folder with --allow-read", resource.ErrDenied, err)}
+	case errors.Is(err, fs.ErrPermission):
+		return loop.Result{Err: fmt.Errorf("%w: file %s is not readable by the user that runs reconcile", resource.ErrDenied, n.path)}
+	default:
+		return loop.Result{Err: err}
+	}
+	if n.output == nil || n.output.Version != value.Version {
+		n.output = value
+	}
+	return loop.Result{Output: n.output}
+}
+
+func (n *node) Drop(context.Context) { n.env.Watch(n.address) }
+
+// Text undoes what editors do to a text file: a byte-order mark, UTF-16, and CRLF.
+func Text(raw []byte) []byte {
+	if bytes.HasPrefix(raw, []byte{0xff, 0xfe}) || bytes.HasPrefix(raw, []byte{0xfe, 0xff}) {
+		if decoded, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(raw); err == nil {
+			raw = decoded
+		}
+	}
+	return bytes.ReplaceAll(bytes.TrimPrefix(raw, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+}

@@ -1,0 +1,169 @@
+// Package identity is the signed JWTs that say which task is calling.
+package identity
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/issuer"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+const kind = "identity"
+
+// Inputs is the [resource.Kind] of identity blocks.
+func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
+	var inputs []resource.Input
+	for _, spec := range t.Spec.Identities {
+		n := &node{Keeper: resource.NewKeeper[issuance](env, t, kind, spec.Name), spec: spec}
+		in := resource.Input{
+			Spec:   loop.Spec{Address: n.Address, Kind: kind, Node: n, Inputs: []string{issuer.Address(spec.Algorithm)}},
+			Change: spec.Change,
+			InEnv:  spec.EnvName != "", EnvName: spec.EnvName,
+		}
+		if spec.Path != "" {
+			in.Paths = []string{spec.Path}
+		}
+		if !in.InEnv && spec.Path == "" {
+			// A token that the task never sees is no reason to disturb it.
+			in.Change = jobspec.ChangeMode{}
+		}
+		inputs = append(inputs, in)
+	}
+	return inputs
+}
+
+// Source is the [resource.Source] of [query.Identity].
+func Source(t *resource.Task, q query.Query) loop.Demand {
+	return loop.Demand{Address: t.Child(kind, q.Path)}
+}
+
+// issuance is how the stored token came to be.
+type issuance struct {
+	KeyID     string            `json:"key_id"`
+	Algorithm jobspec.Algorithm `json:"algorithm"`
+	Issuer    string            `json:"issuer"`
+	Subject   string            `json:"subject"`
+	AllocID   string            `json:"alloc_id"`
+	Audience  []string          `json:"audience,omitempty"`
+
+	// The token is renewed a Period after From.
+	From   time.Time     `json:"from"`
+	Period time.Duration `json:"period_ns"`
+}
+
+type node struct {
+	resource.Keeper[issuance]
+	spec *jobspec.Identity
+}
+
+func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
+	return n.Keep(func() loop.Result {
+		keys := loop.Read[issuer.Keys](p, issuer.Address(n.spec.Algorithm))
+		if keys.Value == nil {
+			return resource.Blocked(keys)
+		}
+		now := n.Env.Now()
+		current, meta := n.Current()
+		update := resource.Update[issuance]{Content: current.Content, Meta: meta, Type: event.Updated, Verb: "updated"}
+		if why, due := n.due(keys.Value, now); due {
+			var err error
+			if update, err = n.issue(keys.Value, now); err != nil {
+				return loop.Result{Err: err}
+			}
+			if why != "" {
+				update.Why = []string{why}
+			}
+		}
+		n.place(&update.Content)
+		if err := n.Commit(update); err != nil {
+			return loop.Result{Err: err}
+		}
+		return loop.Result{WakeAt: n.renewAt(update.Meta), Renewal: true}
+	})
+}
+
+// due says whether a token is needed, and why if not for the usual reason.
+func (n *node) due(keys *issuer.Keys, now time.Time) (string, bool) {
+	current, had := n.Current()
+	switch {
+	case current.Version == 0:
+		return "", true
+	case n.Rotating():
+		return "asked for by hand", true
+	case had.Issuer != n.Env.IssuerURL:
+		return "the issuer's URL changed", true
+	case had.Algorithm != n.spec.Algorithm || had.Subject != n.subject() || had.AllocID != n.Task.Instance.AllocID ||
+		!slices.Equal(had.Audience, n.spec.Audience):
+		return "its block changed", true
+	case current.Expired(now):
+		return "it had expired", true
+	case !keys.Ring.Vouches(had.KeyID):
+		return "its key was withdrawn", true
+	case now.Before(current.IssuedAt):
+		return "the clock was set back", true
+	}
+	return "", !now.Before(n.renewAt(had))
+}
+
+// renewAt lets a shorter ttl bring a renewal forward, and a longer one wait for it.
+func (n *node) renewAt(i issuance) time.Time {
+	return n.Task.RenewAt(i.From, min(i.Period, n.spec.TTL/2))
+}
+
+// subject has the form that existing Vault roles match.
+func (n *node) subject() string {
+	t := n.Task
+	return strings.Join([]string{"global", t.Job.Namespace, t.Job.Name, t.Group.Name, t.Spec.Name, n.spec.Name}, ":")
+}
+
+func (n *node) issue(keys *issuer.Keys, now time.Time) (resource.Update[issuance], error) {
+	t, period := n.Task, n.spec.TTL/2
+	meta := issuance{
+		KeyID: keys.Ring.Active.ID, Algorithm: n.spec.Algorithm, Issuer: n.Env.IssuerURL, Subject: n.subject(),
+		AllocID: t.Instance.AllocID, Audience: n.spec.Audience, From: t.PeriodStart(now, period), Period: period,
+	}
+	issued := now.Truncate(time.Second)
+	expires := issued.Add(n.spec.TTL + time.Second - 1).Truncate(time.Second)
+	token, err := jwt.Signed(keys.Signer).Claims(struct {
+		jwt.Claims
+		Namespace string `json:"nomad_namespace"`
+		Job       string `json:"nomad_job_id"`
+		Alloc     string `json:"nomad_allocation_id"`
+		Task      string `json:"nomad_task"`
+	}{
+		jwt.Claims{
+			Issuer: meta.Issuer, Subject: meta.Subject, Audience: meta.Audience, ID: n.Env.Random.UUID(),
+			IssuedAt: jwt.NewNumericDate(issued), NotBefore: jwt.NewNumericDate(issued), Expiry: jwt.NewNumericDate(expires),
+		},
+		t.Job.Namespace, t.Job.Name, t.Instance.AllocID, t.Spec.Name,
+	}).Serialize()
+
+	return resource.Update[issuance]{
+		Content: resource.Content{
+			Answer: query.Answer{Text: []byte(token)}, IssuedAt: issued, ExpiresAt: expires,
+			Marks: []resource.Mark{{Subject: issuer.Address(n.spec.Algorithm), Role: resource.Uses, ID: meta.KeyID}},
+		},
+		Meta: meta, Type: event.Renewed, Verb: n.Issued(),
+	}, err
+}
+
+// place puts the token where the block now says, which needs no new token.
+func (n *node) place(c *resource.Content) {
+	c.Files, c.Env = taskdir.Files{}, nil
+	if n.spec.Path != "" {
+		c.Files.List = []taskdir.File{n.Task.Secret(n.spec.Path, c.Answer.Text)}
+	}
+	if n.spec.EnvName != "" {
+		c.Env = map[string]string{n.spec.EnvName: string(c.Answer.Text)}
+	}
+}

@@ -1,0 +1,161 @@
+package keyring
+
+import (
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+const (
+	maxGrace = 10 * time.Minute
+
+	// A leaked key must stop signing soon, however much life it has left.
+	revokedGrace    = 2 * time.Second
+	revokedPatience = 10 * time.Minute
+)
+
+type action int
+
+const (
+	rest    action = iota
+	replace        // make a key and sign with it at once, as there is no valid one
+	prepare        // make the next key
+	discard        // forget a next key that can never sign
+	confirm        // note that everyone trusts the next key
+	promote        // sign with the next key
+	drop           // stop trusting an old key
+)
+
+// step is what a ring should do now.
+type step struct {
+	action action
+	reason string
+	key    string // to drop
+
+	// For rest: where a rotation stands, whom it waits for, and until when.
+	phase   string
+	waiting []string
+	wakeAt  time.Time
+}
+
+// facts is what a decision needs besides the ring.
+type facts struct {
+	now time.Time
+
+	// renewShare is how far through its life a generated key gets a successor.
+	renewShare float64
+
+	// wanted, if set, is why a next key is needed ahead of that.
+	wanted string
+
+	lacking func(id string) []string // who may not trust a key yet
+	using   func(id string) []string // who may still hold something that it signed
+}
+
+// decide is the whole of the rotation order. It does no I/O.
+func decide(r Ring, f facts) step {
+	switch {
+	case r.Next != nil && !r.Next.validAt(f.now):
+		return step{action: discard, reason: "it is not valid at this time"}
+	case r.Active == nil:
+		return step{action: replace}
+	case !r.Active.validAt(f.now):
+		reason := "the key in use expired"
+		if f.now.Before(r.Active.NotBefore) {
+			reason = "the clock was set back to before the key in use"
+		}
+		if r.Next != nil {
+			return step{action: promote, reason: reason}
+		}
+		return step{action: replace, reason: reason}
+	}
+
+	old := decideOld(r, f)
+	if old.action != rest {
+		return old
+	}
+	s := decideNext(r, f)
+	if s.phase == "" {
+		s.phase, s.waiting = old.phase, old.waiting
+	}
+	if !old.wakeAt.IsZero() && old.wakeAt.Before(s.wakeAt) {
+		s.wakeAt = old.wakeAt
+	}
+	return s
+}
+
+func decideNext(r Ring, f facts) step {
+	if r.Next == nil {
+		due := f.renewAt(r.Active)
+		switch {
+		case f.wanted != "":
+			return step{action: prepare, reason: f.wanted}
+		case r.Active.Imported:
+			return step{wakeAt: r.Active.NotAfter}
+		case r.Active.Revoked:
+			return step{action: prepare, reason: "the key in use is revoked"}
+		case !f.now.Before(due):
+			return step{action: prepare, reason: "it is due"}
+		}
+		return step{wakeAt: due}
+	}
+	if r.Next.Anchor == r.Active.Anchor {
+		return step{action: promote, reason: "its root is trusted already"}
+	}
+
+	overlap := min(r.Active.NotAfter.Sub(r.Next.CreatedAt), f.renewAt(r.Next).Sub(r.Next.CreatedAt))
+	grace, patience := min(overlap/10, maxGrace), overlap/4*3
+	if r.Active.Revoked {
+		grace, patience = min(grace, revokedGrace), min(patience, revokedPatience)
+	}
+	deadline := r.Next.CreatedAt.Add(patience)
+	if r.TrustedAt.IsZero() {
+		lacking := f.lacking(r.Next.ID)
+		switch {
+		case len(lacking) == 0:
+			return step{action: confirm}
+		case !f.now.Before(deadline):
+			return step{action: promote, reason: "it could wait no longer", waiting: lacking}
+		}
+		return step{phase: "delivering the next key", waiting: lacking, wakeAt: deadline}
+	}
+	if resource.Elapsed(f.now, r.TrustedAt, grace) || !f.now.Before(deadline) {
+		return step{action: promote, reason: "everyone trusts it"}
+	}
+	s := step{phase: "next key delivered; grace time before it signs", wakeAt: r.TrustedAt.Add(grace)}
+	if deadline.Before(s.wakeAt) {
+		s.wakeAt = deadline
+	}
+	return s
+}
+
+func decideOld(r Ring, f facts) step {
+	var s step
+	for _, k := range r.Old {
+		end := k.NotAfter
+		if r.Retain > 0 {
+			end = k.RetiredAt.Add(r.Retain)
+		}
+		if !f.now.Before(end) {
+			return step{action: drop, key: k.ID, reason: "nothing that it signed is still valid"}
+		}
+		if s.wakeAt.IsZero() || end.Before(s.wakeAt) {
+			s.wakeAt = end
+		}
+		if !k.Revoked {
+			if s.phase == "" {
+				s.phase = "new key in use; the old one is trusted until " + end.UTC().Format(time.RFC3339)
+			}
+			continue
+		}
+		if s.waiting = f.using(k.ID); len(s.waiting) == 0 {
+			return step{action: drop, key: k.ID, reason: "it is revoked, and everyone has moved off it"}
+		}
+		s.phase = "moving off the revoked key"
+	}
+	return s
+}
+
+func (f facts) renewAt(k *Key) time.Time {
+	return k.CreatedAt.Add(resource.Scale(k.NotAfter.Sub(k.CreatedAt), f.renewShare))
+}

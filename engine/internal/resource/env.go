@@ -1,0 +1,112 @@
+// Package resource is what all kinds of resource have in common: the world that
+// they act on, the task that they serve, the values that they hand each other,
+// and the keeping of an output on disk.
+package resource
+
+import (
+	"crypto"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// ErrDenied marks a refusal, which waiting will not cure. Wrap it with the
+// source, the path and the role.
+var ErrDenied = errors.New("access denied")
+
+// Env is the world. Nodes reach nothing except through it, so that a plan can
+// run the same nodes against a copy.
+type Env struct {
+	Now    func() time.Time
+	Random *Random
+	NewKey func(jobspec.KeyType) (crypto.Signer, error)
+	Log    hclog.Logger
+
+	Store  *store.Store
+	Shared shared.Store
+	Files  taskdir.FS
+
+	// Watch replaces the files whose changes wake the node at address.
+	Watch func(address string, paths ...string)
+
+	// Publish records an event. Nodes call Emit.
+	Publish func(event.Event)
+
+	// Sources says which node answers each kind of query.
+	Sources map[query.Kind]Source
+
+	// Run counts the runs on this store. A run lasts until its tasks have all
+	// ended, through any number of restarts of the engine.
+	Run uint64
+
+	Node      string // this host's name
+	IssuerURL string
+	AllowRead []string // folders that templates may read
+	DenyRead  []string // what they never may
+
+	// SecretRefresh is how often a secret with no lease is read again.
+	SecretRefresh time.Duration
+
+	// DryRun is set for a plan. Nothing is run, and no other server is asked.
+	DryRun bool
+}
+
+// SourcePrefix is where the store keeps the last answers of sources, by address.
+const SourcePrefix = "source/"
+
+// Source returns the node that answers a query for a task, with a [Value].
+// Tasks that would get the same answer get the same address.
+type Source func(t *Task, q query.Query) loop.Demand
+
+// Emit records that something happened to a resource.
+func (e *Env) Emit(address string, t event.Type, message string, causes ...string) {
+	e.Publish(event.Event{Time: e.Now(), Address: address, Type: t, Message: message, Causes: causes})
+}
+
+// Ask puts a query to its source, which becomes an input of the asking node.
+func (e *Env) Ask(p *loop.Pass, t *Task, q query.Query) loop.Input[Value] {
+	source := e.Sources[q.Kind]
+	if source == nil {
+		return loop.Input[Value]{Address: q.String(), Err: errors.New(q.String() + " has no source")}
+	}
+	return loop.Need[Value](p, source(t, q))
+}
+
+// Blocked is the result of a node that cannot go on without an input.
+func Blocked[T any](in loop.Input[T]) loop.Result {
+	if in.Err != nil {
+		return loop.Result{Err: in.Err, Passive: true}
+	}
+	if len(in.Waiting) > 0 {
+		return loop.Result{Waiting: in.Waiting}
+	}
+	return loop.Result{Waiting: []string{in.Address}}
+}
+
+// Missing returns the result of a node that needs an answer, if the source has
+// failed, has not answered, or has no such thing.
+func Missing(in loop.Input[Value]) *loop.Result {
+	if in.Value != nil && in.Value.Answer.Absent && in.Err == nil {
+		return &loop.Result{Waiting: []string{in.Address + " (absent)"}}
+	}
+	if in.Value == nil || in.Err != nil {
+		blocked := Blocked(in)
+		return &blocked
+	}
+	return nil
+}
+
+// Elapsed reports whether d has passed since a time. A time in the future means
+// that the clock was set back, and counts as long ago.
+func Elapsed(now, since time.Time, d time.Duration) bool {
+	return now.Before(since.Add(-time.Second)) || !now.Before(since.Add(d))
+}

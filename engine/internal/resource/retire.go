@@ -1,0 +1,48 @@
+package resource
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+)
+
+// Retired stands in for an input that has left the job. It removes the files and
+// the record, once no process that was started with them runs.
+type Retired struct {
+	Env     *Env
+	Address string
+	Task    string
+	Dir     taskdir.Dir
+
+	// Writers is as in [Task]. A file that another resource now writes is left to it.
+	Writers map[string]string
+}
+
+// Reconcile implements [loop.Node].
+func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
+	r.Env.Watch(r.Address)
+	task := loop.Observe[TaskState](p, r.Task)
+	if task.Defined && (task.Value == nil || task.Value.Outdated) {
+		return loop.Result{Withdraw: true, Waiting: []string{r.Task}}
+	}
+	var old Value
+	if _, err := r.Env.Store.Get(OutputPrefix+r.Address, &old); err != nil && !errors.Is(err, store.ErrDamaged) {
+		return loop.Result{Err: err}
+	}
+	if !slices.ContainsFunc(old.Files.List, func(f taskdir.File) bool { return r.Writers[r.Dir.Abs(f.Path)] != "" }) {
+		if err := r.Env.Files.Remove(r.Dir, old.Files); err != nil {
+			return loop.Result{Err: err}
+		}
+	}
+	if err := r.Env.Store.Delete(OutputPrefix + r.Address); err != nil {
+		return loop.Result{Err: err}
+	}
+	const why = "it is no longer in the job"
+	r.Env.Emit(r.Address, event.Removed, "removed "+r.Address+": "+why, why)
+	return loop.Result{Gone: true}
+}

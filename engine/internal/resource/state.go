@@ -1,0 +1,83 @@
+package resource
+
+import (
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// TaskKind is the kind of a task's node, whose output is a [TaskState].
+const TaskKind = "task"
+
+// TaskState is what other nodes know of a task.
+type TaskState struct {
+	// ProcessID is the driver's ID of the running process, or empty.
+	ProcessID string
+	PID       int
+	StartedAt time.Time
+
+	Restored bool // it was found running when the engine started
+	Ready    bool // it runs and passes its checks
+	Stopping bool // it is being stopped, and should get no new clients
+	Outdated bool // it runs a job that has since changed
+
+	Started bool // it has been started, at some time in this run
+	Ended   bool // it does not run and will not again
+	Failed  bool
+
+	LastExit *driver.Exit
+	Restarts int
+
+	// Owed lists the actions that are due to the process, for people.
+	Owed []string
+
+	// Holds is the marks of what the process has been given. Until HoldsKnown is
+	// set, it may hold anything.
+	Holds      []Mark
+	HoldsKnown bool
+}
+
+// Health is the output of a check.
+type Health struct {
+	// ProcessID is the process that was probed.
+	ProcessID string
+	Passing   bool
+
+	// Restart, if set, says why check_restart wants that process restarted.
+	Restart string
+}
+
+// Holders is the tasks downstream of a node, which it asks about its own marks.
+// They wake it when their answer may have changed.
+type Holders []loop.Input[TaskState]
+
+// HoldersOf returns the holders of the node that p belongs to.
+func HoldersOf(p *loop.Pass) Holders { return loop.Downstream[TaskState](p, TaskKind) }
+
+// Lacking lists the tasks that trust a subject, but may not have its root id.
+func (h Holders) Lacking(subject, id string) []string {
+	return h.where(func(marks []Mark) bool { return lacks(marks, Mark{subject, Trusts, id}) })
+}
+
+// Using lists the tasks that may still use a subject's key or lease id.
+func (h Holders) Using(subject, id string) []string {
+	return h.where(func(marks []Mark) bool { return slices.Contains(marks, Mark{subject, Uses, id}) })
+}
+
+func (h Holders) where(match func([]Mark) bool) []string {
+	var addresses []string
+	for _, t := range h {
+		if t.Value == nil || !t.Value.HoldsKnown || match(t.Value.Holds) {
+			addresses = append(addresses, t.Address)
+		}
+	}
+	slices.Sort(addresses)
+	return addresses
+}
+
+// Rotator is a node that `reconcile rotate` can ask to renew in its next pass.
+type Rotator interface {
+	Rotate(revoke bool) error
+}

@@ -1,0 +1,149 @@
+package resource
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+)
+
+// Version names one state of a value. Zero is none.
+//
+// What a task is given never repeats a version: content that goes from A to B
+// and back to A has three. So a process that may have read B is owed an action
+// even if a crash kept anyone from noting that it might have.
+type Version uint64
+
+// AbsentVersion is the version of an answer that says there is no such thing.
+const AbsentVersion Version = 2
+
+// Next returns a version that is new even if the record that held v was lost.
+func (v Version) Next(now time.Time) Version {
+	return max(v+1, Version(now.UnixMicro()))
+}
+
+// VersionOf is the version of a source that keeps no record. It is stored only
+// inside sealed records and never shown, as it could confirm a guessed secret.
+func VersionOf(content []byte) Version {
+	sum := sha256.Sum256(content)
+	return Version(binary.BigEndian.Uint64(sum[:]) | 1)
+}
+
+// Value is the output of an input or a source.
+type Value struct {
+	Version Version `json:"version"`
+
+	// Cause says why this version came to be, nearest step first.
+	Cause []string `json:"cause,omitempty"`
+
+	Content
+
+	// Outdated says that the job has changed and this is still from before.
+	Outdated bool `json:"-"`
+
+	// Unknown says that this stands in for what a dry run cannot find out.
+	Unknown bool `json:"-"`
+}
+
+// Content is what a value holds.
+type Content struct {
+	Files  taskdir.Files     `json:"files,omitzero"`
+	Env    map[string]string `json:"env,omitempty"`
+	Answer query.Answer      `json:"answer,omitzero"`
+
+	IssuedAt  time.Time `json:"issued_at,omitzero"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+
+	Marks []Mark `json:"marks,omitempty"`
+}
+
+// Expired reports whether the value is past its end.
+func (c Content) Expired(now time.Time) bool {
+	return !c.ExpiresAt.IsZero() && !now.Before(c.ExpiresAt)
+}
+
+// File returns the bytes of one of the value's files, or nil.
+func (c Content) File(path string) []byte {
+	for _, f := range c.Files.List {
+		if f.Path == path {
+			return f.Data
+		}
+	}
+	return nil
+}
+
+// Role is how a value relates to the key or lease that a [Mark] names.
+type Role string
+
+// The roles.
+const (
+	Trusts Role = "trusts" // it holds the root
+	Uses   Role = "uses"   // it was signed by the key, or came with the lease
+)
+
+// Mark travels with a value, through templates, to the tasks that are given it.
+// Its subject, such as a signer, learns from them who holds what.
+type Mark struct {
+	Subject string `json:"subject"` // an address
+	Role    Role   `json:"role"`
+	ID      string `json:"id"`
+}
+
+// MergeMarks returns the marks of a value that is built from two others. It uses
+// what either uses, and trusts a root only if each that trusts the subject does.
+func MergeMarks(a, b []Mark) []Mark {
+	var merged []Mark
+	add := func(from, other []Mark) {
+		for _, m := range from {
+			if !slices.Contains(merged, m) && (m.Role != Trusts || !lacks(other, m)) {
+				merged = append(merged, m)
+			}
+		}
+	}
+	add(a, b)
+	add(b, a)
+	// A value that trusts none of a subject's roots must still be seen to lack them.
+	for _, m := range slices.Concat(a, b) {
+		if m.Role == Trusts && !slices.ContainsFunc(merged, m.sameRole) {
+			merged = append(merged, Mark{Subject: m.Subject, Role: Trusts})
+		}
+	}
+	return merged
+}
+
+func (m Mark) sameRole(o Mark) bool { return m.Subject == o.Subject && m.Role == o.Role }
+
+// lacks reports whether marks trust m's subject, but not the root that m names.
+func lacks(marks []Mark, m Mark) bool {
+	return slices.ContainsFunc(marks, m.sameRole) && !slices.Contains(marks, m)
+}
+
+// Earliest returns the earlier of two times, where zero is never.
+func Earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
+
+// Describer is an output with something to show in a status.
+type Describer interface {
+	Describe() Description
+}
+
+// Description is the part of an output that is safe to show.
+type Description struct {
+	IssuedAt  time.Time
+	ExpiresAt time.Time
+
+	// Step is where a rotation stands. While it is set, waiting is no fault.
+	Step string
+}
+
+// Describe implements [Describer].
+func (v *Value) Describe() Description {
+	return Description{IssuedAt: v.IssuedAt, ExpiresAt: v.ExpiresAt}
+}

@@ -1,0 +1,103 @@
+package signer
+
+import (
+	"crypto"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/keyring"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/pki"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+// Authority is a signer, ready to use.
+type Authority struct {
+	Address string
+	Ring    keyring.Ring
+
+	// Certificate and Private are those of the key that signs. Intermediates goes
+	// after each leaf.
+	Certificate   *x509.Certificate
+	Private       crypto.Signer
+	Intermediates []*x509.Certificate
+
+	roots []*x509.Certificate
+	phase func() string
+}
+
+func newAuthority(address string, ring keyring.Ring, phase func() string) (*Authority, error) {
+	a := &Authority{Address: address, Ring: ring, phase: phase}
+	for _, key := range ring.Keys() {
+		chain, err := pki.Decode(key.Public)
+		if err != nil {
+			return nil, fmt.Errorf("stored key %s: %w", key.ID, err)
+		}
+		a.roots = append(a.roots, chain[len(chain)-1])
+		if key.ID == ring.Active.ID {
+			a.Certificate, a.Intermediates = chain[0], slices.DeleteFunc(chain, pki.SelfSigned)
+		}
+	}
+	var err error
+	a.Private, err = pki.DecodeKey(ring.Active.Private)
+	return a, err
+}
+
+// Describe implements [resource.Describer].
+func (a *Authority) Describe() resource.Description {
+	return resource.Description{IssuedAt: a.Ring.Active.CreatedAt, ExpiresAt: a.Ring.Active.NotAfter, Step: a.phase()}
+}
+
+// Trust is the roots of some signers.
+type Trust struct {
+	Roots []*x509.Certificate
+	Marks []resource.Mark
+
+	// ExpiresAt is when the first of the signers has no valid root left.
+	ExpiresAt time.Time
+}
+
+// ReadTrust reads the signers with the given names. If one is not ready, the
+// result says why.
+func ReadTrust(p *loop.Pass, names []string) (Trust, *loop.Result) {
+	var t Trust
+	for _, name := range names {
+		in := loop.Read[Authority](p, Address(name))
+		if in.Value == nil {
+			blocked := resource.Blocked(in)
+			return Trust{}, &blocked
+		}
+		t.Roots = append(t.Roots, in.Value.roots...)
+		var end time.Time
+		for _, key := range in.Value.Ring.Keys() {
+			t.Marks = append(t.Marks, resource.Mark{Subject: in.Address, Role: resource.Trusts, ID: key.ID})
+			if key.NotAfter.After(end) {
+				end = key.NotAfter
+			}
+		}
+		t.ExpiresAt = resource.Earliest(t.ExpiresAt, end)
+	}
+	t.Roots = pki.Bundle(t.Roots)
+	return t, nil
+}
+
+// newKey wraps a chain, which runs from the signing certificate to its anchor.
+func newKey(chain []*x509.Certificate, private crypto.Signer, now time.Time) (keyring.Key, error) {
+	encoded, err := pki.EncodeKey(private)
+	key := keyring.Key{
+		Private:   encoded,
+		Public:    pki.Encode(chain...),
+		Anchor:    pki.Fingerprint(chain[len(chain)-1].Raw),
+		CreatedAt: now,
+	}
+	key.ID = pki.Fingerprint(key.Public)
+	for _, c := range chain {
+		key.NotAfter = resource.Earliest(key.NotAfter, c.NotAfter)
+		if c.NotBefore.After(key.NotBefore) {
+			key.NotBefore = c.NotBefore
+		}
+	}
+	return key, err
+}

@@ -1,0 +1,122 @@
+// Package signer is the certificate authorities: generated and rotated here, or
+// read from the user's files and moved to in the same order.
+package signer
+
+import (
+	"context"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/keyring"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/pki"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// Kind is the kind of a signer's node, whose output is an [Authority].
+const Kind = "signer"
+
+// Address returns the address of the signer with a name.
+func Address(name string) string { return Kind + "." + name }
+
+type node struct {
+	keyring.Rotor
+	spec   *jobspec.Signer
+	output *Authority
+
+	// lastFile is the CA that the user's files held when they were last read, and
+	// edited says that they have changed while this node watched.
+	lastFile string
+	edited   bool
+}
+
+// New returns a signer's node.
+func New(env *resource.Env, spec *jobspec.Signer) loop.Spec {
+	n := &node{spec: spec}
+	n.Env, n.Address, n.Key = env, Address(spec.Name), shared.Signers+spec.Name
+	if spec.CertFile != "" {
+		n.Spec, n.RenewShare = "a CA from files", 1
+	} else {
+		n.Spec = fmt.Sprintf("%s with ttl %s, renewed after %s", spec.KeyType, spec.TTL, spec.RenewAfter)
+		n.RenewShare = float64(spec.RenewAfter) / float64(spec.TTL)
+	}
+	return loop.Spec{Address: n.Address, Kind: Kind, Node: n}
+}
+
+func (n *node) Rotate(revoke bool) error {
+	if n.spec.CertFile != "" && !revoke {
+		return fmt.Errorf("%s comes from %s; replace that file to rotate it", n.Address, n.spec.CertFile)
+	}
+	return n.Rotor.Rotate(revoke)
+}
+
+func (n *node) Drop(ctx context.Context) {
+	n.Env.Watch(n.Address)
+	n.Rotor.Drop(ctx)
+}
+
+func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+	supply := keyring.Supply{New: n.generate, Wants: func(r keyring.Ring) string {
+		if newest(r).Imported {
+			return "it no longer comes from files"
+		}
+		return ""
+	}}
+	var fileErr error
+	if n.spec.CertFile != "" {
+		supply, fileErr = n.fromFiles()
+	}
+
+	ring, result := n.Turn(ctx, p, supply)
+	if fileErr != nil {
+		result.Err, result.Passive = fileErr, false
+	}
+	if ring.Active == nil {
+		return result
+	}
+	if n.output == nil || !ring.SameKeys(n.output.Ring) {
+		output, err := newAuthority(n.Address, ring, n.Phase)
+		if err != nil {
+			return loop.Result{Err: errors.Join(result.Err, err)}
+		}
+		n.output = output
+	}
+	result.Output = n.output
+	return result
+}
+
+func newest(r keyring.Ring) *keyring.Key {
+	if r.Next != nil {
+		return r.Next
+	}
+	return r.Active
+}
+
+// generate makes a root. Each generation has a subject of its own, because some
+// verifiers pick an issuer by name alone.
+func (n *node) generate(now time.Time) (keyring.Key, error) {
+	private, err := n.Env.NewKey(n.spec.KeyType)
+	if err != nil {
+		return keyring.Key{}, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{
+			Organization: []string{"reconcile"},
+			CommonName:   fmt.Sprintf("%.50s %.8s", n.spec.Name, n.Env.Random.UUID()),
+		},
+		IsCA:           true,
+		MaxPathLenZero: true,
+		KeyUsage:       x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+	}
+	template.NotBefore, template.NotAfter = pki.Validity(now, n.spec.TTL)
+	cert, err := pki.Sign(template, private.Public(), nil, private)
+	if err != nil {
+		return keyring.Key{}, err
+	}
+	return newKey([]*x509.Certificate{cert}, private, now)
+}

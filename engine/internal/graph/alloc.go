@@ -1,0 +1,139 @@
+package graph
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// Dynamic ports lie below the kernel's ephemeral range, where an outgoing
+// connection cannot take one while its task is restarting.
+const (
+	firstPort = 20000
+	portCount = 12000
+)
+
+// An instance's record is kept twice. Nothing else knows its ports, and new ones
+// would restart its tasks.
+var allocPrefixes = []string{"alloc/", "alloc-copy/"}
+
+// alloc is what one instance of a group keeps for as long as it exists.
+type alloc struct {
+	ID    string         `json:"id"`
+	Ports map[string]int `json:"ports,omitempty"`
+
+	// Dynamic is the labels whose ports the engine picked.
+	Dynamic []string `json:"dynamic,omitempty"`
+}
+
+type allocator struct {
+	env    *resource.Env
+	stored map[string]alloc // by JOB/GROUP.INDEX
+	copies map[string]int   // that could be read
+	wanted map[string]alloc
+	taken  map[int]bool
+}
+
+func loadAllocs(env *resource.Env, jobs []*jobspec.Job) (*allocator, error) {
+	a := &allocator{env: env, stored: map[string]alloc{}, copies: map[string]int{}, wanted: map[string]alloc{}, taken: map[int]bool{}}
+	for _, prefix := range allocPrefixes {
+		keys, err := env.Store.Keys(prefix)
+		if err != nil {
+			return nil, err
+		}
+		for _, key := range keys {
+			var record alloc
+			if _, err := env.Store.Get(key, &record); errors.Is(err, store.ErrDamaged) {
+				env.Log.Warn("using the other copy", "error", err)
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+			name := strings.TrimPrefix(key, prefix)
+			a.stored[name] = record
+			a.copies[name]++
+			for _, port := range record.Ports {
+				a.taken[port] = true
+			}
+		}
+	}
+	for _, job := range jobs {
+		for _, group := range job.Groups {
+			for _, port := range group.Ports {
+				a.taken[port.Static] = true
+			}
+		}
+	}
+	return a, nil
+}
+
+// get returns an instance's ID and ports, which are the stored ones where it has them.
+func (a *allocator) get(name string, ports []jobspec.Port) (alloc, error) {
+	old := a.stored[name]
+	next := alloc{ID: old.ID}
+	if next.ID == "" {
+		next.ID = a.env.Random.UUID()
+	}
+	for _, p := range ports {
+		number := p.Static
+		if number == 0 {
+			next.Dynamic = append(next.Dynamic, p.Label)
+			if number = old.Ports[p.Label]; !slices.Contains(old.Dynamic, p.Label) {
+				if number = a.pick(); number == 0 {
+					return alloc{}, fmt.Errorf("no port is free from %d to %d for %q", firstPort, firstPort+portCount-1, p.Label)
+				}
+			}
+		}
+		if next.Ports == nil {
+			next.Ports = map[string]int{}
+		}
+		next.Ports[p.Label] = number
+	}
+	a.wanted[name] = next
+	return next, nil
+}
+
+func (a *allocator) pick() int {
+	start := int(a.env.Random.Fraction() * portCount)
+	for i := range portCount {
+		port := firstPort + (start+i)%portCount
+		if !a.taken[port] {
+			if a.taken[port] = true; a.env.DryRun || free(port) {
+				return port
+			}
+		}
+	}
+	return 0
+}
+
+func free(port int) bool {
+	l, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+	return err == nil && l.Close() == nil
+}
+
+// writes returns what brings the store in line with the instances that were asked for.
+func (a *allocator) writes(inScope func(job string) bool) []store.Write {
+	var writes []store.Write
+	for _, prefix := range allocPrefixes {
+		for _, name := range slices.Sorted(maps.Keys(a.wanted)) {
+			old, next := a.stored[name], a.wanted[name]
+			if a.copies[name] < len(allocPrefixes) || !maps.Equal(old.Ports, next.Ports) || !slices.Equal(old.Dynamic, next.Dynamic) {
+				writes = append(writes, store.Write{Key: prefix + name, Record: next})
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(a.stored)) {
+			if _, ok := a.wanted[name]; !ok && inScope(jobOf(name)) {
+				writes = append(writes, store.Write{Key: prefix + name})
+			}
+		}
+	}
+	return writes
+}

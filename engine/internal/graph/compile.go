@@ -1,0 +1,231 @@
+package graph
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/issuer"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/signer"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/vault"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// compiler builds one set of nodes. It reads the store, and gathers its writes.
+type compiler struct {
+	env     *resource.Env
+	config  Config
+	sup     *task.Supervisor
+	vault   *vault.Vault
+	jobs    Jobs
+	initial bool
+
+	allocs  *allocator
+	writers map[string]string // of every file, by absolute path
+
+	specs       []loop.Spec
+	tasks       []string // the addresses of task nodes, retired ones too
+	definitions []*task.Definition
+	writes      []store.Write
+}
+
+// compile builds the jobs' nodes, and nodes to retire what the store has of the
+// jobs in scope and they no longer do.
+func (c *compiler) compile(inScope func(job string) bool) (err error) {
+	if c.allocs, err = loadAllocs(c.env, c.jobs.List); err != nil {
+		return err
+	}
+	c.writers = map[string]string{}
+	c.addSigners()
+	c.addIssuers()
+	for _, job := range c.jobs.List {
+		if err := c.addJob(job); err != nil {
+			return err
+		}
+	}
+	c.writes = c.allocs.writes(inScope)
+	return c.retire(inScope)
+}
+
+func (c *compiler) addSigners() {
+	added := map[string]bool{}
+	for _, job := range c.jobs.List {
+		for _, s := range job.Signers {
+			if !added[s.Name] {
+				added[s.Name] = true
+				c.specs = append(c.specs, signer.New(c.env, s))
+			}
+		}
+	}
+}
+
+// addIssuers adds a key for each algorithm in use, and no other: RSA keys are slow to make.
+func (c *compiler) addIssuers() {
+	longest := map[jobspec.Algorithm]time.Duration{}
+	for _, job := range c.jobs.List {
+		for _, group := range job.Groups {
+			for _, t := range group.Tasks {
+				for _, id := range t.Identities {
+					longest[id.Algorithm] = max(longest[id.Algorithm], id.TTL)
+				}
+			}
+		}
+	}
+	for _, alg := range slices.Sorted(maps.Keys(longest)) {
+		c.specs = append(c.specs, issuer.New(c.env, alg, c.config.IssuerKeyTTL, longest[alg]))
+	}
+}
+
+func (c *compiler) addJob(job *jobspec.Job) error {
+	first := len(c.definitions)
+	for _, group := range job.Groups {
+		for index := range group.Count {
+			name := fmt.Sprintf("%s/%s.%d", job.Name, group.Name, index)
+			a, err := c.allocs.get(name, group.Ports)
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			for _, spec := range group.Tasks {
+				t := &resource.Task{
+					Address: name + "/" + spec.Name, Job: job, Group: group, Writers: c.writers,
+					Instance: jobspec.Instance{Index: index, AllocID: a.ID, Node: c.env.Node, Ports: a.Ports},
+				}
+				if err := c.addTask(t, spec); err != nil {
+					return fmt.Errorf("%s: %w", t.Address, err)
+				}
+			}
+		}
+	}
+	task.Arrange(c.definitions[first:])
+	return nil
+}
+
+// addTask completes t for one instance of spec, and adds it with its inputs.
+func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task) (err error) {
+	info := c.jobs.Drivers[spec.Driver]
+	def := &task.Definition{
+		Task: t, Schema: info.Schema, Container: info.Capabilities.Container,
+		LogDir: datadir.Logs(c.config.DataDir, t.Address), Initial: c.initial,
+	}
+	t.Label, t.Dir = c.label(t, spec), taskdir.Dir{Path: datadir.Task(c.config.DataDir, t.Address)}
+	in := &t.Instance
+	if def.Container {
+		in.TaskDir, in.SecretsDir, in.AllocDir = "/local", "/secrets", "/alloc"
+	} else {
+		in.TaskDir, in.SecretsDir, in.AllocDir = filepath.Join(t.Dir.Path, "local"), filepath.Join(t.Dir.Path, "secrets"), t.Dir.Alloc()
+	}
+	var diags jobspec.Diagnostics
+	if t.Spec, diags = spec.Resolve(*in); !diags.HasErrors() {
+		def.Config, diags = t.Spec.Config(info.Schema)
+	}
+	if diags.HasErrors() {
+		return diags
+	}
+	if t.Owner, err = owner(t.Spec.User, info); err != nil {
+		return err
+	}
+
+	for _, kind := range kinds(c.vault) {
+		def.Inputs = append(def.Inputs, kind(c.env, t)...)
+	}
+	for _, input := range def.Inputs {
+		c.specs = append(c.specs, input.Spec)
+		if err := c.claim(t, input); err != nil {
+			return err
+		}
+	}
+	c.specs = append(c.specs, task.New(c.sup, def))
+	c.tasks, c.definitions = append(c.tasks, t.Address), append(c.definitions, def)
+	return nil
+}
+
+// claim records what an input writes. Paths made from run-time variables can
+// collide in ways that validation could not see.
+func (c *compiler) claim(t *resource.Task, in resource.Input) error {
+	for _, path := range in.Paths {
+		if other := c.writers[t.Dir.Abs(path)]; other != "" {
+			return fmt.Errorf("%s and %s both write %s", other, in.Address, path)
+		}
+		c.writers[t.Dir.Abs(path)] = in.Address
+	}
+	if in.EnvName != "" {
+		if t.EnvWriters == nil {
+			t.EnvWriters = map[string]string{}
+		}
+		t.EnvWriters[in.EnvName] = in.Address
+	}
+	return nil
+}
+
+// owner returns who owns a task's files. A container's users are its image's, so
+// only a number means anything on the host.
+func owner(user string, info DriverInfo) (taskdir.Owner, error) {
+	user = cmp.Or(user, info.DefaultUser)
+	if info.Capabilities.Container && strings.Trim(user, "0123456789:") != "" {
+		return taskdir.Engine, nil
+	}
+	return taskdir.LookupOwner(user)
+}
+
+func (c *compiler) label(t *resource.Task, spec *jobspec.Task) string {
+	label := t.Group.Name + "/" + spec.Name
+	if t.Group.Count > 1 {
+		label = strings.TrimPrefix(t.Address, t.Job.Name+"/")
+	}
+	if len(c.jobs.List) > 1 {
+		label = t.Job.Name + "/" + label
+	}
+	return label
+}
+
+func (c *compiler) retire(inScope func(job string) bool) error {
+	wanted := make(map[string]bool, len(c.specs))
+	for _, s := range c.specs {
+		wanted[s.Address] = true
+	}
+	unwanted := func(prefix string) ([]string, error) {
+		keys, err := c.env.Store.Keys(prefix)
+		for i := range keys {
+			keys[i] = strings.TrimPrefix(keys[i], prefix)
+		}
+		return slices.DeleteFunc(keys, func(address string) bool { return wanted[address] || !inScope(jobOf(address)) }), err
+	}
+
+	tasks, err := unwanted(task.RecordPrefix)
+	if err != nil {
+		return err
+	}
+	// One that has no record yet may be making it at this moment.
+	for _, address := range c.sup.Known() {
+		if !wanted[address] && !slices.Contains(tasks, address) && inScope(jobOf(address)) {
+			tasks = append(tasks, address)
+		}
+	}
+	for _, address := range tasks {
+		c.specs, c.tasks = append(c.specs, task.Retire(c.sup, address)), append(c.tasks, address)
+	}
+
+	outputs, err := unwanted(resource.OutputPrefix)
+	for _, address := range outputs {
+		parts := strings.SplitN(address, "/", 4)
+		if len(parts) < 4 {
+			continue
+		}
+		owner := strings.Join(parts[:3], "/")
+		kind, _, _ := strings.Cut(parts[3], ".")
+		c.specs = append(c.specs, loop.Spec{Address: address, Kind: kind, Node: &resource.Retired{
+			Env: c.env, Address: address, Task: owner, Dir: taskdir.Dir{Path: datadir.Task(c.config.DataDir, owner)}, Writers: c.writers,
+		}})
+	}
+	return err
+}

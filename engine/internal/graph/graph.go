@@ -1,0 +1,196 @@
+// Package graph turns jobs into nodes, and is the engine less its outside: a run,
+// a plan and a simulation each give it a world, and drive its loop.
+package graph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/roll"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/vault"
+	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// Config is what a graph needs beyond its [resource.Env].
+type Config struct {
+	DataDir      string
+	BootID       string
+	IssuerKeyTTL time.Duration
+	Driver       func(name string) task.Driver
+
+	// Denied reports a denial that ends the run.
+	Denied func(error)
+}
+
+// Jobs is a set of valid jobs, and the drivers that they use.
+type Jobs struct {
+	List    []*jobspec.Job
+	Drivers map[string]DriverInfo
+}
+
+// DriverInfo is what a driver says of itself.
+type DriverInfo struct {
+	driver.Info
+	Schema jobspec.Schema
+}
+
+// Graph is the loop, with the tasks in it. Call Restore, then Apply, and then
+// drive the loop. Apply may be called again, but by one caller at a time.
+type Graph struct {
+	Loop  *loop.Loop
+	Tasks *task.Supervisor
+
+	env    *resource.Env
+	config Config
+	vault  *vault.Vault
+	extra  []loop.Spec
+
+	run     runRecord
+	live    []string // tasks that were found running, until the first Apply
+	applied bool
+}
+
+// runKey holds the runRecord.
+const runKey = "run"
+
+type runRecord struct {
+	Number uint64 `json:"number"`
+	Ended  bool   `json:"ended,omitempty"`
+
+	// IssuerURL is kept for a plan, which is not told how the engine is run.
+	IssuerURL string `json:"issuer_url,omitempty"`
+}
+
+// New returns an empty graph. Its loop can be poked at once, and the env's Shared
+// and Watch, which need that, can be set afterwards.
+func New(env *resource.Env, config Config) *Graph {
+	g := &Graph{env: env, config: config, vault: vault.New(env)}
+	g.Loop = loop.New(env.Now, g.observe)
+	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, Wake: g.Loop.Poke, Denied: config.Denied}
+	return g
+}
+
+// AddNodes adds nodes that belong to no job, from the next Apply on.
+func (g *Graph) AddNodes(specs ...loop.Spec) { g.extra = append(g.extra, specs...) }
+
+// observe tells of each failure once, and of its end.
+func (g *Graph) observe(before, after loop.View) {
+	failed, had := after.Err != nil && !after.Passive, before.Err != nil && !before.Passive
+	switch {
+	case failed && !loop.SameError(before.Err, after.Err):
+		g.env.Emit(after.Address, event.Failed, after.Address+": "+after.Err.Error())
+	case had && after.Err == nil && after.Output != nil:
+		g.env.Emit(after.Address, event.Recovered, after.Address+" recovered")
+	}
+}
+
+// Restore asks the drivers about every stored process. It writes nothing.
+func (g *Graph) Restore(ctx context.Context) error {
+	found, err := g.env.Store.Get(runKey, &g.run)
+	if errors.Is(err, store.ErrDamaged) {
+		// Carrying on with the last run repeats no batch task.
+		g.env.Emit("", event.Warning, "working out the run from its tasks: "+err.Error())
+		g.run.Number, err = task.LatestRun(g.env.Store)
+		found = true
+	}
+	if err != nil {
+		return err
+	}
+	if g.env.Run = g.run.Number; g.run.Ended || !found {
+		g.env.Run++
+	}
+	if g.env.DryRun && g.env.IssuerURL == "" {
+		g.env.IssuerURL = g.run.IssuerURL
+	}
+	addSources(g.env, g.vault)
+	g.Tasks.Turns = roll.New(g.env.Shared, g.env.Node)
+	g.live, err = g.Tasks.Survey(ctx)
+	return err
+}
+
+// Apply makes jobs the graph. It calls before, if set, with their tasks ahead of
+// any pass. What the store has of other jobs is stopped and removed if prune is
+// set, and is otherwise left alone, which is an error if any of it runs. After an
+// error nothing has changed.
+func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) error {
+	loaded := map[string]bool{}
+	for _, job := range jobs.List {
+		loaded[job.Name] = true
+	}
+	if dropped := g.droppedLive(loaded); len(dropped) > 0 && !prune {
+		return fmt.Errorf("job %s has tasks running from this data directory and is in none of the files; name its file too, or pass --prune to stop it",
+			strings.Join(dropped, ", "))
+	}
+	c := compiler{env: g.env, config: g.config, sup: g.Tasks, vault: g.vault, jobs: jobs, initial: !g.applied}
+	if err := c.compile(func(job string) bool { return prune || loaded[job] }); err != nil {
+		return err
+	}
+	run := runRecord{Number: g.env.Run, IssuerURL: g.env.IssuerURL}
+	if run != g.run {
+		c.writes = append(c.writes, store.Write{Key: runKey, Record: run})
+	}
+	if len(c.writes) > 0 {
+		if err := g.env.Store.Apply(c.writes...); err != nil {
+			return err
+		}
+	}
+	g.run, g.applied, g.live = run, true, nil
+	if before != nil {
+		before(c.definitions)
+	}
+	g.Tasks.Expect(c.tasks)
+	g.Loop.Apply(slices.Concat(c.specs, g.extra, []loop.Spec{newSweeper(g.env, g.Loop)}))
+	return nil
+}
+
+// droppedLive lists the jobs that have live tasks and are not loaded.
+func (g *Graph) droppedLive(loaded map[string]bool) []string {
+	live := slices.Clone(g.live)
+	for _, v := range g.Loop.Views() {
+		if state, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (state == nil || !state.Ended) {
+			live = append(live, v.Address)
+		}
+	}
+	dropped := map[string]bool{}
+	for _, address := range live {
+		if job := jobOf(address); !loaded[job] {
+			dropped[job] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(dropped))
+}
+
+// Finish ends the run, unless a task has yet to end. It returns the tasks that failed.
+func (g *Graph) Finish() (failed []string, err error) {
+	over := true
+	for _, v := range g.Loop.Views() {
+		if v.Kind != resource.TaskKind {
+			continue
+		}
+		state, _ := v.Output.(*resource.TaskState)
+		if over = over && state != nil && state.Ended; state != nil && state.Failed {
+			failed = append(failed, v.Address)
+		}
+	}
+	if over {
+		g.run.Ended = true
+		err = g.env.Store.Put(runKey, g.run)
+	}
+	return failed, err
+}
+
+func jobOf(address string) string {
+	job, _, _ := strings.Cut(address, "/")
+	return job
+}

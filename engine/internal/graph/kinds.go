@@ -1,0 +1,37 @@
+package graph
+
+import (
+	"github.com/reconcile/reconcile/engine/internal/bundle"
+	"github.com/reconcile/reconcile/engine/internal/certificate"
+	"github.com/reconcile/reconcile/engine/internal/identity"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/registryauth"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/template"
+	"github.com/reconcile/reconcile/engine/internal/vault"
+)
+
+// kinds is every kind of input that a task can have. Where two set the same
+// variable, the later wins.
+func kinds(v *vault.Vault) []resource.Kind {
+	return []resource.Kind{
+		identity.Inputs,
+		certificate.Inputs,
+		bundle.Inputs,
+		v.Inputs,
+		registryauth.Inputs,
+		template.Inputs,
+	}
+}
+
+// addSources says who answers each kind of query.
+func addSources(env *resource.Env, v *vault.Vault) {
+	env.Sources = map[query.Kind]resource.Source{
+		query.Identity:    identity.Source,
+		query.Certificate: certificate.Source,
+		query.VaultRead:   v.Source,
+		query.VaultWrite:  v.Source,
+		query.VaultList:   v.Source,
+		query.VaultPKI:    v.Source,
+	}
+}

@@ -1,0 +1,146 @@
+// Package roll hands out the turns of a rolling restart.
+//
+// An instance holds its turn until it is healthy again. One that never is keeps
+// it, and that is all that halting a roll takes.
+package roll
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"sync"
+
+	"github.com/reconcile/reconcile/engine/internal/shared"
+)
+
+// Claim is a task's wish for a turn. The tasks of one instance share theirs.
+type Claim struct {
+	Group    string `json:"group"` // JOB/GROUP
+	Instance int    `json:"instance"`
+	Task     string `json:"task"` // its address
+	Limit    int    `json:"limit"`
+}
+
+// Turns counts turns on this host, and takes a slot for each in the shared store.
+// While that is out of reach, the count on this host is the only limit.
+type Turns struct {
+	shared shared.Store
+	node   string
+
+	mu      sync.Mutex
+	holders map[string]map[int]map[string]bool // by group, instance and task
+}
+
+// New returns the turns of the host named node.
+func New(s shared.Store, node string) *Turns {
+	return &Turns{shared: s, node: node, holders: map[string]map[int]map[string]bool{}}
+}
+
+// Resume counts a turn that was held before the engine restarted.
+func (t *Turns) Resume(c Claim) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.hold(c)
+}
+
+func (t *Turns) hold(c Claim) {
+	if t.holders[c.Group] == nil {
+		t.holders[c.Group] = map[int]map[string]bool{}
+	}
+	if t.holders[c.Group][c.Instance] == nil {
+		t.holders[c.Group][c.Instance] = map[string]bool{}
+	}
+	t.holders[c.Group][c.Instance][c.Task] = true
+}
+
+// drop reports whether the instance is left with no claim.
+func (t *Turns) drop(c Claim) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	tasks := t.holders[c.Group][c.Instance]
+	if delete(tasks, c.Task); len(tasks) > 0 {
+		return false
+	}
+	delete(t.holders[c.Group], c.Instance)
+	return true
+}
+
+// Take reports whether the task has a turn. If not, the task is woken when a slot
+// changes hands. Calling it again for a turn that is held puts back a lost slot.
+func (t *Turns) Take(ctx context.Context, c Claim) bool {
+	t.shared.Watch(c.Task, prefix(c))
+	t.mu.Lock()
+	had := t.holders[c.Group][c.Instance][c.Task]
+	free := t.holders[c.Group][c.Instance] != nil || len(t.holders[c.Group]) < c.Limit
+	if free {
+		t.hold(c)
+	}
+	t.mu.Unlock()
+	if !free {
+		return false
+	}
+	if t.takeSlot(ctx, c) || had {
+		return true
+	}
+	t.drop(c)
+	return false
+}
+
+func (t *Turns) takeSlot(ctx context.Context, c Claim) bool {
+	if err := t.shared.Health(); err != nil {
+		return !errors.Is(err, shared.ErrSyncing)
+	}
+	for {
+		if t.slotOf(c).Revision != 0 {
+			return true
+		}
+		if len(t.shared.List(prefix(c))) >= c.Limit {
+			return false
+		}
+		slot := 0
+		for t.shared.Get(prefix(c)+strconv.Itoa(slot)).Revision != 0 {
+			slot++
+		}
+		if slot >= c.Limit {
+			return false
+		}
+		err := t.shared.Swap(ctx, shared.Write{Key: prefix(c) + strconv.Itoa(slot), Value: t.owner(c), Ephemeral: true})
+		if !errors.Is(err, shared.ErrConflict) {
+			return err == nil
+		}
+	}
+}
+
+// Release gives a turn back, or ends the wait for one. It can be called again
+// after an error.
+func (t *Turns) Release(ctx context.Context, c Claim) error {
+	t.shared.Watch(c.Task)
+	if !t.drop(c) {
+		return nil
+	}
+	slot := t.slotOf(c)
+	if slot.Revision == 0 {
+		return nil
+	}
+	if err := t.shared.Health(); err != nil {
+		return err
+	}
+	return t.shared.Swap(ctx, shared.Write{Key: slot.Key, Revision: slot.Revision, Ephemeral: true})
+}
+
+func (t *Turns) slotOf(c Claim) shared.Entry {
+	for _, e := range t.shared.List(prefix(c)) {
+		if string(e.Value) == string(t.owner(c)) {
+			return e
+		}
+	}
+	return shared.Entry{}
+}
+
+func (t *Turns) owner(c Claim) []byte {
+	owner, _ := json.Marshal(t.node + " " + c.Group + "." + strconv.Itoa(c.Instance)) // a string always encodes
+	return owner
+}
+
+func prefix(c Claim) string { return shared.Turns + c.Group + "/" }

@@ -1,0 +1,135 @@
+package task
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+const definitionChanged = "its definition changed"
+
+// action is one thing to do to a process, and the inputs that it delivers.
+type action struct {
+	change jobspec.ChangeMode
+	inputs []input
+
+	// redefined is set on a restart that the task's own definition calls for.
+	redefined bool
+}
+
+// debt is all that a process is owed.
+type debt struct {
+	actions []action
+	splay   time.Duration
+
+	// expires is when the first of what the process holds in their place runs out.
+	expires time.Time
+}
+
+// owed compares what a process has been given with what there is. A restart covers
+// everything; otherwise each distinct signal and script goes once, signals first.
+func owed(p *process, spec string, inputs []input) debt {
+	var d debt
+	restart := action{change: jobspec.ChangeMode{Mode: jobspec.ModeRestart}, redefined: p.Spec != spec}
+	needed := restart.redefined
+	for _, in := range inputs {
+		had, v := p.Given[in.Address], in.current.Value
+		if in.Change.Mode == jobspec.Noop || v == nil || v.Version == had.Version {
+			continue
+		}
+		d.splay, d.expires = max(d.splay, in.Change.Splay), resource.Earliest(d.expires, had.ExpiresAt)
+		restart.inputs = append(restart.inputs, in)
+		needed = needed || in.Change.Mode == jobspec.ModeRestart
+
+		i := slices.IndexFunc(d.actions, func(a action) bool { return sameAction(a.change, in.Change) })
+		if i < 0 {
+			i, d.actions = len(d.actions), append(d.actions, action{change: in.Change})
+		}
+		a := &d.actions[i]
+		a.inputs, a.change.FailOnError = append(a.inputs, in), a.change.FailOnError || in.Change.FailOnError
+		a.change.Script.Timeout = max(a.change.Script.Timeout, in.Change.Script.Timeout)
+	}
+	if needed {
+		d.actions = []action{restart}
+	}
+	slices.SortStableFunc(d.actions, func(a, b action) int { return strings.Compare(string(b.change.Mode), string(a.change.Mode)) })
+	return d
+}
+
+func sameAction(a, b jobspec.ChangeMode) bool {
+	return a.Mode == b.Mode && a.Signal == b.Signal && a.Script.Command == b.Script.Command && slices.Equal(a.Script.Args, b.Script.Args)
+}
+
+func (d debt) isRestart() bool {
+	return len(d.actions) == 1 && d.actions[0].change.Mode == jobspec.ModeRestart
+}
+
+func (a action) String() string {
+	switch a.change.Mode {
+	case jobspec.ModeSignal:
+		return "signal " + a.change.Signal
+	case jobspec.ModeScript:
+		return "script " + a.change.Script.Command
+	}
+	return "restart"
+}
+
+// why returns the action's reason in one line, and the chains of causes behind it.
+func (a action) why() (string, []string) {
+	var nearest, causes []string
+	if a.redefined {
+		nearest, causes = []string{definitionChanged}, []string{definitionChanged}
+	}
+	for _, in := range a.inputs {
+		chain := in.current.Value.Cause
+		nearest = append(nearest, chain[:min(1, len(chain))]...)
+		for _, cause := range chain {
+			if !slices.Contains(causes, cause) {
+				causes = append(causes, cause)
+			}
+		}
+	}
+	return strings.Join(nearest, ", "), causes
+}
+
+// give records that the process has the versions that this pass read.
+func (p *process) give(inputs []input) {
+	if p.Given == nil {
+		p.Given = map[string]given{}
+	}
+	for _, in := range inputs {
+		v := in.current.Value
+		p.Given[in.Address] = given{Version: v.Version, ExpiresAt: v.ExpiresAt, Marks: v.Marks}
+	}
+}
+
+// holdings returns the marks of what the task holds. One that is not running, or
+// that reads an input without being told, holds what is on disk.
+func (n *node) holdings(p *pass) (marks []resource.Mark, known bool) {
+	if p.state.Ended {
+		return nil, true
+	}
+	proc, known := n.record.Process, true
+	for _, in := range p.inputs {
+		var had given
+		if proc != nil {
+			had = proc.Given[in.Address]
+		}
+		switch v := in.current.Value; {
+		case v != nil && (proc == nil || in.Change.Mode == jobspec.Noop):
+			marks = resource.MergeMarks(marks, v.Marks)
+		case v != nil && v.Version == had.Version:
+			// A lease lasts longer at each renewal, and stays the same version.
+			proc.give([]input{in})
+			marks = resource.MergeMarks(marks, v.Marks)
+		case had.Version != 0:
+			marks = resource.MergeMarks(marks, had.Marks)
+		case !in.current.Passed || (v != nil && len(v.Marks) > 0):
+			known = false
+		}
+	}
+	return marks, known
+}

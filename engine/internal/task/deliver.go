@@ -1,0 +1,211 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+const (
+	// maxSettle is how long a task waits for what is upstream of it to come to rest.
+	maxSettle = 2 * time.Second
+
+	// minAge gives a new process the time to install its signal handlers.
+	minAge = time.Second
+)
+
+// whileUp looks after a running process.
+func (n *node) whileUp(p *pass) loop.Result {
+	if why := n.unwanted(p); why != "" {
+		if ahead := n.aheadInStopping(p); len(ahead) > 0 {
+			p.state.Ready = n.state != nil && n.state.Ready
+			return loop.Result{Waiting: ahead}
+		}
+		return n.beginStop(p, stop{Purpose: toEnd, Why: why})
+	}
+	waiting, unhealthy := n.checkHealth(p)
+	switch {
+	case p.phase == Aborting:
+		return loop.Result{}
+	case unhealthy != "":
+		return n.beginStop(p, stop{Purpose: toFail, Why: unhealthy})
+	case n.restartByHand:
+		const why = "asked for by hand"
+		if lacking := n.lacking(p, false); len(lacking) > 0 {
+			n.restartByHand = false
+			return loop.Result{Err: fmt.Errorf("not restarted, as it could not start again without %s", lacking[0].Address)}
+		}
+		return n.beginStop(p, stop{Purpose: toRestart, Why: why, Causes: []string{why}})
+	}
+
+	byHand := n.signalByHand
+	n.signalByHand = nil
+	for _, signal := range byHand {
+		if sent, err := n.signal(p, signal); err != nil {
+			return loop.Result{Err: err}
+		} else if sent {
+			n.emit(event.Signalled, fmt.Sprintf("signalled %s with %s: asked for by hand", n.label, signal), "asked for by hand")
+		}
+	}
+	result := n.deliver(p)
+	result.Waiting = append(result.Waiting, waiting...)
+	return result
+}
+
+// deliver takes the actions that the process is owed, once it is time to.
+func (n *node) deliver(p *pass) loop.Result {
+	proc := n.record.Process
+	d := owed(proc, n.def.digest(), p.inputs)
+	if len(d.actions) == 0 {
+		n.owedSince, n.settleSince = time.Time{}, time.Time{}
+		return loop.Result{}
+	}
+	for _, a := range d.actions {
+		p.state.Owed = append(p.state.Owed, a.String())
+	}
+	if n.owedSince.IsZero() || p.now.Before(n.owedSince) {
+		n.owedSince, n.splay = p.now, n.env.Random.Fraction()
+	}
+
+	// A plan leaves out the waits, which change when an action comes but not whether.
+	if !n.env.DryRun {
+		due := n.owedSince.Add(resource.Scale(resource.Patience(d.splay, n.owedSince, d.expires), n.splay))
+		if born := proc.StartedAt; !d.isRestart() && !resource.Elapsed(p.now, born, minAge) && born.Add(minAge).After(due) {
+			due = born.Add(minAge)
+		}
+		if p.now.Before(due) {
+			return loop.Result{WakeAt: due}
+		}
+	}
+	if until := n.settle(p, d.expires); !until.IsZero() {
+		return loop.Result{WakeAt: until}
+	}
+	if d.isRestart() {
+		return n.restart(p, d)
+	}
+
+	var failures []error
+	p.state.Owed = nil
+	for _, a := range d.actions {
+		done, err := n.act(p, a)
+		if err != nil && a.change.FailOnError && errors.Is(err, errScript) {
+			return n.beginStop(p, stop{Purpose: toFail, Why: err.Error()})
+		}
+		if failures = append(failures, err); !done {
+			p.state.Owed = append(p.state.Owed, a.String())
+		}
+	}
+	if p.state.Owed == nil {
+		n.owedSince = time.Time{}
+	}
+	return loop.Result{Err: errors.Join(failures...)}
+}
+
+// settle returns when to look again if something upstream is still at work, or zero.
+func (n *node) settle(p *pass, expires time.Time) time.Time {
+	if n.settleSince.IsZero() || p.now.Before(n.settleSince) {
+		n.settleSince = p.now
+	}
+	until := n.settleSince.Add(resource.Patience(maxSettle, n.settleSince, expires))
+	if p.now.Before(until) && !p.Settled() {
+		return until
+	}
+	n.settleSince = time.Time{}
+	return time.Time{}
+}
+
+func (n *node) restart(p *pass, d debt) loop.Result {
+	a := d.actions[0]
+	// A process that could not be started again is better left running.
+	if lacking := n.lacking(p, a.redefined); len(lacking) > 0 {
+		result := loop.Result{}
+		for _, in := range lacking {
+			result.Waiting = append(result.Waiting, in.Address)
+		}
+		return result
+	}
+	if wait := n.awaitTurn(p, d.expires); wait != nil {
+		return *wait
+	}
+	why, causes := a.why()
+	return n.beginStop(p, stop{Purpose: toRestart, OwedAt: n.owedSince, Why: why, Causes: causes})
+}
+
+// act sends a signal or runs a script, and then records the versions that were
+// read before it did: a change that came meanwhile stays owed.
+func (n *node) act(p *pass, a action) (done bool, err error) {
+	e := event.Event{Address: n.address}
+	why, causes := a.why()
+	if a.change.Mode == jobspec.ModeSignal {
+		done, err = n.signal(p, a.change.Signal)
+		e.Type, e.Message = event.Signalled, fmt.Sprintf("signalled %s with %s: %s", n.label, a.change.Signal, why)
+	} else {
+		done, err = n.script(p, a.change.Script)
+		e.Type, e.Message = event.Scripted, fmt.Sprintf("ran %s in %s: %s", a.change.Script.Command, n.label, why)
+	}
+	if done {
+		n.record.Process.give(a.inputs)
+		n.dirty = true
+		e.Time, e.Causes = n.env.Now(), causes
+		e.Delay = e.Time.Sub(n.owedSince)
+		n.env.Publish(e)
+	}
+	return done, err
+}
+
+func (n *node) signal(p *pass, signal string) (sent bool, err error) {
+	proc := n.record.Process
+	proc.Signal, proc.SignalledAt, n.dirty = signal, n.env.Now(), true
+	p.Blocking(func() { err = n.driver(proc.Driver).Signal(p.ctx, proc.ID, signal) })
+	if n.gone(err) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("sending %s: %w", signal, err)
+	}
+	return true, nil
+}
+
+// errScript marks a script that ran and failed, as against one that could not be asked for.
+var errScript = errors.New("change script")
+
+func (n *node) script(p *pass, c jobspec.Command) (ran bool, err error) {
+	proc := n.record.Process
+	ctx, cancel := context.WithTimeout(p.ctx, c.Timeout)
+	defer cancel()
+	var result driver.ScriptResult
+	p.Blocking(func() {
+		result, err = n.driver(proc.Driver).Script(ctx, proc.ID, append([]string{c.Command}, c.Args...))
+	})
+	deadline, _ := ctx.Deadline()
+	switch {
+	case n.gone(err):
+		return false, nil
+	case (err != nil || result.Code != 0) && !time.Now().Before(deadline):
+		return false, fmt.Errorf("%w %s took more than %s", errScript, c.Command, c.Timeout)
+	case errors.Is(err, driver.ErrFatal):
+		return false, fmt.Errorf("%w %s: %w", errScript, c.Command, err)
+	case err != nil:
+		return false, fmt.Errorf("running %s: %w", c.Command, err)
+	case result.Code != 0:
+		where := n.def.Task.KeepOutput(n.env.Files, "change_script", result.Output)
+		return false, fmt.Errorf("%w %s exited with status %d%s", errScript, c.Command, result.Code, where)
+	}
+	return true, nil
+}
+
+// gone reports whether a call found no process. That is no failure: the driver
+// tells of the exit, and the next process starts with the current inputs.
+func (n *node) gone(err error) bool {
+	if !errors.Is(err, driver.ErrGone) {
+		return false
+	}
+	n.sup.doubt(n.record.Process.Driver, n.record.Process.ID)
+	return true
+}

@@ -1,0 +1,176 @@
+package task
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/roll"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+const (
+	// RecordPrefix is where the store keeps tasks, by address.
+	RecordPrefix = "task/"
+
+	// indexPrefix starts a key that spells out ADDRESS/DRIVER/ID of a task's
+	// process. It is how the process is found if the task's record is damaged.
+	indexPrefix = "process/"
+)
+
+// record is all that must outlast the engine.
+type record struct {
+	Run     uint64   `json:"run"`
+	Process *process `json:"process,omitempty"`
+
+	// Leftover is a process that has exited, and that its driver may still know.
+	Leftover *ref  `json:"leftover,omitempty"`
+	LastExit *exit `json:"last_exit,omitempty"`
+
+	Started  bool `json:"started,omitempty"`
+	Restarts int  `json:"restarts,omitempty"`
+
+	// Resume is the restart under way, between its stop and its start.
+	Resume *stop `json:"resume,omitempty"`
+
+	// Ended is set when the task will not start again in this run. If it failed,
+	// Failure says why and FailedSpec is the spec whose change would revive it.
+	Ended      bool   `json:"ended,omitempty"`
+	Failure    string `json:"failure,omitempty"`
+	FailedSpec string `json:"failed_spec,omitempty"`
+
+	Backoff backoff     `json:"backoff,omitzero"`
+	Turn    *roll.Claim `json:"turn,omitempty"`
+	TurnAt  time.Time   `json:"turn_at,omitzero"`
+}
+
+type ref struct {
+	Driver string `json:"driver"`
+	ID     string `json:"id"`
+}
+
+// process is one start of the task. It is stored before the driver hears of it.
+type process struct {
+	ref
+	Spec   string `json:"spec"`
+	BootID string `json:"boot_id"`
+
+	// StartedAt is zero until the driver has confirmed the start.
+	StartedAt time.Time `json:"started_at,omitzero"`
+	Handle    []byte    `json:"handle,omitempty"`
+	PID       int       `json:"pid,omitempty"`
+
+	// Given is what the process has been given of each input, by address.
+	Given map[string]given `json:"given,omitempty"`
+
+	// Signal is the last that we sent, in case the process dies of it.
+	Signal      string    `json:"signal,omitempty"`
+	SignalledAt time.Time `json:"signalled_at,omitzero"`
+
+	// How to stop it, for when the job no longer says.
+	KillSignal  string        `json:"kill_signal"`
+	KillTimeout time.Duration `json:"kill_timeout_ns"`
+
+	Stop *stop `json:"stop,omitempty"`
+}
+
+type given struct {
+	Version   resource.Version `json:"version"`
+	ExpiresAt time.Time        `json:"expires_at,omitzero"`
+	Marks     []resource.Mark  `json:"marks,omitempty"`
+}
+
+type purpose string
+
+const (
+	toEnd     purpose = "end"
+	toRestart purpose = "restart"
+	toFail    purpose = "fail" // the restart policy decides what follows
+)
+
+// stop is a decision to stop a process. It is stored first, so that an exit seen
+// after a crash is known to be our doing.
+type stop struct {
+	Purpose purpose   `json:"purpose"`
+	At      time.Time `json:"at"`
+	OwedAt  time.Time `json:"owed_at,omitzero"`
+	Why     string    `json:"why"`
+	Causes  []string  `json:"causes,omitempty"`
+}
+
+type exit struct {
+	Code   int       `json:"code"`
+	Signal string    `json:"signal,omitempty"`
+	At     time.Time `json:"at"`
+}
+
+func (e exit) public() *driver.Exit { return &driver.Exit{Code: e.Code, Signal: e.Signal, At: e.At} }
+
+func (e exit) String() string {
+	switch {
+	case e.Signal != "":
+		return "was killed by " + e.Signal
+	case e.Code < 0:
+		return "ended, with a status that its driver could not learn"
+	}
+	return fmt.Sprintf("exited with status %d", e.Code)
+}
+
+func (r ref) indexKey(address string) string {
+	return indexPrefix + address + "/" + r.Driver + "/" + r.ID
+}
+
+// loadRecord reads a task's record. Of a damaged one it rebuilds enough to find
+// the process, which is then owed every input, and returns the damage too.
+func loadRecord(s *store.Store, address string) (r record, damage, err error) {
+	if _, err = s.Get(RecordPrefix+address, &r); !errors.Is(err, store.ErrDamaged) {
+		return r, nil, err
+	}
+	r, damage = record{}, err
+	prefix := indexPrefix + address + "/"
+	keys, err := s.Keys(prefix)
+	for _, key := range keys {
+		name, id, _ := strings.Cut(strings.TrimPrefix(key, prefix), "/")
+		r.Process = &process{ref: ref{name, id}, KillSignal: "SIGTERM", KillTimeout: 5 * time.Second}
+	}
+	return r, damage, err
+}
+
+// save makes the record durable, if it has changed.
+func (n *node) save() error {
+	if !n.dirty {
+		return nil
+	}
+	var current ref
+	if n.record.Process != nil {
+		current = n.record.Process.ref
+	}
+	writes := []store.Write{{Key: RecordPrefix + n.address, Record: n.record}}
+	if current != n.indexed && n.indexed.ID != "" {
+		writes = append(writes, store.Write{Key: n.indexed.indexKey(n.address)})
+	}
+	if current != n.indexed && current.ID != "" {
+		writes = append(writes, store.Write{Key: current.indexKey(n.address), Record: true})
+	}
+	if err := n.env.Store.Apply(writes...); err != nil {
+		return err
+	}
+	n.dirty, n.indexed = false, current
+	return nil
+}
+
+// LatestRun returns the highest run that any task has been part of.
+func LatestRun(s *store.Store) (uint64, error) {
+	keys, err := s.Keys(RecordPrefix)
+	var latest uint64
+	for _, key := range keys {
+		var r record
+		if _, err := s.Get(key, &r); err == nil {
+			latest = max(latest, r.Run)
+		}
+	}
+	return latest, err
+}

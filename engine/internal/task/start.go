@@ -1,0 +1,289 @@
+package task
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// quietWait is how long a task waits for its inputs before it says so.
+const quietWait = time.Second
+
+// whileDown decides whether a task with no process gets one.
+func (n *node) whileDown(p *pass) loop.Result {
+	r := &n.record
+	n.signalByHand = nil
+	if err := n.clearLeftover(p); err != nil && p.phase == Running {
+		return loop.Result{Err: err}
+	}
+	if n.def != nil && (n.restartByHand || (r.Failure != "" && r.FailedSpec != n.def.digest())) {
+		r.Ended, r.Failure, r.FailedSpec, r.Backoff = false, "", "", backoff{}
+		n.refused, n.restartByHand, n.dirty = nil, false, true
+	}
+	switch {
+	case r.Failure != "":
+		return n.end(p, errors.New(r.Failure))
+	case n.refused != nil:
+		return n.end(p, n.refused)
+	case r.Ended || n.unwanted(p) != "" || (p.phase == Aborting && n.restored):
+		return n.end(p, nil)
+	}
+
+	if denied := n.denial(p); denied != nil {
+		n.sup.Denied(fmt.Errorf("%s cannot start: %w", n.address, denied))
+		return loop.Result{Err: denied, Passive: true}
+	}
+	var behind []string
+	if r.Resume == nil {
+		var err error
+		if behind, err = n.gates(p); err != nil {
+			n.tell(event.Failed, n.label+" failed: "+err.Error())
+			return n.end(p, err)
+		}
+	}
+	if lacking := n.lacking(p, !n.ran); len(lacking) > 0 {
+		return n.awaitInputs(p, lacking, len(behind) == 0)
+	}
+	n.lackingSince = time.Time{}
+	if len(behind) > 0 {
+		return loop.Result{Waiting: behind}
+	}
+	if until := r.Backoff.At.Add(r.Backoff.Delay); !resource.Elapsed(p.now, r.Backoff.At, r.Backoff.Delay) && !n.changedSinceDeath(p) {
+		return loop.Result{WakeAt: until, Err: errors.New(r.Backoff.Why), Passive: true}
+	}
+	if until := n.settle(p, time.Time{}); !until.IsZero() {
+		return loop.Result{WakeAt: until}
+	}
+	return n.start(p)
+}
+
+func (n *node) end(p *pass, failure error) loop.Result {
+	p.state.Ended, p.state.Failed = true, failure != nil
+	if n.def == nil {
+		return loop.Result{}
+	}
+	return loop.Result{Err: failure, Passive: true}
+}
+
+// clearLeftover has the driver end whatever the last process left, once its exit
+// is safe in the store.
+func (n *node) clearLeftover(p *pass) error {
+	left := n.record.Leftover
+	if left == nil {
+		return nil
+	}
+	err := n.save()
+	if err == nil || p.phase != Running {
+		p.Blocking(func() { err = n.driver(left.Driver).Forget(p.ctx, left.ID) })
+	}
+	if err != nil {
+		return fmt.Errorf("clearing up after the last process: %w", err)
+	}
+	// Forgetting twice does no harm, so this is not worth a write of its own.
+	n.record.Leftover = nil
+	return nil
+}
+
+// denial returns the refusal that ends the run, if there is one.
+func (n *node) denial(p *pass) error {
+	if !n.def.Initial || n.ran || n.env.DryRun {
+		return nil
+	}
+	for _, in := range p.inputs {
+		if errors.Is(in.current.Err, resource.ErrDenied) {
+			return fmt.Errorf("%s: %w", n.def.Task.Shorten(in.Address), in.current.Err)
+		}
+	}
+	return nil
+}
+
+// lacking lists the inputs that a process could not start on. A crashed task may
+// go on with what it had, but a first start needs what the job now asks for.
+func (n *node) lacking(p *pass, needCurrent bool) []input {
+	return slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool {
+		v := in.current.Value
+		return v != nil && !v.Expired(p.now) && (!needCurrent || !v.Outdated)
+	})
+}
+
+func (n *node) awaitInputs(p *pass, lacking []input, timed bool) loop.Result {
+	var result loop.Result
+	var reasons []string
+	for _, in := range lacking {
+		result.Waiting = append(result.Waiting, in.Address)
+		reasons = append(reasons, n.def.Task.Shorten(in.Address)+whyLacking(p, in))
+	}
+	if !timed {
+		// What it waits for may well be made by the task that goes before it.
+		n.lackingSince = time.Time{}
+		return result
+	}
+	if n.lackingSince.IsZero() || p.now.Before(n.lackingSince) {
+		n.lackingSince = p.now
+	}
+	what, timeout := strings.Join(reasons, "; "), n.def.Task.Spec.InputTimeout
+	if waited := p.now.Sub(n.lackingSince); waited < timeout {
+		if result.WakeAt = n.lackingSince.Add(timeout); waited < quietWait {
+			result.WakeBy(n.lackingSince.Add(quietWait))
+		} else {
+			n.tell(event.Waiting, n.label+" waits for "+what)
+		}
+		return result
+	}
+
+	err := fmt.Errorf("after %s it still lacks %s", timeout, what)
+	n.tell(event.Failed, n.label+" cannot start: "+err.Error())
+	if n.def.Task.Job.Type == jobspec.Batch || p.phase != Running {
+		n.giveUp(err.Error())
+		return n.end(p, err)
+	}
+	result.Err, result.Passive = err, true
+	return result
+}
+
+func whyLacking(p *pass, in input) string {
+	switch c := in.current; {
+	case c.Err != nil:
+		return ": " + c.Err.Error()
+	case len(c.Waiting) > 0:
+		return ", which needs " + strings.Join(c.Waiting, ", ")
+	case c.Value != nil && c.Value.Expired(p.now):
+		return ", which has expired"
+	}
+	return ""
+}
+
+// changedSinceDeath reports whether an input that would have restarted the last
+// process has changed. That may be the cure, so it waits for no back-off.
+func (n *node) changedSinceDeath(p *pass) bool {
+	return n.diedWith != nil && slices.ContainsFunc(p.inputs, func(in input) bool {
+		return in.Change.Mode == jobspec.ModeRestart && n.diedWith[in.Address].Version != in.current.Value.Version
+	})
+}
+
+func (n *node) start(p *pass) loop.Result {
+	spec := n.def.Task.Spec
+	if err := n.env.Files.Create(n.def.Task.Dir, n.def.Task.Owner); err != nil {
+		return loop.Result{Err: err}
+	}
+	proc := &process{
+		ref:  ref{Driver: spec.Driver, ID: n.env.Random.UUID()},
+		Spec: n.def.digest(), BootID: n.sup.BootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
+	}
+	proc.give(p.inputs)
+	n.record.Process, n.dirty = proc, true
+	if err := n.save(); err != nil {
+		n.record.Process = nil
+		return loop.Result{Err: err}
+	}
+	return n.launch(p)
+}
+
+// whileUnconfirmed deals with a start that the driver knows nothing of. An earlier
+// request may still be on its way, so the same ID is asked for again: whichever
+// arrives first, there is one process.
+func (n *node) whileUnconfirmed(p *pass) loop.Result {
+	proc := n.record.Process
+	if n.unwanted(p) != "" || proc.Spec != n.def.digest() || len(n.lacking(p, !n.ran)) > 0 || n.denial(p) != nil {
+		n.dropProcess()
+		return n.whileDown(p)
+	}
+	if until := n.settle(p, time.Time{}); !until.IsZero() {
+		return loop.Result{WakeAt: until}
+	}
+	proc.BootID = n.sup.BootID
+	return n.launch(p)
+}
+
+func (n *node) launch(p *pass) loop.Result {
+	proc, resume, again := n.record.Process, n.record.Resume, n.record.Started
+	request, err := n.def.request(proc.ID, p.inputs)
+	if err != nil {
+		return n.refuse(p, err)
+	}
+	var status driver.Status
+	asked := n.env.Now()
+	p.Blocking(func() {
+		status, err = n.sup.sight(n.address, proc.ref, true, func() (driver.Status, error) {
+			return n.driver(proc.Driver).Start(p.ctx, request)
+		})
+	})
+	p.now = n.env.Now()
+	if errors.Is(err, driver.ErrFatal) || errors.Is(err, driver.ErrUnsupported) {
+		return n.refuse(p, err)
+	} else if err != nil {
+		return loop.Result{Err: fmt.Errorf("starting: %w", redact(err, p.inputs))}
+	}
+
+	if !status.StartedAt.Before(asked) {
+		// It reads its files after this, whichever request started it. Its environment
+		// may be that of an earlier one.
+		proc.give(slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool { return in.InEnv }))
+	}
+	n.confirm(p, status)
+	n.seen, n.ran, n.told, n.diedWith = proc.ID, true, "", nil
+	n.owedSince, n.readySince = time.Time{}, time.Time{}
+	e := event.Event{Time: p.now, Address: n.address, Type: event.Started, Message: fmt.Sprintf("started %s (pid %d)", n.label, proc.PID)}
+	if again {
+		n.record.Restarts++
+	}
+	if resume != nil {
+		e.Type, e.Causes, e.Delay = event.Restarted, resume.Causes, p.now.Sub(cmp.Or(resume.OwedAt, resume.At))
+		e.Message = fmt.Sprintf("restarted %s (pid %d): %s", n.label, proc.PID, resume.Why)
+	}
+	if n.env.DryRun {
+		e.Message = strings.Replace(e.Message, fmt.Sprintf(" (pid %d)", proc.PID), "", 1)
+	}
+	n.env.Publish(e)
+	return loop.Result{WakeAt: p.now}
+}
+
+// refuse handles a start that can only fail again as things stand. A task that has
+// run may be in the middle of having its program replaced, so its policy decides.
+func (n *node) refuse(p *pass, cause error) loop.Result {
+	err := fmt.Errorf("it could not be started: %w", redact(cause, p.inputs))
+	n.dropProcess()
+	n.record.Resume = nil
+	if n.ran {
+		n.failed(p, err.Error(), 0)
+	} else {
+		n.refused = err
+		n.emit(event.Failed, n.label+" failed: "+err.Error())
+	}
+	return loop.Result{WakeAt: p.now}
+}
+
+// redact hides the variables that came from inputs, which a driver may quote as
+// part of the command that it could not run.
+func redact(err error, inputs []input) error {
+	const shortest = 4 // hiding less would garble the message and protect nothing
+	text := err.Error()
+	for _, in := range inputs {
+		for name, value := range in.current.Value.Env {
+			if len(value) >= shortest {
+				text = strings.ReplaceAll(text, value, "${"+name+"}")
+			}
+		}
+	}
+	return errors.New(text)
+}
+
+func (n *node) dropProcess() {
+	left := n.record.Process.ref
+	n.sup.forget(left.ID)
+	n.record.Process, n.record.Leftover, n.dirty = nil, &left, true
+}
+
+func (n *node) giveUp(why string) {
+	r := &n.record
+	r.Ended, r.Failure, r.FailedSpec, n.dirty = true, why, n.def.digest(), true
+}

@@ -1,0 +1,118 @@
+package task
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// ownSignalWindow is how long after our signal a death is put down to it.
+const ownSignalWindow = 10 * time.Second
+
+// beginStop stores the decision to stop, and leaves the stop to the next pass. A
+// restart that cannot be stored is not begun, as its start could not be either.
+func (n *node) beginStop(p *pass, s stop) loop.Result {
+	s.At = p.now
+	n.record.Process.Stop, n.dirty = &s, true
+	if err := n.save(); err != nil && s.Purpose != toEnd {
+		n.record.Process.Stop = nil
+		return loop.Result{Err: err}
+	}
+	n.restartByHand = false
+	return loop.Result{WakeAt: p.now}
+}
+
+func (n *node) whileStopping(p *pass) loop.Result {
+	proc := n.record.Process
+	signal, timeout := proc.KillSignal, proc.KillTimeout
+	if n.def != nil {
+		spec := n.def.Task.Spec
+		signal, timeout = spec.KillSignal, spec.KillTimeout
+		if !resource.Elapsed(p.now, proc.Stop.At, spec.ShutdownDelay) && p.phase != Killing && !n.env.DryRun {
+			return loop.Result{WakeAt: proc.Stop.At.Add(spec.ShutdownDelay)}
+		}
+	}
+	var err error
+	p.Blocking(func() {
+		ctx, done := n.sup.gentle(p.ctx, n.address)
+		defer done()
+		if ctx.Err() == nil {
+			err = n.driver(proc.Driver).Stop(ctx, proc.ID, signal, timeout)
+		}
+		if ctx.Err() != nil && p.ctx.Err() == nil {
+			err = n.driver(proc.Driver).Stop(p.ctx, proc.ID, "SIGKILL", 0)
+		}
+	})
+	n.sup.doubt(proc.Driver, proc.ID)
+	if err == nil || errors.Is(err, driver.ErrGone) {
+		err = n.observe(p)
+	}
+	if err == nil && n.record.Process != nil {
+		err = errors.New("the driver says that it still runs")
+	}
+	if err != nil {
+		return loop.Result{Err: fmt.Errorf("stopping: %w", err)}
+	}
+	// The inputs may have moved on while it stopped.
+	return loop.Result{WakeAt: p.now}
+}
+
+// lost handles a process of which its driver has no record.
+func (n *node) lost(p *pass) {
+	n.ran = n.ran || n.record.Process.BootID == n.sup.BootID
+	n.exited(p, exit{Code: -1, At: p.now})
+}
+
+// exited records the end of the process, and decides what follows from it.
+func (n *node) exited(p *pass, e exit) {
+	proc, r := n.record.Process, &n.record
+	n.dropProcess()
+	r.LastExit, n.diedWith = &e, proc.Given
+	n.restored = n.restored && proc.Stop != nil
+
+	switch s := proc.Stop; {
+	case s != nil && s.Purpose == toRestart && n.unwanted(p) == "":
+		r.Resume, r.Backoff = s, backoff{}
+	case s != nil && s.Purpose == toFail && n.def != nil:
+		n.failed(p, s.Why, 0)
+	case s != nil:
+		n.emit(event.Stopped, fmt.Sprintf("stopped %s: %s", n.label, s.Why), s.Why)
+	case proc.BootID != n.sup.BootID && e.Code < 0 && e.Signal == "":
+		n.ran = false
+		n.emit(event.Exited, n.label+" ended when the machine did")
+	case n.def == nil || (n.unwanted(p) != "" && n.def.longLived()):
+		n.emit(event.Exited, n.label+" "+e.String())
+	case proc.diedOfOurSignal(e):
+		why := fmt.Sprintf("it does not handle %s", proc.Signal)
+		r.Resume = &stop{Purpose: toRestart, At: p.now, Why: why, Causes: []string{why}}
+	case e.Code == 0 && !n.def.longLived():
+		r.Ended = true
+		n.emit(event.Exited, n.label+" "+e.String())
+	default:
+		n.failed(p, "it "+e.String(), e.At.Sub(proc.StartedAt))
+	}
+}
+
+func (p *process) diedOfOurSignal(e exit) bool {
+	// A shell whose child died of a signal exits with 128 and its number.
+	return p.Signal != "" && (e.Signal == p.Signal || e.Code > 128) && e.At.Sub(p.SignalledAt).Abs() < ownSignalWindow
+}
+
+// failed applies the restart policy to a process that lived for so long.
+func (n *node) failed(p *pass, why string, lived time.Duration) {
+	t := n.def.Task
+	next, retry := n.record.Backoff.after(policy{t.Spec.Restart, t.Job.Type, t.Spec.Lifecycle}, p.now, lived, n.env.Random.Fraction())
+	if !retry || p.phase != Running {
+		n.giveUp(why)
+		n.emit(event.Failed, n.label+" failed: "+why, why)
+		return
+	}
+	next.Why = why
+	n.record.Backoff, n.dirty = next, true
+	n.emit(event.Exited, fmt.Sprintf("%s starts again in %s: %s", n.label, next.Delay.Round(10*time.Millisecond), why), why)
+}

@@ -1,0 +1,285 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/roll"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// surveyTime is how long a start-up waits for its drivers. One that takes longer
+// is asked again by each task.
+const surveyTime = 3 * time.Second
+
+// Driver is a connection to a driver plugin.
+type Driver interface {
+	Start(ctx context.Context, task driver.Task) (driver.Status, error)
+	Recover(ctx context.Context, id string, handle []byte) (driver.Status, error)
+	Signal(ctx context.Context, id, signal string) error
+	Script(ctx context.Context, id string, argv []string) (driver.ScriptResult, error)
+	Stop(ctx context.Context, id, signal string, timeout time.Duration) error
+	Forget(ctx context.Context, id string) error
+}
+
+// Phase is what the engine wants of all its tasks. It only moves forward.
+type Phase int
+
+// The phases.
+const (
+	Running  Phase = iota
+	Aborting       // stop the tasks that this engine started, and leave the restored ones
+	Stopping       // stop every task, in order
+	Killing        // stop every task now
+)
+
+// Supervisor is what the tasks of one engine share.
+type Supervisor struct {
+	Env    *resource.Env
+	Driver func(name string) Driver
+	Turns  *roll.Turns
+	BootID string
+
+	// Wake pokes nodes. Denied reports a denial that kept a task from its first start.
+	Wake   func(addresses ...string)
+	Denied func(error)
+
+	mu        sync.Mutex
+	phase     Phase
+	processes map[string]*sighting // by ID
+	tasks     map[string]bool      // by address: whether it has yet to end
+	open      int
+	idle      chan struct{}
+	stops     map[string]context.CancelFunc // by address
+}
+
+// sighting is a driver's last word on a process.
+type sighting struct {
+	address, driver string
+	status          driver.Status
+	err             error
+	current         bool
+	changes         int
+}
+
+// Survey gives every stored process back to its driver, and returns the tasks
+// that run, or may. It writes nothing.
+func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
+	keys, err := s.Env.Store.Keys(RecordPrefix)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, surveyTime)
+	defer cancel()
+	var group errgroup.Group
+	group.SetLimit(16)
+	alive := make([]bool, len(keys))
+	for i, key := range keys {
+		address := strings.TrimPrefix(key, RecordPrefix)
+		r, _, err := loadRecord(s.Env.Store, address)
+		if err != nil {
+			return nil, errors.Join(err, group.Wait())
+		}
+		if r.Turn != nil && r.Run == s.Env.Run {
+			s.Turns.Resume(*r.Turn)
+		}
+		if r.Process != nil {
+			group.Go(func() error {
+				status, err := s.look(ctx, address, r.Process)
+				alive[i] = status.Exit == nil && !errors.Is(err, driver.ErrGone)
+				return nil
+			})
+		}
+	}
+	err = group.Wait()
+	for i, key := range keys {
+		if alive[i] {
+			live = append(live, strings.TrimPrefix(key, RecordPrefix))
+		}
+	}
+	return live, err
+}
+
+// look returns a process's status, and asks its driver only if it may have changed.
+func (s *Supervisor) look(ctx context.Context, address string, p *process) (driver.Status, error) {
+	return s.sight(address, p.ref, false, func() (driver.Status, error) {
+		return s.Driver(p.Driver).Recover(ctx, p.ID, p.Handle)
+	})
+}
+
+// sight keeps the answer of a call to a driver, unless news came during the call.
+func (s *Supervisor) sight(address string, p ref, force bool, call func() (driver.Status, error)) (driver.Status, error) {
+	s.mu.Lock()
+	seen := s.processes[p.ID]
+	if seen == nil {
+		if s.processes == nil {
+			s.processes = map[string]*sighting{}
+		}
+		seen = &sighting{address: address, driver: p.Driver}
+		s.processes[p.ID] = seen
+	}
+	before := *seen
+	s.mu.Unlock()
+	if before.current && !force {
+		return before.status, before.err
+	}
+
+	status, err := call()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seen.status, seen.err = status, err
+	seen.current = seen.changes == before.changes && (err == nil || errors.Is(err, driver.ErrGone))
+	return status, err
+}
+
+// known reports whether look would answer without a call.
+func (s *Supervisor) known(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.processes[id] != nil && s.processes[id].current
+}
+
+func (s *Supervisor) forget(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.processes, id)
+}
+
+// Changed has a process looked at again, or with no ID all of a driver's.
+func (s *Supervisor) Changed(driverName, id string) {
+	if addresses := s.doubt(driverName, id); len(addresses) > 0 {
+		s.Wake(addresses...)
+	}
+}
+
+func (s *Supervisor) doubt(driverName, id string) (addresses []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	mark := func(seen *sighting) {
+		if seen != nil && seen.driver == driverName {
+			seen.current = false
+			seen.changes++
+			addresses = append(addresses, seen.address)
+		}
+	}
+	if id != "" {
+		mark(s.processes[id])
+		return addresses
+	}
+	for _, seen := range s.processes {
+		mark(seen)
+	}
+	slices.Sort(addresses)
+	return addresses
+}
+
+// Advance moves every task on to a later phase.
+func (s *Supervisor) Advance(to Phase) {
+	s.mu.Lock()
+	if to <= s.phase {
+		s.mu.Unlock()
+		return
+	}
+	s.phase = to
+	addresses := slices.Sorted(maps.Keys(s.tasks))
+	if to == Stopping {
+		// Restored tasks that an abort had let be now have to stop after all.
+		for _, address := range addresses {
+			s.setOpen(address, true)
+		}
+	}
+	if to == Killing {
+		for _, cancel := range s.stops {
+			cancel()
+		}
+	}
+	s.mu.Unlock()
+	s.Wake(addresses...)
+}
+
+// Phase returns the present phase.
+func (s *Supervisor) Phase() Phase {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.phase
+}
+
+// gentle returns a context for an orderly stop, which the Killing phase ends.
+func (s *Supervisor) gentle(ctx context.Context, address string) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stops == nil {
+		s.stops = map[string]context.CancelFunc{}
+	}
+	if s.stops[address] = cancel; s.phase == Killing {
+		cancel()
+	}
+	return ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.stops, address)
+		cancel()
+	}
+}
+
+// Expect counts tasks as not ended until they have said otherwise.
+func (s *Supervisor) Expect(addresses []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, address := range addresses {
+		s.setOpen(address, true)
+	}
+}
+
+// Idle returns a channel that is closed while no task has yet to end.
+func (s *Supervisor) Idle() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.idle == nil {
+		s.idle = make(chan struct{})
+		close(s.idle)
+	}
+	return s.idle
+}
+
+func (s *Supervisor) report(address string, open, gone bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.setOpen(address, open); gone {
+		delete(s.tasks, address)
+	}
+}
+
+func (s *Supervisor) setOpen(address string, open bool) {
+	if s.tasks == nil {
+		s.tasks = map[string]bool{}
+	}
+	was := s.tasks[address]
+	s.tasks[address] = open
+	switch {
+	case open && !was:
+		if s.open++; s.open == 1 {
+			s.idle = make(chan struct{})
+		}
+	case was && !open:
+		if s.open--; s.open == 0 {
+			close(s.idle)
+		}
+	}
+}
+
+// Known lists the tasks that have a node.
+func (s *Supervisor) Known() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.tasks))
+}

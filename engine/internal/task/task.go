@@ -1,0 +1,320 @@
+// Package task is the node that owns a task's process: it starts it once its
+// inputs are in place, finds it again after a crash, delivers changes to it, and
+// stops it.
+//
+// For each process the store keeps the version of each input that it has been
+// given. An action is owed exactly when that differs from the current version, so
+// what is owed is derived on every pass and never has to be remembered.
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+type node struct {
+	sup     *Supervisor
+	env     *resource.Env
+	address string
+	label   string
+
+	// def is nil for a task that has left the job.
+	def *Definition
+
+	memory
+
+	// refused is why the driver would not start the task. Only a reload or a restart
+	// by hand tries again.
+	refused error
+}
+
+// memory is what a task knows beyond its record, and keeps through a reload.
+type memory struct {
+	record  record
+	loaded  bool
+	dirty   bool
+	indexed ref
+
+	seen     string // the process that this engine has announced
+	restored bool
+	ran      bool // it has had a process while this engine ran
+
+	lackingSince time.Time
+	told         string // the last thing said of a wait, so that it is said once
+	settleSince  time.Time
+	owedSince    time.Time
+	splay        float64
+	readySince   time.Time
+	awaitingTurn bool
+	haltedAt     time.Time // the turn whose halt has been told
+	diedWith     map[string]given
+
+	restartByHand bool
+	signalByHand  []string
+
+	state *resource.TaskState
+}
+
+// pass is what one call of Reconcile has read.
+type pass struct {
+	*loop.Pass
+	ctx    context.Context
+	now    time.Time
+	phase  Phase
+	inputs []input
+	state  resource.TaskState
+}
+
+// input is one of the task's inputs, as it is now.
+type input struct {
+	*resource.Input
+	current loop.Input[resource.Value]
+}
+
+// New returns the node of a task.
+func New(sup *Supervisor, def *Definition) loop.Spec {
+	n := &node{sup: sup, env: sup.Env, address: def.Task.Address, label: def.Task.Label, def: def}
+	spec := loop.Spec{Address: n.address, Kind: resource.TaskKind, Node: n}
+	for _, in := range def.Inputs {
+		spec.Inputs = append(spec.Inputs, in.Address)
+	}
+	return spec
+}
+
+// Retire returns a node that stops a task which has left the job, and forgets it.
+func Retire(sup *Supervisor, address string) loop.Spec {
+	return loop.Spec{Address: address, Kind: resource.TaskKind, Node: &node{sup: sup, env: sup.Env, address: address, label: address}}
+}
+
+// Inherit implements [loop.Heir].
+func (n *node) Inherit(previous loop.Node) {
+	if old, ok := previous.(*node); ok {
+		n.memory = old.memory
+	}
+}
+
+func (n *node) Reconcile(ctx context.Context, lp *loop.Pass) loop.Result {
+	if err := n.load(); err != nil {
+		return loop.Result{Err: err}
+	}
+	p := &pass{Pass: lp, ctx: ctx, now: n.env.Now(), phase: n.sup.Phase()}
+	if n.def != nil {
+		for i := range n.def.Inputs {
+			in := &n.def.Inputs[i]
+			p.inputs = append(p.inputs, input{in, loop.Read[resource.Value](lp, in.Address)})
+		}
+	}
+
+	result := n.step(p)
+	turn := n.tendTurn(p)
+	if result.WakeBy(turn.WakeAt); result.Err == nil {
+		result.Err, result.Passive = turn.Err, turn.Passive
+	}
+	if n.def == nil && n.record.Process == nil && result.Err == nil {
+		return n.vanish(p)
+	}
+	if err := n.save(); err != nil {
+		result.Err, result.Passive = err, false
+	}
+	result.Output = n.publish(p)
+	n.sup.report(n.address, !p.state.Ended && (p.phase != Aborting || !n.restored), false)
+	return result
+}
+
+func (n *node) load() error {
+	if n.loaded {
+		return nil
+	}
+	r, damage, err := loadRecord(n.env.Store, n.address)
+	if err != nil {
+		return err
+	}
+	if r.Process != nil {
+		n.indexed = r.Process.ref
+	}
+	if damage != nil {
+		n.emit(event.Warning, fmt.Sprintf("rebuilding the record of %s: %v", n.label, damage))
+		n.dirty = true
+	}
+	if r.Run != n.env.Run {
+		r = record{Run: n.env.Run, Process: r.Process, Leftover: r.Leftover}
+	}
+	n.record, n.loaded = r, true
+	return nil
+}
+
+// step does the one thing that the task needs next. What changes the process
+// takes a pass of its own, so that others see each state on the way.
+func (n *node) step(p *pass) loop.Result {
+	if n.record.Process != nil {
+		if err := n.observe(p); err != nil {
+			return loop.Result{Err: err}
+		}
+	}
+	switch proc := n.record.Process; {
+	case proc == nil:
+		return n.whileDown(p)
+	case proc.StartedAt.IsZero():
+		return n.whileUnconfirmed(p)
+	case proc.Stop != nil:
+		return n.whileStopping(p)
+	}
+	return n.whileUp(p)
+}
+
+// observe brings the record in line with what the driver says of the process.
+func (n *node) observe(p *pass) error {
+	proc := n.record.Process
+	var status driver.Status
+	var err error
+	look := func() { status, err = n.sup.look(p.ctx, n.address, proc) }
+	if n.sup.known(proc.ID) {
+		look()
+	} else {
+		p.Blocking(look)
+	}
+	p.now = n.env.Now()
+	switch {
+	case errors.Is(err, driver.ErrGone):
+		if !proc.StartedAt.IsZero() {
+			n.lost(p)
+		}
+		return nil
+	case err != nil:
+		return fmt.Errorf("asking driver %s about the process: %w", proc.Driver, err)
+	}
+
+	if proc.StartedAt.IsZero() {
+		n.confirm(p, status)
+	}
+	if n.seen != proc.ID {
+		n.seen = proc.ID
+		if status.Exit == nil {
+			n.restored = n.restored || !n.ran
+			n.emit(event.Restored, fmt.Sprintf("restored %s (pid %d)", n.label, proc.PID))
+		}
+		n.ran = true
+	}
+	if status.Exit != nil {
+		n.exited(p, exit{Code: status.Exit.Code, Signal: status.Exit.Signal, At: status.Exit.At})
+	}
+	return nil
+}
+
+// confirm records that the driver has the process.
+func (n *node) confirm(p *pass, status driver.Status) {
+	proc := n.record.Process
+	proc.Handle, proc.PID, proc.StartedAt = status.Handle, status.PID, status.StartedAt
+	if proc.StartedAt.IsZero() {
+		proc.StartedAt = p.now
+	}
+	if proc.Spec == "" && n.def != nil {
+		// Its record was damaged. Restarting on a guess would be the greater harm.
+		proc.Spec, proc.BootID = n.def.digest(), n.sup.BootID
+	}
+	n.record.Started, n.record.Resume, n.dirty = true, nil, true
+}
+
+// vanish removes the last trace of a retired task.
+func (n *node) vanish(p *pass) loop.Result {
+	writes := []store.Write{{Key: RecordPrefix + n.address}}
+	if n.indexed.ID != "" {
+		writes = append(writes, store.Write{Key: n.indexed.indexKey(n.address)})
+	}
+	if err := n.env.Store.Apply(writes...); err != nil {
+		return loop.Result{Err: err}
+	}
+	n.publish(p)
+	n.memory = memory{}
+	n.sup.report(n.address, false, true)
+	return loop.Result{Gone: true}
+}
+
+// publish returns the task's state, and wakes those whose marks it now holds or
+// has let go of.
+func (n *node) publish(p *pass) *resource.TaskState {
+	s, r := &p.state, &n.record
+	s.Started, s.Restarts = r.Started, r.Restarts
+	if r.LastExit != nil {
+		s.LastExit = r.LastExit.public()
+	}
+	if proc := r.Process; proc != nil {
+		s.Outdated = n.def == nil || proc.Spec != n.def.digest()
+		if !proc.StartedAt.IsZero() {
+			s.ProcessID, s.PID, s.StartedAt, s.Stopping = proc.ID, proc.PID, proc.StartedAt, proc.Stop != nil
+		}
+	}
+	s.Restored = n.restored && r.Process != nil
+	s.Ready = s.Ready && s.ProcessID != "" && !s.Stopping
+	s.Holds, s.HoldsKnown = n.holdings(p)
+
+	old := n.state
+	if old != nil && reflect.DeepEqual(old, s) {
+		return old
+	}
+	if old == nil {
+		old = &resource.TaskState{}
+	}
+	if old.HoldsKnown != s.HoldsKnown || !slices.Equal(old.Holds, s.Holds) {
+		var subjects []string
+		for _, m := range slices.Concat(old.Holds, s.Holds) {
+			if !slices.Contains(subjects, m.Subject) {
+				subjects = append(subjects, m.Subject)
+				p.Nudge(m.Subject)
+			}
+		}
+	}
+	state := *s
+	n.state = &state
+	return n.state
+}
+
+func (n *node) emit(t event.Type, message string, causes ...string) {
+	n.env.Emit(n.address, t, message, causes...)
+}
+
+// tell emits an event, unless it is the one that was last told.
+func (n *node) tell(t event.Type, message string) {
+	if n.told != message {
+		n.told = message
+		n.emit(t, message)
+	}
+}
+
+func (n *node) driver(name string) Driver { return n.sup.Driver(name) }
+
+// Restart has the task that a node stands for restarted in its next pass.
+func Restart(of loop.Node) error {
+	n, ok := of.(*node)
+	if !ok || n.def == nil {
+		return errors.New("it is not a task of a loaded job")
+	}
+	if n.sup.Phase() != Running {
+		return errors.New("the engine is stopping")
+	}
+	n.restartByHand = true
+	return nil
+}
+
+// Signal has the task that a node stands for sent a signal in its next pass.
+func Signal(of loop.Node, signal string) error {
+	n, ok := of.(*node)
+	if !ok || n.def == nil {
+		return errors.New("it is not a task of a loaded job")
+	}
+	if n.state == nil || n.state.ProcessID == "" || n.state.Stopping {
+		return errors.New("it is not running")
+	}
+	n.signalByHand = append(n.signalByHand, signal)
+	return nil
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"hash/fnv"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/reconcile/reconcile/engine"
+)
+
+// flushDelay gathers a flood of task output into large writes.
+const flushDelay = 10 * time.Millisecond
+
+// console shows a run: what tasks write on standard output, and what the engine
+// does on standard error.
+type console struct {
+	log      hclog.Logger
+	json     bool
+	out, err palette
+
+	mu       sync.Mutex
+	output   *bufio.Writer
+	flushing bool
+	prefixes map[string]string
+}
+
+func newConsole(level hclog.Level, json bool) *console {
+	return &console{
+		log:  hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: json, Output: os.Stderr}),
+		json: json, out: paletteFor(os.Stdout), err: paletteFor(os.Stderr),
+		output: bufio.NewWriterSize(os.Stdout, 64<<10), prefixes: map[string]string{},
+	}
+}
+
+// eventLook returns how much an event matters, and how it is shown.
+func eventLook(e engine.Event) (hclog.Level, style) {
+	switch e.Type {
+	case "failed":
+		return hclog.Error, red
+	case "warning", "waiting", "repaired":
+		return hclog.Warn, yellow
+	case "started", "restored", "recovered", "ready":
+		return hclog.Info, green
+	case "signalled", "restarted", "scripted":
+		return hclog.Info, cyan
+	}
+	return hclog.Info, plain
+}
+
+func (c *console) event(e engine.Event) {
+	level, look := eventLook(e)
+	switch {
+	case level < c.log.GetLevel():
+	case c.json:
+		c.log.Log(level, e.Message, "type", e.Type, "address", e.Address, "causes", e.Causes)
+	default:
+		fmt.Fprintln(os.Stderr, c.err.paint(dim, e.Time.Format(time.TimeOnly)), c.err.paint(look, printable(e.Message)))
+	}
+}
+
+// colours matches the colour codes in what a task writes, which are left out.
+var colours = regexp.MustCompile("\x1b\\[[0-9;]*m")
+
+func (c *console) line(o engine.Output) {
+	if c.json {
+		stream := "stdout"
+		if o.Stderr {
+			stream = "stderr"
+		}
+		c.log.Info(string(o.Text), "type", "output", "task", o.Task, "stream", stream)
+		return
+	}
+	text := strings.TrimSuffix(string(o.Text), "\r")
+	if strings.Contains(text, "\x1b") {
+		text = colours.ReplaceAllString(text, "")
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, part := range []string{c.prefix(o.Task), printable(text), "\n"} {
+		_, _ = c.output.WriteString(part) // the logs have it all, whoever is listening here
+	}
+	if !c.flushing {
+		c.flushing = true
+		time.AfterFunc(flushDelay, c.flush)
+	}
+}
+
+func (c *console) prefix(task string) string {
+	if c.prefixes[task] == "" {
+		h := fnv.New32a()
+		_, _ = h.Write([]byte(task)) // never fails
+		shades := []style{"34", "35", "36", "94", "95", "96"}
+		c.prefixes[task] = c.out.paint(shades[h.Sum32()%uint32(len(shades))], printable(task)+" |") + " "
+	}
+	return c.prefixes[task]
+}
+
+func (c *console) flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.flushing = false
+	_ = c.output.Flush()
+}
+
+func (c *console) report(r engine.Report) {
+	if !c.json {
+		_ = r.WriteText(os.Stderr, bool(c.err)) // there is nowhere else to say so
+		return
+	}
+	for _, d := range r.Diagnostics {
+		level := map[string]hclog.Level{"error": hclog.Error, "warning": hclog.Warn}[string(d.Severity)]
+		c.log.Log(max(level, hclog.Info), d.Summary, "type", "diagnostic", "detail", d.Detail, "file", d.Range.Filename, "line", d.Range.Start.Line)
+	}
+}

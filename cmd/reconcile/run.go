@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
+)
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "run",
+		Usage:     "run job files, in the foreground, until every task has ended",
+		ArgsUsage: "FILE...",
+		Description: `Ctrl-C stops the tasks in order, and a second one kills them. SIGHUP reloads.
+
+  reconcile run job.hcl
+  reconcile run --keep-tasks --listen 127.0.0.1:4650 jobs/`,
+		Flags: slices.Concat(inputFlags(), locationFlags(), []cli.Flag{
+			allowReadFlag(),
+			&cli.BoolFlag{Name: "keep-tasks", Usage: "on SIGINT or SIGTERM leave the tasks running, for the next run to restore"},
+			&cli.BoolFlag{Name: "prune", Usage: "stop and forget jobs that are in the data directory and not in the files"},
+			&cli.StringFlag{Name: "listen", Usage: "serve token keys, metrics and health on `HOST:PORT`"},
+			&cli.StringFlag{Name: "issuer", Usage: "the `URL` in each token's iss (default: made from --listen)"},
+			durationFlag("issuer-key-ttl", "90d", "sign tokens with one key for at most `DURATION`"),
+			durationFlag("secret-refresh", "30s", "read a Vault secret that has no lease every `DURATION`"),
+			&cli.BoolFlag{Name: "no-output", Usage: "do not show what tasks write; their logs keep it"},
+			&cli.StringFlag{Name: "log-level", Value: "info", Usage: "show messages of `LEVEL` and above: trace, debug, info, warn, error or off"},
+			&cli.BoolFlag{Name: "log-json", Usage: "print messages and task output as JSON, one a line"},
+		}),
+		Action: run,
+	}
+}
+
+func run(ctx context.Context, c *cli.Command) error {
+	in, err := input(c)
+	if err != nil {
+		return err
+	}
+	level := hclog.LevelFromString(c.String("log-level"))
+	if level == hclog.NoLevel {
+		return usagef(c, "unknown log level %q", c.String("log-level"))
+	}
+	console := newConsole(level, c.Bool("log-json"))
+	defer console.flush()
+	config := engine.Config{
+		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"),
+		Listen: c.String("listen"), Issuer: c.String("issuer"),
+		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
+		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"),
+		Logger: console.log, OnEvent: console.event, OnReport: console.report,
+	}
+	if !c.Bool("no-output") {
+		config.OnOutput = console.line
+	}
+	ctx, stop := obeySignals(ctx, &config)
+	defer stop()
+
+	err = engine.Run(ctx, config)
+	switch {
+	case errors.Is(err, engine.ErrInvalid):
+		return errReported
+	case err != nil && console.json:
+		console.log.Error(err.Error())
+		return errReported
+	}
+	return err
+}
+
+// obeySignals has the first SIGINT or SIGTERM end the context and the second kill
+// the tasks, and has SIGHUP reload.
+func obeySignals(ctx context.Context, config *engine.Config) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	reload, kill := make(chan struct{}, 1), make(chan struct{}, 1)
+	config.Reload, config.Kill = reload, kill
+
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A reader of our output that goes away must not take the engine with it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		for s := range signals {
+			request := kill
+			if s == syscall.SIGHUP {
+				request = reload
+			} else if ctx.Err() == nil {
+				cancel()
+				continue
+			}
+			select {
+			case request <- struct{}{}:
+			default:
+			}
+		}
+	}()
+	return ctx, func() {
+		signal.Stop(signals)
+		close(signals)
+		cancel()
+	}
+}

@@ -1,0 +1,28 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/urfave/cli/v3"
+)
+
+func signalCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "signal",
+		Usage:       "send a signal to a task",
+		ArgsUsage:   "TASK SIGNAL",
+		Description: `  reconcile signal proxy HUP`,
+		Flags:       []cli.Flag{dataDirFlag()},
+		Action: func(ctx context.Context, c *cli.Command) error {
+			if err := wantArgs(c, 2); err != nil {
+				return err
+			}
+			address, err := client(c).Signal(ctx, c.Args().First(), c.Args().Get(1))
+			if err == nil {
+				fmt.Println("signalled", printable(address))
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,74 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+)
+
+// witnessScript notes in local/journal each start and signal, with its pid and
+// what local/value then holds.
+const witnessScript = `note() { echo "$1 $$ $(cat local/value 2>/dev/null)" >> local/journal; }
+trap 'note HUP' HUP
+trap 'note USR1' USR1
+trap 'note TERM; exit 0' TERM
+note start
+while :; do sleep 5 & wait $!; done`
+
+// witness returns a task block that runs witnessScript, with more blocks inside it.
+func witness(name, blocks string) string {
+	return shellTask(name, witnessScript, blocks)
+}
+
+// shellTask returns a task block that runs a script.
+func shellTask(name, script, blocks string) string {
+	return fmt.Sprintf(`task %q {
+  driver = "raw_exec"
+  config {
+    command = "/bin/sh"
+    args    = ["-c", %q]
+  }
+%s
+}
+`, name, strings.ReplaceAll(script, "${", "$${"), blocks)
+}
+
+// oneGroup returns the job "j" with the one group "g".
+func oneGroup(jobBlocks, groupBlocks string) string {
+	return fmt.Sprintf("job \"j\" {\n%s\ngroup \"g\" {\n%s\n}\n}\n", jobBlocks, groupBlocks)
+}
+
+// valueFrom returns a template block that renders a file of the site to local/value.
+func (s *site) valueFrom(name, attributes string) string {
+	return fmt.Sprintf("template {\n  destination = \"local/value\"\n  data = %q\n%s\n}\n", fmt.Sprintf("{{ file %q }}", s.path(name)), attributes)
+}
+
+// note is one line of a witness's journal.
+type note struct {
+	what  string // start, or the name of a signal
+	pid   string
+	value string
+}
+
+// journal returns the notes of one kind that a witness has made, or all for "".
+func (s *site) journal(task, what string) []note {
+	var notes []note
+	for line := range strings.Lines(s.read(s.taskPath(task, "local/journal"))) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 3)
+		if len(fields) == 3 && (what == "" || fields[0] == what) {
+			notes = append(notes, note{fields[0], fields[1], fields[2]})
+		}
+	}
+	return notes
+}
+
+// awaitNote waits for a witness to note something with a value, and returns how
+// many notes of that kind it then has.
+func (s *site) awaitNote(task, what, value string) (n int) {
+	s.t.Helper()
+	s.eventually(fmt.Sprintf("%s notes %s with %q", task, what, value), func() bool {
+		notes := s.journal(task, what)
+		n = len(notes)
+		return n > 0 && notes[n-1].value == value
+	})
+	return n
+}

@@ -1,0 +1,97 @@
+package engine
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+)
+
+// maxBacklog is how many events may wait for a slow reader.
+const maxBacklog = 100_000
+
+// Event is one thing that happened. It never holds a secret.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Address string    `json:"address,omitempty"` // empty for the engine itself
+
+	// Type is one word, such as "renewed", "signalled" or "failed". Later releases
+	// may add more.
+	Type string `json:"type"`
+
+	// Message is one line that reads on its own.
+	Message string `json:"message"`
+
+	// Causes is the chain of what led to this, nearest first.
+	Causes []string `json:"causes,omitempty"`
+}
+
+func publicEvent(e event.Event) Event {
+	return Event{Time: e.Time, Address: e.Address, Type: string(e.Type), Message: e.Message, Causes: e.Causes}
+}
+
+// feed hands events to the caller's function without ever making a node wait.
+type feed struct {
+	mu      sync.Mutex
+	backlog []event.Event
+	dropped int
+
+	more chan struct{}
+	done chan struct{}
+	stop chan struct{}
+}
+
+func newFeed(deliver func(Event)) *feed {
+	f := &feed{more: make(chan struct{}, 1), done: make(chan struct{}), stop: make(chan struct{})}
+	go func() {
+		defer close(f.done)
+		for stopping := false; !stopping; {
+			select {
+			case <-f.more:
+			case <-f.stop:
+				stopping = true
+			}
+			for _, e := range f.take() {
+				if deliver != nil {
+					deliver(publicEvent(e))
+				}
+			}
+		}
+	}()
+	return f
+}
+
+func (f *feed) publish(e event.Event) {
+	f.mu.Lock()
+	if len(f.backlog) < maxBacklog {
+		f.backlog = append(f.backlog, e)
+	} else {
+		f.dropped++
+	}
+	f.mu.Unlock()
+	select {
+	case f.more <- struct{}{}:
+	default:
+	}
+}
+
+func (f *feed) take() []event.Event {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	events := f.backlog
+	if f.dropped > 0 {
+		events = append(events, event.Event{
+			Time: wallClock(), Type: event.Warning, Message: fmt.Sprintf("%d events were not shown: the output could not keep up", f.dropped),
+		})
+	}
+	f.backlog, f.dropped = nil, 0
+	return events
+}
+
+// close delivers what is left.
+func (f *feed) close() error {
+	close(f.stop)
+	<-f.done
+	return nil
+}

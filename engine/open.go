@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/logs"
+	"github.com/reconcile/reconcile/engine/internal/pki"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/watch"
+	"github.com/reconcile/reconcile/plugins/host"
+)
+
+// wallClock leaves out the monotonic reading, which stops while a machine sleeps.
+func wallClock() time.Time { return time.Now().Round(0) }
+
+// bootID tells one boot of the machine from the next.
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it a reboot counts as a failure
+	return strings.TrimSpace(string(id))
+}
+
+// newEnv returns the parts of the world that a run and a plan have in common.
+func newEnv(c Config) *resource.Env {
+	env := &resource.Env{
+		Now: wallClock, Random: resource.NewRandom(store.NewKey()), NewKey: pki.NewKey, Log: c.Logger,
+		Files: taskdir.Disk(), Node: c.Node, IssuerURL: c.Issuer, SecretRefresh: c.SecretRefresh,
+		AllowRead: c.AllowRead, DenyRead: []string{c.DataDir},
+	}
+	if c.KeyFile != "" {
+		env.DenyRead = append(env.DenyRead, c.KeyFile)
+	}
+	return env
+}
+
+// open connects the graph to this machine. What it opens, close closes.
+func (r *runner) open() (err error) {
+	c := r.config
+	r.env = newEnv(c)
+	public, err := r.listen()
+	if err != nil {
+		return err
+	}
+	if r.dir, err = datadir.Open(c.DataDir, c.KeyFile); err != nil {
+		return err
+	}
+	r.onClose(r.dir.Close)
+	r.env.Store = r.dir.Store
+
+	r.feed = newFeed(c.OnEvent)
+	r.onClose(r.feed.close)
+	r.env.Publish = r.feed.publish
+	if c.OnOutput != nil {
+		r.follower, err = logs.NewFollower(c.Logger, func(l logs.Line) { c.OnOutput(Output{Task: l.Task, Stderr: l.Stderr, Text: l.Text}) })
+		if err != nil {
+			return err
+		}
+		r.onClose(r.follower.Close)
+	}
+
+	var drivers *host.Host
+	r.graph = graph.New(r.env, graph.Config{
+		DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL, Denied: r.deny,
+		Driver: func(name string) task.Driver { return drivers.Driver(name) },
+	})
+	drivers = host.New(host.Config{
+		StateDir: datadir.Drivers(c.DataDir), PluginDir: c.Drivers.PluginDir, Builtins: c.Drivers.Builtins,
+		Logger: c.Logger, Changed: r.graph.Tasks.Changed,
+	})
+	r.onClose(drivers.Close)
+
+	watcher, err := watch.New(c.Logger, func(address string) { r.graph.Loop.Poke(address) })
+	if err != nil {
+		return err
+	}
+	r.onClose(watcher.Close)
+	r.env.Watch = watcher.Set
+
+	if err := r.openShared(); err != nil {
+		return err
+	}
+	if public != nil {
+		r.servePublic(public)
+	}
+	return r.serveControl()
+}
+
+func (r *runner) onClose(fn func() error) { r.closers = append(r.closers, fn) }
+
+func (r *runner) close() error {
+	var errs []error
+	for _, fn := range slices.Backward(r.closers) {
+		errs = append(errs, fn())
+	}
+	return errors.Join(errs...)
+}

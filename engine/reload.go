@@ -1,0 +1,44 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/task"
+)
+
+func (r *runner) reloadOnRequest(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.config.Reload:
+			_, _ = r.reload(ctx, r.config.Prune) // an event tells how it went
+		}
+	}
+}
+
+// reload applies the job files again, and returns their diagnostics as text. If
+// it fails, everything runs on as it was.
+func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
+	r.applying.Lock()
+	defer r.applying.Unlock()
+	if r.over || r.graph.Tasks.Phase() != task.Running {
+		return "", errors.New("the engine is stopping")
+	}
+	jobs, report, err := r.load(ctx)
+	if err == nil {
+		err = r.graph.Apply(jobs, prune, func(tasks []*task.Definition) {
+			r.env.Emit("", event.Engine, "reloaded the job files")
+			r.follow(tasks)
+		})
+	}
+	if err != nil {
+		r.env.Emit("", event.Failed, "refused to reload, and running on as before: "+err.Error())
+	}
+	var text strings.Builder
+	_ = report.WriteText(&text, false) // a Builder takes anything
+	return text.String(), err
+}

@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/logs"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/task"
+)
+
+// killPatience is how long tasks get to die of SIGKILL before the engine leaves them.
+const killPatience = 10 * time.Second
+
+// runner is one call of Run.
+type runner struct {
+	config Config
+	stdin  []byte // kept for reloads
+
+	dir      *datadir.Dir
+	env      *resource.Env
+	graph    *graph.Graph
+	feed     *feed
+	follower *logs.Follower
+	closers  []func() error
+
+	ready    chan struct{} // closed once the first jobs are applied
+	finished chan struct{} // closed once the loop has stopped
+
+	// applying makes reloads take turns, with each other and with the end of the run.
+	applying sync.Mutex
+	over     bool
+	followed map[string]bool
+
+	denyOnce sync.Once
+	denial   error
+}
+
+// Run runs job files until every task has ended, and returns an error if one
+// failed. When ctx ends it stops the tasks in order, unless KeepTasks is set.
+// It leaves no goroutine behind.
+func Run(ctx context.Context, config Config) (err error) {
+	r := &runner{ready: make(chan struct{}), finished: make(chan struct{}), followed: map[string]bool{}}
+	if r.config, err = config.withDefaults(); err != nil {
+		return err
+	}
+	if stdin := config.Options.Stdin; stdin != nil && slices.Contains(config.Paths, "-") {
+		if r.stdin, err = io.ReadAll(io.LimitReader(stdin, 64<<20)); err != nil {
+			return fmt.Errorf("reading standard input: %w", err)
+		}
+	}
+	jobs, _, err := r.load(ctx)
+	if err != nil {
+		return err
+	}
+
+	defer func() { err = errors.Join(err, r.close()) }()
+	finish := sync.OnceFunc(func() { close(r.finished) })
+	defer finish()
+	if err := r.open(); err != nil {
+		return err
+	}
+	// From here on the end of ctx is a request to stop, which takes work to carry out.
+	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	if err := r.graph.Restore(work); err != nil {
+		return err
+	}
+	if err := r.graph.Apply(jobs, r.config.Prune, r.follow); err != nil {
+		return err
+	}
+	close(r.ready)
+
+	var group sync.WaitGroup
+	group.Go(func() { r.graph.Loop.Run(work) })
+	group.Go(func() { r.reloadOnRequest(work) })
+	err = r.wait(ctx)
+	cancel()
+	group.Wait()
+	return errors.Join(err, r.outcome())
+}
+
+func (r *runner) load(ctx context.Context) (graph.Jobs, Report, error) {
+	in := r.config.Input
+	in.Options.Stdin = bytes.NewReader(r.stdin)
+	jobs, report, err := loadToRun(ctx, in)
+	if r.config.OnReport != nil && len(report.Diagnostics) > 0 {
+		r.config.OnReport(report)
+	}
+	return jobs, report, err
+}
+
+// follow starts passing on the output of tasks, before they can write any.
+func (r *runner) follow(tasks []*task.Definition) {
+	if r.follower == nil {
+		return
+	}
+	current := make(map[string]bool, len(tasks))
+	for _, def := range tasks {
+		current[def.Task.Label] = true
+	}
+	for label := range r.followed {
+		if !current[label] {
+			r.follower.Remove(label)
+		}
+	}
+	for _, def := range tasks {
+		r.follower.Add(def.Task.Label, def.LogDir)
+	}
+	r.followed = current
+}
+
+// wait returns when the engine has nothing more to do.
+func (r *runner) wait(ctx context.Context) error {
+	tasks, interrupt := r.graph.Tasks, ctx.Done()
+	var giveUp <-chan time.Time
+	for {
+		select {
+		case <-tasks.Idle():
+			if r.endIfIdle() {
+				return nil
+			}
+		case <-interrupt:
+			if interrupt = nil; r.config.KeepTasks && tasks.Phase() == task.Running {
+				r.env.Emit("", event.Engine, "leaving the tasks running, for the next run to restore")
+				r.end()
+				return nil
+			}
+			r.stop()
+		case <-r.config.Kill:
+			if giveUp == nil {
+				r.env.Emit("", event.Engine, "killing the tasks")
+				tasks.Advance(task.Killing)
+				giveUp = time.After(killPatience)
+			}
+		case <-giveUp:
+			r.end()
+			return errors.New("some tasks could not be stopped; the next run will find them")
+		}
+	}
+}
+
+// endIfIdle ends the run, unless a reload has just given it more to do.
+func (r *runner) endIfIdle() bool {
+	r.applying.Lock()
+	defer r.applying.Unlock()
+	select {
+	case <-r.graph.Tasks.Idle():
+		r.over = true
+	default:
+	}
+	return r.over
+}
+
+func (r *runner) end() {
+	r.applying.Lock()
+	defer r.applying.Unlock()
+	r.over = true
+}
+
+func (r *runner) stop() {
+	if r.graph.Tasks.Phase() < task.Stopping {
+		r.env.Emit("", event.Engine, "stopping the tasks")
+	}
+	r.graph.Tasks.Advance(task.Stopping)
+}
+
+// deny ends the run over a refusal that waiting will not cure.
+func (r *runner) deny(err error) {
+	r.denyOnce.Do(func() { r.denial = err })
+	r.graph.Tasks.Advance(task.Aborting)
+}
+
+func (r *runner) outcome() error {
+	failed, err := r.graph.Finish()
+	r.denyOnce.Do(func() {})
+	switch {
+	case r.denial != nil:
+		return errors.Join(r.denial, err)
+	case len(failed) == 1:
+		return errors.Join(fmt.Errorf("task %s failed", failed[0]), err)
+	case len(failed) > 1:
+		return errors.Join(fmt.Errorf("%d tasks failed: %s", len(failed), strings.Join(failed[:min(len(failed), 10)], ", ")), err)
+	}
+	return err
+}

@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"errors"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+// State sums up a resource.
+type State string
+
+// The states. Running and Exited are for tasks.
+const (
+	Pending State = "pending" // it waits for something, and has nothing to offer yet
+	Ready   State = "ready"
+	Stale   State = "stale" // it cannot be brought up to date, and its last good output stands
+	Failed  State = "failed"
+	Running State = "running"
+	Exited  State = "exited"
+)
+
+// Status is the state of every resource, by address.
+type Status struct {
+	Resources []Resource `json:"resources"`
+}
+
+// Resource is the state of one resource. It never holds a secret.
+type Resource struct {
+	Address string `json:"address"`
+	Kind    string `json:"kind"`
+	State   State  `json:"state"`
+
+	IssuedAt  time.Time `json:"issued_at,omitzero"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	NextAt    time.Time `json:"next_at,omitzero"` // of its next renewal, step or retry
+
+	// Step is where the rotation of a signer or an issuer stands.
+	Step       string   `json:"step,omitempty"`
+	WaitingFor []string `json:"waiting_for,omitempty"`
+	Error      string   `json:"error,omitempty"`
+
+	// The rest is for tasks.
+	PID        int       `json:"pid,omitempty"`
+	StartedAt  time.Time `json:"started_at,omitzero"`
+	Restored   bool      `json:"restored,omitempty"`
+	Healthy    bool      `json:"healthy,omitempty"`
+	Restarts   int       `json:"restarts,omitempty"`
+	Owed       []string  `json:"owed,omitempty"`
+	ExitCode   *int      `json:"exit_code,omitempty"`
+	ExitSignal string    `json:"exit_signal,omitempty"`
+}
+
+func (r *runner) status() Status {
+	status, now := Status{Resources: []Resource{}}, r.env.Now()
+	for _, v := range r.graph.Loop.Views() {
+		if v.Kind != "" {
+			status.Resources = append(status.Resources, describe(v, now))
+		}
+	}
+	return status
+}
+
+func describe(v loop.View, now time.Time) Resource {
+	r := Resource{Address: v.Address, Kind: v.Kind, NextAt: v.NextAt, WaitingFor: v.Waiting}
+	if v.Err != nil {
+		r.Error = v.Err.Error()
+	}
+	if t, ok := v.Output.(*resource.TaskState); ok {
+		return describeTask(r, t)
+	}
+	if d, ok := v.Output.(resource.Describer); ok {
+		description := d.Describe()
+		r.IssuedAt, r.ExpiresAt, r.Step = description.IssuedAt, description.ExpiresAt, description.Step
+	}
+	switch {
+	case !r.ExpiresAt.IsZero() && !now.Before(r.ExpiresAt):
+		if r.State = Failed; r.Error == "" {
+			r.Error = "it has expired"
+		}
+	case errors.Is(v.Err, resource.ErrDenied), v.Err != nil && v.Output == nil && !v.Passive:
+		r.State = Failed
+	case v.Output == nil:
+		r.State = Pending
+	case v.Err != nil, len(v.Waiting) > 0 && r.Step == "":
+		r.State = Stale
+	default:
+		r.State = Ready
+	}
+	return r
+}
+
+func describeTask(r Resource, t *resource.TaskState) Resource {
+	r.PID, r.StartedAt, r.Restored, r.Healthy, r.Restarts, r.Owed = t.PID, t.StartedAt, t.Restored, t.Ready, t.Restarts, t.Owed
+	if exit := t.LastExit; exit != nil {
+		if r.ExitSignal = exit.Signal; exit.Code >= 0 {
+			r.ExitCode = &exit.Code
+		}
+	}
+	switch {
+	case t.ProcessID != "":
+		r.State = Running
+	case t.Failed:
+		r.State = Failed
+	case t.Ended:
+		r.State = Exited
+	case r.Error != "":
+		r.State = Failed
+	default:
+		r.State = Pending
+	}
+	return r
+}

@@ -140,7 +140,7 @@ func formatSize(args []cty.Value) float64 {
 		if size += width + precision; verb[3] != "" {
 			size += largest
 		}
-		if huge && strings.Contains("bdoxXeEfgG", verb[4]) {
+		if huge && strings.ContainsAny(verb[4], "bdoxXeEfgG") {
 			return tooLarge
 		}
 	}

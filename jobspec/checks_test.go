@@ -26,6 +26,7 @@ func inCheck(lines ...string) string {
 func TestNamesAndTypesAreChecked(t *testing.T) {
 	runChecks(t, []check{
 		{"syntax", inTask(`user = = # here`), "error: Invalid expression"},
+		{"space after a heredoc's marker", inTask("user = <<EOT # here\na\nEOT"), "error: Nothing may follow the marker"},
 		{"shell default", inTask(`user = "${A:-b}" # here`), "error: $${"},
 		{"unknown argument", inTask(`kill_timout = "1s" # here`), `error: A task block has no argument "kill_timout". Did you mean "kill_timeout"?`},
 		{"misspelt required argument", inGroup(block(`task "a"`, `drivr = "x" # here`)), `error: Did you mean "driver"?`},
@@ -218,7 +219,7 @@ func TestExpressionsAreChecked(t *testing.T) {
 		{"duplicate local", "locals { a = 1 }\nlocals { a = 2 } # here\n" + inTask(""), "error: local.a is already declared"},
 		{"no value", "variable \"a\" {} # here\n" + inTask("user = var.a"), "error: --var, --var-file or NOMAD_VAR_a"},
 		{"wrong default", block(`variable "a"`, "type = list(number)", `default = ["x"] # here`) + inTask(""), "error: var.a has the type list(number)"},
-		{"misspelt default", block(`variable "a"`, "defualt = 1 # here") + inTask(""), `error: Did you mean "default"?`},
+		{"misspelt default", block(`variable "a"`, "defaults = 1 # here") + inTask(""), `error: Did you mean "default"?`},
 		{
 			"validation", block(`variable "a"`, "default = 1", block("validation", "condition = var.a > 1 # here", `error_message = "Too small."`)) + inTask(""),
 			"error: var.a: Too small.",

@@ -42,16 +42,16 @@ func (t *Task) Config(s Schema) ([]byte, Diagnostics) {
 	}
 	tree := c.convert(root, s.Type, "")
 	if c.errors > 0 {
-		return nil, c.list.Sort()
+		return nil, c.sorted()
 	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(tree); err != nil {
 		c.errorf(root.rng, "Invalid driver option", "%s.", sentence(err))
-		return nil, c.list.Sort()
+		return nil, c.sorted()
 	}
-	return bytes.TrimSpace(out.Bytes()), c.list.Sort()
+	return bytes.TrimSpace(out.Bytes()), c.sorted()
 }
 
 // option is a value of a config block with its place, whether it was written

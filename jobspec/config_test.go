@@ -109,7 +109,7 @@ func TestLocateFindsTextWhereItWasWritten(t *testing.T) {
 				src += "locals {\ntext = <<EOT\n${local.lines}\n @\nEOT\n}\n"
 			}
 			tpl := mustLoadTask(t, src).Templates[0]
-			before := tpl.Data[:strings.Index(tpl.Data, "@")]
+			before, _, _ := strings.Cut(tpl.Data, "@")
 			got := tpl.Locate(1+strings.Count(before, "\n"), len(before)-strings.LastIndex(before, "\n"))
 			must.Eq(t, rangeAt(stdinName, []byte(src), strings.Index(src, "@")), got)
 		})

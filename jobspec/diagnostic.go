@@ -59,8 +59,8 @@ func (ds Diagnostics) HasErrors() bool {
 }
 
 // Sort orders the list in place by file, position and text, and drops exact
-// duplicates. It also returns the shortened list.
-func (ds *Diagnostics) Sort() Diagnostics {
+// duplicates.
+func (ds *Diagnostics) Sort() {
 	slices.SortStableFunc(*ds, func(a, b Diagnostic) int {
 		return cmp.Or(
 			cmp.Compare(a.Range.Filename, b.Range.Filename),
@@ -73,7 +73,6 @@ func (ds *Diagnostics) Sort() Diagnostics {
 		)
 	})
 	*ds = slices.Compact(*ds)
-	return *ds
 }
 
 // Error gives one line for each error, or for each diagnostic if none is an error.
@@ -95,6 +94,11 @@ type report struct {
 	errors     int
 	errorsOnly bool
 	compared   int // names, in search of suggestions
+}
+
+func (r *report) sorted() Diagnostics {
+	r.list.Sort()
+	return r.list
 }
 
 // full reports whether further errors would be dropped.

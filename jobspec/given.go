@@ -40,8 +40,11 @@ func readGiven(opts Options, files map[string]*hcl.File, r *report) *givenValues
 		name, src, err := readInput(path, opts.Stdin)
 		if err != nil {
 			r.errorf(hcl.Range{Filename: name}, "Cannot read variable file", "%s.", sentence(err))
-		} else if src, ok := cleanText(src, name, r); ok {
-			files[name] = &hcl.File{Bytes: src, Body: hcl.EmptyBody()}
+			continue
+		}
+		src, ok := cleanText(src, name, r)
+		files[name] = &hcl.File{Bytes: src, Body: hcl.EmptyBody()}
+		if ok {
 			g.readFile(src, name, r)
 		}
 	}

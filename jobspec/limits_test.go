@@ -82,6 +82,7 @@ func FuzzLoad(f *testing.F) {
 		manyTasks(2),
 		"\xff\xfej\x00o\x00b\x00",
 		`{"Job": {}}`,
+		"\xe9",
 		inTemplate(block("change_mode", `mode = "script"`, `command = "x"`), block("wait", `min = "1d"`), "perms = 644"),
 		inCertificate(`ip_addresses = [NOMAD_IP_http]`, `usages = ["client"]`, "pkcs12 {}"),
 		inCheck(`type = "http"`, `header { A = ["${B}"] }`, "check_restart { limit = 1 }"),
@@ -135,4 +136,47 @@ func exercise(t *testing.T, task *Task) Diagnostics {
 		}
 	}
 	return diags
+}
+
+// Every argument that is acted on gets values of every shape, known and not.
+// None may crash, and each error must point into the file.
+func TestAnyValueInAnyArgumentIsHandled(t *testing.T) {
+	values := []string{
+		"null", `""`, "0", "-1", "1e30", "1/0", "true", "[]", "[null]", "[[]]", "{}", "{ a = null }", "[{ a = 1 }]", `toset(["a"])`,
+		"X", "[X]", "{ a = X }", "{ (X) = 1 }", "toset([X])", `split(",", X)`, "jsondecode(X)", `X == "" ? null : null`, `X == "" ? [] : [null]`, "var", "local.none",
+	}
+	var body func(k *kind, value string, maps bool) string
+	body = func(k *kind, value string, maps bool) string {
+		var lines []string
+		for name := range k.args {
+			lines = append(lines, name+" = "+value)
+		}
+		if k.free != "" {
+			lines = append(lines, "ports = "+value)
+		}
+		for name, c := range k.blocks {
+			switch {
+			case c.mark != 0:
+			case c.kind.free != "" && maps:
+				lines = append(lines, name+" = "+value)
+			case c.kind.label == labelRequired:
+				lines = append(lines, block(name+` "a"`, body(c.kind, value, maps)))
+			default:
+				lines = append(lines, block(name, body(c.kind, value, maps)))
+			}
+		}
+		return strings.Join(lines, "\n")
+	}
+	for _, value := range values {
+		for _, maps := range []bool{false, true} {
+			set, diags := loadText(inGroup(body(kinds()["group"], value, maps)), Options{})
+			must.True(t, diags.HasErrors(), must.Sprint(value))
+			for _, task := range set.Jobs[0].Groups[0].Tasks {
+				diags = append(diags, exercise(t, task)...)
+			}
+			for _, d := range diags {
+				must.Positive(t, d.Range.Start.Line, must.Sprint(d.text()))
+			}
+		}
+	}
 }

@@ -87,7 +87,8 @@ func Load(paths []string, opts Options) (*Set, Diagnostics) {
 	if diags = append(diags, r.list...); len(set.Jobs) == 0 && !diags.HasErrors() {
 		diags = append(diags, Diagnostic{Severity: SeverityError, Summary: "No job", Detail: "None of the files given has a job block."})
 	}
-	return set, diags.Sort()
+	diags.Sort()
+	return set, diags
 }
 
 // file is what a job file's expressions need in order to be evaluated again.
@@ -187,11 +188,11 @@ func (l *loader) read(in input, stdin io.Reader) *hclsyntax.Body {
 		return nil
 	}
 	src, ok := cleanText(src, name, l.report)
+	l.files[name] = &hcl.File{Bytes: src, Body: hcl.EmptyBody()}
 	if !ok {
 		return nil
 	}
 	l.file.name, l.file.src = name, src
-	l.files[name] = &hcl.File{Bytes: src, Body: hcl.EmptyBody()}
 	return parse(src, name, l.report)
 }
 

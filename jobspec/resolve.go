@@ -53,7 +53,7 @@ func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
 		}
 		out.resolved.config[a], _ = d.variables(forProcess).attribute(a)
 	})
-	return &out, d.list.Sort()
+	return &out, d.sorted()
 }
 
 func (s *taskSource) decoder(in *Instance, r *report) *decoder {

@@ -10,22 +10,21 @@ import (
 )
 
 // signals are Linux's, since tasks run there whatever system checks the file.
-var signals = strings.Fields(`SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO
-	SIGKILL SIGPIPE SIGPROF SIGPWR SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU
-	SIGURG SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH SIGXCPU SIGXFSZ`)
+var signals = strings.Fields(`ABRT ALRM BUS CHLD CONT FPE HUP ILL INT IO KILL PIPE PROF PWR QUIT
+	SEGV STOP SYS TERM TRAP TSTP TTIN TTOU URG USR1 USR2 VTALRM WINCH XCPU XFSZ`)
 
 // ParseSignal returns the canonical name, such as "SIGHUP", of a signal written
 // in any case, with or without "SIG".
 func ParseSignal(name string) (string, error) {
-	canonical := "SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")
-	if canonical == "SIGIOT" {
+	short := strings.TrimPrefix(strings.ToUpper(name), "SIG")
+	if short == "IOT" {
 		return "SIGABRT", nil
 	}
-	if slices.Contains(signals, canonical) {
-		return canonical, nil
+	if slices.Contains(signals, short) {
+		return "SIG" + short, nil
 	}
-	if guess := new(report).closest(canonical, slices.Values(signals)); guess != "" && name != "" {
-		return "", fmt.Errorf("%q is not a signal; did you mean %q?", name, guess)
+	if guess := new(report).closest(short, slices.Values(signals)); guess != "" {
+		return "", fmt.Errorf("%q is not a signal; did you mean %q?", name, "SIG"+guess)
 	}
 	return "", fmt.Errorf("%q is not a signal name such as \"SIGHUP\"", name)
 }

@@ -8,7 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
@@ -131,7 +133,8 @@ func readInput(path string, stdin io.Reader) (name string, src []byte, err error
 }
 
 // cleanText turns a file as it was saved into UTF-8 with no byte-order mark,
-// and with a line feed at the end of every line. Ranges refer to the result.
+// and with a line feed at the end of every line. Ranges refer to the result,
+// also if it is not fit to be parsed.
 func cleanText(src []byte, name string, r *report) ([]byte, bool) {
 	whole := hcl.Range{Filename: name}
 	if order, ok := utf16Order(src); ok {
@@ -155,7 +158,7 @@ func cleanText(src []byte, name string, r *report) ([]byte, bool) {
 			at += size
 		}
 		r.errorf(rangeAt(name, src, at), "Invalid character encoding", "The byte 0x%02X is not UTF-8. Save the file as UTF-8.", src[at])
-		return nil, false
+		return bytes.ToValidUTF8(src, []byte("?")), false
 	}
 	if len(src) > 0 && src[len(src)-1] != '\n' {
 		src = append(src[:len(src):len(src)], '\n')
@@ -189,6 +192,8 @@ func rangeAt(name string, src []byte, offset int) hcl.Range {
 
 func isJSON(src []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(src), []byte("{")) }
 
+var heredocWithTail = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^.?<<-?\w+[ \t]`) })
+
 // parse returns nil if the text is too broken to be worth decoding.
 func parse(src []byte, name string, r *report) *hclsyntax.Body {
 	if isJSON(src) {
@@ -203,6 +208,9 @@ func parse(src []byte, name string, r *report) *hclsyntax.Body {
 	for _, d := range diags {
 		if strings.Contains(d.Summary, "interpolation") && !strings.Contains(d.Detail, "$${") {
 			d.Detail += ` To pass "${" on to a shell, write "$${".`
+		}
+		if d.Subject != nil && heredocWithTail().Match(src[max(0, d.Subject.Start.Byte-1):]) {
+			d.Summary, d.Detail = "Invalid heredoc", "Nothing may follow the marker on its line, not even a space or a comment."
 		}
 		r.addHCL(hcl.Diagnostics{d}, hcl.Range{Filename: name})
 		// After any other error the parser is guessing, and what it says next misleads.

@@ -61,6 +61,7 @@ func newApp() *cli.Command {
 			rotateCommand(),
 			restartCommand(),
 			signalCommand(),
+			varCommand(),
 			driverCommand(),
 		},
 		HideVersion:    true,

@@ -8,6 +8,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/template"
+	"github.com/reconcile/reconcile/engine/internal/variable"
 	"github.com/reconcile/reconcile/engine/internal/vault"
 )
 
@@ -33,5 +34,8 @@ func addSources(env *resource.Env, v *vault.Vault) {
 		query.VaultWrite:  v.Source,
 		query.VaultList:   v.Source,
 		query.VaultPKI:    v.Source,
+
+		query.Variable:     variable.Source(env),
+		query.VariableList: variable.Source(env),
 	}
 }

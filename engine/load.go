@@ -3,15 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 
-	"github.com/hashicorp/hcl/v2"
-	"github.com/zclconf/go-cty/cty"
-
+	"github.com/reconcile/reconcile/engine/internal/check"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/outline"
 	"github.com/reconcile/reconcile/jobspec"
-	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/host"
 )
 
@@ -23,83 +19,59 @@ type Input struct {
 	Paths   []string
 	Options jobspec.Options
 	Drivers Drivers
+
+	// AllowUnknownDrivers leaves the options of a driver that is not installed
+	// unchecked. A run and a plan need every driver, and ignore it.
+	AllowUnknownDrivers bool
 }
 
-// Report is what is wrong with some job files.
-type Report struct {
-	Diagnostics jobspec.Diagnostics
+// Validate reports every problem in job files, their templates and their drivers'
+// options. It uses no network and no data directory.
+func Validate(ctx context.Context, in Input) Report { return load(ctx, in).Report }
 
-	// Files has the text that the diagnostics point into.
-	Files map[string]*hcl.File
+// loaded is job files, read and checked.
+type loaded struct {
+	Report
+	jobs    []*jobspec.Job
+	groups  []*outline.Group
+	drivers *check.Drivers
 }
 
-// WriteText writes the diagnostics for people.
-func (r Report) WriteText(w io.Writer, _ bool) error {
-	for _, d := range r.Diagnostics {
-		if _, err := fmt.Fprintf(w, "%s: %s: %s: %s\n", d.Range, d.Severity, d.Summary, d.Detail); err != nil {
-			return err
-		}
+func load(ctx context.Context, in Input) loaded {
+	set, diags := jobspec.Load(in.Paths, in.Options)
+	h := host.New(host.Config{Builtins: in.Drivers.Builtins, PluginDir: in.Drivers.PluginDir})
+	defer h.Close()
+	l := loaded{jobs: set.Jobs, drivers: check.AskDrivers(ctx, h, set.Jobs)}
+	l.drivers.AllowUnknown = in.AllowUnknownDrivers
+
+	outliner := outline.Builder{Container: l.drivers.Container, Files: set.Files}
+	l.groups = outliner.Build(set.Jobs)
+	diags = append(diags, check.Jobs(l.groups, l.drivers, diags)...)
+	// A line of a variable file is likely to hold a secret, so none is shown.
+	for _, name := range in.Options.VarFiles {
+		delete(set.Files, name)
 	}
-	return nil
+	diags.Sort()
+	l.Report = Report{Diagnostics: diags, Files: set.Files}
+	return l
 }
 
 // loadToRun reads and checks job files as validation does, and also refuses what
 // validation only warns that this engine cannot do.
 func loadToRun(ctx context.Context, in Input) (graph.Jobs, Report, error) {
-	set, diags := jobspec.Load(in.Paths, in.Options)
-	h := host.New(host.Config{Builtins: in.Drivers.Builtins, PluginDir: in.Drivers.PluginDir})
-	defer h.Close()
-	jobs := graph.Jobs{List: set.Jobs, Drivers: map[string]graph.DriverInfo{}}
-	for _, job := range set.Jobs {
-		for _, group := range job.Groups {
-			for _, t := range group.Tasks {
-				info, err := h.Info(ctx, t.Driver)
-				if err != nil {
-					diags = append(diags, jobspec.Diagnostic{Severity: jobspec.SeverityError, Summary: "Unusable driver", Detail: err.Error(), Range: t.DriverRange})
-					continue
-				}
-				schema := jobspec.Schema{Type: objectType(info.Options), Unsupported: info.Unsupported}
-				jobs.Drivers[t.Driver] = graph.DriverInfo{Info: info, Schema: schema}
-				_, more := t.Config(schema)
-				diags = append(diags, more...)
-			}
-		}
-	}
-	for i, d := range diags {
+	in.AllowUnknownDrivers = false
+	l := load(ctx, in)
+	for i, d := range l.Diagnostics {
 		if d.BlocksRun {
-			diags[i].Severity = jobspec.SeverityError
+			l.Diagnostics[i].Severity = jobspec.SeverityError
 		}
 	}
-	report := Report{Diagnostics: diags, Files: set.Files}
-	if diags.HasErrors() {
-		return jobs, report, ErrInvalid
+	if l.Diagnostics.HasErrors() {
+		return graph.Jobs{}, l.Report, ErrInvalid
 	}
-	return jobs, report, nil
-}
-
-func objectType(options []driver.Option) cty.Type {
-	attributes := map[string]cty.Type{}
-	var optional []string
-	for _, o := range options {
-		if attributes[o.Name] = ctyType(o.Type); !o.Required {
-			optional = append(optional, o.Name)
-		}
+	jobs := graph.Jobs{List: l.jobs, Drivers: map[string]graph.DriverInfo{}}
+	for name, d := range l.drivers.Found {
+		jobs.Drivers[name] = graph.DriverInfo(d)
 	}
-	return cty.ObjectWithOptionalAttrs(attributes, optional)
-}
-
-func ctyType(t driver.Type) cty.Type {
-	switch t.Kind {
-	case driver.Number:
-		return cty.Number
-	case driver.Bool:
-		return cty.Bool
-	case driver.List:
-		return cty.List(ctyType(*t.Elem))
-	case driver.Map:
-		return cty.Map(ctyType(*t.Elem))
-	case driver.Object:
-		return objectType(t.Fields)
-	}
-	return cty.String
+	return jobs, l.Report, nil
 }

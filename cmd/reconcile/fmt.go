@@ -1,0 +1,145 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// maxFormatBytes is above the largest job file, so that Format is the one to refuse it.
+const maxFormatBytes = 16 << 20
+
+func fmtCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "fmt",
+		Usage:     "lay job and variable files out in HCL's canonical way",
+		ArgsUsage: "FILE...",
+		Description: `Rewrites the files, and lists those that changed. With "-" it is a filter.
+
+  reconcile fmt jobs/
+  reconcile fmt --check jobs/`,
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "check", Usage: "write nothing; list the files that would change, and fail if there are any"},
+			jsonFlag(),
+		},
+		Action: formatFiles,
+	}
+}
+
+func formatFiles(_ context.Context, c *cli.Command) error {
+	check := c.Bool("check")
+	switch paths := c.Args().Slice(); {
+	case len(paths) == 0:
+		return usagef(c, "name a file, a folder, or - for standard input")
+	case !check && slices.Contains(paths, "-") && (len(paths) > 1 || c.Bool("json")):
+		return usagef(c, "with - the output is the formatted text, so it goes with no other file and no --json")
+	}
+	paths, failure := jobspec.Expand(c.Args().Slice())
+	changed := []string{}
+	var invalid bool
+	for _, path := range paths {
+		differs, err := formatFile(path, check)
+		if errors.Is(err, errReported) {
+			invalid = true
+		} else {
+			failure = errors.Join(failure, err)
+		}
+		if differs {
+			changed = append(changed, path)
+		}
+	}
+	if c.Bool("json") {
+		failure = errors.Join(failure, printJSON(map[string][]string{"changed": changed}))
+	} else {
+		for _, path := range changed {
+			fmt.Println(printable(path))
+		}
+	}
+	if failure == nil && (invalid || check && len(changed) > 0) {
+		return errReported
+	}
+	return failure
+}
+
+// formatFile reports whether a file is, or with check would be, rewritten.
+func formatFile(path string, check bool) (bool, error) {
+	from, name := os.Stdin, "<stdin>"
+	if path != "-" {
+		f, err := os.Open(path)
+		if err != nil {
+			return false, err
+		}
+		defer f.Close()
+		from, name = f, path
+	}
+	src, err := io.ReadAll(io.LimitReader(from, maxFormatBytes))
+	if err != nil {
+		return false, err
+	}
+	formatted, diags := jobspec.Format(src, name)
+	if diags.HasErrors() {
+		report := engine.Report{Diagnostics: diags}
+		if bytes.IndexByte(src, 0) < 0 { // the lines of UTF-16 would be shown as noise
+			report.Files = map[string]*hcl.File{name: {Bytes: bytes.TrimPrefix(src, []byte("\ufeff"))}}
+		}
+		if err := report.WriteText(os.Stderr, bool(paletteFor(os.Stderr))); err != nil {
+			return false, err
+		}
+		return false, errReported
+	}
+	// A checkout on Windows has CRLF throughout, which is no matter of layout.
+	if lines := bytes.Count(src, []byte("\n")); lines > 0 && lines == bytes.Count(src, []byte("\r\n")) {
+		formatted = bytes.ReplaceAll(formatted, []byte("\n"), []byte("\r\n"))
+	}
+	switch {
+	case check:
+		return !bytes.Equal(src, formatted), nil
+	case path == "-":
+		_, err := os.Stdout.Write(formatted)
+		return false, err
+	case bytes.Equal(src, formatted):
+		return false, nil
+	}
+	if err := errors.Join(from.Close(), replaceFile(path, formatted)); err != nil { // Windows replaces no open file
+		return false, fmt.Errorf("rewriting %s: %w", path, err)
+	}
+	return true, nil
+}
+
+// replaceFile gives a file new content in one step. Its mode, its owner and the links to it stay.
+func replaceFile(path string, content []byte) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return errors.New("it is not a regular file")
+	case info.Mode().Perm()&0o222 == 0:
+		return errors.New("it is read-only")
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), ".reconcile-fmt-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(content)
+	if err := errors.Join(err, copyOwner(f, info), f.Chmod(info.Mode().Perm()), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}

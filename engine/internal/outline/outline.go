@@ -1,0 +1,226 @@
+// Package outline works out what the blocks of a job read, from the files alone.
+// It is the graph as far as that can be known without rendering: a read whose
+// argument is computed leads nowhere.
+package outline
+
+import (
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// The kinds of block, as addresses spell them.
+const (
+	Identity     = "identity"
+	Certificate  = "certificate"
+	Bundle       = "ca_bundle"
+	Vault        = "vault"
+	RegistryAuth = "registry_auth"
+	Template     = "template"
+)
+
+// Group is the outline of a group.
+type Group struct {
+	Job   *jobspec.Job
+	Spec  *jobspec.Group
+	Tasks []*Task
+
+	writers map[place]*Block
+}
+
+// Task is the outline of a task, as its first instance would be.
+type Task struct {
+	Group *Group
+
+	// Loaded is the task as it was written. Spec is resolved for [Sample], unless
+	// that fails, which Problems then explains.
+	Loaded, Spec *jobspec.Task
+	Problems     jobspec.Diagnostics
+	Instance     jobspec.Instance
+
+	Blocks []*Block
+
+	named map[[2]string]*Block // by kind and name
+}
+
+// Block is one input of a task.
+type Block struct {
+	Task       *Task
+	Kind, Name string
+	Change     jobspec.ChangeMode
+	Range      hcl.Range
+
+	// Needs is what it is made from.
+	Needs []Need
+
+	// Text is set for a template.
+	Text *Text
+}
+
+// Need is one thing that a block reads. Exactly one of the first four is set.
+type Need struct {
+	Block   *Block
+	Signer  string
+	Issuer  jobspec.Algorithm
+	Outside query.Query // also a block that the task does not have
+
+	// Path is the file that is read, as it was written.
+	Path string
+
+	// Call is set when a template's text does the reading. Otherwise the argument
+	// By does, which is written at At.
+	Call *Call
+	By   string
+	At   hcl.Range
+}
+
+// Label names the block within its task.
+func (b *Block) Label() string {
+	if b.Name == "" {
+		return b.Kind
+	}
+	return b.Kind + "." + b.Name
+}
+
+// Where returns the place at which a block does a read.
+func (b *Block) Where(n Need) hcl.Range {
+	if n.Call != nil {
+		return b.Text.Locate(n.Call.Line, n.Call.Column)
+	}
+	return n.At
+}
+
+// Builder makes outlines. It reads and parses each template once, however many
+// blocks share it.
+type Builder struct {
+	// Container reports whether a driver's tasks see their folders at /local and so on.
+	Container func(driver string) bool
+
+	// Files gets the text of each source file, by its name in ranges.
+	Files map[string]*hcl.File
+
+	sources map[string]source
+	parsed  map[parseKey]*parsed
+}
+
+// Build outlines every group of some jobs, which need not be free of errors.
+func (b *Builder) Build(jobs []*jobspec.Job) []*Group {
+	b.sources, b.parsed = map[string]source{}, map[parseKey]*parsed{}
+	var groups []*Group
+	for _, job := range jobs {
+		for _, spec := range job.Groups {
+			g := &Group{Job: job, Spec: spec, writers: map[place]*Block{}}
+			for _, t := range spec.Tasks {
+				g.Tasks = append(g.Tasks, g.newTask(t, Sample(spec, b.Container(t.Driver))))
+			}
+			for _, t := range g.Tasks {
+				b.link(t)
+			}
+			groups = append(groups, g)
+		}
+	}
+	return groups
+}
+
+// Sample returns a stand-in for the first instance of a task of a group.
+func Sample(g *jobspec.Group, container bool) jobspec.Instance {
+	in := jobspec.Instance{
+		AllocID: "00000000-0000-4000-8000-000000000000", Node: "localhost", Ports: map[string]int{},
+		TaskDir: "/alloc/task/local", SecretsDir: "/alloc/task/secrets", AllocDir: "/alloc/alloc",
+	}
+	if container {
+		in.TaskDir, in.SecretsDir, in.AllocDir = "/local", "/secrets", "/alloc"
+	}
+	for i, p := range g.Ports {
+		if in.Ports[p.Label] = p.Static; p.Static == 0 {
+			in.Ports[p.Label] = 20000 + i
+		}
+	}
+	return in
+}
+
+func (g *Group) newTask(loaded *jobspec.Task, in jobspec.Instance) *Task {
+	t := &Task{Group: g, Loaded: loaded, Instance: in, named: map[[2]string]*Block{}}
+	if t.Spec, t.Problems = loaded.Resolve(in); t.Spec == nil || t.Problems.HasErrors() {
+		t.Spec = loaded
+	}
+	add := func(kind, name string, change jobspec.ChangeMode, at hcl.Range, paths ...string) {
+		b := &Block{Task: t, Kind: kind, Name: name, Change: change, Range: at}
+		t.Blocks, t.named[[2]string{kind, name}] = append(t.Blocks, b), b
+		for _, p := range paths {
+			if p != "" {
+				g.writers[t.place(p)] = b
+			}
+		}
+	}
+	for _, s := range t.Spec.Identities {
+		add(Identity, s.Name, s.Change, s.Range, s.Path)
+	}
+	for _, s := range t.Spec.Certificates {
+		dir := "secrets/" + s.Name + "/"
+		paths := []string{dir + "tls.crt", dir + "tls.key", dir + "ca.crt", dir + "combined.pem"}
+		if s.PKCS12 != nil {
+			paths = append(paths, dir+"keystore.p12", dir+"truststore.p12")
+		}
+		add(Certificate, s.Name, s.Change, s.Range, paths...)
+	}
+	for _, s := range t.Spec.CABundles {
+		add(Bundle, s.Name, s.Change, s.Range, s.Destination)
+	}
+	if s := t.Spec.Vault; s != nil && s.DisableFile {
+		add(Vault, "", s.Change, s.Range)
+	} else if s != nil {
+		add(Vault, "", s.Change, s.Range, "secrets/vault_token")
+	}
+	for _, s := range t.Spec.RegistryAuths {
+		add(RegistryAuth, s.Name, s.Change, s.Range, "secrets/"+s.Name+"/config.json")
+	}
+	for _, s := range t.Spec.Templates {
+		add(Template, s.Destination, s.Change, s.Range, s.Destination)
+		t.Blocks[len(t.Blocks)-1].Text = &Text{Spec: s}
+	}
+	return t
+}
+
+// Find returns the task's block of a kind and name, or nil.
+func (t *Task) Find(kind, name string) *Block { return t.named[[2]string{kind, name}] }
+
+// place is a file in the directories of a group's instance. In the shared one it has no task.
+type place struct {
+	task *Task
+	path string
+}
+
+func (t *Task) place(name string) place {
+	if name = t.Relative(name); strings.HasPrefix(name, "../alloc/") {
+		return place{path: name}
+	}
+	return place{t, name}
+}
+
+// Relative returns a path from the task directory, unless it is absolute and outside it.
+func (t *Task) Relative(name string) string {
+	name = path.Clean(name)
+	for _, dir := range [][2]string{{t.Instance.TaskDir, "local/"}, {t.Instance.SecretsDir, "secrets/"}, {t.Instance.AllocDir, "../alloc/"}} {
+		if rest, ok := strings.CutPrefix(name, dir[0]+"/"); ok {
+			return dir[1] + rest
+		}
+	}
+	return name
+}
+
+// Writer returns the block that writes the file which the task knows by a name, or nil.
+func (t *Task) Writer(name string) *Block { return t.Group.writers[t.place(name)] }
+
+// Beside returns where a file that the job names is looked for first.
+func (t *Task) Beside(name string) string {
+	if path.IsAbs(name) || filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(t.Group.Job.Dir, name)
+}

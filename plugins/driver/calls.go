@@ -22,7 +22,12 @@ func (s *server) call(id string, do func(Driver) error) error {
 	if err := s.admit(func() { s.calls++ }); err != nil {
 		return encodeError(err)
 	}
-	defer s.change(func() { s.calls-- })
+	defer s.change(func() {
+		s.calls--
+		if s.burst++; s.burst >= trimAfter {
+			s.trim.Reset(trimDelay)
+		}
+	})
 
 	d, err := s.open()
 	if err == nil {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -22,6 +24,11 @@ const (
 
 	// maxWarnings bounds what is queued for an engine that is not reading.
 	maxWarnings = 64
+
+	// An idle process collects no garbage, and would keep what a burst of calls
+	// took. So it returns that once trimAfter calls are followed by trimDelay of quiet.
+	trimAfter = 64
+	trimDelay = time.Second
 )
 
 var errExiting = Errorf(ErrRetry, "the driver is exiting")
@@ -47,6 +54,8 @@ type server struct {
 	mu      sync.Mutex
 	claimed bool // an engine has come, or none will
 	calls   int
+	burst   int // calls since memory was last returned
+	trim    *time.Timer
 	engines map[*engine]struct{}
 	running map[string]context.CancelFunc
 }
@@ -64,12 +73,20 @@ func newServer(p Plugin) *server {
 		running: make(map[string]context.CancelFunc),
 	}
 	s.ctx, s.exit = context.WithCancel(context.Background())
+	s.trim = time.AfterFunc(trimDelay, func() {
+		s.change(func() { s.burst = 0 })
+		// Twice, as gRPC's buffer pools outlast one collection.
+		runtime.GC()
+		debug.FreeOSMemory()
+	})
+	s.trim.Stop()
 	return s
 }
 
 func (s *server) close() error {
 	s.change(s.exit)
 	s.workers.Wait()
+	s.trim.Stop()
 
 	s.setup.Lock()
 	defer s.setup.Unlock()
@@ -112,12 +129,18 @@ func (s *server) Info(context.Context, *wire.InfoRequest) (*wire.InfoResponse, e
 }
 
 func (s *server) Release(context.Context, *wire.ReleaseRequest) (*wire.ReleaseResponse, error) {
-	s.change(func() {
-		if len(s.engines) <= 1 && s.idle() {
-			s.exit()
+	// Calls that the engine has just cancelled get a moment to return.
+	for deadline := time.Now().Add(drainTimeout); ; time.Sleep(5 * time.Millisecond) {
+		var needed bool
+		s.change(func() {
+			if needed = len(s.engines) > 1 || len(s.running) > 0; !needed && s.idle() {
+				s.exit()
+			}
+		})
+		if exiting := s.ctx.Err() != nil; exiting || needed || time.Now().After(deadline) {
+			return &wire.ReleaseResponse{Exiting: exiting}, nil
 		}
-	})
-	return &wire.ReleaseResponse{Exiting: s.ctx.Err() != nil}, nil
+	}
 }
 
 func (s *server) Attach(req *wire.AttachRequest, stream wire.DriverService_AttachServer) error {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 	"github.com/reconcile/reconcile/plugins/internal/wire"
 )
@@ -135,7 +136,7 @@ func (h *Host) launchIn(dir folder, p program) (*session, error) {
 	if _, ok := c.addr.(*net.UnixAddr); !ok || filepath.Dir(c.socket()) != c.cmd.Dir {
 		err = fmt.Errorf("it listens on %s, and not on a Unix socket in its working directory", c.addr)
 	} else if s, err = h.attach(dir, c.socket(), wire.Version); errors.Is(err, ErrNotRunning) {
-		err = errors.New("it ended, or does not listen where its handshake says")
+		err = errors.New(err.Error()) // a failure, and no longer a mere absence
 	}
 	if err != nil {
 		c.kill()
@@ -149,7 +150,7 @@ func (h *Host) launchIn(dir folder, p program) (*session, error) {
 func (h *Host) attach(dir folder, socket string, version int) (*session, error) {
 	conn, err := dialSocket(socket)
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
-		return nil, ErrNotRunning
+		return nil, driver.Errorf(ErrNotRunning, "nothing listens on its socket")
 	} else if err != nil {
 		return nil, err
 	}
@@ -171,7 +172,7 @@ func (h *Host) attach(dir folder, socket string, version int) (*session, error) 
 		defer s.close()
 		// It may have been on its way out, having no task and no engine.
 		if h.ctx.Err() == nil && s.awaitExit(exitGrace) {
-			return nil, ErrNotRunning
+			return nil, driver.Errorf(ErrNotRunning, "%w", err)
 		}
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -103,7 +104,7 @@ func (h *Host) ask(ctx context.Context, c *child) (driver.Info, error) {
 
 	reply, err := wire.NewDriverServiceClient(rpc).Info(ctx, new(wire.InfoRequest))
 	if err != nil {
-		return driver.Info{}, fmt.Errorf("%s", status.Convert(err).Message())
+		return driver.Info{}, errors.New(status.Convert(err).Message())
 	}
 	info := decodeInfo(reply)
 	return info, info.Validate()

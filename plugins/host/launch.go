@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
@@ -173,6 +174,9 @@ func (c *child) output() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	text := strings.TrimSpace(string(c.tail))
+	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+		text = text[max(0, len(text)-80):] // quoted, it grows fourfold
+	}
 	switch {
 	case c.flooded:
 		return fmt.Sprintf("; it flooded its output, ending in %q", text[max(0, len(text)-80):])

@@ -143,6 +143,7 @@ func (s *session) tryRelease() (exiting bool, err error) {
 	if !s.awaitExit(2 * s.limits.exit) {
 		return true, fmt.Errorf("pid %d does not exit", s.process.PID)
 	}
+	s.process.Reap()
 	return true, nil
 }
 
@@ -183,7 +184,6 @@ func (s *session) hangUp() {
 
 func (s *session) close() {
 	s.hangUp()
-	s.process.Reap()
 	_ = s.process.Close()
 	if s.child != nil {
 		s.child.detach()

@@ -32,8 +32,12 @@ func BenchmarkThousandTasks(b *testing.B) {
 
 		pid, err := r.PID(b.Context())
 		must.NoError(b, err)
-		b.ReportMetric(procField(b, pid, "status", "RssAnon:")/1024, "heap-MiB")
-		b.ReportMetric(procField(b, pid, "status", "Threads:"), "threads")
+		time.Sleep(2 * time.Second) // the driver returns memory after a second of quiet
+		b.ReportMetric(statusField(b, pid, "RssAnon:")/1024, "anon-MiB")
+		b.ReportMetric(statusField(b, pid, "Threads:"), "threads")
+		before := cpuTicks(b, pid)
+		time.Sleep(2 * time.Second)
+		b.ReportMetric(cpuTicks(b, pid)-before, "idle-ticks")
 
 		stop += inParallel(tasks, func(task driver.Task) {
 			must.NoError(b, r.Stop(b.Context(), task.ID, "SIGTERM", time.Minute))
@@ -68,13 +72,22 @@ func inParallel(tasks []driver.Task, do func(driver.Task)) time.Duration {
 	return time.Since(began)
 }
 
-func procField(b *testing.B, pid int, file, name string) (value float64) {
-	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+func statusField(b *testing.B, pid int, name string) (value float64) {
+	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	must.NoError(b, err)
 	_, rest, _ := strings.Cut(string(data), name)
 	_, err = fmt.Sscan(rest, &value)
 	must.NoError(b, err)
 	return value
+}
+
+func cpuTicks(b *testing.B, pid int) float64 {
+	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	must.NoError(b, err)
+	var user, system float64
+	_, err = fmt.Sscan(strings.Join(strings.Fields(string(data))[13:15], " "), &user, &system)
+	must.NoError(b, err)
+	return user + system
 }
 
 // BenchmarkOutput writes 500 MB through the driver, beside a plain redirect.

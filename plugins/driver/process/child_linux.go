@@ -34,7 +34,7 @@ type child struct {
 type step struct {
 	what string
 	trap uintptr
-	args [4]uintptr
+	args [5]uintptr
 }
 
 // failure is what a child reports if it cannot exec. Step -1 is the recording.
@@ -81,7 +81,7 @@ func (c *child) run() {
 	}
 	for i := 0; i < len(c.steps) && c.failure.errno == 0; i++ {
 		s := &c.steps[i]
-		_, _, errno := syscall.RawSyscall6(s.trap, s.args[0], s.args[1], s.args[2], s.args[3], 0, 0)
+		_, _, errno := syscall.RawSyscall6(s.trap, s.args[0], s.args[1], s.args[2], s.args[3], s.args[4], 0)
 		if len(s.what) != len(optional) {
 			c.failure = failure{step: i, errno: errno}
 		}

@@ -41,7 +41,7 @@ func prepare(spec driver.Task, command Command, argv []string) (*program, error)
 	return p, err
 }
 
-func (p *program) confineAndSpawn(command Command, launch Launch) (*proc.Handle, error) {
+func (p *program) confineAndSpawn(spec driver.Task, command Command, launch Launch) (*proc.Handle, error) {
 	if command.Confine != nil {
 		if launch.UID = os.Geteuid(); p.user != nil {
 			launch.UID = int(p.user.Uid)
@@ -54,6 +54,15 @@ func (p *program) confineAndSpawn(command Command, launch Launch) (*proc.Handle,
 			defer sandbox.Ruleset.Close()
 		}
 		p.sandbox = &sandbox
+	}
+	if p.sandbox != nil && p.user != nil && os.Geteuid() == 0 {
+		var err error
+		if p.passage, err = openPassage(p.user, []string{spec.Dir, spec.AllocDir}); err != nil {
+			return nil, err
+		}
+		if p.passage != nil {
+			defer closeAll(p.passage.mounts)
+		}
 	}
 	return p.spawn()
 }

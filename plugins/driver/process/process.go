@@ -52,7 +52,9 @@ type Launch struct {
 }
 
 // Sandbox is what a process is confined by. Any sandbox, even an empty one, also
-// drops all capabilities and sets no_new_privs.
+// drops all capabilities and sets no_new_privs. If a folder above the task's
+// directories is closed to its user, the process sees one in its place that holds
+// only the way to them.
 type Sandbox struct {
 	// Ruleset is a Landlock ruleset, or nil. It is closed after use.
 	Ruleset *os.File

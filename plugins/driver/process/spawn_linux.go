@@ -26,6 +26,7 @@ type program struct {
 	user      *syscall.Credential
 	mark      mark
 	sandbox   *Sandbox
+	passage   *passage
 
 	// record, if set, gets the process's /proc/self/stat before it may exec.
 	record *os.File
@@ -76,57 +77,53 @@ func (p *program) spawn() (*proc.Handle, error) {
 
 // plan lays out each system call of the child, with its arguments pinned.
 func (p *program) plan(pins *runtime.Pinner) (*child, error) {
-	path, pathErr := unix.BytePtrFromString(p.path)
-	dir, dirErr := unix.BytePtrFromString(p.dir)
 	argv, argvErr := syscall.SlicePtrFromStrings(p.argv)
 	env, envErr := syscall.SlicePtrFromStrings(p.env)
-	if err := errors.Join(pathErr, dirErr, argvErr, envErr); err != nil {
+	if err := errors.Join(argvErr, envErr); err != nil {
 		return nil, err
 	}
 
 	c := &child{steps: make([]step, 0, 16)}
 	pins.Pin(c)
-	add := func(what string, trap uintptr, args ...uintptr) {
-		s := step{what: what, trap: trap}
-		copy(s.args[:], args)
-		c.steps = append(c.steps, s)
-	}
 	if p.record != nil {
-		c.record, c.statPath = p.record.Fd(), pin(pins, &[]byte("/proc/self/stat\x00")[0])
+		c.record, c.statPath = p.record.Fd(), pinString(pins, "/proc/self/stat")
 	}
 
-	add("start a session", unix.SYS_SETSID)
+	c.add("start a session", unix.SYS_SETSID)
 	if p.mark != 0 {
 		limit := &unix.Rlimit{Cur: uint64(p.mark), Max: unix.RLIM_INFINITY}
-		add("mark the process", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(pins, limit))
+		c.add("mark the process", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(pins, limit))
 	}
 	for target, file := range p.stdio {
-		add("connect the standard streams", unix.SYS_DUP3, file.Fd(), uintptr(target))
+		c.add("connect the standard streams", unix.SYS_DUP3, file.Fd(), uintptr(target))
 	}
 	// Against descriptors that the driver itself inherited. Before Linux 5.11 this fails.
-	add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)
+	c.add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)
+	if p.passage != nil {
+		p.passage.plan(c, pins)
+	}
 	if u := p.user; u != nil {
 		groups := append([]uint32{u.Gid}, u.Groups...)
-		add(becomeUser, unix.SYS_SETGROUPS, uintptr(len(groups)), pin(pins, &groups[0]))
-		add(becomeUser, unix.SYS_SETGID, uintptr(u.Gid))
-		add(becomeUser, unix.SYS_SETUID, uintptr(u.Uid))
+		c.add(becomeUser, unix.SYS_SETGROUPS, uintptr(len(groups)), pin(pins, &groups[0]))
+		c.add(becomeUser, unix.SYS_SETGID, uintptr(u.Gid))
+		c.add(becomeUser, unix.SYS_SETUID, uintptr(u.Uid))
 	}
-	add(enterDir, unix.SYS_CHDIR, pin(pins, dir))
+	c.add(enterDir, unix.SYS_CHDIR, pinString(pins, p.dir))
 	if s := p.sandbox; s != nil {
 		// With no_new_privs, not even root gets its capabilities back by an exec.
-		add("drop capabilities", unix.SYS_CAPSET,
+		c.add("drop capabilities", unix.SYS_CAPSET,
 			pin(pins, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(pins, new([2]unix.CapUserData)))
-		add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+		c.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 		if s.Ruleset != nil {
-			add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, s.Ruleset.Fd())
+			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, s.Ruleset.Fd())
 		}
 		if len(s.Filter) > 0 {
 			filter := &unix.SockFprog{Len: uint16(len(s.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&s.Filter[0]))}
-			add("apply the seccomp filter", unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, pin(pins, filter))
+			c.add("apply the seccomp filter", unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, pin(pins, filter))
 		}
 	}
-	add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(pins, new(uint64)), 0, sigsetSize)
-	add(execute, unix.SYS_EXECVE, pin(pins, path), pin(pins, &argv[0]), pin(pins, &env[0]))
+	c.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(pins, new(uint64)), 0, sigsetSize)
+	c.add(execute, unix.SYS_EXECVE, pinString(pins, p.path), pin(pins, &argv[0]), pin(pins, &env[0]))
 	return c, nil
 }
 
@@ -134,6 +131,15 @@ func (p *program) plan(pins *runtime.Pinner) (*child, error) {
 func pin[T any](pins *runtime.Pinner, p *T) uintptr {
 	pins.Pin(p)
 	return uintptr(unsafe.Pointer(p))
+}
+
+// pinString is [pin] for a C string.
+func pinString(pins *runtime.Pinner, s string) uintptr { return pin(pins, &[]byte(s + "\x00")[0]) }
+
+func (c *child) add(what string, trap uintptr, args ...uintptr) {
+	s := step{what: what, trap: trap}
+	copy(s.args[:], args)
+	c.steps = append(c.steps, s)
 }
 
 // The steps that are treated apart.

@@ -1,0 +1,81 @@
+//go:build unix
+
+package tasklog_test
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/shoenig/test/must"
+	"golang.org/x/sys/unix"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/driver/tasklog"
+)
+
+func write(t *testing.T, logs driver.Logs, text string) {
+	t.Helper()
+	w, err := tasklog.Open(logs, tasklog.Stdout)
+	must.NoError(t, err)
+	n, err := io.WriteString(w, text)
+	must.NoError(t, err)
+	must.Eq(t, len(text), n)
+	must.NoError(t, w.Close())
+}
+
+func contents(t *testing.T, dir string) map[string]string {
+	entries, err := os.ReadDir(dir)
+	must.NoError(t, err)
+	files := make(map[string]string)
+	for _, entry := range entries {
+		if entry.Type().IsRegular() {
+			data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+			must.NoError(t, err)
+			files[entry.Name()] = string(data)
+		}
+	}
+	return files
+}
+
+func TestFilesAreBoundedAndCarryOnAcrossStarts(t *testing.T) {
+	logs := driver.Logs{Dir: filepath.Join(t.TempDir(), "logs", "task"), MaxFiles: 2, MaxFileBytes: 4}
+	write(t, logs, "abcdef")
+	write(t, logs, "gh")
+	must.Eq(t, map[string]string{"stdout.0": "abcd", "stdout.1": "efgh"}, contents(t, logs.Dir))
+	write(t, logs, "0000111122223333444455556666777788889")
+	write(t, logs, "9")
+	must.Eq(t, map[string]string{"stdout.10": "8888", "stdout.11": "99"}, contents(t, logs.Dir))
+}
+
+func TestNoDirDiscards(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, driver.Logs{}, "text")
+	must.MapEmpty(t, contents(t, "."))
+}
+
+func TestWhatATaskPlantsReachesNothing(t *testing.T) {
+	for name, plant := range map[string]func(outside, dir string) error{
+		"symlink":   func(outside, dir string) error { return os.Symlink(outside+"/stdout.0", dir+"/stdout.0") },
+		"hard link": func(outside, dir string) error { return os.Link(outside+"/stdout.0", dir+"/stdout.0") },
+		"FIFO":      func(_, dir string) error { return unix.Mkfifo(dir+"/stdout.0", 0o600) },
+		"symlink for the folder": func(outside, dir string) error {
+			must.NoError(t, os.Remove(dir))
+			return os.Symlink(outside, dir)
+		},
+		"FIFO for the folder": func(_, dir string) error {
+			must.NoError(t, os.Remove(dir))
+			return unix.Mkfifo(dir, 0o600)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			outside, dir := t.TempDir(), t.TempDir()
+			must.NoError(t, os.WriteFile(outside+"/stdout.0", []byte("canary"), 0o600))
+			must.NoError(t, plant(outside, dir))
+			write(t, driver.Logs{Dir: dir}, "text")
+			must.Eq(t, map[string]string{"stdout.0": "canary"}, contents(t, outside))
+			must.MapContainsValue(t, contents(t, dir), "text")
+		})
+	}
+}

@@ -1,0 +1,214 @@
+//go:build amd64 || arm64 || riscv64
+
+package exec
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/driver/process"
+)
+
+const (
+	// Before minABI, Landlock lets a task truncate any file that its user may write.
+	minABI = 3
+
+	// From scopeABI on, it keeps signals and abstract sockets within the sandbox.
+	scopeABI = 6
+)
+
+var rights = map[rune]uint64{
+	'r': unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR,
+	'w': unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_TRUNCATE,
+	'x': unix.LANDLOCK_ACCESS_FS_EXECUTE,
+	'c': unix.LANDLOCK_ACCESS_FS_MAKE_REG | unix.LANDLOCK_ACCESS_FS_MAKE_DIR | unix.LANDLOCK_ACCESS_FS_MAKE_SYM |
+		unix.LANDLOCK_ACCESS_FS_MAKE_FIFO | unix.LANDLOCK_ACCESS_FS_MAKE_SOCK | unix.LANDLOCK_ACCESS_FS_REFER |
+		unix.LANDLOCK_ACCESS_FS_REMOVE_FILE | unix.LANDLOCK_ACCESS_FS_REMOVE_DIR,
+}
+
+// fileRights are those that a rule may give on anything but a folder.
+const fileRights = unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_WRITE_FILE |
+	unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_EXECUTE
+
+func rightsOf(modes string) (access uint64) {
+	for _, mode := range modes {
+		access |= rights[mode]
+	}
+	return access
+}
+
+// system is what every task may use. It names parts of /etc and /usr and not
+// the whole, since job files and keys are kept there too.
+var system = sync.OnceValue(func() []grant {
+	var grants []grant
+	for modes, patterns := range map[string]string{
+		"rx": `/bin /sbin /lib /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib64 /usr/libexec /usr/share
+			/usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/share`,
+		"r": `/etc/ld.so.* /etc/ld-musl-* /etc/passwd /etc/group /etc/nsswitch.conf /etc/os-release
+			/etc/hosts /etc/host.conf /etc/resolv.conf /etc/gai.conf /etc/services /etc/protocols
+			/etc/localtime /etc/timezone /etc/locale.alias /etc/mime.types
+			/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates /etc/crypto-policies
+			/etc/pki/ca-trust /etc/pki/tls/certs /etc/pki/tls/openssl.cnf /etc/java* /etc/perl /etc/python3*
+			/proc /sys/devices/system/cpu /sys/fs/cgroup /sys/kernel/mm /dev/random /dev/urandom`,
+		"rw": `/dev/null /dev/zero /dev/full`,
+	} {
+		for pattern := range strings.FieldsSeq(patterns) {
+			paths := []string{pattern}
+			if strings.Contains(pattern, "*") {
+				paths, _ = filepath.Glob(pattern)
+			}
+			for _, path := range paths {
+				grants = append(grants, grant{modes: modes, path: path})
+			}
+		}
+	}
+	return grants
+})
+
+func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if err := checkABI(int(abi), errno); err != nil {
+		return process.Sandbox{}, err
+	}
+	// Landlock has no say in who connects to a socket, and file modes stop only
+	// another, unprivileged user.
+	filter, err := seccompFilter(p.unixSockets || launch.UID != 0 && launch.UID != os.Geteuid())
+	if err != nil {
+		return process.Sandbox{}, err
+	}
+
+	attr := unix.LandlockRulesetAttr{
+		Handled_access_fs: rightsOf("rwxc") | unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK,
+	}
+	if abi >= scopeABI {
+		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
+		// A script gets a sandbox of its own, from which it must be able to signal its task.
+		if !launch.Script {
+			attr.Scoped |= unix.LANDLOCK_SCOPE_SIGNAL
+		}
+	}
+	fd, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
+	if errno != 0 {
+		return process.Sandbox{}, os.NewSyscallError("landlock_create_ruleset", errno)
+	}
+	r := ruleset{file: os.NewFile(fd, "landlock")}
+	if r.stateDir, err = filepath.EvalSymlinks(launch.StateDir); err == nil {
+		err = p.fill(r, launch.Output)
+	}
+	if err != nil {
+		return process.Sandbox{}, errors.Join(err, r.file.Close())
+	}
+	return process.Sandbox{Ruleset: r.file, Filter: filter}, nil
+}
+
+func checkABI(abi int, errno unix.Errno) error {
+	const advice = "exec needs Linux 6.2 or later with Landlock enabled, and raw_exec runs a task unconfined"
+	switch {
+	case errno != 0:
+		return driver.Errorf(driver.ErrFatal, "this kernel cannot confine a task (Landlock: %w): %s", errno, advice)
+	case abi < minABI:
+		return driver.Errorf(driver.ErrFatal, "this kernel cannot confine a task (Landlock is version %d): %s", abi, advice)
+	}
+	return nil
+}
+
+func (p policy) fill(r ruleset, output []*os.File) error {
+	for _, g := range system() {
+		if err := r.allow(g, nil); err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, os.ErrPermission) {
+			return err
+		}
+	}
+	for _, dir := range p.own {
+		if err := r.allow(grant{modes: "rwxc", path: dir}, nil); err != nil {
+			return err
+		}
+	}
+	for _, fifo := range output {
+		if err := r.add(int(fifo.Fd()), rightsOf("w")); err != nil {
+			return err
+		}
+	}
+	for _, g := range p.unveiled {
+		if slices.ContainsFunc(p.own, func(dir string) bool { return within(g.path, dir) }) {
+			continue // open already, and the task may have put a link there
+		}
+		if err := r.allow(g, p.plantable(g)); err != nil {
+			return driver.Errorf(driver.ErrFatal, "unveil: %w", err)
+		}
+	}
+	return nil
+}
+
+// plantable returns the unveiled folders above a path in which the task can
+// create links.
+func (p policy) plantable(g grant) (dirs []string) {
+	for _, above := range p.unveiled {
+		if strings.Contains(above.modes, "c") && within(g.path, above.path) {
+			dirs = append(dirs, above.path)
+		}
+	}
+	return dirs
+}
+
+type ruleset struct {
+	file     *os.File
+	stateDir string
+}
+
+// allow adds a grant, whose path must not lead out of any of the bounds.
+func (r ruleset) allow(g grant, bounds []string) error {
+	fd, err := unix.Open(g.path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &os.PathError{Op: "open", Path: g.path, Err: err}
+	}
+	defer unix.Close(fd)
+
+	target, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
+	if err != nil {
+		return err
+	}
+	if within(r.stateDir, target) {
+		return driver.Errorf(driver.ErrFatal, "%s holds the data directory, so a task that may use it is not confined", g.path)
+	}
+	for _, bound := range bounds {
+		if dir, err := filepath.EvalSymlinks(bound); err != nil || !within(target, dir) {
+			return fmt.Errorf("%s is a link out of %s, where the task can make links", g.path, bound)
+		}
+	}
+	return r.add(fd, rightsOf(g.modes))
+}
+
+func (r ruleset) add(fd int, access uint64) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return os.NewSyscallError("fstat", err)
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		access &= fileRights
+	}
+	if access == 0 {
+		return nil
+	}
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
+	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, r.file.Fd(), unix.LANDLOCK_RULE_PATH_BENEATH,
+		uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
+	if errno != 0 {
+		return os.NewSyscallError("landlock_add_rule", errno)
+	}
+	return nil
+}
+
+// within reports whether path is dir or lies below it, by their names alone.
+func within(path, dir string) bool {
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
+}

@@ -1,0 +1,50 @@
+// Package exec is the exec driver: raw_exec, confined by Landlock and seccomp,
+// with no privileges and, under root, as an unprivileged user.
+package exec
+
+import (
+	"os"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/driver/process"
+)
+
+type config struct {
+	Command string   `json:"command" driver:"required"`
+	Args    []string `json:"args"`
+	WorkDir string   `json:"work_dir"`
+
+	// Unveil lists further paths, each as MODES:PATH.
+	Unveil []string `json:"unveil"`
+
+	// UnixSockets allows Unix sockets to a task that could reach the engine's.
+	UnixSockets bool `json:"unix_sockets"`
+}
+
+// Plugin returns the driver.
+func Plugin() driver.Plugin {
+	info := driver.Info{
+		Name:        "exec",
+		Version:     "1.0.0",
+		Options:     driver.OptionsOf[config](),
+		Unsupported: []string{"cap_add", "cap_drop", "ipc_mode", "pid_mode"},
+		Sample:      []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),
+	}
+	if os.Geteuid() == 0 {
+		info.DefaultUser = "nobody"
+	}
+	return process.Plugin(info, command)
+}
+
+func command(task driver.Task) (process.Command, error) {
+	var c config
+	if err := task.Decode(&c); err != nil {
+		return process.Command{}, err
+	}
+	unveiled, err := parseUnveil(c.Unveil)
+	if err != nil {
+		return process.Command{}, err
+	}
+	p := policy{own: []string{task.Dir, task.AllocDir}, unveiled: unveiled, unixSockets: c.UnixSockets}
+	return process.Command{Path: c.Command, Args: c.Args, Dir: c.WorkDir, Confine: p.confine}, nil
+}

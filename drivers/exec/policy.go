@@ -1,0 +1,34 @@
+package exec
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// policy is what one task may reach, besides the system's own files.
+type policy struct {
+	own         []string
+	unveiled    []grant
+	unixSockets bool
+}
+
+// grant opens a file, or a folder and all below it. Its modes are r to read, w to
+// write, x to execute, and c to create and remove.
+type grant struct {
+	modes, path string
+}
+
+func parseUnveil(entries []string) ([]grant, error) {
+	var grants []grant
+	for _, entry := range entries {
+		modes, path, _ := strings.Cut(entry, ":")
+		if modes == "" || strings.Trim(modes, "rwxc") != "" || !filepath.IsAbs(path) {
+			return nil, driver.Errorf(driver.ErrFatal,
+				`unveil %q: want some of the letters rwxc, a colon and an absolute path, as in "r:/srv/www"`, entry)
+		}
+		grants = append(grants, grant{modes: modes, path: filepath.Clean(path)})
+	}
+	return grants, nil
+}

@@ -33,3 +33,13 @@ func match(addresses []string, ending, what string) (string, error) {
 	}
 	return "", fmt.Errorf("%q could be any of: %s", ending, strings.Join(found, ", "))
 }
+
+// within reports whether parts is empty, or a run of whole parts of an address.
+// The index of an instance may be left out.
+func within(address, parts string) bool {
+	if parts == "" {
+		return true
+	}
+	parts = "/" + strings.Trim(parts, "/") + "/"
+	return strings.Contains("/"+address+"/", parts) || strings.Contains("/"+instanceIndex.ReplaceAllString(address, "$1/")+"/", parts)
+}

@@ -49,6 +49,8 @@ func (r *runner) serveControl() error {
 	mux := http.NewServeMux()
 	statusMethod.Handle(mux, func(context.Context, none) (Status, error) { return r.status(), nil })
 	r.serveVariables(mux)
+	eventsMethod.HandleStream(mux, r.handleEvents)
+	r.handleShared(mux)
 	stopMethod.Handle(mux, r.handleStop)
 	reloadMethod.Handle(mux, r.handleReload)
 	rotateMethod.Handle(mux, func(ctx context.Context, q actionRequest) (string, error) {

@@ -49,7 +49,7 @@ func (r *runner) open() (err error) {
 	if err != nil {
 		return err
 	}
-	if r.dir, err = datadir.Open(c.DataDir, c.KeyFile); err != nil {
+	if r.dir, err = c.openDir(); err != nil {
 		return err
 	}
 	r.onClose(r.dir.Close)
@@ -57,7 +57,7 @@ func (r *runner) open() (err error) {
 
 	r.feed = newFeed(c.OnEvent)
 	r.onClose(r.feed.close)
-	r.env.Publish = r.feed.publish
+	r.openHistory()
 	if c.OnOutput != nil {
 		r.follower, err = logs.NewFollower(c.Logger, func(l logs.Line) { c.OnOutput(Output{Task: l.Task, Stderr: l.Stderr, Text: l.Text}) })
 		if err != nil {

@@ -31,6 +31,7 @@ type runner struct {
 	env      *resource.Env
 	graph    *graph.Graph
 	feed     *feed
+	history  *event.History
 	follower *logs.Follower
 	closers  []func() error
 

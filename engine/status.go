@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -50,6 +51,18 @@ type Resource struct {
 	Owed       []string  `json:"owed,omitempty"`
 	ExitCode   *int      `json:"exit_code,omitempty"`
 	ExitSignal string    `json:"exit_signal,omitempty"`
+}
+
+// Troubled reports whether a resource is stale or failed, or a task with an error.
+func (r Resource) Troubled() bool {
+	return r.State == Stale || r.State == Failed || (r.Kind == resource.TaskKind && r.Error != "")
+}
+
+// Within keeps one job, group, task or resource, and what belongs to it. It takes
+// any run of whole parts of an address.
+func (s Status) Within(address string) Status {
+	s.Resources = slices.DeleteFunc(slices.Clone(s.Resources), func(r Resource) bool { return !within(r.Address, address) })
+	return s
 }
 
 func (r *runner) status() Status {

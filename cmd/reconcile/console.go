@@ -6,7 +6,6 @@ import (
 	"hash/fnv"
 	"os"
 	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -77,14 +76,11 @@ func (c *console) line(o engine.Output) {
 		c.log.Info(string(o.Text), "type", "output", "task", o.Task, "stream", stream)
 		return
 	}
-	text := strings.TrimSuffix(string(o.Text), "\r")
-	if strings.Contains(text, "\x1b") {
-		text = colours.ReplaceAllString(text, "")
-	}
+	text := taskText(o.Text)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, part := range []string{c.prefix(o.Task), printable(text), "\n"} {
+	for _, part := range []string{c.prefix(o.Task), text, "\n"} {
 		_, _ = c.output.WriteString(part) // the logs have it all, whoever is listening here
 	}
 	if !c.flushing {

@@ -1,5 +1,6 @@
 // Package control is the socket through which commands reach a running engine:
-// JSON over HTTP, in a folder that only the engine's user can enter.
+// JSON over HTTP, in a folder that only the engine's user can enter. The kernel is
+// also asked who each caller is, in case that folder's mode is changed.
 package control
 
 import (
@@ -9,13 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -28,55 +26,13 @@ const (
 	maxRequest = 64 << 20
 )
 
-// ErrNoEngine says that nothing answers on the socket.
-var ErrNoEngine = errors.New("no engine is running")
+var (
+	// ErrNoEngine says that nothing answers on the socket.
+	ErrNoEngine = errors.New("no engine is running")
 
-// Listen opens the socket in dir. The caller holds the data directory's lock, so
-// a socket that is there already is a dead engine's.
-func Listen(dir string) (net.Listener, error) {
-	socket := filepath.Join(dir, socketName)
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700), os.RemoveAll(socket)); err != nil {
-		return nil, fmt.Errorf("preparing the control socket: %w", err)
-	}
-	var l *net.UnixListener
-	err := withShortPath(dir, func(path string) (err error) {
-		l, err = net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("opening the control socket in %s: %w", dir, err)
-	}
-	l.SetUnlinkOnClose(false) // the short path means nothing by then
-	if err := os.Chmod(socket, 0o600); err != nil {
-		return nil, errors.Join(err, l.Close())
-	}
-	return listener{l, socket}, nil
-}
-
-type listener struct {
-	*net.UnixListener
-	path string
-}
-
-func (l listener) Close() error {
-	_ = os.Remove(l.path) // the next engine removes it otherwise
-	return l.UnixListener.Close()
-}
-
-// withShortPath names the socket through a descriptor if its path would not fit
-// in a socket address.
-func withShortPath(dir string, fn func(path string) error) error {
-	const longest = 100
-	if path := filepath.Join(dir, socketName); len(path) <= longest {
-		return fn(path)
-	}
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return fn(fmt.Sprintf("/proc/self/fd/%d/%s", f.Fd(), socketName))
-}
+	// ErrCutOff says that a connection ended before its call did.
+	ErrCutOff = errors.New("the engine went away")
+)
 
 // Method is one call, with the types of its request and of each of its replies.
 type Method[Request, Reply any] string
@@ -151,7 +107,7 @@ func (m Method[Request, Reply]) Stream(ctx context.Context, dir string, request 
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
-			return fmt.Errorf("the engine went away: %w", err)
+			return fmt.Errorf("%w: %w", ErrCutOff, err)
 		case f.Error != "":
 			return errors.New(f.Error)
 		case f.Done:
@@ -165,18 +121,8 @@ func (m Method[Request, Reply]) Stream(ctx context.Context, dir string, request 
 }
 
 func post(ctx context.Context, dir, method string, body []byte) (*http.Response, error) {
-	var conn net.Conn
-	err := withShortPath(dir, func(path string) (err error) {
-		conn, err = (&net.Dialer{Timeout: 5 * time.Second}).DialContext(ctx, "unix", path)
-		return err
-	})
-	socket := filepath.Join(dir, socketName)
-	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOTDIR):
-		return nil, fmt.Errorf("%w: nothing answers at %s", ErrNoEngine, socket)
-	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%s is for the engine's own user only: %w", socket, fs.ErrPermission)
-	case err != nil:
+	conn, err := dial(ctx, dir)
+	if err != nil {
 		return nil, err
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://engine"+version+method, bytes.NewReader(body))
@@ -190,7 +136,10 @@ func post(ctx context.Context, dir, method string, body []byte) (*http.Response,
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		_ = conn.Close() // the transport may have done so
-		return nil, fmt.Errorf("asking the engine at %s: %w", socket, err)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return nil, fmt.Errorf("the engine at %s did not answer in time: %w", filepath.Join(dir, socketName), ctx.Err())
+		}
+		return nil, fmt.Errorf("%w: asking at %s: %w", ErrCutOff, filepath.Join(dir, socketName), err)
 	}
 	return response, nil
 }

@@ -27,6 +27,9 @@ func Drivers(dir string) string { return filepath.Join(dir, "drivers") }
 // Control returns the folder of the control socket.
 func Control(dir string) string { return filepath.Join(dir, "control") }
 
+// Events returns the folder of the history of events.
+func Events(dir string) string { return filepath.Join(dir, "events") }
+
 // StoreFile returns the path of the embedded store.
 func StoreFile(dir string) string { return filepath.Join(dir, "store.db") }
 

@@ -3,6 +3,8 @@ package logs
 import (
 	"context"
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
 
 	"github.com/hashicorp/go-hclog"
@@ -122,4 +124,10 @@ func (c copier) turn() (more bool, err error) {
 		}
 	}
 	return more, nil
+}
+
+// Tasks returns the addresses, of three parts each, that have a folder under root.
+func Tasks(root string) []string {
+	addresses, _ := fs.Glob(os.DirFS(root), "*/*/*") // fails for a bad pattern only
+	return addresses
 }

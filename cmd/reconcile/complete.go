@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v3"
+)
+
+// shellWord matches what needs no quoting. A shell may expand the words that it is
+// offered, so no other is.
+var shellWord = regexp.MustCompile(`^[\w./-]+$`)
+
+// completeAddress offers the running engine's resources of a kind, or of any.
+func completeAddress(kind string) cli.ShellCompleteFunc {
+	return func(ctx context.Context, c *cli.Command) {
+		if last := os.Args[max(0, len(os.Args)-2)]; strings.HasPrefix(last, "-") && last != "-f" {
+			cli.DefaultCompleteWithFlags(ctx, c)
+			return
+		}
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		status, _ := client(c).Status(ctx) // with no engine there is nothing to offer
+		for _, r := range status.Resources {
+			if (kind == "" || r.Kind == kind) && shellWord.MatchString(r.Address) {
+				fmt.Println(r.Address)
+			}
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
+)
+
+func eventsCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "events",
+		Usage:     "show what has happened, and why",
+		ArgsUsage: "[ADDRESS]",
+		Description: `Under each action is its chain of causes. An address keeps the events of one job,
+group, task or resource, and of what belongs to it.
+
+  reconcile events
+  reconcile events -n 5 proxy
+  reconcile events -f --json`,
+		Flags:         slices.Concat([]cli.Flag{dataDirFlag(), jsonLinesFlag()}, followFlags("events")),
+		ShellComplete: completeAddress(""),
+		Action:        events,
+	}
+}
+
+func jsonLinesFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "json", Usage: "print JSON, one object a line"}
+}
+
+func followFlags(what string) []cli.Flag {
+	return []cli.Flag{
+		&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "go on with new " + what + " until interrupted"},
+		&cli.IntFlag{Name: "tail", Aliases: []string{"n"}, Value: -1, DefaultText: "all", Usage: "begin with the last `N` " + what},
+	}
+}
+
+// untilInterrupted makes Ctrl-C the ordinary end of a command that follows.
+func untilInterrupted(ctx context.Context, c *cli.Command) (context.Context, context.CancelFunc) {
+	if !c.Bool("follow") {
+		return context.WithCancel(ctx)
+	}
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	// A second signal ends one that is stuck on its output.
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+func noteOffline(err error) {
+	fmt.Fprintf(os.Stderr, "reconcile: %s; reading what is on disk\n", printable(err.Error()))
+}
+
+func jsonLines() *json.Encoder {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+func events(ctx context.Context, c *cli.Command) error {
+	if c.NArg() > 1 {
+		return wantArgs(c, 1)
+	}
+	ctx, stop := untilInterrupted(ctx, c)
+	defer stop()
+	encoder, colours, shown := jsonLines(), paletteFor(os.Stdout), false
+	q := engine.EventQuery{Address: c.Args().First(), Tail: c.Int("tail"), Follow: c.Bool("follow"), Offline: noteOffline}
+	err := client(c).Events(ctx, q, func(e engine.Event) error {
+		if shown = true; c.Bool("json") {
+			return encoder.Encode(e)
+		}
+		_, err := fmt.Print(formatEvent(e, colours))
+		return err
+	})
+	if err == nil && !shown && q.Address != "" && q.Tail != 0 && !q.Follow {
+		return fmt.Errorf("no event that is kept is about %q; `reconcile status` lists the addresses", q.Address)
+	}
+	return err
+}
+
+// formatEvent returns an event's line, and one for each cause that it does not end with.
+func formatEvent(e engine.Event, p palette) string {
+	_, look := eventLook(e)
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s  %s  %s\n", p.paint(dim, e.Time.Local().Format(time.DateTime)),
+		p.paint(look, fmt.Sprintf("%-9s", printable(e.Type))), printable(e.Message))
+	for i, cause := range e.Causes {
+		if i > 0 || !strings.HasSuffix(e.Message, cause) {
+			fmt.Fprintf(&b, "%32s%s\n", "", p.paint(dim, "← "+printable(cause)))
+		}
+	}
+	return b.String()
+}

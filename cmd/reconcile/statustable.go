@@ -1,0 +1,194 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/reconcile/reconcile/engine"
+)
+
+const (
+	barWidth = 10
+
+	// A longer name pushes its own row to the right, and no other.
+	maxNameWidth = 48
+
+	maxWaitingShown = 5
+)
+
+type cell struct {
+	text string
+	look style
+}
+
+// statusRow is one resource: its columns, and the lines under them.
+type statusRow struct {
+	cells [4]cell
+	notes []cell
+}
+
+// formatStatus returns the table, in which a task's resources stand under it.
+func formatStatus(resources []engine.Resource, now time.Time, p palette) string {
+	rows := []statusRow{{cells: [4]cell{{"RESOURCE", dim}, {"STATE", dim}, {"LIFE", dim}, {"NEXT", dim}}}}
+	for _, family := range families(resources) {
+		for i, r := range family {
+			row := describeRow(r, now)
+			if i > 0 {
+				row.cells[0].text = "  " + strings.TrimPrefix(r.Address, family[0].Address+"/")
+			}
+			rows = append(rows, row)
+		}
+	}
+
+	var widths [4]int
+	for i := range rows {
+		for j, c := range rows[i].cells {
+			rows[i].cells[j].text = printable(c.text)
+			widths[j] = max(widths[j], min(utf8.RuneCountInString(printable(c.text)), maxNameWidth))
+		}
+	}
+	var b strings.Builder
+	for _, row := range rows {
+		var line string
+		for j, c := range row.cells {
+			line += p.paint(c.look, c.text) + strings.Repeat(" ", 2+max(0, widths[j]-utf8.RuneCountInString(c.text)))
+		}
+		b.WriteString(strings.TrimRight(line, " ") + "\n")
+		for _, note := range row.notes {
+			b.WriteString("    " + p.paint(note.look, printable(note.text)) + "\n")
+		}
+	}
+	return b.String()
+}
+
+// families groups each task with its resources, and puts what is shared after them.
+func families(resources []engine.Resource) [][]engine.Resource {
+	var tasks, shared [][]engine.Resource
+	at := map[string]int{}
+	for _, r := range resources {
+		if r.Kind == "task" {
+			at[r.Address] = len(tasks)
+			tasks = append(tasks, []engine.Resource{r})
+		}
+	}
+	for _, r := range resources {
+		parts := strings.SplitN(r.Address, "/", 4)
+		switch i, ok := at[strings.Join(parts[:min(3, len(parts))], "/")]; {
+		case !ok:
+			shared = append(shared, []engine.Resource{r})
+		case r.Kind != "task":
+			tasks[i] = append(tasks[i], r)
+		}
+	}
+	return append(tasks, shared...)
+}
+
+func describeRow(r engine.Resource, now time.Time) statusRow {
+	looks := map[engine.State]style{engine.Ready: green, engine.Running: green, engine.Stale: yellow, engine.Failed: red, engine.Exited: dim}
+	row := statusRow{cells: [4]cell{{r.Address, plain}, {string(r.State), looks[r.State]}, life(r, now), {next(r, now), plain}}}
+	if r.Kind == "task" {
+		row.cells[0].look, row.cells[2] = bold, cell{process(r, now), plain}
+	}
+	note := func(look style, label, text string) {
+		if text != "" {
+			row.notes = append(row.notes, cell{label + ": " + text, look})
+		}
+	}
+	waiting := strings.Join(r.WaitingFor[:min(len(r.WaitingFor), maxWaitingShown)], ", ")
+	if more := len(r.WaitingFor) - maxWaitingShown; more > 0 {
+		waiting += fmt.Sprintf(" and %d more", more)
+	}
+	note(cyan, "rotation", r.Step)
+	note(cyan, "owed", strings.Join(r.Owed, ", "))
+	note(yellow, "waits for", waiting)
+	for line := range strings.Lines(r.Error) {
+		note(red, "error", strings.TrimSuffix(line, "\n"))
+	}
+	return row
+}
+
+func process(r engine.Resource, now time.Time) string {
+	var facts []string
+	switch {
+	case r.State == engine.Running:
+		if facts = []string{"up " + span(now.Sub(r.StartedAt))}; r.PID != 0 {
+			facts = append(facts, fmt.Sprintf("pid %d", r.PID))
+		}
+		if !r.Healthy {
+			facts = append(facts, "not ready")
+		}
+	case r.ExitSignal != "":
+		facts = append(facts, "killed by "+r.ExitSignal)
+	case r.ExitCode != nil:
+		facts = append(facts, fmt.Sprintf("status %d", *r.ExitCode))
+	}
+	if r.Restarts == 1 {
+		facts = append(facts, "1 restart")
+	} else if r.Restarts > 1 {
+		facts = append(facts, fmt.Sprintf("%d restarts", r.Restarts))
+	}
+	return strings.Join(facts, ", ")
+}
+
+// life returns a bar of what is left. Renewal comes at a fifth or sooner, so less
+// than that is a warning.
+func life(r engine.Resource, now time.Time) cell {
+	left := r.ExpiresAt.Sub(now)
+	switch {
+	case r.ExpiresAt.IsZero():
+		return cell{}
+	case left <= 0:
+		return cell{strings.Repeat("░", barWidth) + " expired " + span(-left) + " ago", red}
+	case r.IssuedAt.IsZero() || !r.IssuedAt.Before(r.ExpiresAt):
+		return cell{span(left) + " left", plain}
+	}
+	share := min(1, float64(left)/float64(r.ExpiresAt.Sub(r.IssuedAt)))
+	full, look := int(math.Ceil(share*barWidth)), plain
+	if share < 0.2 {
+		look = yellow
+	}
+	return cell{strings.Repeat("█", full) + strings.Repeat("░", barWidth-full) + " " + span(left) + " left", look}
+}
+
+func next(r engine.Resource, now time.Time) string {
+	what := "check"
+	switch {
+	case r.NextAt.IsZero():
+		return ""
+	case r.Error != "":
+		what = "retry"
+	case r.Step != "":
+		what = "step"
+	case len(r.Owed) > 0:
+		what = "act"
+	case !r.ExpiresAt.IsZero():
+		what = "renew"
+	}
+	if !r.NextAt.After(now) {
+		return what + " now"
+	}
+	return what + " in " + span(r.NextAt.Sub(now))
+}
+
+// span returns a duration in its two largest units.
+func span(d time.Duration) string {
+	seconds := int64(max(d, 0).Round(time.Second) / time.Second)
+	units := []struct {
+		name    string
+		seconds int64
+	}{{"d", 86400}, {"h", 3600}, {"m", 60}, {"s", 1}}
+	for i, u := range units[:3] {
+		if seconds < u.seconds {
+			continue
+		}
+		text := fmt.Sprint(seconds/u.seconds, u.name)
+		if rest := seconds % u.seconds / units[i+1].seconds; rest > 0 {
+			text += fmt.Sprint(rest, units[i+1].name)
+		}
+		return text
+	}
+	return fmt.Sprint(seconds, "s")
+}

@@ -41,19 +41,54 @@ func OpenEmbedded(local *store.Store, wake func(addresses ...string)) (*Embedded
 	return s, nil
 }
 
+// HasEmbedded reports whether the local store holds any shared key.
+func HasEmbedded(local *store.Store) (bool, error) {
+	keys, err := local.Keys(recordPrefix)
+	return len(keys) > 0, err
+}
+
+// ClearingEmbedded returns the writes that remove the shared keys from the local store.
+func ClearingEmbedded(local *store.Store) ([]store.Write, error) {
+	keys, err := local.Keys(recordPrefix)
+	writes := make([]store.Write, len(keys))
+	for i, key := range keys {
+		writes[i].Key = key
+	}
+	return writes, err
+}
+
+// Embedding returns the write that puts a shared key in the local store, or for a
+// nil value removes it.
+func Embedding(key string, value []byte) store.Write {
+	write := store.Write{Key: recordPrefix + key}
+	if value != nil {
+		write.Record = json.RawMessage(value)
+	}
+	return write
+}
+
+// Load adds another store's entries to the view alone, as for a plan.
+func (s *Embedded) Load(entries []Entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range entries {
+		e.Revision = s.revision
+		s.Set(e)
+	}
+}
+
 // Swap implements [Store].
 func (s *Embedded) Swap(_ context.Context, w Write) error {
+	if err := w.Check(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.Get(w.Key).Revision != w.Revision {
 		return ErrConflict
 	}
 	if !w.Ephemeral {
-		write := store.Write{Key: recordPrefix + w.Key}
-		if w.Value != nil {
-			write.Record = json.RawMessage(w.Value)
-		}
-		if err := s.local.Apply(write); err != nil {
+		if err := s.local.Apply(Embedding(w.Key, w.Value)); err != nil {
 			return err
 		}
 	}

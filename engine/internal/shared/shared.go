@@ -6,6 +6,8 @@ package shared
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 )
 
 // The prefixes of the keys.
@@ -16,13 +18,25 @@ const (
 	Reports   = "reports/"   // ADDRESS/NODE, ephemeral
 	Services  = "services/"  // NODE/ADDRESS, ephemeral
 	Turns     = "turns/"     // JOB/GROUP/SLOT, ephemeral
+	Statuses  = "statuses/"  // NODE, ephemeral, and in no view but that host's
 )
+
+// MaxValue is the size of the largest value, and leaves room under etcd's limit.
+const MaxValue = 1 << 20
+
+// Durable reports whether a key outlasts the hosts, and so belongs in a backup.
+func Durable(key string) bool {
+	return strings.HasPrefix(key, Signers) || strings.HasPrefix(key, Issuers) || strings.HasPrefix(key, Variables)
+}
 
 var (
 	// ErrConflict says that a key changed since it was read. Read it and decide again.
 	ErrConflict = errors.New("another writer came first")
 	// ErrSyncing says that the store has not been reached yet, nor failed to be.
 	ErrSyncing = errors.New("the shared store has not answered yet")
+	// ErrInterrupted is part of a Health that has been bad for less than a lease, so
+	// that other hosts may still count on this one.
+	ErrInterrupted = errors.New("the shared store was lost a moment ago")
 )
 
 // Entry is a key and its value, which is JSON and not sealed.
@@ -45,6 +59,14 @@ type Write struct {
 
 	// Ephemeral keys last only as long as this host is live.
 	Ephemeral bool
+}
+
+// Check reports whether a store can take the write.
+func (w Write) Check() error {
+	if len(w.Value) > MaxValue {
+		return fmt.Errorf("%s would be %d bytes, and the limit is %d", w.Key, len(w.Value), MaxValue)
+	}
+	return nil
 }
 
 // Store is a set of keys with compare-and-swap and watch. Reads come from a

@@ -19,6 +19,9 @@ import (
 
 const kind = "certificate"
 
+// maxHold is how long a renewal waits for its host to catch up with the others.
+const maxHold = 30 * time.Second
+
 // Inputs is the [resource.Kind] of certificate blocks.
 func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	var inputs []resource.Input
@@ -93,7 +96,9 @@ func (n *node) update(p *loop.Pass) loop.Result {
 	}
 	want := n.request(names)
 	why, due := n.due(want, ca.Value, now)
-	if due {
+	heldUntil := ca.Value.BehindSince.Add(resource.Patience(maxHold, ca.Value.BehindSince, meta.NotAfter))
+	held := due && why == "" && current.Version != 0 && now.Before(heldUntil)
+	if due = due && !held; due {
 		if key := ca.Value.Ring.Active; now.Before(key.NotBefore) || !now.Before(key.NotAfter) {
 			// The signer is about to be replaced, or says why it cannot be.
 			return resource.Blocked(ca)
@@ -125,7 +130,9 @@ func (n *node) update(p *loop.Pass) loop.Result {
 	if err := n.Commit(u); err != nil {
 		return loop.Result{Err: err}
 	}
-	if result.WakeAt, result.Renewal = n.renewAt(u.Meta), true; !now.Before(result.WakeAt) {
+	if held {
+		result.WakeAt = heldUntil
+	} else if result.WakeAt, result.Renewal = n.renewAt(u.Meta), true; !now.Before(result.WakeAt) {
 		// It is held back by its signer's end. A new signer wakes it.
 		result.WakeAt, result.Renewal = u.Meta.NotAfter, false
 	}

@@ -109,8 +109,8 @@ func decideNext(r Ring, f facts) step {
 		grace, patience = min(grace, revokedGrace), min(patience, revokedPatience)
 	}
 	deadline := r.Next.CreatedAt.Add(patience)
-	if r.TrustedAt.IsZero() {
-		lacking := f.lacking(r.Next.ID)
+	// A host that comes back during the grace time is waited for as well.
+	if lacking := f.lacking(r.Next.ID); r.TrustedAt.IsZero() || (r.Shared && len(lacking) > 0) {
 		switch {
 		case len(lacking) == 0:
 			return step{action: confirm}
@@ -135,6 +135,10 @@ func decideOld(r Ring, f facts) step {
 		end := k.NotAfter
 		if r.Retain > 0 {
 			end = k.RetiredAt.Add(r.Retain)
+			if r.Shared && k.NotAfter.After(k.RetiredAt) {
+				// A host that is cut off has not heard of the switch, and signs on.
+				end = k.NotAfter.Add(r.Retain)
+			}
 		}
 		if !f.now.Before(end) {
 			return step{action: drop, key: k.ID, reason: "nothing that it signed is still valid"}

@@ -22,6 +22,9 @@ type Report struct {
 	Trusts  string   `json:"trusts,omitempty"`
 	Lagging []string `json:"lagging,omitempty"`
 
+	// Behind says that Lagging lack even the key that signs, as after an absence.
+	Behind bool `json:"behind,omitempty"`
+
 	// Released is the revoked keys that no task of the host uses.
 	Released []string `json:"released,omitempty"`
 }
@@ -75,12 +78,50 @@ func (c census) report(r Ring, spec string) Report {
 		}
 		report.Lagging = lagging[:min(len(lagging), maxNamed)]
 	}
+	if r.Shared && len(r.Old) > 0 {
+		if lagging := c.holders().Lacking(c.subject, r.Active.ID); len(lagging) > 0 {
+			report.Behind, report.Lagging = true, lagging[:min(len(lagging), maxNamed)]
+		}
+	}
 	for _, k := range r.Old {
 		if k.Revoked && len(c.holders().Using(c.subject, k.ID)) == 0 {
 			report.Released = append(report.Released, k.ID)
 		}
 	}
 	return report
+}
+
+// Lag says that a host has yet to give some tasks a ring's newest key.
+type Lag struct {
+	Address string
+	Tasks   []string
+}
+
+// Lags returns who lags, by node, from all the entries of a store.
+func Lags(entries []shared.Entry) map[string][]Lag {
+	next := map[string]string{} // by address
+	for _, e := range entries {
+		// The ring under signers/NAME has the address signer.NAME, and likewise for issuers.
+		kind, name, _ := strings.Cut(e.Key, "s/")
+		if strings.HasPrefix(e.Key, shared.Signers) || strings.HasPrefix(e.Key, shared.Issuers) {
+			if ring, err := Decode(e); err == nil && ring.Next != nil {
+				next[kind+"."+name] = ring.Next.ID
+			}
+		}
+	}
+	lags := map[string][]Lag{}
+	for _, e := range entries {
+		var r Report
+		rest, isReport := strings.CutPrefix(e.Key, shared.Reports)
+		if !isReport || json.Unmarshal(e.Value, &r) != nil {
+			continue
+		}
+		address, node, _ := strings.Cut(rest, "/")
+		if id := next[address]; r.Behind || (id != "" && r.Trusts != id) {
+			lags[node] = append(lags[node], Lag{address, r.Lagging})
+		}
+	}
+	return lags
 }
 
 func nameSome(names []string) string {

@@ -51,6 +51,9 @@ type Ring struct {
 
 	// Retain is the longest life of anything signed that can outlast its key.
 	Retain time.Duration `json:"retain_ns,omitempty"`
+
+	// Shared is set once a second host has been seen to use the ring.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Keys returns every key that is to be trusted.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,6 +32,7 @@ type Rotor struct {
 	Retain     time.Duration
 
 	byHand, revoke bool
+	behindSince    time.Time
 
 	mu    sync.Mutex
 	phase string
@@ -64,6 +66,18 @@ func (ro *Rotor) Phase() string {
 	return ro.phase
 }
 
+// BehindSince is zero unless this host is catching up with the others: it has yet
+// to hear from them, or to give its tasks the key that they now sign with.
+func (ro *Rotor) BehindSince() time.Time { return ro.behindSince }
+
+func (ro *Rotor) noteBehind(behind bool) {
+	if !behind {
+		ro.behindSince = time.Time{}
+	} else if ro.behindSince.IsZero() {
+		ro.behindSince = ro.Env.Now()
+	}
+}
+
 // Decode reads a stored ring.
 func Decode(e shared.Entry) (Ring, error) {
 	r := Ring{Format: format}
@@ -95,10 +109,13 @@ func (ro *Rotor) Turn(ctx context.Context, p *loop.Pass, supply Supply) (Ring, l
 			return Ring{}, loop.Result{Err: fmt.Errorf("%w; restore a backup, or start afresh with `reconcile rotate %s`", err, ro.Address)}
 		}
 		c.peers = peerReports(ro.Env, ro.Address)
-		report, _ := json.Marshal(c.report(ring, ro.Spec)) // strings only
+		health := ro.Env.Shared.Health()
+		own := c.report(ring, ro.Spec)
+		ro.noteBehind(errors.Is(health, shared.ErrSyncing) || own.Behind)
+		report, _ := json.Marshal(own) // strings only
 		ro.Env.Shared.Announce(reportPrefix(ro.Address)+ro.Env.Node, report)
 
-		if err := ro.Env.Shared.Health(); errors.Is(err, shared.ErrSyncing) {
+		if err := health; errors.Is(err, shared.ErrSyncing) && !ro.byHand {
 			return ring, loop.Result{Waiting: []string{"the shared store"}}
 		} else if err != nil {
 			return ring, loop.Result{Err: err, Passive: true}
@@ -135,6 +152,12 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 	}
 	switch {
 	case r.Active == nil:
+	case r.Shared && !ro.byHand && slices.ContainsFunc(r.Keys(), func(k Key) bool { return now.Before(k.NotBefore) }):
+		// Alone, a host would replace the key. Here that would take it from the others.
+		return step{}, nil, fmt.Errorf("this host's clock says %s, which is before one of the keys that the hosts share; set the clock", now.UTC().Format(time.DateOnly))
+	case len(c.peers) > 0 && !r.Shared:
+		r.Shared = true
+		return step{}, &r, nil
 	case r.Retain < ro.Retain:
 		r.Retain = ro.Retain
 		return step{}, &r, nil

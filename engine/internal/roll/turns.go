@@ -8,7 +8,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/reconcile/reconcile/engine/internal/shared"
@@ -23,18 +25,23 @@ type Claim struct {
 }
 
 // Turns counts turns on this host, and takes a slot for each in the shared store.
-// While that is out of reach, the count on this host is the only limit.
+// Once that has been out of reach for a whole lease, the count on this host is the
+// only limit.
 type Turns struct {
 	shared shared.Store
 	node   string
 
 	mu      sync.Mutex
 	holders map[string]map[int]map[string]bool // by group, instance and task
+
+	// writing is held while slots are changed, and taken before mu.
+	writing sync.Mutex
+	written map[string]bool // the slots that this process took, by key
 }
 
 // New returns the turns of the host named node.
 func New(s shared.Store, node string) *Turns {
-	return &Turns{shared: s, node: node, holders: map[string]map[int]map[string]bool{}}
+	return &Turns{shared: s, node: node, holders: map[string]map[int]map[string]bool{}, written: map[string]bool{}}
 }
 
 // Resume counts a turn that was held before the engine restarted.
@@ -88,28 +95,43 @@ func (t *Turns) Take(ctx context.Context, c Claim) bool {
 }
 
 func (t *Turns) takeSlot(ctx context.Context, c Claim) bool {
-	if err := t.shared.Health(); err != nil {
-		return !errors.Is(err, shared.ErrSyncing)
-	}
+	t.writing.Lock()
+	defer t.writing.Unlock()
 	for {
-		if t.slotOf(c).Revision != 0 {
+		slot := t.slotOf(c)
+		if err := t.shared.Health(); err != nil {
+			return !errors.Is(err, shared.ErrSyncing) && !errors.Is(err, shared.ErrInterrupted)
+		}
+		if slot.Revision != 0 && t.written[slot.Key] {
 			return true
 		}
-		if len(t.shared.List(prefix(c))) >= c.Limit {
-			return false
+		// A slot from before a restart is written again, or it would end with that
+		// engine's lease.
+		if slot.Revision == 0 {
+			if slot.Key = t.freeSlot(c); slot.Key == "" {
+				return false
+			}
 		}
-		slot := 0
-		for t.shared.Get(prefix(c)+strconv.Itoa(slot)).Revision != 0 {
-			slot++
+		err := t.shared.Swap(ctx, shared.Write{Key: slot.Key, Value: t.owner(c), Revision: slot.Revision, Ephemeral: true})
+		if err == nil {
+			t.written[slot.Key] = true
 		}
-		if slot >= c.Limit {
-			return false
-		}
-		err := t.shared.Swap(ctx, shared.Write{Key: prefix(c) + strconv.Itoa(slot), Value: t.owner(c), Ephemeral: true})
 		if !errors.Is(err, shared.ErrConflict) {
 			return err == nil
 		}
 	}
+}
+
+// freeSlot returns the key of a slot that may be taken, or "".
+func (t *Turns) freeSlot(c Claim) string {
+	taken := t.shared.List(prefix(c))
+	for i := 0; i < c.Limit && len(taken) < c.Limit; i++ {
+		key := prefix(c) + strconv.Itoa(i)
+		if !slices.ContainsFunc(taken, func(e shared.Entry) bool { return e.Key == key }) {
+			return key
+		}
+	}
+	return ""
 }
 
 // Release gives a turn back, or ends the wait for one. It can be called again
@@ -119,14 +141,43 @@ func (t *Turns) Release(ctx context.Context, c Claim) error {
 	if !t.drop(c) {
 		return nil
 	}
-	slot := t.slotOf(c)
-	if slot.Revision == 0 {
-		return nil
+	return t.sweep(ctx, prefix(c))
+}
+
+// Sweep frees this host's slots that none of its tasks holds. A crash, a lost
+// answer or an outage can each leave one, which would halt the roll on every host.
+func (t *Turns) Sweep(ctx context.Context) error { return t.sweep(ctx, shared.Turns) }
+
+func (t *Turns) sweep(ctx context.Context, under string) error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	for _, slot := range t.shared.List(under) {
+		if !t.abandoned(slot) {
+			continue
+		}
+		if err := t.shared.Health(); err != nil {
+			return err
+		}
+		if err := t.shared.Swap(ctx, shared.Write{Key: slot.Key, Revision: slot.Revision, Ephemeral: true}); err != nil && !errors.Is(err, shared.ErrConflict) {
+			return err
+		}
+		delete(t.written, slot.Key)
 	}
-	if err := t.shared.Health(); err != nil {
-		return err
+	return nil
+}
+
+func (t *Turns) abandoned(slot shared.Entry) bool {
+	var owner string
+	_ = json.Unmarshal(slot.Value, &owner) // one that cannot be read is not ours
+	instance, ours := strings.CutPrefix(owner, t.node+" ")
+	dot := strings.LastIndexByte(instance, '.')
+	if !ours || dot < 0 {
+		return false
 	}
-	return t.shared.Swap(ctx, shared.Write{Key: slot.Key, Revision: slot.Revision, Ephemeral: true})
+	index, _ := strconv.Atoi(instance[dot+1:])
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.holders[instance[:dot]][index] == nil
 }
 
 func (t *Turns) slotOf(c Claim) shared.Entry {

@@ -24,6 +24,10 @@ type Authority struct {
 	Private       crypto.Signer
 	Intermediates []*x509.Certificate
 
+	// BehindSince is set while this host catches up with the others. Leaves that can
+	// wait do so, and so bundles come first.
+	BehindSince time.Time
+
 	roots []*x509.Certificate
 	phase func() string
 }

@@ -79,12 +79,12 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if ring.Active == nil {
 		return result
 	}
-	if n.output == nil || !ring.SameKeys(n.output.Ring) {
+	if n.output == nil || !ring.SameKeys(n.output.Ring) || !n.BehindSince().Equal(n.output.BehindSince) {
 		output, err := newAuthority(n.Address, ring, n.Phase)
 		if err != nil {
 			return loop.Result{Err: errors.Join(result.Err, err)}
 		}
-		n.output = output
+		n.output, output.BehindSince = output, n.BehindSince()
 	}
 	result.Output = n.output
 	return result

@@ -1,7 +1,7 @@
 // Package engine runs jobs: it keeps their tasks running and the tasks'
 // identities, certificates and templates fresh, and loses nothing in a crash.
 //
-// [Load] checks job files offline, [Run] runs them, and a [Client] asks and
+// [Validate] checks job files offline, [Run] runs them, and a [Client] asks and
 // steers an engine that is running.
 package engine
 
@@ -32,7 +32,8 @@ type Location struct {
 	KeyFile string
 
 	// Store is the URL of a store that hosts share. Empty means the embedded one.
-	Store string
+	Store  string
+	Access StoreAccess
 
 	// Node is this host's name among them. Empty means its host name.
 	Node string
@@ -65,6 +66,12 @@ type Config struct {
 
 	// KeepTasks leaves the tasks running when the context ends.
 	KeepTasks bool
+
+	// Watch applies the job files again when they are edited.
+	Watch bool
+
+	// NotifySystemd sends the notices of sd_notify(3), if the environment asks for them.
+	NotifySystemd bool
 
 	// Reload applies the job files again at each receive. Kill ends an orderly stop
 	// with SIGKILL. Either may be nil.

@@ -125,8 +125,13 @@ func (v Variables) call(ctx context.Context, q variableRequest) (variableReply, 
 	}
 }
 
-func (q variableRequest) onStore(_ context.Context, l Location) (variableReply, error) {
-	return variableReply{}, errors.New("unknown kind of store: " + l.Store)
+func (q variableRequest) onStore(ctx context.Context, l Location) (variableReply, error) {
+	s, err := l.connect(ctx)
+	if err != nil {
+		return variableReply{}, err
+	}
+	defer s.Close(false)
+	return q.apply(ctx, s)
 }
 
 func (q variableRequest) onDataDir(ctx context.Context, l Location) (_ variableReply, err error) {
@@ -138,7 +143,7 @@ func (q variableRequest) onDataDir(ctx context.Context, l Location) (_ variableR
 		return variableReply{}, err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
-	s, err := shared.OpenEmbedded(dir.Store, func(...string) {})
+	s, err := openEmbedded(dir.Store, func(...string) {})
 	if err != nil {
 		return variableReply{}, err
 	}

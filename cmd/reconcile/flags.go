@@ -25,16 +25,16 @@ func dataDir(c *cli.Command) string { return cmp.Or(c.String("data-dir"), ".reco
 func client(c *cli.Command) engine.Client { return engine.Client{DataDir: dataDir(c)} }
 
 func locationFlags() []cli.Flag {
-	return []cli.Flag{
+	return append([]cli.Flag{
 		dataDirFlag(),
 		&cli.StringFlag{Name: "key-file", Usage: "seal stored secrets with the 32 base64 bytes in `FILE` (default: a key in the data directory)", TakesFile: true},
 		&cli.StringFlag{Name: "store", Usage: "share signers, keys and variables through `URL`, as etcd://HOST:PORT/PREFIX"},
 		&cli.StringFlag{Name: "node", Usage: "this host's `NAME` in a shared store (default: its host name)"},
-	}
+	}, accessFlags()...)
 }
 
 func location(c *cli.Command) engine.Location {
-	return engine.Location{DataDir: dataDir(c), KeyFile: c.String("key-file"), Store: c.String("store"), Node: c.String("node")}
+	return engine.Location{DataDir: dataDir(c), KeyFile: c.String("key-file"), Store: c.String("store"), Access: storeAccess(c), Node: c.String("node")}
 }
 
 func pluginDirFlag() cli.Flag {

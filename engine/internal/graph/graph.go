@@ -55,6 +55,7 @@ type Graph struct {
 	config Config
 	vault  *vault.Vault
 	extra  []loop.Spec
+	active chan struct{}
 
 	run     runRecord
 	live    []string // tasks that were found running, until the first Apply
@@ -76,6 +77,7 @@ type runRecord struct {
 // and Watch, which need that, can be set afterwards.
 func New(env *resource.Env, config Config) *Graph {
 	g := &Graph{env: env, config: config, vault: vault.New(env)}
+	g.active = make(chan struct{}, 1)
 	g.Loop = loop.New(env.Now, g.observe)
 	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, Wake: g.Loop.Poke, Denied: config.Denied}
 	return g
@@ -84,8 +86,15 @@ func New(env *resource.Env, config Config) *Graph {
 // AddNodes adds nodes that belong to no job, from the next Apply on.
 func (g *Graph) AddNodes(specs ...loop.Spec) { g.extra = append(g.extra, specs...) }
 
+// Activity has a token whenever a node has run since the last one was taken.
+func (g *Graph) Activity() <-chan struct{} { return g.active }
+
 // observe tells of each failure once, and of its end.
 func (g *Graph) observe(before, after loop.View) {
+	select {
+	case g.active <- struct{}{}:
+	default:
+	}
 	failed, had := after.Err != nil && !after.Passive, before.Err != nil && !before.Passive
 	switch {
 	case failed && !loop.SameError(before.Err, after.Err):

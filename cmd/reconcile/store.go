@@ -1,0 +1,224 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
+)
+
+// maxBackup is the size of the largest file that restore reads.
+const maxBackup = 1 << 30
+
+// accessFlags take etcdctl's variables. The password has no flag, since anyone on
+// the host can read a command line.
+func accessFlags() []cli.Flag {
+	file := func(name, variable, usage string) cli.Flag {
+		return &cli.StringFlag{Name: name, Usage: usage, TakesFile: true, Sources: cli.EnvVars(variable)}
+	}
+	return []cli.Flag{
+		file("store-cacert", "ETCDCTL_CACERT", "verify etcd with the CA in `FILE`"),
+		file("store-cert", "ETCDCTL_CERT", "show etcd the client certificate in `FILE`"),
+		file("store-key", "ETCDCTL_KEY", "the private key of --store-cert, in `FILE`"),
+		&cli.StringFlag{Name: "store-user", Usage: "log in to etcd as `NAME`, with $ETCDCTL_PASSWORD (default: $ETCDCTL_USER)"},
+		durationFlag("store-lease", engine.DefaultStoreLease.String(), "count this host as live for `DURATION` after etcd last heard from it"),
+	}
+}
+
+func storeAccess(c *cli.Command) engine.StoreAccess {
+	a := engine.StoreAccess{
+		CAFile: c.String("store-cacert"), CertFile: c.String("store-cert"), KeyFile: c.String("store-key"),
+		User: c.String("store-user"), Password: os.Getenv("ETCDCTL_PASSWORD"), Lease: duration(c, "store-lease"),
+	}
+	if a.User == "" {
+		var password string
+		if a.User, password, _ = strings.Cut(os.Getenv("ETCDCTL_USER"), ":"); a.Password == "" {
+			a.Password = password
+		}
+	}
+	return a
+}
+
+func storeCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "store",
+		Usage: "move, back up and restore signers, issuer keys and variables",
+		Commands: []*cli.Command{{
+			Name:  "migrate",
+			Usage: "move a data directory's signers, issuer keys and variables into etcd",
+			Description: `End the engine first; with --keep-tasks its tasks run on, and trust what they did.
+
+  reconcile store migrate --store etcd://etcd1:2379/prod --key-file shared.key`,
+			Flags: append(locationFlags(), jsonFlag(),
+				&cli.BoolFlag{Name: "discard-local", Usage: "move nothing: give up this host's, and take those in etcd"}),
+			Action: migrate,
+		}, {
+			Name:      "backup",
+			Usage:     "write signers, issuer keys and variables to a sealed file, or with - to standard output",
+			ArgsUsage: "FILE",
+			Flags:     append(locationFlags(), jsonFlag()),
+			Action:    backup,
+		}, {
+			Name:      "restore",
+			Usage:     "put a backup, or with - standard input, into etcd or a data directory",
+			ArgsUsage: "FILE",
+			Flags: append(locationFlags(), jsonFlag(),
+				&cli.BoolFlag{Name: "force", Usage: "replace what has another value; with no --store, take the data directory out of etcd"}),
+			Action: restore,
+		}},
+	}
+}
+
+func migrate(ctx context.Context, c *cli.Command) error {
+	if err := wantArgs(c, 0); err != nil {
+		return err
+	}
+	if c.String("store") == "" {
+		return usagef(c, "name the store to move to with --store")
+	}
+	keys, err := engine.Migrate(ctx, location(c), c.Bool("discard-local"))
+	if err != nil {
+		return err
+	}
+	return printKeys(c, "moved", keys, "from now on, run this host with this --store and --key-file")
+}
+
+func backup(ctx context.Context, c *cli.Command) error {
+	if err := wantArgs(c, 1); err != nil {
+		return err
+	}
+	file, keys, err := engine.Backup(ctx, location(c))
+	if err != nil {
+		return err
+	}
+	path := c.Args().First()
+	if path == "-" {
+		_, err := os.Stdout.Write(file)
+		return err
+	}
+	if err := writeBackup(path, file); err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return printKeys(c, "saved", keys, "keep the key file too, apart from the backup: nothing else opens it")
+}
+
+// writeBackup replaces an earlier backup in one step, and no other file.
+func writeBackup(path string, file []byte) error {
+	if info, err := os.Lstat(path); err == nil {
+		if !info.Mode().IsRegular() {
+			return errors.New("it is not a regular file; use - for standard output")
+		}
+		if old, err := os.ReadFile(path); err != nil {
+			return err
+		} else if len(old) > 0 && !engine.IsBackup(old) {
+			return errors.New("it exists and is not a backup")
+		}
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), ".backup-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(file)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+func restore(ctx context.Context, c *cli.Command) (err error) {
+	if err := wantArgs(c, 1); err != nil {
+		return err
+	}
+	from := os.Stdin
+	if path := c.Args().First(); path != "-" {
+		if from, err = os.Open(path); err != nil {
+			return err
+		}
+		defer from.Close()
+	}
+	file, err := io.ReadAll(io.LimitReader(from, maxBackup+1))
+	if err != nil {
+		return err
+	}
+	if len(file) > maxBackup {
+		return errors.New("the file is over the limit of 1 GiB for a backup")
+	}
+	keys, err := engine.Restore(ctx, location(c), file, c.Bool("force"))
+	if err != nil {
+		return err
+	}
+	return printKeys(c, "restored", keys, "the store now holds all that the backup does")
+}
+
+func printKeys(c *cli.Command, verb string, keys []string, last string) error {
+	if c.Bool("json") {
+		return printJSON(struct {
+			Keys []string `json:"keys"`
+		}{append([]string{}, keys...)})
+	}
+	for _, key := range keys {
+		fmt.Println(verb, printable(key))
+	}
+	fmt.Println(last)
+	return nil
+}
+
+func allNodesFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "all-nodes", Usage: "show each live host of the store, and who lags in a rotation"}
+}
+
+// statusOfNodes is status --all-nodes.
+func statusOfNodes(ctx context.Context, c *cli.Command) error {
+	if err := wantArgs(c, 0); err != nil {
+		return err
+	}
+	nodes, err := engine.Nodes(ctx, location(c))
+	if err != nil {
+		return err
+	}
+	if c.Bool("json") {
+		err = printJSON(struct {
+			Nodes []engine.Node `json:"nodes"`
+		}{nodes})
+	} else {
+		err = printNodes(nodes)
+	}
+	for _, n := range nodes {
+		if err == nil && c.Bool("check") && n.Troubled > 0 {
+			err = fmt.Errorf("node %s has resources that are stale or have failed", n.Name)
+		}
+	}
+	return err
+}
+
+func printNodes(nodes []engine.Node) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NODE\tRUNNING\tSTATE")
+	for _, n := range nodes {
+		var notes []string
+		for _, lag := range n.Lags {
+			note := "lags on " + lag.Address
+			if len(lag.Tasks) > 0 {
+				note += " (" + strings.Join(lag.Tasks, ", ") + ")"
+			}
+			notes = append(notes, note)
+		}
+		if n.Troubled > 0 {
+			notes = append(notes, fmt.Sprintf("%d stale or failed (%s)", n.Troubled, strings.Join(n.Trouble, ", ")))
+		}
+		if len(notes) == 0 {
+			notes = []string{"ok"}
+		}
+		fmt.Fprintf(table, "%s\t%d/%d\t%s\n", printable(n.Name), n.Running, n.Tasks, printable(strings.Join(notes, "; ")))
+	}
+	return table.Flush()
+}

@@ -1,0 +1,160 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/control"
+	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/etcd"
+	"github.com/reconcile/reconcile/engine/internal/keyring"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/shared"
+)
+
+const nodesMethod control.Method[none, []Node] = "nodes"
+
+const (
+	// summaryGap is the least time between two summaries of one host.
+	summaryGap = time.Second
+
+	// maxTroubled bounds the resources that a summary names.
+	maxTroubled = 10
+)
+
+// Node is one live host of a store.
+type Node struct {
+	Name    string `json:"name"`
+	Tasks   int    `json:"tasks"`
+	Running int    `json:"running"`
+
+	// Troubled counts the resources that are stale or have failed, and Trouble has
+	// the addresses of the first ten.
+	Troubled int      `json:"troubled,omitempty"`
+	Trouble  []string `json:"trouble,omitempty"`
+
+	Lags []Lag `json:"lags,omitempty"`
+}
+
+// Lag says that a host has yet to follow the rotation of a signer or an issuer.
+type Lag struct {
+	Address string `json:"address"`
+
+	// Tasks is the first ten that lack the new key. It is empty if the host has not
+	// said that it knows of that key.
+	Tasks []string `json:"tasks,omitempty"`
+}
+
+// Nodes returns the live hosts, by name. It asks the shared store if l names one,
+// and otherwise has the engine on the data directory ask its own.
+func Nodes(ctx context.Context, l Location) ([]Node, error) {
+	l, err := l.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	if l.Store == "" {
+		return nodesMethod.Call(ctx, datadir.Control(l.DataDir), none{})
+	}
+	return l.readNodes(ctx)
+}
+
+// handleShared adds the calls about the shared state to the control socket.
+func (r *runner) handleShared(mux *http.ServeMux) {
+	backupMethod.Handle(mux, func(context.Context, none) (backupReply, error) {
+		local, err := r.dir.Store.Fork() // of one moment
+		if err != nil {
+			return backupReply{}, err
+		}
+		return backUp(local, r.dir.Key)
+	})
+	nodesMethod.Handle(mux, func(ctx context.Context, _ none) ([]Node, error) {
+		if r.config.Store != "" {
+			return r.config.readNodes(ctx)
+		}
+		return nodesOf(map[string][]byte{r.config.Node: r.summarise()}, r.env.Shared.List("")), nil
+	})
+}
+
+func (l Location) readNodes(ctx context.Context) ([]Node, error) {
+	config, key, err := l.etcd()
+	if err != nil {
+		return nil, err
+	}
+	contents, err := etcd.Read(ctx, config, key)
+	return nodesOf(contents.Statuses, contents.Entries), err
+}
+
+func nodesOf(summaries map[string][]byte, entries []shared.Entry) []Node {
+	lags := keyring.Lags(entries)
+	nodes := make([]Node, len(summaries))
+	for i, name := range slices.Sorted(maps.Keys(summaries)) {
+		n := &nodes[i]
+		_ = json.Unmarshal(summaries[name], n) // a host that has just joined has none yet
+		n.Name = name
+		for _, lag := range lags[name] {
+			n.Lags = append(n.Lags, Lag(lag))
+		}
+	}
+	return nodes
+}
+
+// summarise leaves out times and pids, so that a renewal costs etcd no write.
+func (r *runner) summarise() []byte {
+	var n Node
+	for _, res := range r.status().Resources {
+		if res.Kind == resource.TaskKind {
+			n.Tasks++
+		}
+		if res.State == Running {
+			n.Running++
+		}
+		if res.Troubled() {
+			if n.Troubled++; n.Troubled <= maxTroubled {
+				n.Trouble = append(n.Trouble, res.Address)
+			}
+		}
+	}
+	summary, _ := json.Marshal(n) // strings and numbers
+	return summary
+}
+
+// summaryNode tells the other hosts how this one is, soon after any other pass.
+type summaryNode struct {
+	runner  *runner
+	started bool
+}
+
+func newSummary(r *runner) loop.Spec {
+	return loop.Spec{Address: storeAddress + ".summary", Node: &summaryNode{runner: r}}
+}
+
+func (n *summaryNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+	if n.started {
+		return loop.Result{}
+	}
+	n.started = true
+	r := n.runner
+	p.Go(ctx, func(ctx context.Context, _ func()) {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-r.graph.Activity():
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(summaryGap):
+			}
+			r.env.Shared.Announce(shared.Statuses+r.config.Node, r.summarise())
+		}
+	})
+	return loop.Result{}
+}

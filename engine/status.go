@@ -83,6 +83,10 @@ func describe(v loop.View, now time.Time) Resource {
 	if t, ok := v.Output.(*resource.TaskState); ok {
 		return describeTask(r, t)
 	}
+	if h, ok := v.Output.(*resource.Health); ok && !h.Passing {
+		r.State = Failed
+		return r
+	}
 	if d, ok := v.Output.(resource.Describer); ok {
 		description := d.Describe()
 		r.IssuedAt, r.ExpiresAt, r.Step = description.IssuedAt, description.ExpiresAt, description.Step

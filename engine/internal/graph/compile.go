@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/health"
 	"github.com/reconcile/reconcile/engine/internal/issuer"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/service"
 	"github.com/reconcile/reconcile/engine/internal/signer"
 	"github.com/reconcile/reconcile/engine/internal/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
@@ -53,6 +55,7 @@ func (c *compiler) compile(inScope func(job string) bool) (err error) {
 			return err
 		}
 	}
+	c.specs = append(c.specs, service.New(c.env, c.definitions)...)
 	c.writes = c.allocs.writes(inScope)
 	return c.retire(inScope)
 }
@@ -143,6 +146,9 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task) (err error) {
 		if err := c.claim(t, input); err != nil {
 			return err
 		}
+	}
+	for _, spec := range health.New(c.sup, def) {
+		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
 	}
 	c.specs = append(c.specs, task.New(c.sup, def))
 	c.tasks, c.definitions = append(c.tasks, t.Address), append(c.definitions, def)

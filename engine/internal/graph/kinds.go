@@ -3,10 +3,12 @@ package graph
 import (
 	"github.com/reconcile/reconcile/engine/internal/bundle"
 	"github.com/reconcile/reconcile/engine/internal/certificate"
+	"github.com/reconcile/reconcile/engine/internal/consul"
 	"github.com/reconcile/reconcile/engine/internal/identity"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/service"
 	"github.com/reconcile/reconcile/engine/internal/template"
 	"github.com/reconcile/reconcile/engine/internal/variable"
 	"github.com/reconcile/reconcile/engine/internal/vault"
@@ -27,6 +29,7 @@ func kinds(v *vault.Vault) []resource.Kind {
 
 // addSources says who answers each kind of query.
 func addSources(env *resource.Env, v *vault.Vault) {
+	fromConsul := consul.Source(env)
 	env.Sources = map[query.Kind]resource.Source{
 		query.Identity:    identity.Source,
 		query.Certificate: certificate.Source,
@@ -37,5 +40,12 @@ func addSources(env *resource.Env, v *vault.Vault) {
 
 		query.Variable:     variable.Source(env),
 		query.VariableList: variable.Source(env),
+		query.Service:      service.Source(env),
+		query.Services:     service.Source(env),
+
+		query.ConsulKey:      fromConsul,
+		query.ConsulTree:     fromConsul,
+		query.ConsulService:  fromConsul,
+		query.ConsulServices: fromConsul,
 	}
 }

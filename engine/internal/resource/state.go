@@ -18,6 +18,9 @@ type TaskState struct {
 	PID       int
 	StartedAt time.Time
 
+	// Spec is a digest of the definition that it was started from. It is never shown.
+	Spec string
+
 	Restored bool // it was found running when the engine started
 	Ready    bool // it runs and passes its checks
 	Stopping bool // it is being stopped, and should get no new clients

@@ -79,6 +79,10 @@ func (d *Definition) digest() string {
 	return d.sum
 }
 
+// Outdates reports whether a process was started from another definition. Unlike the
+// state's Outdated, it is right before the task has had its pass after a reload.
+func (d *Definition) Outdates(s *resource.TaskState) bool { return s.Spec != d.digest() }
+
 func (d *Definition) ports() []driver.Port {
 	var ports []driver.Port
 	for _, p := range d.Task.Group.Ports {

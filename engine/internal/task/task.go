@@ -249,7 +249,7 @@ func (n *node) publish(p *pass) *resource.TaskState {
 		s.LastExit = r.LastExit.public()
 	}
 	if proc := r.Process; proc != nil {
-		s.Outdated = n.def == nil || proc.Spec != n.def.digest()
+		s.Spec, s.Outdated = proc.Spec, n.def == nil || proc.Spec != n.def.digest()
 		if !proc.StartedAt.IsZero() {
 			s.ProcessID, s.PID, s.StartedAt, s.Stopping = proc.ID, proc.PID, proc.StartedAt, proc.Stop != nil
 		}

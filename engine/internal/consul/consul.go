@@ -1,0 +1,164 @@
+// Package consul is the source for Consul's keys and services. Each query has one
+// node, however many read it, which follows it with blocking queries and keeps its
+// last answer through outages and restarts.
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/store"
+)
+
+const (
+	kind = "consul"
+
+	// firstPoll keeps readers waiting for a first answer that is on its way.
+	firstPoll = 100 * time.Millisecond
+)
+
+// Source returns the [resource.Source] of every kind of Consul query. It contacts
+// nothing until one of its nodes runs.
+func Source(env *resource.Env) resource.Source {
+	c := newClient(env.Log)
+	return func(_ *resource.Task, q query.Query) loop.Demand {
+		address := strings.TrimSuffix(string(q.Kind)+"."+subject(q), ".")
+		return loop.Demand{Address: address, Kind: kind, New: func() loop.Node {
+			return &node{env: env, client: c, address: address, query: q}
+		}}
+	}
+}
+
+// subject is what a query asks about, as a template would write it.
+func subject(q query.Query) string {
+	s := q.Path
+	if q.Tag != "" {
+		s = q.Tag + "." + s
+	}
+	if q.Datacenter != "" {
+		s += "@" + q.Datacenter
+	}
+	if q.Near != "" {
+		s += "~" + q.Near
+	}
+	return s
+}
+
+// describe names a query for people, as "key app/port".
+func describe(q query.Query) string {
+	return strings.TrimSpace(strings.TrimPrefix(string(q.Kind), kind+".") + " " + subject(q))
+}
+
+type node struct {
+	env     *resource.Env
+	client  *client
+	address string
+	query   query.Query
+
+	started bool
+	output  *resource.Value
+	stored  resource.Version
+
+	// These are the last word of the goroutine that follows the query.
+	mu      sync.Mutex
+	latest  *resource.Value
+	trouble error
+}
+
+func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+	if !n.started {
+		if err := n.load(); err != nil {
+			return loop.Result{Err: err}
+		}
+		if n.started = true; !n.env.DryRun {
+			p.Go(ctx, n.follow)
+		} else if n.output == nil {
+			n.output = &resource.Value{Unknown: true}
+		}
+	}
+	n.mu.Lock()
+	latest, trouble := n.latest, n.trouble
+	n.mu.Unlock()
+
+	result := loop.Result{Err: trouble}
+	switch {
+	case latest != nil:
+		if n.output == nil || n.output.Version != latest.Version {
+			n.output = latest
+		}
+		if err := n.save(); trouble == nil {
+			result.Err = err
+		}
+	case trouble == nil && !n.env.DryRun:
+		result.WakeAt, result.Renewal = n.env.Now().Add(firstPoll), true
+	}
+	if n.output != nil {
+		result.Output = n.output
+	}
+	return result
+}
+
+// load reads the last answer. A damaged one is as good as none: Consul has another.
+func (n *node) load() error {
+	var value resource.Value
+	found, err := n.env.Store.Get(resource.SourcePrefix+n.address, &value)
+	if found {
+		n.output, n.stored = &value, value.Version
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		return nil
+	}
+	return err
+}
+
+func (n *node) save() error {
+	if n.stored == n.output.Version {
+		return nil
+	}
+	err := n.env.Store.Put(resource.SourcePrefix+n.address, n.output)
+	if err == nil {
+		n.stored = n.output.Version
+	}
+	return err
+}
+
+func (n *node) follow(ctx context.Context, poke func()) {
+	n.client.watch(ctx, n.query, func(answer query.Answer, err error) {
+		var value *resource.Value
+		if err == nil {
+			value = n.valueOf(answer)
+		}
+		n.mu.Lock()
+		news := !loop.SameError(err, n.trouble)
+		if n.trouble = err; value != nil && (n.latest == nil || n.latest.Version != value.Version) {
+			n.latest, news = value, true
+		}
+		n.mu.Unlock()
+		if news {
+			poke()
+		}
+	})
+}
+
+// valueOf versions an answer by its content. Consul's index also moves for what
+// no template can see, and goes back when a snapshot is restored.
+func (n *node) valueOf(answer query.Answer) *resource.Value {
+	encoded, _ := json.Marshal(answer) // it is strings and numbers
+	value := &resource.Value{Version: resource.VersionOf(encoded), Cause: []string{"Consul " + describe(n.query) + " changed"}}
+	if value.Answer = answer; answer.Absent {
+		value.Version = resource.AbsentVersion
+	}
+	return value
+}
+
+// Drop implements [loop.Dropper].
+func (n *node) Drop(context.Context) {
+	_ = n.env.Store.Delete(resource.SourcePrefix + n.address) // a later sweep does it otherwise
+}

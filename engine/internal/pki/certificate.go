@@ -26,7 +26,7 @@ func Validity(now time.Time, ttl time.Duration) (notBefore, notAfter time.Time) 
 }
 
 // Sign completes a template with a serial number and key identifier, and signs
-// it. A nil parent makes it self-signed.
+// it. A root is its own parent.
 func Sign(template *x509.Certificate, public crypto.PublicKey, parent *x509.Certificate, by crypto.Signer) (*x509.Certificate, error) {
 	spki, err := x509.MarshalPKIXPublicKey(public)
 	if err != nil {
@@ -35,9 +35,6 @@ func Sign(template *x509.Certificate, public crypto.PublicKey, parent *x509.Cert
 	id := sha256.Sum256(spki)
 	template.SubjectKeyId = id[:20]
 	template.BasicConstraintsValid = true
-	if parent == nil {
-		parent = template
-	}
 	der, err := x509.CreateCertificate(rand.Reader, template, parent, public, by)
 	if err != nil {
 		return nil, err

@@ -41,7 +41,8 @@ func newAuthority(address string, ring keyring.Ring, phase func() string) (*Auth
 		}
 		a.roots = append(a.roots, chain[len(chain)-1])
 		if key.ID == ring.Active.ID {
-			a.Certificate, a.Intermediates = chain[0], slices.DeleteFunc(chain, pki.SelfSigned)
+			a.Certificate = chain[0]
+			a.Intermediates = slices.DeleteFunc(chain, pki.SelfSigned)
 		}
 	}
 	var err error

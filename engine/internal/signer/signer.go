@@ -114,7 +114,7 @@ func (n *node) generate(now time.Time) (keyring.Key, error) {
 		KeyUsage:       x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
 	template.NotBefore, template.NotAfter = pki.Validity(now, n.spec.TTL)
-	cert, err := pki.Sign(template, private.Public(), nil, private)
+	cert, err := pki.Sign(template, private.Public(), template, private)
 	if err != nil {
 		return keyring.Key{}, err
 	}

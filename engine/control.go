@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
@@ -46,11 +47,10 @@ func (r *runner) serveControl() error {
 	if err != nil {
 		return err
 	}
-	mux := http.NewServeMux()
-	statusMethod.Handle(mux, func(context.Context, none) (Status, error) { return r.status(), nil })
+	mux := r.reportingCalls()
 	r.serveVariables(mux)
-	eventsMethod.HandleStream(mux, r.handleEvents)
 	r.handleShared(mux)
+	forkMethod.HandleStream(mux, r.handleFork)
 	stopMethod.Handle(mux, r.handleStop)
 	reloadMethod.Handle(mux, r.handleReload)
 	rotateMethod.Handle(mux, func(ctx context.Context, q actionRequest) (string, error) {
@@ -68,6 +68,19 @@ func (r *runner) serveControl() error {
 		return r.act(ctx, resource.TaskKind, q.Address, func(n loop.Node) error { return task.Signal(n, q.Signal) })
 	})
 
+	r.serveCalls(l, mux)
+	return nil
+}
+
+// reportingCalls serves the calls that change nothing.
+func (r *runner) reportingCalls() *http.ServeMux {
+	mux := http.NewServeMux()
+	statusMethod.Handle(mux, func(context.Context, none) (Status, error) { return r.status(), nil })
+	eventsMethod.HandleStream(mux, r.handleEvents)
+	return mux
+}
+
+func (r *runner) serveCalls(l net.Listener, mux *http.ServeMux) {
 	r.serve(l, &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		// A call that comes during start-up waits for it, rather than see an empty graph.
 		select {
@@ -76,7 +89,6 @@ func (r *runner) serveControl() error {
 		case <-request.Context().Done():
 		}
 	})})
-	return nil
 }
 
 func (r *runner) handleStop(ctx context.Context, _ none) (none, error) {

@@ -67,6 +67,7 @@ func (r *runner) openHistory() {
 	r.onClose(r.history.Close)
 	r.env.Publish = func(e event.Event) {
 		r.history.Add(e)
+		r.metrics.Count(e)
 		r.feed.publish(e)
 	}
 }

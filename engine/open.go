@@ -71,6 +71,7 @@ func (r *runner) open() (err error) {
 		DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL, Denied: r.deny,
 		Driver: func(name string) task.Driver { return drivers.Driver(name) },
 	})
+	r.openMonitors()
 	drivers = host.New(host.Config{
 		StateDir: datadir.Drivers(c.DataDir), PluginDir: c.Drivers.PluginDir, Builtins: c.Drivers.Builtins,
 		Logger: c.Logger, Changed: r.graph.Tasks.Changed,
@@ -90,7 +91,7 @@ func (r *runner) open() (err error) {
 	if public != nil {
 		r.servePublic(public)
 	}
-	return r.serveControl()
+	return r.openControl()
 }
 
 func (r *runner) onClose(fn func() error) { r.closers = append(r.closers, fn) }

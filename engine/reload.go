@@ -28,6 +28,7 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 	if r.over || r.graph.Tasks.Phase() != task.Running {
 		return "", errors.New("the engine is stopping")
 	}
+	r.systemd.Reloading()
 	jobs, report, err := r.load(ctx)
 	if err == nil {
 		err = r.graph.Apply(jobs, prune, func(tasks []*task.Definition) {
@@ -38,6 +39,7 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 	if err != nil {
 		r.env.Emit("", event.Failed, "refused to reload, and running on as before: "+err.Error())
 	}
+	r.tellReady(err)
 	var text strings.Builder
 	_ = report.WriteText(&text, false) // a Builder takes anything
 	return text.String(), err

@@ -15,7 +15,10 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/logs"
+	"github.com/reconcile/reconcile/engine/internal/metrics"
+	"github.com/reconcile/reconcile/engine/internal/pulse"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/systemd"
 	"github.com/reconcile/reconcile/engine/internal/task"
 )
 
@@ -34,6 +37,13 @@ type runner struct {
 	history  *event.History
 	follower *logs.Follower
 	closers  []func() error
+
+	pulse   *pulse.Pulse
+	metrics *metrics.Metrics  // nil without a listener
+	systemd *systemd.Notifier // nil unless it asks for notices
+	edits   *editWatcher      // nil without Watch
+
+	onSpareSocket bool
 
 	ready    chan struct{} // closed once the first jobs are applied
 	finished chan struct{} // closed once the loop has stopped
@@ -60,6 +70,12 @@ func Run(ctx context.Context, config Config) (err error) {
 			return fmt.Errorf("reading standard input: %w", err)
 		}
 	}
+	if config.Watch {
+		if r.edits, err = newEditWatcher(r.config); err != nil {
+			return err
+		}
+		defer r.edits.watcher.Close()
+	}
 	jobs, _, err := r.load(ctx)
 	if err != nil {
 		return err
@@ -85,7 +101,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	var group sync.WaitGroup
 	group.Go(func() { r.graph.Loop.Run(work) })
 	group.Go(func() { r.reloadOnRequest(work) })
+	group.Go(func() { r.reloadOnEdit(work) })
+	group.Go(func() { r.tellSystemd(work) })
+	group.Go(func() { r.regainControl(work) })
 	err = r.wait(ctx)
+	r.systemd.Stopping()
 	cancel()
 	group.Wait()
 	return errors.Join(err, r.outcome())
@@ -94,7 +114,9 @@ func Run(ctx context.Context, config Config) (err error) {
 func (r *runner) load(ctx context.Context) (graph.Jobs, Report, error) {
 	in := r.config.Input
 	in.Options.Stdin = bytes.NewReader(r.stdin)
+	loaded := r.edits.beforeLoad()
 	jobs, report, err := loadToRun(ctx, in)
+	loaded(report)
 	if r.config.OnReport != nil && len(report.Diagnostics) > 0 {
 		r.config.OnReport(report)
 	}
@@ -170,6 +192,7 @@ func (r *runner) end() {
 }
 
 func (r *runner) stop() {
+	r.systemd.Stopping()
 	if r.graph.Tasks.Phase() < task.Stopping {
 		r.env.Emit("", event.Engine, "stopping the tasks")
 	}

@@ -57,6 +57,7 @@ func (r *runner) listen() (net.Listener, error) {
 // servePublic serves what anyone may read. Nothing here changes state.
 func (r *runner) servePublic(l net.Listener) {
 	mux := http.NewServeMux()
+	r.serveMonitors(mux)
 	issuer.Serve(mux, r.env.Shared, r.env.IssuerURL)
 	r.serve(l, &http.Server{Handler: http.MaxBytesHandler(mux, 4<<10), WriteTimeout: 30 * time.Second})
 }

@@ -32,3 +32,12 @@ func completeAddress(kind string) cli.ShellCompleteFunc {
 		}
 	}
 }
+
+// describeCompletion lists the command that prints the scripts, which is hidden by default.
+func describeCompletion(c *cli.Command) {
+	c.Hidden, c.Usage = false, "print a shell's completion script"
+	c.Description = `  source <(reconcile completion bash)
+  source <(reconcile completion zsh)
+  reconcile completion fish > ~/.config/fish/completions/reconcile.fish`
+	conform(c)
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/reconcile/reconcile/drivers/exec"
 	"github.com/reconcile/reconcile/drivers/rawexec"
 	"github.com/reconcile/reconcile/engine"
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -14,7 +15,7 @@ import (
 )
 
 func builtins() []driver.Plugin {
-	return []driver.Plugin{rawexec.Plugin()}
+	return []driver.Plugin{exec.Plugin(), rawexec.Plugin()}
 }
 
 // drivers returns where drivers are found. A built-in one is this program, run again.
@@ -35,6 +36,8 @@ func driverCommand() *cli.Command {
 		Name:  "driver",
 		Usage: "list and test drivers",
 		Commands: []*cli.Command{
+			driverListCommand(),
+			driverTestCommand(),
 			{Name: "serve", Usage: "serve a built-in driver to the engine that launched it", ArgsUsage: "NAME", Hidden: true, Action: serveDriver},
 		},
 	}

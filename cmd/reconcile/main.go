@@ -57,6 +57,7 @@ func newApp() *cli.Command {
 			runCommand(),
 			validateCommand(),
 			fmtCommand(),
+			planCommand(),
 			statusCommand(),
 			eventsCommand(),
 			logsCommand(),
@@ -70,7 +71,11 @@ func newApp() *cli.Command {
 			driverCommand(),
 			versionCommand(),
 		},
-		HideVersion:    true,
+		HideVersion: true,
+
+		EnableShellCompletion:           true,
+		ConfigureShellCompletionCommand: describeCompletion,
+
 		ExitErrHandler: func(context.Context, *cli.Command, error) {}, // main picks the status
 	}
 	conform(app)

@@ -22,10 +22,12 @@ func runCommand() *cli.Command {
 		Description: `Ctrl-C stops the tasks in order, and a second one kills them. SIGHUP reloads.
 
   reconcile run job.hcl
+  reconcile run --watch job.hcl
   reconcile run --keep-tasks --listen 127.0.0.1:4650 jobs/`,
 		Flags: slices.Concat(inputFlags(), locationFlags(), []cli.Flag{
 			allowReadFlag(),
 			&cli.BoolFlag{Name: "keep-tasks", Usage: "on SIGINT or SIGTERM leave the tasks running, for the next run to restore"},
+			&cli.BoolFlag{Name: "watch", Usage: "reload when a job file or a variable file is saved"},
 			&cli.BoolFlag{Name: "prune", Usage: "stop and forget jobs that are in the data directory and not in the files"},
 			&cli.StringFlag{Name: "listen", Usage: "serve token keys, metrics and health on `HOST:PORT`"},
 			&cli.StringFlag{Name: "issuer", Usage: "the `URL` in each token's iss (default: made from --listen)"},
@@ -48,13 +50,16 @@ func run(ctx context.Context, c *cli.Command) error {
 	if level == hclog.NoLevel {
 		return usagef(c, "unknown log level %q", c.String("log-level"))
 	}
+	if os.Getpid() == 1 {
+		return runAsInit()
+	}
 	console := newConsole(level, c.Bool("log-json"))
 	defer console.flush()
 	config := engine.Config{
 		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"),
 		Listen: c.String("listen"), Issuer: c.String("issuer"),
 		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
-		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"),
+		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), NotifySystemd: true,
 		Logger: console.log, OnEvent: console.event, OnReport: console.report,
 	}
 	if !c.Bool("no-output") {

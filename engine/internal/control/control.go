@@ -98,7 +98,10 @@ func (m Method[Request, Reply]) Stream(ctx context.Context, dir string, request 
 		return err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode == http.StatusServiceUnavailable {
+		why, _ := io.ReadAll(io.LimitReader(response.Body, 4<<10)) // whatever came is the best there is
+		return errors.New(strings.TrimSpace(string(why)))
+	} else if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("the running engine does not know %q (%s); it may be an older release", string(m), strings.ToLower(response.Status))
 	}
 	for decoder := json.NewDecoder(response.Body); ; {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,24 +14,36 @@ import (
 )
 
 // Listen opens the socket in dir. The caller holds the data directory's lock, so
-// a socket that is there already is a dead engine's. If dir is full or read-only,
-// it listens on an abstract socket, where callers look next.
+// a socket that is there already is a dead engine's.
 func Listen(dir string) (net.Listener, error) {
 	l, err := listenIn(dir)
-	if err == nil {
-		return listener{l, filepath.Join(dir, socketName), os.Geteuid()}, nil
+	if err != nil {
+		return nil, fmt.Errorf("opening the control socket in %s: %w", dir, err)
 	}
-	if spare, owner, spareErr := spareAddress(dir); spareErr == nil && owner == os.Geteuid() {
-		if l, spareErr := net.ListenUnix("unix", spare); spareErr == nil {
-			return listener{l, "", owner}, nil
-		}
+	return listener{l, filepath.Join(dir, socketName), os.Geteuid()}, nil
+}
+
+// ListenSpare opens the abstract socket at which callers look if none answers in
+// dir, and writes nothing. A confined task of the engine's user may be able to
+// reach it, so it is not for calls that change anything.
+func ListenSpare(dir string) (net.Listener, error) {
+	address, owner, err := spareAddress(dir)
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("opening the control socket in %s: %w", dir, err)
+	if owner != os.Geteuid() {
+		return nil, fmt.Errorf("%s belongs to another user", dir)
+	}
+	l, err := net.ListenUnix("unix", address)
+	if err != nil {
+		return nil, err
+	}
+	return listener{l, "", owner}, nil
 }
 
 func listenIn(dir string) (l *net.UnixListener, err error) {
 	socket := filepath.Join(dir, socketName)
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700), os.RemoveAll(socket)); err != nil {
+	if err := cmp.Or(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700), os.RemoveAll(socket)); err != nil {
 		return nil, err
 	}
 	err = withShortPath(dir, func(path string) (err error) {

@@ -105,6 +105,16 @@ func (l *Loop) Do(address string, fn func(Node) error) <-chan error {
 	return c.done
 }
 
+// Kind returns the kind of the node at an address, or "" if there is none.
+func (l *Loop) Kind(address string) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e := l.entries[address]; e != nil {
+		return e.view.Kind
+	}
+	return ""
+}
+
 // Views returns every node, by address.
 func (l *Loop) Views() []View {
 	l.mu.Lock()

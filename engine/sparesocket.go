@@ -1,0 +1,46 @@
+package engine
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/control"
+	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/event"
+)
+
+// openControl serves the control socket. If the disk will not take one, the engine
+// still has tasks to restore and trouble to show, so it serves a spare.
+func (r *runner) openControl() error {
+	err := r.serveControl()
+	if err == nil {
+		return nil
+	}
+	spare, spareErr := control.ListenSpare(datadir.Control(r.config.DataDir))
+	if spareErr != nil {
+		return err
+	}
+	why := "the engine takes no command but status, events and logs for now: " + err.Error()
+	mux := r.reportingCalls()
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, why, http.StatusServiceUnavailable) })
+	r.serveCalls(spare, mux)
+	r.onSpareSocket = true
+	r.env.Emit("", event.Warning, why)
+	return nil
+}
+
+// regainControl opens the control socket once the disk takes it.
+func (r *runner) regainControl(ctx context.Context) {
+	for r.onSpareSocket {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+		if r.serveControl() == nil {
+			r.onSpareSocket = false
+			r.env.Emit("", event.Recovered, "the engine takes every command again")
+		}
+	}
+}

@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
+
+	"github.com/reconcile/reconcile/engine"
 )
 
 // witnessScript notes in local/journal each start and signal, with its pid and
@@ -71,4 +74,24 @@ func (s *site) awaitNote(task, what, value string) (n int) {
 		return n > 0 && notes[n-1].value == value
 	})
 	return n
+}
+
+// quiesce returns once a witness has noted all that it is going to of what has
+// happened so far: nothing is owed, and a marker sent after that has arrived.
+func (s *site) quiesce(task string) {
+	s.t.Helper()
+	s.eventually(task+" runs and is owed nothing", func() bool {
+		status := s.status()
+		for address, r := range status {
+			if strings.HasPrefix(address, task+"/") && r.State == engine.Pending {
+				return false
+			}
+		}
+		r := status[task]
+		starts := s.journal(task, "start")
+		return r.State == engine.Running && len(r.Owed) == 0 && len(starts) > 0 && starts[len(starts)-1].pid == strconv.Itoa(r.PID)
+	})
+	before := len(s.journal(task, "USR1"))
+	s.do("signal", task, "USR1")
+	s.eventually("the marker arrives", func() bool { return len(s.journal(task, "USR1")) > before })
 }

@@ -64,6 +64,11 @@ type node struct {
 	// wasCurrent is set once the output has matched its inputs in this process.
 	// Until then there is no burst of changes for a wait block to sit out.
 	wasCurrent bool
+
+	// tried is what a render that has yet to succeed read, and failure how it ended.
+	// Both stand while the next is held back, so that its sources are not let go of.
+	tried   []query.Query
+	failure loop.Result
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
@@ -95,7 +100,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	case n.spec.Once:
 		return n.keep(current.Content, last, loop.Result{})
 	case next.Environ == last.Environ && slices.Equal(before.reads(), last.Reads):
-		n.since, n.wasCurrent = time.Time{}, true
+		n.since, n.wasCurrent, n.tried, n.failure = time.Time{}, true, nil, loop.Result{}
 		content := current.Content
 		expires, marks := before.lifetime()
 		content.Marks = marks
@@ -105,7 +110,13 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		return n.keep(content, last, before.trouble(nil))
 	default:
 		if until := n.holdUntil(p, before.reads(), current.ExpiresAt); !until.IsZero() {
+			for _, q := range n.tried {
+				before.ask(q)
+			}
 			result := before.trouble(nil)
+			if n.failure.Err != nil {
+				result = n.failure
+			}
 			result.WakeAt = until
 			return result
 		}
@@ -123,7 +134,8 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	case why == nil:
 		why = []string{"its variables changed"}
 	}
-	return n.render(ctx, p, text, next, why)
+	n.failure = n.render(ctx, p, text, next, why)
+	return n.failure
 }
 
 // keep stores the same bytes under the block's present mode and owner.
@@ -186,6 +198,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, text string, meta rende
 		Env: environ.values, Read: r.answer, AllowMissingKeys: n.spec.AllowMissingKeys, Now: n.Env.Now(), Memo: meta.Memo,
 	})
 	result := r.trouble(out.Waiting)
+	n.tried = r.order
 	u := resource.Update[rendering]{Type: event.Updated, Verb: "rendered", Why: why}
 	switch {
 	case r.unknown != "":

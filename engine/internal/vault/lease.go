@@ -85,6 +85,9 @@ func (l *lease) replaceAt(j jitter) time.Time {
 // nextAt is when the lease next needs a call.
 func (l *lease) nextAt(j jitter) time.Time { return resource.Earliest(l.renewAt(j), l.replaceAt(j)) }
 
+// replacedNext reports whether that call will change the credential.
+func (l *lease) replacedNext(j jitter) bool { return !l.Ends.IsZero() && l.renewAt(j).IsZero() }
+
 // needsCheck reports whether it is time to renew. After the clock is set back, what
 // is left of a lease has to be asked for again.
 func (l *lease) needsCheck(now time.Time, j jitter) bool {

@@ -117,7 +117,7 @@ func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity lo
 		return result
 	}
 	if result.Err == nil && !due {
-		result.WakeAt, result.Renewal = s.Token.nextAt(n.Task.RenewAt), true
+		result.WakeAt, result.Renewal = s.Token.nextAt(n.Task.RenewAt), s.Token.replacedNext(n.Task.RenewAt)
 	}
 	if !isOutage(result.Err) {
 		var wake time.Time

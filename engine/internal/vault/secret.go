@@ -212,7 +212,7 @@ func (n *secret) update(ctx context.Context, p *loop.Pass, token loop.Input[reso
 	case due && outdated:
 		result = resource.Blocked(token)
 	default:
-		result.WakeAt, result.Renewal = n.nextAt(), true
+		result.WakeAt, result.Renewal = n.nextAt(), l.replacedNext(n.jitter)
 	}
 	var wake time.Time
 	n.record.Replaced, wake = n.undertaker.tend(ctx, p, n.vault, n.address, as, n.jitter, n.record.Replaced)
@@ -242,7 +242,11 @@ func (n *secret) renew(ctx context.Context, p *loop.Pass, as caller) (err error)
 		return nil
 	}
 	p.Blocking(func() { err = n.weigh(ctx, as, n.vault.client.extend(ctx, as, l)) })
+	honoured := false
 	if isDenied(err) && n.refused != as.ID {
+		p.Blocking(func() { honoured, _ = n.vault.client.honours(ctx, as) })
+	}
+	if honoured {
 		// The right to read is what the job needs. Without the right to renew, a lease is
 		// replaced instead.
 		n.env.Emit(n.address, event.Warning, fmt.Sprintf("%s will be replaced and not renewed: allow update on sys/leases/renew and sys/leases/lookup for %s", n.address, as.Who))
@@ -312,9 +316,6 @@ func (n *secret) fetch(ctx context.Context, as caller, why string) error {
 			LeaseID: answer.LeaseID, LeaseDuration: answer.LeaseDuration, Renewable: answer.Renewable,
 			Data: answer.Data, Auth: answer.Auth, Warnings: answer.Warnings,
 		}
-		if left, rotates := countdown(answer.Data); rotates {
-			refresh = min(refresh, left+time.Second)
-		}
 		l = leaseOf(n.request, answer, as)
 	}
 	if err := n.weigh(ctx, as, err); err != nil {
@@ -325,7 +326,11 @@ func (n *secret) fetch(ctx context.Context, as caller, why string) error {
 		return fmt.Errorf("what Vault gave for %s had already expired; check its clock, and the life of its issuer", n.request.path)
 	}
 
-	n.readAt, n.readWith, n.readFor, n.rotate, n.checked = now, as.ID, refresh, false, true
+	n.readAt, n.readWith, n.readFor = now, as.ID, n.vault.untilTick(now, refresh)
+	if left, rotates := countdown(answer.Data); rotates {
+		n.readFor = min(n.readFor, left+time.Second)
+	}
+	n.rotate, n.checked = false, true
 	r := &n.record
 	r.Namespace = as.Namespace
 	if l != (lease{}) {
@@ -370,6 +375,8 @@ func (n *secret) announce(next query.Answer, l lease, why string) {
 	case r.Version == 0 || r.Answer.Absent:
 		if t, what = event.Created, "was read"; l.ID != "" {
 			what = "was issued"
+		} else if n.request.verb == write {
+			what = "was written"
 		}
 	case l.ID != "":
 		t, what = event.Renewed, "was replaced"

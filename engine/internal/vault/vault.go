@@ -7,6 +7,7 @@ package vault
 import (
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/query"
@@ -25,6 +26,7 @@ const (
 type Vault struct {
 	env    *resource.Env
 	client *client
+	began  time.Time
 
 	// refused holds, by the address of a login, the ID of a token that one of its
 	// readers found Vault to know no longer.
@@ -33,7 +35,13 @@ type Vault struct {
 
 // New returns a Vault that contacts nothing until one of its nodes has to.
 func New(env *resource.Env) *Vault {
-	return &Vault{env: env, client: newClient(env.Now)}
+	return &Vault{env: env, client: newClient(env.Now), began: env.Now()}
+}
+
+// untilTick returns the time to the next multiple of period. Secrets that are read again
+// on the same tick, and were changed together, cost a task one action.
+func (v *Vault) untilTick(now time.Time, period time.Duration) time.Duration {
+	return period - (now.Sub(v.began)%period+period)%period
 }
 
 // Inputs is the [resource.Kind] of the vault block.

@@ -27,7 +27,7 @@ type Input struct {
 
 // Validate reports every problem in job files, their templates and their drivers'
 // options. It uses no network and no data directory.
-func Validate(ctx context.Context, in Input) Report { return load(ctx, in).Report }
+func Validate(ctx context.Context, in Input) Report { return load(ctx, in, 0).Report }
 
 // loaded is job files, read and checked.
 type loaded struct {
@@ -37,14 +37,15 @@ type loaded struct {
 	drivers *check.Drivers
 }
 
-func load(ctx context.Context, in Input) loaded {
+// load outlines the instance of each group that has an index.
+func load(ctx context.Context, in Input, index int) loaded {
 	set, diags := jobspec.Load(in.Paths, in.Options)
 	h := host.New(host.Config{Builtins: in.Drivers.Builtins, PluginDir: in.Drivers.PluginDir})
 	defer h.Close()
 	l := loaded{jobs: set.Jobs, drivers: check.AskDrivers(ctx, h, set.Jobs)}
 	l.drivers.AllowUnknown = in.AllowUnknownDrivers
 
-	outliner := outline.Builder{Container: l.drivers.Container, Files: set.Files}
+	outliner := outline.Builder{Container: l.drivers.Container, Files: set.Files, Index: index}
 	l.groups = outliner.Build(set.Jobs)
 	diags = append(diags, check.Jobs(l.groups, l.drivers, diags)...)
 	// A line of a variable file is likely to hold a secret, so none is shown.
@@ -60,7 +61,7 @@ func load(ctx context.Context, in Input) loaded {
 // validation only warns that this engine cannot do.
 func loadToRun(ctx context.Context, in Input) (graph.Jobs, Report, error) {
 	in.AllowUnknownDrivers = false
-	l := load(ctx, in)
+	l := load(ctx, in, 0)
 	for i, d := range l.Diagnostics {
 		if d.BlocksRun {
 			l.Diagnostics[i].Severity = jobspec.SeverityError
@@ -69,7 +70,7 @@ func loadToRun(ctx context.Context, in Input) (graph.Jobs, Report, error) {
 	if l.Diagnostics.HasErrors() {
 		return graph.Jobs{}, l.Report, ErrInvalid
 	}
-	jobs := graph.Jobs{List: l.jobs, Drivers: map[string]graph.DriverInfo{}}
+	jobs := graph.Jobs{List: l.jobs, Drivers: map[string]graph.DriverInfo{}, Files: l.Files}
 	for name, d := range l.drivers.Found {
 		jobs.Drivers[name] = graph.DriverInfo(d)
 	}

@@ -53,11 +53,16 @@ func newApp() *cli.Command {
 	app := &cli.Command{
 		Name:  "reconcile",
 		Usage: "run tasks, and keep their identities, templates and certificates fresh",
+		Description: `  reconcile run job.hcl
+  reconcile status
+  reconcile events --help`,
 		Commands: []*cli.Command{
 			runCommand(),
 			validateCommand(),
 			fmtCommand(),
 			planCommand(),
+			graphCommand(),
+			renderCommand(),
 			statusCommand(),
 			eventsCommand(),
 			logsCommand(),

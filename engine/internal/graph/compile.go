@@ -17,6 +17,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/service"
 	"github.com/reconcile/reconcile/engine/internal/signer"
 	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/summary"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/engine/internal/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/vault"
@@ -38,6 +39,7 @@ type compiler struct {
 	specs       []loop.Spec
 	tasks       []string // the addresses of task nodes, retired ones too
 	definitions []*task.Definition
+	summaries   *summary.Builder
 	writes      []store.Write
 }
 
@@ -47,7 +49,7 @@ func (c *compiler) compile(inScope func(job string) bool) (err error) {
 	if c.allocs, err = loadAllocs(c.env, c.jobs.List); err != nil {
 		return err
 	}
-	c.writers = map[string]string{}
+	c.writers, c.summaries = map[string]string{}, summary.NewBuilder(c.jobs.Files)
 	c.addSigners()
 	c.addIssuers()
 	for _, job := range c.jobs.List {
@@ -56,7 +58,10 @@ func (c *compiler) compile(inScope func(job string) bool) (err error) {
 		}
 	}
 	c.specs = append(c.specs, service.New(c.env, c.definitions)...)
-	c.writes = c.allocs.writes(inScope)
+	if c.writes, err = c.summaries.Set.Writes(c.env.Store, inScope); err != nil {
+		return err
+	}
+	c.writes = append(c.writes, c.allocs.writes(inScope)...)
 	return c.retire(inScope)
 }
 
@@ -67,6 +72,7 @@ func (c *compiler) addSigners() {
 			if !added[s.Name] {
 				added[s.Name] = true
 				c.specs = append(c.specs, signer.New(c.env, s))
+				c.summaries.AddSigner(job, s)
 			}
 		}
 	}
@@ -151,6 +157,7 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task) (err error) {
 		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
 	}
 	c.specs = append(c.specs, task.New(c.sup, def))
+	c.summaries.AddTask(summary.Task{Address: t.Address, Job: t.Job, Group: t.Group, Loaded: spec, Resolved: t.Spec, Schema: info.Schema})
 	c.tasks, c.definitions = append(c.tasks, t.Address), append(c.definitions, def)
 	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/hcl/v2"
+
 	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -37,6 +39,9 @@ type Config struct {
 type Jobs struct {
 	List    []*jobspec.Job
 	Drivers map[string]DriverInfo
+
+	// Files has the text of the job files.
+	Files map[string]*hcl.File
 }
 
 // DriverInfo is what a driver says of itself.

@@ -33,11 +33,11 @@ type Group struct {
 	writers map[place]*Block
 }
 
-// Task is the outline of a task, as its first instance would be.
+// Task is the outline of a task, as one of its instances would be.
 type Task struct {
 	Group *Group
 
-	// Loaded is the task as it was written. Spec is resolved for [Sample], unless
+	// Loaded is the task as it was written. Spec is resolved for Instance, unless
 	// that fails, which Problems then explains.
 	Loaded, Spec *jobspec.Task
 	Problems     jobspec.Diagnostics
@@ -104,6 +104,9 @@ type Builder struct {
 	// Files gets the text of each source file, by its name in ranges.
 	Files map[string]*hcl.File
 
+	// Index is the instance that is outlined.
+	Index int
+
 	sources map[string]source
 	parsed  map[parseKey]*parsed
 }
@@ -116,7 +119,7 @@ func (b *Builder) Build(jobs []*jobspec.Job) []*Group {
 		for _, spec := range job.Groups {
 			g := &Group{Job: job, Spec: spec, writers: map[place]*Block{}}
 			for _, t := range spec.Tasks {
-				g.Tasks = append(g.Tasks, g.newTask(t, Sample(spec, b.Container(t.Driver))))
+				g.Tasks = append(g.Tasks, g.newTask(t, sample(spec, b.Index, b.Container(t.Driver))))
 			}
 			for _, t := range g.Tasks {
 				b.link(t)
@@ -127,10 +130,10 @@ func (b *Builder) Build(jobs []*jobspec.Job) []*Group {
 	return groups
 }
 
-// Sample returns a stand-in for the first instance of a task of a group.
-func Sample(g *jobspec.Group, container bool) jobspec.Instance {
+// sample returns a stand-in for an instance of a task of a group.
+func sample(g *jobspec.Group, index int, container bool) jobspec.Instance {
 	in := jobspec.Instance{
-		AllocID: "00000000-0000-4000-8000-000000000000", Node: "localhost", Ports: map[string]int{},
+		Index: index, AllocID: "00000000-0000-4000-8000-000000000000", Node: "localhost", Ports: map[string]int{},
 		TaskDir: "/alloc/task/local", SecretsDir: "/alloc/task/secrets", AllocDir: "/alloc/alloc",
 	}
 	if container {
@@ -185,6 +188,11 @@ func (g *Group) newTask(loaded *jobspec.Task, in jobspec.Instance) *Task {
 		t.Blocks[len(t.Blocks)-1].Text = &Text{Spec: s}
 	}
 	return t
+}
+
+// Address returns the task's address, with no index.
+func (t *Task) Address() string {
+	return t.Group.Job.Name + "/" + t.Group.Spec.Name + "/" + t.Spec.Name
 }
 
 // Find returns the task's block of a kind and name, or nil.

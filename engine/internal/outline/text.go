@@ -50,11 +50,6 @@ type source struct {
 
 type parseKey struct{ text, left, right string }
 
-// ReadFile reads a regular file of bounded size, as it was saved.
-func ReadFile(abs string) ([]byte, error) {
-	return taskdir.Disk().Read(taskdir.Scope{Anywhere: true}, abs)
-}
-
 func (b *Builder) load(t *Task, text *Text) {
 	spec := text.Spec
 	switch {
@@ -67,7 +62,7 @@ func (b *Builder) load(t *Task, text *Text) {
 		abs := t.Beside(spec.Source)
 		s, read := b.sources[abs]
 		if !read {
-			raw, err := ReadFile(abs)
+			raw, err := taskdir.Disk().Read(taskdir.Scope{Anywhere: true}, abs)
 			s = source{string(file.Text(raw)), err}
 			b.sources[abs] = s
 		}

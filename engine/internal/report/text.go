@@ -36,11 +36,11 @@ func Text(w io.Writer, diags jobspec.Diagnostics, files map[string]*hcl.File, co
 		tint := map[jobspec.Severity]string{jobspec.SeverityError: "1;31", jobspec.SeverityWarning: "1;33", jobspec.SeverityNote: "1;36"}[d.Severity]
 		switch {
 		case r.Start.Line > 0:
-			fmt.Fprintf(out, "%s:%d:%d: ", printable(r.Filename), r.Start.Line, r.Start.Column)
+			fmt.Fprintf(out, "%s:%d:%d: ", Printable(r.Filename), r.Start.Line, r.Start.Column)
 		case r.Filename != "":
-			fmt.Fprintf(out, "%s: ", printable(r.Filename))
+			fmt.Fprintf(out, "%s: ", Printable(r.Filename))
 		}
-		fmt.Fprintf(out, "%s %s\n", paint(tint, string(d.Severity)+":"), paint("1", printable(d.Summary)))
+		fmt.Fprintf(out, "%s %s\n", paint(tint, string(d.Severity)+":"), paint("1", Printable(d.Summary)))
 
 		if r.Filename != name {
 			if name, lines = r.Filename, nil; files[name] != nil {
@@ -54,7 +54,7 @@ func Text(w io.Writer, diags jobspec.Diagnostics, files map[string]*hcl.File, co
 			fmt.Fprintf(out, "%s%s%s\n", paint("2", strings.Repeat(" ", len(gutter)-2)+"| "), strings.Repeat(" ", indent), paint(tint, strings.Repeat("^", length)))
 		}
 		for line := range strings.Lines(d.Detail) {
-			fmt.Fprintf(out, "  %s\n", printable(strings.TrimSuffix(line, "\n")))
+			fmt.Fprintf(out, "  %s\n", Printable(strings.TrimSuffix(line, "\n")))
 		}
 		fmt.Fprintln(out)
 	}
@@ -70,7 +70,7 @@ func excerpt(source []byte, r hcl.Range) (text string, indent, length int) {
 	}
 	first, last := max(0, from-before), min(len(line), from+after)
 	to = min(to, last)
-	show := func(part []rune) string { return printable(strings.ReplaceAll(string(part), "\t", "    ")) }
+	show := func(part []rune) string { return Printable(strings.ReplaceAll(string(part), "\t", "    ")) }
 	head, marked, tail := show(line[first:from]), show(line[from:to]), show(line[to:last])
 	if first > 0 {
 		head = "..." + head
@@ -95,9 +95,9 @@ func cells(text string) (n int) {
 	return n
 }
 
-// printable spells out control characters, so that text can neither steer a
+// Printable spells out control characters, so that text can neither steer a
 // terminal nor pass for a line of ours.
-func printable(text string) string {
+func Printable(text string) string {
 	var b strings.Builder
 	for _, c := range text {
 		if unicode.IsControl(c) || unicode.In(c, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {

@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+)
+
+const (
+	// patience is how long a timeline is worked on. What it then covers is returned.
+	patience = 20 * time.Second
+
+	// maxMilestones is how many are listed. The rest are only counted.
+	maxMilestones = 40
+)
+
+// Timeline is what follows a plan if nothing is edited and nothing breaks.
+type Timeline struct {
+	From, Until time.Time
+
+	// Through is where it ends: at Until, or earlier if every task has Ended or the
+	// work was too much.
+	Through time.Time
+	Ended   bool
+
+	// Milestones are the steps of rotations, and what goes wrong.
+	Milestones []Milestone
+	Omitted    int
+
+	Tallies []Tally
+}
+
+// Milestone is something rare enough to be listed by its time.
+type Milestone struct {
+	At               time.Time
+	Address, Message string
+}
+
+// Tally is how often one thing is done to one resource.
+type Tally struct {
+	Address, Kind  string
+	Action, Detail string
+	Count          int
+	First, Last    time.Time
+}
+
+// Continue runs the trial on for a time. Tasks that are meant to end do so at once.
+func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error) {
+	line := Timeline{From: t.now, Until: t.now.Add(d)}
+	tallies := map[[3]string]*Tally{}
+	started := true // some task since the last were finished
+	t.hear = func(e event.Event) {
+		s, isAction := stepOf(e)
+		started = started || e.Type == event.Started
+		switch key := [3]string{s.Address, s.Action, s.Detail}; {
+		case e.Type == event.Rotation, e.Type == event.Failed, e.Type == event.Warning:
+			if len(line.Milestones) == maxMilestones {
+				line.Omitted++
+			} else {
+				line.Milestones = append(line.Milestones, Milestone{e.Time, e.Address, e.Message})
+			}
+		case !isAction:
+		case tallies[key] == nil:
+			tallies[key] = &Tally{s.Address, kindOf(s.Address), s.Action, s.Detail, 1, e.Time, e.Time}
+		default:
+			tallies[key].Count++
+			tallies[key].Last = e.Time
+		}
+	}
+
+	work, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for more := true; more; more = !line.Ended && t.step(work, line.Until) {
+		for started && work.Err() == nil {
+			if started = false; t.model.finish(t.graph.Tasks.Changed) {
+				t.next = t.graph.Loop.Drain(work)
+			}
+		}
+		select {
+		case <-t.graph.Tasks.Idle():
+			line.Ended = true
+		default:
+		}
+	}
+	if line.Through = line.Until; line.Ended || work.Err() != nil {
+		line.Through = t.now
+	}
+	for _, tally := range tallies {
+		line.Tallies = append(line.Tallies, *tally)
+	}
+	slices.SortFunc(line.Tallies, func(a, b Tally) int {
+		return cmp.Or(slices.Compare(sortKey(a.Address), sortKey(b.Address)), cmp.Compare(a.Action, b.Action), cmp.Compare(a.Detail, b.Detail))
+	})
+	return line, ctx.Err()
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/event"
@@ -19,6 +20,9 @@ const (
 
 	// minAge gives a new process the time to install its signal handlers.
 	minAge = time.Second
+
+	// maxCovered is how long a signal or script waits for a restart that would cover it.
+	maxCovered = time.Minute
 )
 
 // whileUp looks after a running process.
@@ -90,9 +94,13 @@ func (n *node) deliver(p *pass) loop.Result {
 	if d.isRestart() {
 		return n.restart(p, d)
 	}
-
-	var failures []error
 	p.state.Owed = nil
+	return n.notify(p, d)
+}
+
+// notify sends the signals and runs the scripts of a debt.
+func (n *node) notify(p *pass, d debt) loop.Result {
+	var failures []error
 	for _, a := range d.actions {
 		done, err := n.act(p, a)
 		if err != nil && a.change.FailOnError && errors.Is(err, errScript) {
@@ -129,13 +137,42 @@ func (n *node) restart(p *pass, d debt) loop.Result {
 		for _, in := range lacking {
 			result.Waiting = append(result.Waiting, in.Address)
 		}
-		return result
+		return n.whileHeldBack(p, result)
 	}
-	if wait := n.awaitTurn(p, d.expires); wait != nil {
-		return *wait
+	if wait := n.awaitTurn(p, n.owedBy(p, true).expires); wait != nil {
+		return n.whileHeldBack(p, *wait)
 	}
 	why, causes := a.why()
 	return n.beginStop(p, stop{Purpose: toRestart, OwedAt: n.owedSince, Why: why, Causes: causes})
+}
+
+// owedBy returns the debt for the inputs whose change_mode is restart, or for the others.
+func (n *node) owedBy(p *pass, restart bool) debt {
+	proc := n.record.Process
+	return owed(proc, proc.Spec, slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool {
+		return (in.Change.Mode == jobspec.ModeRestart) != restart
+	}))
+}
+
+// whileHeldBack delivers what needs no restart to a process whose restart is slow to
+// come. Otherwise one renewed certificate would push every instance past a halted roll.
+func (n *node) whileHeldBack(p *pass, wait loop.Result) loop.Result {
+	d := n.owedBy(p, false)
+	if len(d.actions) == 0 {
+		return wait
+	}
+	due := n.owedSince.Add(resource.Patience(maxCovered, n.owedSince, d.expires))
+	if born := n.record.Process.StartedAt; !resource.Elapsed(p.now, born, minAge) && born.Add(minAge).After(due) {
+		due = born.Add(minAge)
+	}
+	if p.now.Before(due) {
+		wait.WakeBy(due)
+		return wait
+	}
+	result := n.notify(p, d)
+	result.Waiting = wait.Waiting
+	result.WakeBy(wait.WakeAt)
+	return result
 }
 
 // act sends a signal or runs a script, and then records the versions that were

@@ -205,7 +205,7 @@ func (n *node) whileUnconfirmed(p *pass) loop.Result {
 }
 
 func (n *node) launch(p *pass) loop.Result {
-	proc, resume, again := n.record.Process, n.record.Resume, n.record.Started
+	proc, resume := n.record.Process, n.record.Resume
 	request, err := n.def.request(proc.ID, p.inputs)
 	if err != nil {
 		return n.refuse(p, err)
@@ -233,9 +233,6 @@ func (n *node) launch(p *pass) loop.Result {
 	n.seen, n.ran, n.told, n.diedWith = proc.ID, true, "", nil
 	n.owedSince, n.readySince = time.Time{}, time.Time{}
 	e := event.Event{Time: p.now, Address: n.address, Type: event.Started, Message: fmt.Sprintf("started %s (pid %d)", n.label, proc.PID)}
-	if again {
-		n.record.Restarts++
-	}
 	if resume != nil {
 		e.Type, e.Causes, e.Delay = event.Restarted, resume.Causes, p.now.Sub(cmp.Or(resume.OwedAt, resume.At))
 		e.Message = fmt.Sprintf("restarted %s (pid %d): %s", n.label, proc.PID, resume.Why)

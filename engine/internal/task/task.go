@@ -100,6 +100,9 @@ func Retire(sup *Supervisor, address string) loop.Spec {
 func (n *node) Inherit(previous loop.Node) {
 	if old, ok := previous.(*node); ok {
 		n.memory = old.memory
+		if n.def != nil && old.def != nil && n.def.digest() != old.def.digest() {
+			n.record.Backoff.Delay = 0 // the edit may be the cure
+		}
 	}
 }
 
@@ -117,7 +120,8 @@ func (n *node) Reconcile(ctx context.Context, lp *loop.Pass) loop.Result {
 
 	result := n.step(p)
 	turn := n.tendTurn(p)
-	if result.WakeBy(turn.WakeAt); result.Err == nil {
+	// A halted roll says why the task is down, and more.
+	if result.WakeBy(turn.WakeAt); result.Err == nil || (result.Passive && turn.Err != nil) {
 		result.Err, result.Passive = turn.Err, turn.Passive
 	}
 	if n.def == nil && n.record.Process == nil && result.Err == nil {
@@ -221,6 +225,9 @@ func (n *node) confirm(p *pass, status driver.Status) {
 	if proc.Spec == "" && n.def != nil {
 		// Its record was damaged. Restarting on a guess would be the greater harm.
 		proc.Spec, proc.BootID = n.def.digest(), n.sup.BootID
+	}
+	if n.record.Started {
+		n.record.Restarts++
 	}
 	n.record.Started, n.record.Resume, n.dirty = true, nil, true
 }

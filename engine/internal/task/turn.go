@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
@@ -106,7 +107,7 @@ func (n *node) proveHealthy(p *pass) (loop.Result, bool) {
 	var why string
 	switch {
 	case r.Failure != "" || r.Backoff.Attempts > 0:
-		why = "it did not stay up"
+		why = cmp.Or(r.Failure, r.Backoff.Why)
 	case update.HealthyDeadline <= 0:
 		return loop.Result{}, false
 	case resource.Elapsed(p.now, r.TurnAt, update.HealthyDeadline):

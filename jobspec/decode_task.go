@@ -65,7 +65,7 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 	s.writes = d.writes
 	t.Services = d.ownServices()
 	if len(t.Services) > 0 {
-		l.note("service registration", t.Services[0].Range)
+		l.note("service registration in Consul", t.Services[0].Range)
 	}
 	l.checkEnv(n.block("env"))
 	l.checkRuntimeNames(s)

@@ -1,0 +1,35 @@
+package consul
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/store"
+)
+
+func TestDryRunGivesTheStoredAnswerOrUnknownAndAsksNothing(t *testing.T) {
+	stub(t, func(http.ResponseWriter, *http.Request) { t.Error("Consul was asked") })
+	s, err := store.Open(&store.Memory{}, store.NewKey())
+	must.NoError(t, err)
+	stored := resource.Value{Version: 5, Content: resource.Content{Answer: query.Answer{Text: []byte("kept")}}}
+	must.NoError(t, s.Put(resource.SourcePrefix+"consul.key.old", stored))
+
+	source := Source(&resource.Env{Now: time.Now, Log: hclog.NewNullLogger(), Store: s, DryRun: true})
+	var specs []loop.Spec
+	for _, key := range []string{"new", "old"} {
+		d := source(nil, query.Query{Kind: query.ConsulKey, Path: key})
+		specs = append(specs, loop.Spec{Address: d.Address, Node: d.New()})
+	}
+	l := loop.New(time.Now, func(_, _ loop.View) {})
+	l.Apply(specs)
+	must.True(t, l.Drain(t.Context()).IsZero())
+	must.Eq(t, resource.Value{Unknown: true}, *l.Views()[0].Output.(*resource.Value))
+	must.Eq(t, stored, *l.Views()[1].Output.(*resource.Value))
+}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/metrics"
 	"github.com/reconcile/reconcile/engine/internal/pulse"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -75,4 +76,8 @@ func (r *runner) tellReady(refusal error) {
 	} else {
 		r.systemd.Ready("running the job files")
 	}
+}
+
+func (r *runner) tellMended(key string) {
+	r.env.Emit("", event.Warning, fmt.Sprintf("damaged record %q: using its spare copy; check the disk", key))
 }

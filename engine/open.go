@@ -72,6 +72,7 @@ func (r *runner) open() (err error) {
 		Driver: func(name string) task.Driver { return drivers.Driver(name) },
 	})
 	r.openMonitors()
+	r.dir.Store.OnMend(r.tellMended)
 	drivers = host.New(host.Config{
 		StateDir: datadir.Drivers(c.DataDir), PluginDir: c.Drivers.PluginDir, Builtins: c.Drivers.Builtins,
 		Logger: c.Logger, Changed: r.graph.Tasks.Changed,

@@ -58,7 +58,7 @@ func Open(path, keyFile string) (_ *Dir, err error) {
 	if d.lock, err = lock(path); err != nil {
 		return nil, err
 	}
-	backend, err := store.OpenBolt(StoreFile(path), false)
+	backend, err := store.OpenBoltAsFarAsAllowed(StoreFile(path))
 	if err != nil {
 		return nil, errors.Join(err, d.lock.Close())
 	}

@@ -21,7 +21,10 @@ const lockPatience = 500 * time.Millisecond
 func lock(dir string) (*os.File, error) {
 	f, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return nil, fmt.Errorf("data directory %s cannot be written: %w", dir, err)
+		// An engine has tasks to restore even so, and the lock needs no write.
+		if f, _ = os.Open(filepath.Join(dir, "lock")); f == nil {
+			return nil, fmt.Errorf("data directory %s cannot be written: %w", dir, err)
+		}
 	}
 	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
 		err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -74,10 +75,10 @@ func guard(fn func() error) (err error) {
 	return fn()
 }
 
-func (b boltBackend) view(fn func(*bolt.Bucket)) error {
+func (b boltBackend) view(name []byte, fn func(*bolt.Bucket)) error {
 	return guard(func() error {
 		return b.db.View(func(tx *bolt.Tx) error {
-			if records := tx.Bucket(bucket); records != nil {
+			if records := tx.Bucket(name); records != nil {
 				fn(records)
 			}
 			return nil
@@ -86,12 +87,12 @@ func (b boltBackend) view(fn func(*bolt.Bucket)) error {
 }
 
 func (b boltBackend) Get(key string) (value []byte, err error) {
-	err = b.view(func(records *bolt.Bucket) { value = bytes.Clone(records.Get([]byte(key))) })
+	err = b.view(bucket, func(records *bolt.Bucket) { value = bytes.Clone(records.Get([]byte(key))) })
 	return value, err
 }
 
 func (b boltBackend) Keys(prefix string) (keys []string, err error) {
-	err = b.view(func(records *bolt.Bucket) {
+	err = b.view(bucket, func(records *bolt.Bucket) {
 		c, p := records.Cursor(), []byte(prefix)
 		for k, _ := c.Seek(p); k != nil && bytes.HasPrefix(k, p); k, _ = c.Next() {
 			keys = append(keys, string(k))
@@ -103,19 +104,23 @@ func (b boltBackend) Keys(prefix string) (keys []string, err error) {
 func (b boltBackend) Commit(changes []Change) error {
 	return guard(func() error {
 		return b.db.Update(func(tx *bolt.Tx) error {
-			records, err := tx.CreateBucketIfNotExists(bucket)
-			for _, c := range changes {
-				switch {
-				case err != nil:
-				case c.Value == nil:
-					err = records.Delete([]byte(c.Key))
-				default:
-					err = records.Put([]byte(c.Key), c.Value)
-				}
-			}
-			return err
+			return cmp.Or(change(tx, bucket, changes), change(tx, spares, changes))
 		})
 	})
+}
+
+func change(tx *bolt.Tx, name []byte, changes []Change) error {
+	records, err := tx.CreateBucketIfNotExists(name)
+	for _, c := range changes {
+		switch {
+		case err != nil:
+		case c.Value == nil:
+			err = records.Delete([]byte(c.Key))
+		default:
+			err = records.Put([]byte(c.Key), c.Value)
+		}
+	}
+	return err
 }
 
 func (b boltBackend) Close() error { return b.db.Close() }

@@ -48,6 +48,9 @@ type Store struct {
 	mu         sync.Mutex
 	open       *batch     // gathers writes while an earlier batch commits
 	committing sync.Mutex // held for the length of a commit
+
+	mended map[string]bool // under mu
+	onMend func(key string)
 }
 
 type batch struct {
@@ -68,24 +71,22 @@ func Open(b Backend, key Key) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored, err := b.Get(formatKey)
+	s := &Store{backend: b, mended: map[string]bool{}}
+	found, err := s.read(formatKey, checkFormat)
+	switch {
+	case err != nil:
+	case found:
+		err = s.unwrap(wrapper)
+	default:
+		s.dataKey, err = initialise(b, wrapper)
+	}
+	if err == nil {
+		s.sealer, err = NewSealer(s.dataKey)
+	}
 	if err != nil {
 		return nil, err
 	}
-	var dataKey Key
-	if stored == nil {
-		dataKey, err = initialise(b, wrapper)
-	} else {
-		dataKey, err = unwrap(b, wrapper, string(stored))
-	}
-	if err != nil {
-		return nil, err
-	}
-	sealer, err := NewSealer(dataKey)
-	if err != nil {
-		return nil, err
-	}
-	return &Store{backend: b, dataKey: dataKey, sealer: sealer}, nil
+	return s, nil
 }
 
 func initialise(b Backend, wrapper *Sealer) (Key, error) {
@@ -101,23 +102,30 @@ func initialise(b Backend, wrapper *Sealer) (Key, error) {
 	})
 }
 
-func unwrap(b Backend, wrapper *Sealer, storedFormat string) (Key, error) {
-	n, err := strconv.Atoi(storedFormat)
+func checkFormat(stored []byte) error {
+	n, err := strconv.Atoi(string(stored))
 	if err != nil {
-		return Key{}, fmt.Errorf("the store's format number is %q; restore it from a backup", storedFormat)
+		return fmt.Errorf("the store's format number is %q; restore it from a backup", stored)
 	}
 	if n > format {
-		return Key{}, fmt.Errorf("the store has format %d, and this release reads up to %d: it was %w", n, format, ErrNewer)
+		return fmt.Errorf("the store has format %d, and this release reads up to %d: it was %w", n, format, ErrNewer)
 	}
-	wrapped, err := b.Get(dataKeyKey)
-	if err != nil {
-		return Key{}, err
+	return nil
+}
+
+func (s *Store) unwrap(wrapper *Sealer) error {
+	found, err := s.read(dataKeyKey, func(wrapped []byte) error {
+		raw, err := wrapper.Open(dataKeyKey, wrapped)
+		if err != nil || len(raw) != len(Key{}) {
+			return ErrWrongKey
+		}
+		s.dataKey = Key(raw)
+		return nil
+	})
+	if err == nil && !found {
+		return ErrWrongKey
 	}
-	raw, err := wrapper.Open(dataKeyKey, wrapped)
-	if err != nil || len(raw) != len(Key{}) {
-		return Key{}, ErrWrongKey
-	}
-	return Key(raw), nil
+	return err
 }
 
 // Rewrap has the store open with another key from now on.
@@ -131,19 +139,16 @@ func (s *Store) Rewrap(key Key) error {
 
 // Get decodes a record into a pointer, and reports whether there is one.
 func (s *Store) Get(key string, into any) (bool, error) {
-	sealed, err := s.backend.Get(key)
-	if err != nil || sealed == nil {
-		return false, err
-	}
-	plain, err := s.sealer.Open(key, sealed)
-	if err != nil {
-		return false, err
-	}
-	if json.Unmarshal(plain, into) != nil {
+	var plain []byte
+	found, err := s.read(key, func(sealed []byte) (err error) {
+		plain, err = s.sealer.Open(key, sealed)
+		return err
+	})
+	if found && json.Unmarshal(plain, into) != nil {
 		// The decoder's own message may quote the record.
 		return false, fmt.Errorf("%w %q: it does not decode", ErrDamaged, key)
 	}
-	return true, nil
+	return found, err
 }
 
 // Keys lists the keys that start with prefix, in order.
@@ -214,7 +219,7 @@ func (s *Store) Fork() (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{backend: memory, dataKey: s.dataKey, sealer: s.sealer}, nil
+	return &Store{backend: memory, dataKey: s.dataKey, sealer: s.sealer, mended: map[string]bool{}}, nil
 }
 
 // Close closes the backend.

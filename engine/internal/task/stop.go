@@ -17,14 +17,32 @@ const ownSignalWindow = 10 * time.Second
 // beginStop stores the decision to stop, and leaves the stop to the next pass. A
 // restart that cannot be stored is not begun, as its start could not be either.
 func (n *node) beginStop(p *pass, s stop) loop.Result {
+	n.restartByHand = false
+	if err := n.roomToStart(s); err != nil {
+		return loop.Result{Err: err}
+	}
 	s.At = p.now
 	n.record.Process.Stop, n.dirty = &s, true
 	if err := n.save(); err != nil && s.Purpose != toEnd {
 		n.record.Process.Stop = nil
 		return loop.Result{Err: err}
 	}
-	n.restartByHand = false
 	return loop.Result{WakeAt: p.now}
+}
+
+// roomToStart tries a write ahead of a restart. The store has free pages of its own,
+// so it may take the decision on a disk that will not take the driver's record.
+func (n *node) roomToStart(s stop) error {
+	if s.Purpose == toEnd || n.env.DryRun {
+		return nil
+	}
+	t := n.def.Task
+	_, remove, err := n.env.Files.Stage(t.Dir, t.Secret("secrets/room", make([]byte, 16<<10)))
+	if err != nil {
+		return fmt.Errorf("not restarted, as it might not start again: %w", err)
+	}
+	remove()
+	return nil
 }
 
 func (n *node) whileStopping(p *pass) loop.Result {

@@ -81,11 +81,8 @@ func (r *runner) handleEvents(ctx context.Context, q eventsRequest, send func([]
 		}
 		return nil
 	}
-	past, _, err := r.history.After(q.After)
-	if err == nil {
-		err = sendPicked(past)
-	}
-	if err != nil || !q.Follow {
+	past, _ := r.history.After(q.After)
+	if err := sendPicked(past); err != nil || !q.Follow {
 		return err
 	}
 	if q.Tail = -1; len(past) > 0 {

@@ -10,9 +10,12 @@ import (
 
 func reloadCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "reload",
-		Usage:       "apply edits of the running engine's job files",
-		Description: "Each edit does the least that it can. A broken one is refused, and everything runs on.",
+		Name:  "reload",
+		Usage: "apply edits of the running engine's job files",
+		Description: `Each edit does the least that it can. A broken one is refused, and everything runs on.
+
+  reconcile reload
+  reconcile reload --prune`,
 		Flags: []cli.Flag{
 			dataDirFlag(),
 			&cli.BoolFlag{Name: "prune", Usage: "stop and forget jobs that are no longer in the files"},

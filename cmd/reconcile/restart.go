@@ -9,11 +9,12 @@ import (
 
 func restartCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "restart",
-		Usage:       "restart a task, or start again one that has ended",
-		ArgsUsage:   "TASK",
-		Description: `  reconcile restart web.1/proxy`,
-		Flags:       []cli.Flag{dataDirFlag()},
+		Name:          "restart",
+		Usage:         "restart a task, or start again one that has ended",
+		ArgsUsage:     "TASK",
+		Description:   `  reconcile restart web.1/proxy`,
+		Flags:         []cli.Flag{dataDirFlag()},
+		ShellComplete: completeAddress("task"),
 		Action: func(ctx context.Context, c *cli.Command) error {
 			if err := wantArgs(c, 1); err != nil {
 				return err

@@ -19,6 +19,7 @@ func rotateCommand() *cli.Command {
 			dataDirFlag(),
 			&cli.BoolFlag{Name: "revoke", Usage: "the key has leaked: move every leaf off it now, and then stop trusting it"},
 		},
+		ShellComplete: completeAddress(""),
 		Action: func(ctx context.Context, c *cli.Command) error {
 			if err := wantArgs(c, 1); err != nil {
 				return err

@@ -9,11 +9,12 @@ import (
 
 func signalCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "signal",
-		Usage:       "send a signal to a task",
-		ArgsUsage:   "TASK SIGNAL",
-		Description: `  reconcile signal proxy HUP`,
-		Flags:       []cli.Flag{dataDirFlag()},
+		Name:          "signal",
+		Usage:         "send a signal to a task",
+		ArgsUsage:     "TASK SIGNAL",
+		Description:   `  reconcile signal proxy HUP`,
+		Flags:         []cli.Flag{dataDirFlag()},
+		ShellComplete: completeAddress("task"),
 		Action: func(ctx context.Context, c *cli.Command) error {
 			if err := wantArgs(c, 2); err != nil {
 				return err

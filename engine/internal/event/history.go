@@ -89,17 +89,18 @@ func (h *History) trim() {
 }
 
 // After returns the entries that follow an ID, which the caller must not change,
-// and a channel that is closed when there is another.
-func (h *History) After(id int64) ([]Entry, <-chan struct{}, error) {
+// and a channel that is closed when there is another. A disk that cannot be read
+// leaves it with those in memory, which are the ones that tell of the trouble.
+func (h *History) After(id int64) ([]Entry, <-chan struct{}) {
 	h.mu.Lock()
 	recent, dropped, added := after(h.recent, id), h.dropped, h.added
 	h.mu.Unlock()
 	if id >= dropped {
-		return recent, added, nil
+		return recent, added
 	}
-	older, err := h.journal.read()
+	older, _ := h.journal.read()
 	older = slices.DeleteFunc(older, func(e Entry) bool { return e.ID <= id || e.ID > dropped })
-	return append(older, recent...), added, err
+	return append(older, recent...), added
 }
 
 // Follow calls send with each batch of entries that follows an ID, until ctx ends.
@@ -107,12 +108,15 @@ func (h *History) After(id int64) ([]Entry, <-chan struct{}, error) {
 func (h *History) Follow(ctx context.Context, id int64, send func([]Entry) error) error {
 	for {
 		over := ctx.Err() != nil
-		entries, added, err := h.After(id)
-		if err == nil && len(entries) > 0 {
-			id, err = entries[len(entries)-1].ID, send(entries)
+		entries, added := h.After(id)
+		if len(entries) > 0 {
+			if err := send(entries); err != nil {
+				return err
+			}
+			id = entries[len(entries)-1].ID
 		}
-		if err != nil || over {
-			return err
+		if over {
+			return nil
 		}
 		select {
 		case <-added:

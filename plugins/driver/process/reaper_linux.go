@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -79,32 +80,39 @@ func (r *reaper) kill(ctx context.Context, t tree) {
 	}
 }
 
-// killAll kills processes, and waits for the last.
+// killAll kills processes, and waits for each: the next round cannot find one
+// that was known only by its parent.
 func (r *reaper) killAll(ctx context.Context, found []stat) (killed bool, err error) {
-	var last *proc.Handle
+	var dying []stat
 	for _, st := range found {
-		h, openErr := openProcess(st.pid, st.start)
-		if openErr != nil {
-			if !errors.Is(openErr, proc.ErrNoProcess) {
-				err = openErr
-			}
-			continue
-		}
-		if !h.Exited() {
+		err = cmp.Or(ifAlive(st, func(h *proc.Handle) error {
 			if err := h.Signal(unix.SIGKILL); err == nil {
-				h, last = last, h
+				dying = append(dying, st)
 			} else if !errors.Is(err, proc.ErrNoProcess) {
 				r.log.Warn("cannot kill a process of a task", "pid", st.pid, "error", err)
 			}
-		}
-		if h != nil {
-			_ = h.Close()
-		}
+			return nil
+		}), err)
 	}
-	if last == nil {
-		return false, err
+	for _, st := range dying {
+		err = cmp.Or(ifAlive(st, func(h *proc.Handle) error { return h.Wait(ctx) }), err)
 	}
-	return true, errors.Join(err, last.Wait(ctx), last.Close())
+	return len(dying) > 0, err
+}
+
+// ifAlive holds a process just for the call, as a tree can outnumber descriptors.
+func ifAlive(st stat, use func(*proc.Handle) error) error {
+	h, err := openProcess(st.pid, st.start)
+	if errors.Is(err, proc.ErrNoProcess) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer h.Close()
+	if h.Exited() {
+		return nil
+	}
+	return use(h)
 }
 
 func (r *reaper) run(ctx context.Context) {

@@ -33,6 +33,10 @@ type task struct {
 	exit     driver.Exit
 	recorded bool // the exit is in the record
 
+	// killing is held while processes are being killed, so that finish waits for
+	// those that only kill could find.
+	killing sync.Mutex
+
 	mu     sync.Mutex
 	handle handle // only its Key ever changes
 	killer *time.Timer
@@ -90,7 +94,9 @@ func (t *task) finish() {
 		// Until it is reaped, no bystander can come to lead a session of its number.
 		leftovers.session, leftovers.leaderDead = t.main.PID, true
 	}
+	t.killing.Lock()
 	t.s.reaper.kill(t.s.ctx, leftovers)
+	t.killing.Unlock()
 	if t.child {
 		t.main.Reap()
 	}
@@ -192,6 +198,8 @@ func (t *task) killAfter(timeout time.Duration) {
 }
 
 func (t *task) kill() {
+	t.killing.Lock()
+	defer t.killing.Unlock()
 	// While the main process lives, its descendants can be told by their parents.
 	t.s.reaper.kill(t.s.ctx, tree{mark: t.handle.Mark, session: t.main.PID, leader: t.main})
 	_ = t.signal(unix.SIGKILL)

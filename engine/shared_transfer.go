@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/datadir"
@@ -184,7 +183,7 @@ func (l Location) restoreEmbedded(snapshot shared.Snapshot, force bool) (restore
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range slices.DeleteFunc(copied, func(e shared.Entry) bool { return !shared.Durable(e.Key) }) {
+	for _, e := range copied {
 		changes = append(changes, shared.Embedding(e.Key, e.Value))
 	}
 	for _, w := range writes {

@@ -66,7 +66,7 @@ func StartEtcdTLS(t testing.TB, members int) *Etcd {
 
 func startEtcd(t testing.TB, members int, secure bool) *Etcd {
 	t.Helper()
-	e := &Etcd{t: t, program: installed(t, "etcd"), commands: make([]*exec.Cmd, members), stops: make([]func(), members)}
+	e := &Etcd{t: t, program: Require(t, "etcd"), commands: make([]*exec.Cmd, members), stops: make([]func(), members)}
 	for range members {
 		e.Addresses, e.peers, e.metrics = append(e.Addresses, restartable(t)), append(e.peers, restartable(t)), append(e.metrics, restartable(t))
 		e.Dirs = append(e.Dirs, filepath.Join(t.TempDir(), "data"))

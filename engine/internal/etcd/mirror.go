@@ -101,7 +101,7 @@ func copyWrites(changes []shared.Entry) []store.Write {
 	var writes []store.Write
 	for _, e := range changes {
 		switch {
-		case !shared.Durable(e.Key) && !strings.HasPrefix(e.Key, shared.Services), e.Err != nil:
+		case !shared.Durable(e.Key) || e.Err != nil:
 		case e.Revision == 0:
 			writes = append(writes, store.Write{Key: copyPrefix + e.Key})
 		default:

@@ -1,0 +1,201 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/e2e/servers"
+	"github.com/reconcile/reconcile/engine"
+)
+
+func TestEtcdTenEnginesThatStartTogetherMakeOneSigner(t *testing.T) {
+	t.Parallel()
+	hosts := newFleet(t).launch(10, fleetJob("", "", ""))
+	root := hosts[0].certificates("ca.crt")[0]
+	for _, h := range hosts {
+		must.Len(t, 1, h.certificates("ca.crt"))
+		must.True(t, root.Equal(h.certificates("ca.crt")[0]))
+		must.NoError(t, h.leaf().CheckSignatureFrom(root))
+		h.engine.expect("started", 1)
+	}
+	must.Eq(t, 1, fleetCount(hosts, "created signer.s"))
+	must.Eq(t, 1, fleetCount(hosts, "created issuer."))
+	hosts[0].eventually("all hosts are seen to run their task", func() bool {
+		running := 0
+		for _, n := range hosts[0].nodes() {
+			running += n.Running
+		}
+		return running == 10
+	})
+	must.Eq(t, 0, hosts[9].engine.interrupt())
+	must.MapLen(t, 9, hosts[0].nodes())
+}
+
+func TestEtcdMutualTLSNeverFailsThroughRotationsAnElectionAndAPause(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	self, err := os.Executable()
+	must.NoError(t, err)
+	// A next key waits up to 15s for a host that lags, and then 2s of grace.
+	hosts := f.launch(3, oneGroup("signer \"s\" {\nttl = \"2m\"\nrenew_after = \"20s\"\n}", fmt.Sprintf(`task "t" {
+  driver = "raw_exec"
+  config { command = %q }
+  env { %s = %q }
+  certificate "c" {
+    signer      = "s"
+    dns_names   = ["localhost"]
+    ttl         = "40s"
+    renew_after = "2s"
+    change_mode = "signal"
+  }
+}`, self, meshVariable, t.TempDir())), "--store-lease", "40s")
+	first, paused := hosts[0], hosts[2]
+	handshakes := func(h *fleetHost) string { return h.read(h.taskPath(fleetTask, "local/handshakes")) }
+	// Each task has two peers, and a line of its own for each of their issuers.
+	awaitIssuers := func(n int) {
+		t.Helper()
+		for _, h := range hosts {
+			h.eventually(fmt.Sprintf("%s has met %d issuers at each peer", h.name, n), func() bool {
+				must.StrNotContains(t, handshakes(h), "failed")
+				return len(slices.Compact(slices.Sorted(strings.Lines(handshakes(h))))) >= 2*n
+			})
+		}
+	}
+	awaitIssuers(1)
+	first.do("rotate", "signer.s")
+	awaitIssuers(2)
+
+	paused.engine.signal(syscall.SIGSTOP)
+	issuer := first.leaf().Issuer.String()
+	first.do("rotate", "signer.s")
+	f.etcd.Kill(f.etcd.Leader())
+	first.eventually("the paused host is seen to lag", func() bool {
+		nodes := first.nodes()
+		return len(nodes[paused.name].Lags) == 1 && len(nodes[first.name].Lags) == 0
+	})
+	for range 2 { // longer than the grace time
+		serial := first.leaf().SerialNumber
+		first.eventually("a leaf is renewed", func() bool { return first.leaf().SerialNumber.Cmp(serial) != 0 })
+	}
+	must.Eq(t, issuer, first.leaf().Issuer.String())
+	paused.engine.signal(syscall.SIGCONT)
+	awaitIssuers(3)
+
+	awaitIssuers(4) // by its schedule
+	must.Eq(t, 3, fleetCount(hosts, "created the next key of signer.s"))
+	must.Eq(t, 0, fleetCount(hosts, "lag in trusting"))
+	for _, h := range hosts {
+		must.Eq(t, 0, h.status()[fleetTask].Restarts)
+		must.StrNotContains(t, handshakes(h), "failed")
+		t.Logf("%s made %d handshakes", h.name, strings.Count(handshakes(h), "ok "))
+	}
+}
+
+func TestEtcdRotationWaitsForAHostWhoseEngineRestarts(t *testing.T) {
+	t.Parallel()
+	hosts := newFleet(t).launch(2, fleetJob("ttl = \"10m\"\nrenew_after = \"2m\"", "", ""), "--keep-tasks", "--store-lease", "2m")
+	a, b := hosts[0], hosts[1]
+	pid := b.awaitState(fleetTask, engine.Running).PID
+	must.Eq(t, 0, b.engine.interrupt())
+	a.do("rotate", "signer.s")
+	a.await("signer.s", "waits for the other host alone", func(r engine.Resource) bool { return slices.Equal(r.WaitingFor, []string{"node h1"}) })
+	must.StrContains(t, a.do(a.onStore("status", "--all-nodes")...), "lags on signer.s")
+
+	b.boot()
+	a.await("signer.s", "is in its grace time", func(r engine.Resource) bool { return strings.Contains(r.Step, "grace") })
+	must.Len(t, 2, b.certificates("ca.crt"))
+	b.awaitNote(fleetTask, "HUP", "")
+	must.Eq(t, pid, b.status()[fleetTask].PID)
+}
+
+func TestEtcdHostThatComesBackTakesBundlesBeforeLeaves(t *testing.T) {
+	t.Parallel()
+	hosts := newFleet(t).launch(2, fleetJob("ttl = \"10m\"\nrenew_after = \"30s\"", "ttl = \"5m\"\nrenew_after = \"3s\"", ""), "--store-lease", "3s")
+	a, b := hosts[0], hosts[1]
+	b.awaitNote(fleetTask, "start", "")
+	old := a.leaf().Issuer.String()
+	b.engine.kill()
+	a.do("rotate", "signer.s")
+	a.eventually("the rotation goes on without the dead host", func() bool { return a.leaf().Issuer.String() != old })
+
+	b.boot().expect("renewed", 1)
+	b.eventually("its leaf has moved", func() bool { return b.leaf().Issuer.String() != old })
+	output := b.engine.output()
+	delivered, renewed := strings.Index(output, "signalled"), strings.Index(output, "renewed g/t/certificate.c")
+	must.Positive(t, delivered)
+	must.Greater(t, delivered, renewed)
+}
+
+func TestEtcdHostThatWakesFromALongPauseUndoesNothing(t *testing.T) {
+	t.Parallel()
+	hosts := newFleet(t).launch(2, fleetJob("ttl = \"10m\"\nrenew_after = \"5m\"", "", ""), "--store-lease", "3s")
+	a, b := hosts[0], hosts[1]
+	for _, h := range hosts {
+		h.awaitNote(fleetTask, "start", "")
+	}
+	old := a.certificates("ca.crt")[0]
+	b.engine.signal(syscall.SIGSTOP)
+	a.do("rotate", "--revoke", "signer.s")
+	a.engine.expect("dropped an old key", 1)
+	root := a.certificates("ca.crt")
+	a.eventually("the old root is gone", func() bool { root = a.certificates("ca.crt"); return len(root) == 1 })
+	must.False(t, root[0].Equal(old))
+
+	before := b.engine.count("signer.s")
+	b.engine.signal(syscall.SIGCONT)
+	b.eventually("its leaf has moved", func() bool { return b.leaf().CheckSignatureFrom(root[0]) == nil })
+	a.eventually("it is live again", func() bool { return a.nodes()[b.name].Running == 1 })
+	for _, h := range hosts {
+		must.Len(t, 1, h.certificates("ca.crt"))
+		must.True(t, root[0].Equal(h.certificates("ca.crt")[0]))
+	}
+	must.Eq(t, before, b.engine.count("signer.s"))
+}
+
+func TestEtcdEveryHostsKeysVerifyEveryHostsTokens(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	listens := map[*fleetHost]string{}
+	for _, name := range []string{"a", "b", "c"} {
+		h := f.host(name, fleetJob("", "", ""))
+		listens[h] = servers.FreeAddress(t)
+		h.boot("--listen", listens[h], "--issuer", "https://issuer.example", "--issuer-key-ttl", "15s")
+	}
+	for h := range listens {
+		h.awaitState(fleetTask, engine.Running)
+	}
+	keyIDs := map[*fleetHost][]string{}
+	for h := range listens {
+		h.eventually(h.name+" has signed with two keys", func() bool {
+			for from := range listens {
+				token, err := jose.ParseSigned(from.read(from.taskPath(fleetTask, "secrets/nomad_token")), []jose.SignatureAlgorithm{jose.ES256})
+				must.NoError(t, err)
+				keyIDs[from] = slices.Compact(append(keyIDs[from], token.Signatures[0].Header.KeyID))
+				for _, listen := range listens {
+					_, err := token.Verify(fleetKeys(t, listen))
+					must.NoError(t, err)
+				}
+			}
+			return len(keyIDs[h]) >= 2
+		})
+	}
+}
+
+func fleetKeys(t *testing.T, listen string) (keys jose.JSONWebKeySet) {
+	t.Helper()
+	response, err := (&http.Client{Timeout: time.Minute}).Get("http://" + listen + "/.well-known/jwks.json")
+	must.NoError(t, err)
+	defer response.Body.Close()
+	must.NoError(t, json.NewDecoder(response.Body).Decode(&keys))
+	return keys
+}

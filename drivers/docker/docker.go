@@ -1,0 +1,340 @@
+// Package docker is the docker driver, which runs tasks as containers over the
+// Docker API. Podman serves that API too.
+//
+// The daemon is the record of what runs: a container is named after its task's
+// ID, and its labels hold what a later driver process needs to adopt it. The
+// driver itself stores only how far it has copied each container's output.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/hashicorp/go-hclog"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+const (
+	namePrefix = "reconcile-"
+
+	labelID   = "reconcile.id"
+	labelTask = "reconcile.task"
+	labelLogs = "reconcile.logs.v1" // a logTarget
+
+	handleFormat = 1
+
+	// callTimeout bounds a call to the daemon that no caller is waiting on.
+	callTimeout = time.Minute
+)
+
+// Plugin returns the driver. It finds the daemon by DOCKER_HOST and its relatives.
+func Plugin() driver.Plugin {
+	sample, _ := json.Marshal(map[string]any{ // strings always encode
+		"image":      cmp.Or(os.Getenv("RECONCILE_DOCKER_SAMPLE_IMAGE"), "busybox"),
+		"entrypoint": []string{"/bin/sh", "-c"},
+		"args":       []string{"{{script}}"},
+	})
+	return driver.Plugin{
+		Info: driver.Info{
+			Name:         "docker",
+			Version:      "1.0.0",
+			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Container: true},
+			Options:      driver.OptionsOf[config](),
+			Unsupported: []string{
+				"advertise_ipv6_address", "container_exists_attempts", "cpu_cfs_period", "cpu_hard_limit", "isolation", "load",
+			},
+			Sample: sample,
+		},
+		Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {
+			api, err := client.New(client.FromEnv)
+			if err != nil {
+				return nil, err
+			}
+			return newDocker(api, env), nil
+		},
+	}
+}
+
+// docker implements [driver.Driver] and [driver.Scripter].
+type docker struct {
+	api *client.Client
+	dir string
+	log hclog.Logger
+
+	// pullWait is how long Start waits for a pull before it asks to be called again.
+	pullWait time.Duration
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu       sync.Mutex
+	tasks    map[string]*task
+	busy     map[string]chan struct{} // IDs that are being started, adopted or forgotten
+	pulls    map[string]*pull         // in progress, by image
+	awaiting map[string]*pull         // by the ID of a task that has not seen the outcome
+}
+
+func newDocker(api *client.Client, env driver.Env) *docker {
+	d := &docker{
+		api: api, dir: env.StateDir, log: env.Logger, pullWait: 5 * time.Second,
+		tasks: map[string]*task{}, busy: map[string]chan struct{}{},
+		pulls: map[string]*pull{}, awaiting: map[string]*pull{},
+	}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
+	return d
+}
+
+// Close lets go of the containers, which run on.
+func (d *docker) Close() error {
+	d.cancel()
+	d.workers.Wait()
+	return d.api.Close()
+}
+
+type handle struct {
+	Format    int    `json:"format"`
+	Container string `json:"container"`
+}
+
+func (d *docker) Start(ctx context.Context, spec driver.Task) (driver.Status, error) {
+	unlock, err := d.lock(ctx, spec.ID)
+	if err != nil {
+		return driver.Status{}, err
+	}
+	defer unlock()
+
+	t, err := d.load(ctx, spec.ID, nil)
+	if errors.Is(err, driver.ErrGone) {
+		if err = d.launch(ctx, spec); err == nil {
+			t, err = d.load(ctx, spec.ID, nil)
+		}
+	}
+	if err != nil {
+		return driver.Status{}, err
+	}
+	return t.status(ctx)
+}
+
+// launch creates and starts a container. Names are unique, so the daemon itself
+// rules out a second one for the same ID.
+func (d *docker) launch(ctx context.Context, spec driver.Task) error {
+	var c config
+	if err := spec.Decode(&c); err != nil {
+		return err
+	}
+	options, err := c.container(spec, d.log)
+	if err != nil {
+		return driver.Errorf(driver.ErrFatal, "%w", err)
+	}
+	if err := d.ensureImage(ctx, spec, &c); err != nil {
+		return err
+	}
+	created, err := d.api.ContainerCreate(ctx, options)
+	if err != nil {
+		// A driver that died may have had a request on its way.
+		if _, absent := d.inspect(ctx, spec.ID, options.Name); !errors.Is(absent, driver.ErrGone) || !refused(err) {
+			return driver.Errorf(driver.ErrRetry, "create the container: %w", err)
+		}
+		return driver.Errorf(driver.ErrFatal, "create the container: %w", err)
+	}
+	if _, err = d.api.ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err == nil {
+		return nil
+	}
+	if refused(err) && d.remove(ctx, created.ID) == nil {
+		return driver.Errorf(driver.ErrFatal, "start the container: %w", err)
+	}
+	return driver.Errorf(driver.ErrRetry, "start the container: %w", err)
+}
+
+// refused reports whether the daemon answered no, rather than not at all.
+func refused(err error) bool {
+	return errdefs.IsInvalidArgument(err) || errdefs.IsNotFound(err) || errdefs.IsInternal(err) ||
+		errdefs.IsPermissionDenied(err) || errdefs.IsNotImplemented(err)
+}
+
+func (d *docker) Recover(ctx context.Context, id string, handle []byte) (driver.Status, error) {
+	t, err := d.find(ctx, id, handle)
+	if err != nil {
+		return driver.Status{}, err
+	}
+	return t.status(ctx)
+}
+
+func (d *docker) Wait(ctx context.Context, id string) (driver.Exit, error) {
+	t, err := d.find(ctx, id, nil)
+	if err == nil {
+		err = t.wait(ctx)
+	}
+	if err != nil {
+		return driver.Exit{}, err
+	}
+	return t.exit, nil
+}
+
+func (d *docker) Signal(ctx context.Context, id, signal string) error {
+	t, err := d.find(ctx, id, nil)
+	if err != nil {
+		return err
+	}
+	return t.signal(ctx, signal)
+}
+
+// Stop does not use the API's stop, which counts in whole seconds and takes a
+// signal only from version 1.42.
+func (d *docker) Stop(ctx context.Context, id, signal string, timeout time.Duration) error {
+	t, err := d.find(ctx, id, nil)
+	if err != nil {
+		return err
+	}
+	if err := t.signal(ctx, cmp.Or(signal, "SIGTERM")); err != nil && !errors.Is(err, driver.ErrGone) {
+		return err
+	}
+	// The timer is not the call's: the task ends even if the engine does first.
+	d.workers.Go(func() { t.killAfter(timeout) })
+	return t.wait(ctx)
+}
+
+func (d *docker) Forget(ctx context.Context, id string) error {
+	unlock, err := d.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	t, err := d.load(ctx, id, nil)
+	if err == nil {
+		// Removal takes the container's output with it, so that is copied first.
+		if err = t.signal(ctx, "SIGKILL"); err == nil || errors.Is(err, driver.ErrGone) {
+			err = t.wait(ctx)
+		}
+		if err == nil {
+			err = d.remove(ctx, t.container)
+		}
+	}
+	if err != nil && !errors.Is(err, driver.ErrGone) {
+		return err
+	}
+	if err := os.Remove(d.positionFile(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.tasks, id)
+	delete(d.awaiting, id)
+	return nil
+}
+
+// remove deletes a container and its anonymous volumes. Named volumes stay.
+func (d *docker) remove(ctx context.Context, container string) error {
+	_, err := d.api.ContainerRemove(ctx, container, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// lock keeps other calls from starting, adopting or forgetting the same task.
+func (d *docker) lock(ctx context.Context, id string) (unlock func(), err error) {
+	for {
+		d.mu.Lock()
+		held, taken := d.busy[id]
+		if !taken {
+			held = make(chan struct{})
+			d.busy[id] = held
+		}
+		d.mu.Unlock()
+		if !taken {
+			return func() {
+				d.mu.Lock()
+				defer d.mu.Unlock()
+				delete(d.busy, id)
+				close(held)
+			}, nil
+		}
+		select {
+		case <-held:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (d *docker) find(ctx context.Context, id string, handle []byte) (*task, error) {
+	unlock, err := d.lock(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	return d.load(ctx, id, handle)
+}
+
+// load returns a task, adopting its container if need be. The caller holds the
+// ID's lock. The handle finds a container that was renamed, and the name one
+// whose handle was lost or damaged.
+func (d *docker) load(ctx context.Context, id string, encoded []byte) (*task, error) {
+	d.mu.Lock()
+	t := d.tasks[id]
+	d.mu.Unlock()
+	if t != nil {
+		return t, nil
+	}
+
+	var h handle
+	if json.Unmarshal(encoded, &h) == nil && h.Format > handleFormat {
+		return nil, driver.Errorf(driver.ErrRetry, "the task was started by a newer docker driver; upgrade this one")
+	}
+	found, err := d.inspect(ctx, id, cmp.Or(h.Container, namePrefix+id))
+	if errors.Is(err, driver.ErrGone) && h.Container != "" {
+		found, err = d.inspect(ctx, id, namePrefix+id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !found.State.Running && parseTime(found.State.StartedAt).IsZero() {
+		// A start was cut short. Once this is removed, it can no longer take effect.
+		if err := d.remove(ctx, found.ID); err != nil {
+			return nil, err
+		}
+		return nil, driver.ErrGone
+	}
+
+	t = d.adopt(id, found)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tasks[id] = t
+	return t, nil
+}
+
+// inspect returns the container that ref names if it is the task's, or else ErrGone.
+func (d *docker) inspect(ctx context.Context, id, ref string) (container.InspectResponse, error) {
+	result, err := d.api.ContainerInspect(ctx, ref, client.ContainerInspectOptions{})
+	found := result.Container
+	switch {
+	case errdefs.IsNotFound(err):
+		return found, driver.ErrGone
+	case err != nil:
+		return found, driver.Errorf(driver.ErrRetry, "%w", err)
+	case found.Config == nil || found.State == nil:
+		return found, driver.Errorf(driver.ErrRetry, "%s does not answer as the Docker API does", d.api.DaemonHost())
+	case found.Config.Labels[labelID] != id:
+		return found, driver.ErrGone
+	}
+	return found, nil
+}
+
+// parseTime gives the zero time for one that is not set, or not a time.
+func parseTime(s string) time.Time {
+	t, _ := time.Parse(time.RFC3339Nano, s)
+	return t
+}

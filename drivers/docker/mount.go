@@ -1,0 +1,143 @@
+package docker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+type mountOption struct {
+	Type        string `json:"type"`
+	Source      string `json:"source"`
+	Target      string `json:"target" driver:"required"`
+	Readonly    bool   `json:"readonly"`
+	BindOptions *struct {
+		Propagation string `json:"propagation"`
+	} `json:"bind_options"`
+	VolumeOptions *struct {
+		NoCopy       bool              `json:"no_copy"`
+		Labels       map[string]string `json:"labels"`
+		DriverConfig *struct {
+			Name    string            `json:"name"`
+			Options map[string]string `json:"options"`
+		} `json:"driver_config"`
+	} `json:"volume_options"`
+	TmpfsOptions *struct {
+		Size int64       `json:"size"`
+		Mode fs.FileMode `json:"mode"`
+	} `json:"tmpfs_options"`
+}
+
+func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hclog.Logger) error {
+	var targets []string
+	for _, volume := range c.Volumes {
+		source, rest, _ := strings.Cut(volume, ":")
+		target, _, _ := strings.Cut(rest, ":")
+		if source == "" || !path.IsAbs(target) {
+			return fmt.Errorf("volumes: %q is not SOURCE:/TARGET or SOURCE:/TARGET:OPTIONS", volume)
+		}
+		if c.VolumeDriver == "" {
+			var err error
+			if source, err = hostPath(spec, source, log); err != nil {
+				return fmt.Errorf("volumes: %w", err)
+			}
+		}
+		host.Binds, targets = append(host.Binds, source+":"+rest), append(targets, path.Clean(target))
+	}
+	for _, option := range slices.Concat(c.Mount, c.Mounts) {
+		m, err := option.mount(spec, log)
+		if err != nil {
+			return fmt.Errorf("mount at %s: %w", option.Target, err)
+		}
+		host.Mounts, targets = append(host.Mounts, m), append(targets, path.Clean(m.Target))
+	}
+	host.Tmpfs = map[string]string{}
+	for _, entry := range c.Tmpfs {
+		target, options, _ := strings.Cut(entry, ":")
+		host.Tmpfs[target], targets = options, append(targets, path.Clean(target))
+	}
+
+	// Files are replaced by rename, which shows only through a mount of their folder.
+	for _, dir := range [][2]string{
+		{filepath.Join(spec.Dir, "local"), "/local"},
+		{filepath.Join(spec.Dir, "secrets"), "/secrets"},
+		{spec.AllocDir, "/alloc"},
+	} {
+		if slices.Contains(targets, dir[1]) {
+			continue // the job has put something there itself
+		}
+		source, err := hostPath(spec, dir[0], log)
+		if err != nil {
+			return err
+		}
+		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: source, Target: dir[1]})
+	}
+	return nil
+}
+
+func (o mountOption) mount(spec driver.Task, log hclog.Logger) (m mount.Mount, err error) {
+	m = mount.Mount{Type: cmp.Or(mount.Type(o.Type), mount.TypeVolume), Source: o.Source, Target: o.Target, ReadOnly: o.Readonly}
+	if b := o.BindOptions; b != nil {
+		m.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(b.Propagation)}
+	}
+	if v := o.VolumeOptions; v != nil {
+		m.VolumeOptions = &mount.VolumeOptions{NoCopy: v.NoCopy, Labels: v.Labels}
+		if v.DriverConfig != nil {
+			m.VolumeOptions.DriverConfig = &mount.Driver{Name: v.DriverConfig.Name, Options: v.DriverConfig.Options}
+		}
+	}
+	if t := o.TmpfsOptions; t != nil {
+		m.TmpfsOptions = &mount.TmpfsOptions{SizeBytes: t.Size, Mode: t.Mode}
+	}
+	switch {
+	case m.Type == mount.TypeBind && m.Source == "":
+		err = errors.New("a bind mount needs a source")
+	case m.Type == mount.TypeBind:
+		m.Source, err = hostPath(spec, m.Source, log)
+	case m.Type != mount.TypeVolume && m.Type != mount.TypeTmpfs:
+		err = fmt.Errorf("the type must be bind, volume or tmpfs, not %q", o.Type)
+	}
+	return m, err
+}
+
+// hostPath makes a mount's source absolute. The daemon follows links as root, so
+// a source among the task's own files, which it can replace, must stay among them.
+// Such a source is made as a folder if it does not exist.
+func hostPath(spec driver.Task, source string, log hclog.Logger) (string, error) {
+	if !filepath.IsAbs(source) {
+		source = filepath.Join(spec.Dir, source)
+	}
+	for _, dir := range []string{spec.Dir, spec.AllocDir} {
+		rel, err := filepath.Rel(dir, source)
+		if err != nil || !filepath.IsLocal(rel) {
+			continue
+		}
+		root, err := os.OpenRoot(dir)
+		if err != nil {
+			return "", err
+		}
+		info, err := root.Stat(rel)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = root.MkdirAll(rel, 0o755)
+		} else if err == nil && !info.IsDir() {
+			log.Warn("a file that is mounted by itself does not change in the container until it restarts; mount its folder to see it renewed",
+				"task", spec.Name, "file", rel)
+		}
+		if err = errors.Join(err, root.Close()); err != nil {
+			return "", fmt.Errorf("cannot mount %s: %w", source, err)
+		}
+	}
+	return source, nil
+}

@@ -1,0 +1,194 @@
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/reconcile/reconcile/plugins/driver"
+)
+
+// task is a container that has been started.
+type task struct {
+	d         *docker
+	id        string
+	container string
+	pid       int
+	startedAt time.Time
+
+	// done is closed when the container has exited and its output is in the logs.
+	done chan struct{}
+	exit driver.Exit
+}
+
+func (d *docker) adopt(id string, found container.InspectResponse) *task {
+	t := &task{
+		d: d, id: id, container: found.ID, pid: found.State.Pid,
+		startedAt: parseTime(found.State.StartedAt), done: make(chan struct{}),
+	}
+	d.workers.Go(func() { t.watch(found.Config) })
+	return t
+}
+
+// watch copies the container's output until it exits or the driver closes.
+func (t *task) watch(config *container.Config) {
+	ctx := t.d.ctx
+	logs, err := openLogs(t, config)
+	if err != nil {
+		t.d.log.Warn("cannot keep a task's output", "task", config.Labels[labelTask], "error", err)
+	}
+	var follower sync.WaitGroup
+	following, stopFollowing := context.WithCancel(ctx)
+	if logs != nil {
+		defer logs.close()
+		follower.Go(func() { logs.follow(following) })
+	}
+	for retry := (backoff{}); ctx.Err() == nil; retry.pause(ctx) {
+		if t.exit, err = t.awaitExit(ctx); err == nil {
+			break
+		}
+		if ctx.Err() == nil && retry.first() {
+			t.d.log.Warn("lost sight of a container, and will keep trying", "task", config.Labels[labelTask], "error", err)
+		}
+	}
+	stopFollowing()
+	follower.Wait()
+	if logs != nil {
+		logs.finish(ctx)
+	}
+	if ctx.Err() == nil {
+		close(t.done)
+	}
+}
+
+func (t *task) awaitExit(ctx context.Context) (driver.Exit, error) {
+	// A wait on a container that has been removed fails, and inspect tells why.
+	var waitErr error
+	waiting := t.d.api.ContainerWait(ctx, t.container, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
+	select {
+	case <-waiting.Result:
+	case waitErr = <-waiting.Error:
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	found, err := t.d.inspect(ctx, t.id, t.container)
+	switch {
+	case errors.Is(err, driver.ErrGone):
+		return driver.Exit{Code: -1, At: time.Now()}, nil
+	case err != nil:
+		return driver.Exit{}, err
+	case alive(found.State):
+		return driver.Exit{}, errors.Join(errors.New("the wait ended before the container did"), waitErr)
+	}
+	if found.State.OOMKilled {
+		t.d.log.Warn("a container ran out of memory", "task", found.Config.Labels[labelTask])
+	}
+	exit := driver.Exit{Code: found.State.ExitCode, At: parseTime(found.State.FinishedAt)}
+	if exit.At.IsZero() {
+		exit.At = time.Now()
+	}
+	return exit, nil
+}
+
+// alive allows for Podman, to which a paused or stopping container is not running.
+func alive(s *container.State) bool { return s.Running || s.Paused || s.Status == "stopping" }
+
+func (t *task) wait(ctx context.Context) error {
+	select {
+	case <-t.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// running asks the daemon, since the watcher may not have heard yet.
+func (t *task) running(ctx context.Context) (bool, error) {
+	select {
+	case <-t.done:
+		return false, nil
+	default:
+	}
+	found, err := t.d.inspect(ctx, t.id, t.container)
+	if errors.Is(err, driver.ErrGone) {
+		return false, nil
+	}
+	return err == nil && alive(found.State), err
+}
+
+func (t *task) status(ctx context.Context) (driver.Status, error) {
+	encoded, err := json.Marshal(handle{Format: handleFormat, Container: t.container})
+	if err != nil {
+		return driver.Status{}, err
+	}
+	status := driver.Status{Handle: encoded, PID: t.pid, StartedAt: t.startedAt}
+	if running, err := t.running(ctx); running || err != nil {
+		return status, err
+	}
+	if err := t.wait(ctx); err != nil {
+		return driver.Status{}, err
+	}
+	status.Exit = new(t.exit)
+	return status, nil
+}
+
+func (t *task) signal(ctx context.Context, signal string) error {
+	_, err := t.d.api.ContainerKill(ctx, t.container, client.ContainerKillOptions{Signal: signal})
+	if err == nil {
+		return nil
+	}
+	return t.explain(ctx, "send "+signal, err)
+}
+
+// explain gives a kind to the error of a call on the container. Daemons differ
+// in how they say that it is not running.
+func (t *task) explain(ctx context.Context, what string, err error) error {
+	if running, unsure := t.running(ctx); unsure == nil && !running {
+		return driver.ErrGone
+	}
+	if errdefs.IsInvalidArgument(err) {
+		return driver.Errorf(driver.ErrFatal, "%s: %w", what, err)
+	}
+	return driver.Errorf(driver.ErrRetry, "%s: %w", what, err)
+}
+
+// killAfter kills the container if it has not exited in time.
+func (t *task) killAfter(timeout time.Duration) {
+	for retry := (backoff{}); ; timeout = time.Second + retry.next() {
+		select {
+		case <-t.done:
+			return
+		case <-t.d.ctx.Done():
+			return
+		case <-time.After(timeout):
+		}
+		ctx, cancel := context.WithTimeout(t.d.ctx, callTimeout)
+		if err := t.signal(ctx, "SIGKILL"); err != nil {
+			t.d.log.Debug("cannot kill a container", "id", t.id, "error", err)
+		}
+		cancel()
+	}
+}
+
+// backoff is a pause that doubles from 100 ms to 5 s.
+type backoff struct{ last time.Duration }
+
+func (b *backoff) first() bool { return b.last == 0 }
+
+func (b *backoff) next() time.Duration {
+	b.last = min(max(2*b.last, 100*time.Millisecond), 5*time.Second)
+	return b.last
+}
+
+func (b *backoff) pause(ctx context.Context) {
+	select {
+	case <-time.After(b.next()):
+	case <-ctx.Done():
+	}
+}

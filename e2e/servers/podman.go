@@ -1,0 +1,181 @@
+package servers
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"debug/elf"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/moby/moby/client"
+	"github.com/shoenig/test/must"
+	"github.com/shoenig/test/wait"
+)
+
+// PodmanImage is the one image that a new [Podman] has. It holds busybox, and its
+// PATH is /bin:/image.
+const PodmanImage = "localhost/busybox:test"
+
+// Containers share the host's network and have no cgroup, so that a test changes
+// nothing outside its folder and also runs inside a container.
+const containersConf = `[containers]
+cgroups = "disabled"
+netns = "host"
+default_ulimits = []
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+lock_type = "file"
+runtime = "crun"
+exit_command_delay = 0
+`
+
+// A short name stands for Docker Hub, which no test may reach.
+const registriesConf = `[[registry]]
+location = "docker.io"
+blocked = true
+[[registry]]
+location = "127.0.0.1"
+insecure = true
+`
+
+// Podman is a Docker API with storage of its own.
+type Podman struct {
+	// Host is the value for DOCKER_HOST.
+	Host string
+
+	// Client is connected to Host.
+	Client *client.Client
+}
+
+// StartPodman starts Podman for the length of a test, after which it removes all
+// containers. It pulls from registries on 127.0.0.1 without TLS. It skips the test
+// unless it runs as root and may make mount namespaces.
+func StartPodman(t testing.TB) *Podman {
+	t.Helper()
+	podman, busybox := Require(t, "podman"), Require(t, "busybox")
+	Require(t, "crun")
+	if os.Geteuid() != 0 {
+		t.Skip("Podman is tested as root only")
+	}
+	if out, err := exec.Command("unshare", "-m", "true").CombinedOutput(); err != nil {
+		t.Skipf("Podman needs a mount namespace: %v: %s", err, out)
+	}
+
+	// The name of a test's own folder is too long for a socket.
+	dir, err := os.MkdirTemp("", "podman")
+	must.NoError(t, err)
+	t.Cleanup(func() { must.NoError(t, os.RemoveAll(dir)) })
+	in := func(name string) string { return filepath.Join(dir, name) }
+	must.NoError(t, os.WriteFile(in("containers.conf"), []byte(containersConf), 0o600))
+	must.NoError(t, os.WriteFile(in("registries.conf"), []byte(registriesConf), 0o600))
+	log, err := os.Create(in("log"))
+	must.NoError(t, err)
+	defer log.Close()
+
+	// crun refuses a host with hybrid cgroups, so the private view hides the second kind.
+	p := &Podman{Host: "unix://" + in("sock")}
+	cmd := exec.Command("unshare", "-m", "sh", "-c", `umount /sys/fs/cgroup/unified 2>/dev/null; exec "$@"`, "sh",
+		podman, "--root", in("root"), "--runroot", in("run"), "--tmpdir", in("tmp"), "--network-config-dir", in("networks"),
+		"--storage-driver", "vfs", "system", "service", "--time", "0", p.Host)
+	cmd.Env = append(os.Environ(), "CONTAINERS_CONF="+in("containers.conf"), "CONTAINERS_REGISTRIES_CONF="+in("registries.conf"), "NO_PROXY=*")
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
+	p.Client, err = client.New(client.WithHost(p.Host))
+	must.NoError(t, err)
+	must.NoError(t, cmd.Start())
+	t.Cleanup(func() {
+		if err := p.removeContainers(); err != nil {
+			t.Errorf("remove Podman's containers: %v", err)
+		}
+		_ = p.Client.Close()
+		_ = cmd.Process.Signal(syscall.SIGKILL) // it would wait for idle connections
+		_ = cmd.Wait()
+		if text, _ := os.ReadFile(in("log")); t.Failed() {
+			t.Logf("Podman's log:\n%s", text[max(0, len(text)-4096):])
+		}
+		eventually(t, func() bool { return !mentioned(dir) }) // a container's monitor tidies up after it
+	})
+	eventually(t, func() bool {
+		_, err := p.Client.Ping(t.Context(), client.PingOptions{})
+		return err == nil
+	})
+
+	source := client.ImageImportSource{Source: bytes.NewReader(rootFS(t, busybox)), SourceName: "-"}
+	progress, err := p.Client.ImageImport(t.Context(), source, PodmanImage, client.ImageImportOptions{Changes: []string{"ENV PATH=/bin:/image"}})
+	must.NoError(t, err)
+	defer progress.Close()
+	_, err = io.Copy(io.Discard, progress)
+	must.NoError(t, err)
+	return p
+}
+
+// Containers returns the IDs of all containers, running or not.
+func (p *Podman) Containers(ctx context.Context) ([]string, error) {
+	list, err := p.Client.ContainerList(ctx, client.ContainerListOptions{All: true})
+	var ids []string
+	for _, c := range list.Items {
+		ids = append(ids, c.ID)
+	}
+	return ids, err
+}
+
+func (p *Podman) removeContainers() error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	ids, err := p.Containers(ctx)
+	for _, id := range ids {
+		_, _ = p.Client.ContainerKill(ctx, id, client.ContainerKillOptions{Signal: "SIGKILL"}) // it may have exited
+		if _, failed := p.Client.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true}); failed != nil {
+			err = failed
+		}
+	}
+	return err
+}
+
+func eventually(t testing.TB, holds func() bool) {
+	t.Helper()
+	must.Wait(t, wait.InitialSuccess(wait.BoolFunc(holds), wait.Timeout(time.Minute), wait.Gap(20*time.Millisecond)))
+}
+
+// mentioned reports whether any process has text in its command line.
+func mentioned(text string) bool {
+	files, _ := filepath.Glob("/proc/[0-9]*/cmdline") // the pattern is valid
+	for _, file := range files {
+		if line, _ := os.ReadFile(file); bytes.Contains(line, []byte(text)) {
+			return true
+		}
+	}
+	return false
+}
+
+// rootFS returns a tar of busybox and a link for each of its commands.
+func rootFS(t testing.TB, busybox string) []byte {
+	program, err := os.ReadFile(busybox)
+	must.NoError(t, err)
+	parsed, err := elf.NewFile(bytes.NewReader(program))
+	must.NoError(t, err)
+	must.Nil(t, parsed.Section(".interp"), must.Sprint("busybox is not linked statically: install busybox-static"))
+	commands, err := exec.Command(busybox, "--list").Output()
+	must.NoError(t, err)
+
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	must.NoError(t, w.WriteHeader(&tar.Header{Name: "bin/", Typeflag: tar.TypeDir, Mode: 0o755}))
+	must.NoError(t, w.WriteHeader(&tar.Header{Name: "bin/busybox", Mode: 0o755, Size: int64(len(program))}))
+	_, err = w.Write(program)
+	must.NoError(t, err)
+	for name := range strings.FieldsSeq(string(commands)) {
+		if name != "busybox" {
+			must.NoError(t, w.WriteHeader(&tar.Header{Name: "bin/" + name, Typeflag: tar.TypeSymlink, Linkname: "busybox"}))
+		}
+	}
+	must.NoError(t, w.Close())
+	return archive.Bytes()
+}

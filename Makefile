@@ -15,7 +15,7 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 30s
 
 DEBIAN_PACKAGES := nginx-light postgresql etcd-server etcd-client docker-registry \
-	skopeo podman crun busybox-static openssl iproute2
+	skopeo podman crun busybox-static openssl curl iproute2
 CONDA_PACKAGES := vault=2.0.1 consul=1.7.3 golangci-lint=2.12.2 buf=1.66.0
 
 need = command -v $(1) >/dev/null || { echo '$(1) is missing: run `make tools`' >&2; exit 1; }
@@ -53,8 +53,8 @@ dist: ## Build static binaries and SHA256SUMS in dist/
 	done
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) reconcile-* >SHA256SUMS
 
-bench: ## Measure reconcile against the floor and each installed peer
-	$(GO) run ./e2e/bench
+bench: build ## Measure reconcile against the floor and each installed peer
+	$(GO) run ./e2e/bench $(BENCHFLAGS)
 
 soak: ## Kill the engine and its driver at random, for up to two hours
 	$(GO) test ./e2e -run TestSoak -soak -timeout 2h -v

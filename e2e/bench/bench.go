@@ -1,0 +1,178 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+// size is how much work there is, and how often it is done.
+type size struct {
+	few, many int // tasks
+	rounds    int // of work that takes seconds
+	samples   int // of work that takes milliseconds
+	outputMB  int
+	idle      time.Duration
+}
+
+var full = size{few: 100, many: 1000, rounds: 3, samples: 21, outputMB: 500, idle: 30 * time.Second}
+
+type options struct {
+	size
+	binary string
+	only   *regexp.Regexp
+	peers  bool
+	corpus string
+}
+
+// bench is one run of the benchmark.
+type bench struct {
+	options
+	ctx     context.Context
+	dir     string
+	figures map[key]float64
+}
+
+// key names a figure: what was measured, and of whom.
+type key struct{ work, who string }
+
+// measurement fills in some figures. Those of a peer name the program that it needs.
+type measurement struct {
+	name, program string
+	run           func(*bench) error
+}
+
+var measurements = []measurement{
+	{"floor", "", (*bench).floors},
+	{"launch", "", (*bench).launch},
+	{"start", "", (*bench).startMany},
+	{"inputs", "", (*bench).startWithInputs},
+	{"change", "", (*bench).changes},
+	{"output", "", (*bench).output},
+	{"scale", "", (*bench).scale},
+	{"validate", "", (*bench).validate},
+	{"s6", "s6-svscan", (*bench).s6},
+	{"supervisord", "supervisord", (*bench).supervisord},
+	{"nomad", "nomad", (*bench).nomad},
+}
+
+func run(ctx context.Context, w io.Writer, o options) error {
+	dir, err := os.MkdirTemp("", "bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	b := &bench{options: o, ctx: ctx, dir: dir, figures: map[key]float64{}}
+
+	var failures []error
+	for _, m := range measurements {
+		if !o.only.MatchString(m.name) || ctx.Err() != nil || (m.program != "" && !b.has(m.program)) {
+			continue
+		}
+		fmt.Fprintln(os.Stderr, "measuring", m.name)
+		if err := m.run(b); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
+		}
+	}
+	return errors.Join(append(failures, b.print(w))...)
+}
+
+func (b *bench) has(peer string) bool {
+	_, err := exec.LookPath(peer)
+	if err != nil && b.peers {
+		fmt.Fprintln(os.Stderr, peer, "is not on PATH, and is left out")
+	}
+	return err == nil && b.peers
+}
+
+// median records the median of n trials, in milliseconds.
+func (b *bench) median(work, who string, n int, trial func() (time.Duration, error)) error {
+	var times []time.Duration
+	for range n {
+		d, err := trial()
+		if err != nil {
+			return fmt.Errorf("%s: %w", work, err)
+		}
+		times = append(times, d)
+	}
+	slices.Sort(times)
+	b.figures[key{work, who}] = times[n/2].Seconds() * 1000
+	return nil
+}
+
+// The work that is measured.
+const (
+	us    = "reconcile"
+	floor = "floor"
+
+	firstTask    = "launch to first task, with inputs (ms)"
+	startMany    = "start many tasks (ms)"
+	startInputs  = "start many tasks, with inputs (ms)"
+	memoryFew    = "memory, few tasks (MiB)"
+	memoryMany   = "memory, many tasks (MiB)"
+	idleCPU      = "idle CPU, many tasks (% of a core)"
+	changeOne    = "change to signal handled (ms)"
+	changeAmong  = "the same among many tasks (ms)"
+	changeFew    = "one input to few tasks (ms)"
+	restoreFew   = "kill -9 to few tasks restored (ms)"
+	taskOutput   = "task output (ms)"
+	scaleTime    = "ten times the resources: start (ms)"
+	scaleMemory  = "ten times the resources: memory (MiB)"
+	validateJobs = "validate the corpus (ms)"
+
+	aTenth = "a tenth as many"
+)
+
+// rows is what each figure is held against, and the most that the ratio should be.
+var rows = []struct {
+	work    string
+	against key
+	target  float64
+}{
+	{firstTask, key{firstTask, "nomad"}, 0.25},
+	{firstTask, key{firstTask, floor}, 0},
+	{startMany, key{startMany, floor}, 2.5},
+	{startMany, key{startMany, "s6"}, 1},
+	{startMany, key{startMany, "supervisord"}, 0},
+	{startInputs, key{startMany, floor}, 8},
+	{memoryFew, key{memoryFew, "nomad"}, 0.01},
+	{memoryMany, key{memoryMany, "supervisord"}, 2},
+	{memoryMany, key{memoryMany, "s6"}, 0},
+	{idleCPU, key{idleCPU, "one core"}, 0.001},
+	{changeOne, key{changeOne, "nomad"}, 0.2},
+	{changeAmong, key{changeOne, "nomad"}, 0.2},
+	{changeFew, key{changeFew, "nomad"}, 0.05},
+	{restoreFew, key{restoreFew, "nomad"}, 0.1},
+	{taskOutput, key{taskOutput, floor}, 2},
+	{scaleTime, key{scaleTime, aTenth}, 12},
+	{scaleMemory, key{scaleMemory, aTenth}, 12},
+	{validateJobs, key{validateJobs, "nomad"}, 1.0 / 40},
+}
+
+func (b *bench) print(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "few is %d tasks, many is %d, and the output is %d MB\n\n", b.few, b.many, b.outputMB)
+	fmt.Fprintln(table, "WORK\tRECONCILE\tAGAINST\t\tRATIO\tTARGET\t")
+	for _, row := range rows {
+		ours, measured := b.figures[key{row.work, us}]
+		theirs, compared := b.figures[row.against]
+		switch {
+		case !measured:
+		case !compared:
+			fmt.Fprintf(table, "%s\t%.4g\t%s\tnot run\t\t\t\n", row.work, ours, row.against.who)
+		case row.target == 0:
+			fmt.Fprintf(table, "%s\t%.4g\t%s\t%.5g\t%.3g\t\t\n", row.work, ours, row.against.who, theirs, ours/theirs)
+		default:
+			verdict := map[bool]string{true: "met", false: "MISSED"}[ours/theirs <= row.target]
+			fmt.Fprintf(table, "%s\t%.4g\t%s\t%.5g\t%.3g\t%g\t%s\n", row.work, ours, row.against.who, theirs, ours/theirs, row.target, verdict)
+		}
+	}
+	return table.Flush()
+}

@@ -114,7 +114,18 @@ func (c Client) Events(ctx context.Context, query EventQuery, receive func(Event
 		}
 	}
 
-	err := eventsMethod.Stream(ctx, c.socketDir(), q, deliver)
+	// The past is fetched whole, as the engine would hang up on a reader in a pager.
+	var past []event.Entry
+	err := eventsMethod.Stream(ctx, c.socketDir(), q, func(entries []event.Entry) error {
+		if query.Follow {
+			return deliver(entries)
+		}
+		past = append(past, entries...)
+		return nil
+	})
+	if err == nil {
+		err = deliver(past)
+	}
 	told := errors.Is(err, ErrNoEngine)
 	if told {
 		saved, readErr := event.ReadHistory(datadir.Events(c.DataDir))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/reconcile/reconcile/drivers/docker"
 	"github.com/reconcile/reconcile/drivers/exec"
 	"github.com/reconcile/reconcile/drivers/rawexec"
 	"github.com/reconcile/reconcile/engine"
@@ -15,7 +16,7 @@ import (
 )
 
 func builtins() []driver.Plugin {
-	return []driver.Plugin{exec.Plugin(), rawexec.Plugin()}
+	return []driver.Plugin{docker.Plugin(), exec.Plugin(), rawexec.Plugin()}
 }
 
 // drivers returns where drivers are found. A built-in one is this program, run again.

@@ -43,15 +43,17 @@ starts with @ or is -, write \@ or \-.
 			Description: "  reconcile var get shop/db password",
 			Flags:       flags(), Action: getVariable,
 		}, {
-			Name:      "list",
-			Usage:     "list variables, without their items",
-			ArgsUsage: "[PREFIX]",
-			Flags:     flags(), Action: listVariables,
+			Name:        "list",
+			Usage:       "list variables, without their items",
+			Description: "  reconcile var list shop/",
+			ArgsUsage:   "[PREFIX]",
+			Flags:       flags(), Action: listVariables,
 		}, {
-			Name:      "delete",
-			Usage:     "delete a variable; templates that need it keep their last output",
-			ArgsUsage: "PATH",
-			Flags:     flags(), Action: deleteVariable,
+			Name:        "delete",
+			Usage:       "delete a variable; templates that need it keep their last output",
+			Description: "  reconcile var delete shop/db",
+			ArgsUsage:   "PATH",
+			Flags:       flags(), Action: deleteVariable,
 		}},
 	}
 }

@@ -123,6 +123,9 @@ var examples = [][2]string{
 	{`{{ "hi" | base64Encode }} {{ base64URLDecode "aGk=" }} {{ "a.b" | replaceAll "." "_" | toUpper }} {{ "ab" | regexReplaceAll "(a)" "$1$1" }}`, `aGk= hi A_B aab`},
 	{`{{ md5sum "a" }} {{ slice (sha256Hex "a") 0 8 }} {{ slice (hmacSHA256Hex "The quick brown fox jumps over the lazy dog" "key") 0 8 }}`, `0cc175b9c0f1b6a831c399e269772661 ca978112 f7bc83f4`},
 	{`{{ (parseJSON "{\"a\":[1]}").a }} {{ parseYAML "1: {b: c}" | toJSON }} {{ parseBool "" }} {{ toUnescapedJSON "<" }}`, `[1] {"1":{"b":"c"}} false "<"`},
+	{`{{ "aaxaa" | trim "a" }} {{ "abab" | trimPrefix "ab" | trimSuffix "b" }} {{ toTitle "a b_c" }}`, `x a A B_c`},
+	{`{{ parseJSON "{\"a\":[1,{\"b\":[2]}],\"f\":\"x\\ny\"}" | toYAML }}`, "a:\n- 1\n- b:\n  - 2\nf: |-\n  x\n  y"},
+	{`{{ parseJSON "{\"a\":\"<\"}" | toJSONPretty }}`, "{\n  \"a\": \"\\u003c\"\n}"},
 	{`{{ splitToMap "," "=" "a=1,b=2" | toJSON }}`, `{"a":"1","b":"2"}`},
 	{`{{ mergeMap (sprig_dict "a" 1) (sprig_dict "a" 2 "b" 2) }} {{ mergeMapWithOverride (sprig_dict "a" 1) (sprig_dict "a" 2) }}`, `map[a:1 b:2] map[a:2]`},
 	{`{{ scratch.Set "a" 1 }}{{ scratch.SetX "a" 2 }}{{ scratch.Get "a" }}{{ scratch.MapSet "m" "x/y" 3 }}{{ scratch.MapValues "m" }}{{ scratch.Get "m" | explodeMap }}`, `1[3]map[x:map[y:3]]`},
@@ -304,33 +307,44 @@ func TestAWriteWithARandomArgumentIsTheSameInEachPass(t *testing.T) {
 func TestRunawayTemplatesAreRefused(t *testing.T) {
 	const big = `{{ $s := sprig_repeat 1000000 "a" }}`
 	for text, want := range map[string]string{
-		`{{ range 9000000000000000000 }}{{ end }}`:                                "steps",
-		`{{ define "t" }}{{ template "t" }}{{ end }}{{ template "t" }}`:           "100 deep",
-		`{{ define "t" }}{{ executeTemplate "t" }}{{ end }}{{ template "t" }}`:    "100 deep",
-		big + `{{ range 100 }}{{ $s }}{{ end }}`:                                  "output is larger",
-		big + `{{ range 100 }}{{ $s = print $s $s }}{{ end }}`:                    "larger than",
-		big + `{{ range 1000 }}{{ scratch.Set (print .) (toLower $s) }}{{ end }}`: "512 MiB",
-		big + `{{ replaceAll "a" $s $s }}`:                                        "larger than",
-		big + `{{ regexReplaceAll ".{100}" $s $s }}`:                              "larger than",
-		big + `{{ join $s (loop 10000) }}`:                                        "larger than",
-		big + `{{ sprig_wrapWith 1 $s $s }}`:                                      "larger than",
-		big + `{{ sprig_split "" $s }}`:                                           "100000 items",
-		big + `{{ printf (sprig_repeat 10000 "%[1]s") $s }}`:                      "larger than",
-		`{{ printf "%999999d" (loop 10000) }}`:                                    "larger than",
-		`{{ loop 9000000000 }}`:                                                   "100000 items",
-		`{{ sprig_until 9000000000 }}`:                                            "100000 items",
-		`{{ sprig_seq 1 2 9000000000 }}`:                                          "100000 items",
-		`{{ sprig_untilStep 1 9223372036854775807 9223372036854775805 }}`:         "out of range",
-		`{{ sprig_repeat 9000000000 "a" }}`:                                       "larger than",
-		`{{ indent 9000000000 "a" }}`:                                             "larger than",
-		`{{ sprig_randBytes 9000000000 }}`:                                        "at most",
-		`{{ $d := sprig_dict }}{{ sprig_set $d "d" $d }}`:                         "holds itself",
-		`{{ scratch.Set "s" scratch }}{{ printf "%#v" scratch }}`:                 "holds itself",
-		`{{ $l := 1 }}{{ range 60 }}{{ $l = sprig_list $l $l }}{{ end }}`:         "larger than",
-		`{{ range 20000 }}{{ key (print .) }}{{ end }}`:                           "different queries",
-		`{{ sockaddr "range 9000000000 }}{{ end" }}`:                              "not one pipeline",
+		`{{ define "t" }}{{ template "t" }}{{ end }}{{ template "t" }}`:          "100 deep",
+		`{{ define "t" }}{{ executeTemplate "t" }}{{ end }}{{ template "t" }}`:   "100 deep",
+		big + `{{ range 100 }}{{ $s }}{{ end }}`:                                 "output is larger",
+		big + `{{ range 100 }}{{ $s = print $s $s }}{{ end }}`:                   "larger than",
+		big + `{{ replaceAll "a" $s $s }}`:                                       "larger than",
+		big + `{{ regexReplaceAll "a" $s (slice $s 0 100) }}`:                    "larger than",
+		big + `{{ join $s (loop 10000) }}`:                                       "larger than",
+		big + `{{ sprig_wrapWith 1 $s $s }}`:                                     "larger than",
+		big + `{{ sprig_split "" $s }}`:                                          "100000 items",
+		big + `{{ printf (sprig_repeat 10000 "%[1]s") $s }}`:                     "larger than",
+		`{{ printf "%999999d" (loop 10000) }}`:                                   "larger than",
+		`{{ loop 9000000000 }}`:                                                  "100000 items",
+		`{{ sprig_until 9000000000 }}`:                                           "100000 items",
+		`{{ sprig_seq 1 2 9000000000 }}`:                                         "100000 items",
+		`{{ sprig_untilStep 1 9223372036854775807 9223372036854775805 }}`:        "out of range",
+		`{{ sprig_repeat 9000000000 "a" }}`:                                      "larger than",
+		`{{ indent 9000000000 "a" }}`:                                            "larger than",
+		`{{ sprig_randBytes 9000000000 }}`:                                       "at most",
+		`{{ $d := sprig_dict }}{{ sprig_set $d "d" $d }}`:                        "holds itself",
+		`{{ scratch.Set "s" scratch }}{{ printf "%#v" scratch }}`:                "holds itself",
+		big + `{{ $l := $s }}{{ range 60 }}{{ $l = sprig_list $l $l }}{{ end }}`: "larger than",
+		`{{ range 20000 }}{{ key (print .) }}{{ end }}`:                          "different queries",
+		`{{ sockaddr "range 9000000000 }}{{ end" }}`:                             "not one pipeline",
 	} {
 		must.StrContains(t, renderError(t, text, Input{}).Summary, want, must.Sprint(text))
+	}
+}
+
+// The runs begin near the end of their budgets, which take seconds to use up.
+func TestEndlessLoopsUseUpTheirBudget(t *testing.T) {
+	for text, want := range map[string]string{
+		`{{ range 9000000000000000000 }}{{ end }}`:                          "more than 5000000 steps",
+		`{{ range 1000 }}{{ $s := sprig_repeat 10000 (print .) }}{{ end }}`: "more than 512 MiB",
+	} {
+		r := newRun(mustParse(t, text), Input{})
+		r.steps, r.allocated = maxSteps-10_000, maxAllocated-1<<20
+		_, err := r.capture(r.t.trees[rootName], nil)
+		must.ErrorContains(t, err, want)
 	}
 }
 

@@ -58,7 +58,16 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	case errors.Is(err, shared.ErrSyncing):
 		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: n.env.Now().Add(syncPoll), Renewal: true}
 	case err != nil:
-		return loop.Result{Err: err}
+		// What the local copy has still serves, so that a template which also holds a
+		// certificate goes on being rendered.
+		value, bad := n.read()
+		if n.output == nil && bad == nil && (value.Answer.Variable != nil || len(value.Answer.Variables) > 0) {
+			n.output = value
+		}
+		if n.output == nil {
+			return loop.Result{Err: err}
+		}
+		return loop.Result{Output: n.output, Err: err}
 	}
 
 	value, err := n.read()

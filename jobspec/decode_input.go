@@ -208,6 +208,7 @@ func (d *decoder) registryAuth(n *node, identities names) *RegistryAuth {
 		Change:     d.changeMode(n),
 		Range:      n.rng,
 	}
+	a.TokenFileRange = n.at("token_file")
 	sources := slices.DeleteFunc([]bool{n.has("identity"), n.has("token_file"), secret != nil}, func(set bool) bool { return !set })
 	if len(sources) > 1 || len(sources) == 0 && !n.partial {
 		d.errorf(n.rng, "Invalid registry_auth", "It needs exactly one of identity, token_file and vault_secret, and has %d.", len(sources))

@@ -59,6 +59,7 @@ func (d *decoder) certificate(n *node) *Certificate {
 		Change:     d.changeMode(n),
 		Range:      n.rng,
 	}
+	c.NamesFileRange = n.at("names_file")
 	c.TTL, c.RenewAfter = d.lifetime(n, 24*time.Hour)
 	if len(c.Trust) == 0 {
 		c.Trust = []string{c.Signer}
@@ -142,6 +143,7 @@ func (d *decoder) caBundle(n *node) *CABundle {
 		Destination: d.destination(n, "destination", "local/"+n.label()+".crt"),
 		Change:      d.changeMode(n),
 		Range:       n.rng,
+		FilesRange:  n.at("files"),
 	}
 	for i, path := range d.texts(n, "files", forPaths) {
 		if path == "" {

@@ -102,7 +102,8 @@ type Certificate struct {
 	RenewAfter  time.Duration // at most 80% of TTL
 	PKCS12      *PKCS12
 	Change      ChangeMode
-	Range       hcl.Range
+
+	Range, NamesFileRange hcl.Range
 }
 
 // PKCS12 asks for a certificate's keystore and truststore.
@@ -117,7 +118,8 @@ type CABundle struct {
 	Files       []string
 	Destination string
 	Change      ChangeMode
-	Range       hcl.Range
+
+	Range, FilesRange hcl.Range
 }
 
 // Template is a template block. It has Source or else Data.
@@ -160,7 +162,8 @@ type RegistryAuth struct {
 	VaultPath  string
 	VaultField string
 	Change     ChangeMode
-	Range      hcl.Range
+
+	Range, TokenFileRange hcl.Range
 }
 
 // Vault is the vault block of a task, or the one that it inherits.

@@ -21,13 +21,13 @@ func (b *Builder) link(t *Task) {
 	for _, s := range t.Spec.Certificates {
 		need(Certificate, s.Name, signers(append([]string{s.Signer}, s.Trust...))...)
 		if s.NamesFile != "" {
-			need(Certificate, s.Name, t.namedFile("names_file", s.NamesFile, s.Range))
+			need(Certificate, s.Name, t.namedFile("names_file", s.NamesFile, s.NamesFileRange))
 		}
 	}
 	for _, s := range t.Spec.CABundles {
 		need(Bundle, s.Name, signers(s.Signers)...)
 		for _, name := range s.Files {
-			need(Bundle, s.Name, t.namedFile("files", name, s.Range))
+			need(Bundle, s.Name, t.namedFile("files", name, s.FilesRange))
 		}
 	}
 	if s := t.Spec.Vault; s != nil {
@@ -38,7 +38,7 @@ func (b *Builder) link(t *Task) {
 		case s.Identity != "":
 			need(RegistryAuth, s.Name, t.ask(query.Query{Kind: query.Identity, Path: s.Identity}))
 		case s.TokenFile != "":
-			need(RegistryAuth, s.Name, t.namedFile("token_file", s.TokenFile, s.Range))
+			need(RegistryAuth, s.Name, t.namedFile("token_file", s.TokenFile, s.TokenFileRange))
 		default:
 			need(RegistryAuth, s.Name, t.ask(query.Query{Kind: query.VaultRead, Path: s.VaultPath}))
 		}

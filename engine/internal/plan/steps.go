@@ -67,7 +67,8 @@ func stepOf(e event.Event) (Step, bool) {
 	if len(s.Reasons) == 0 {
 		s.Reasons = []string{cmp.Or(usualReasons[e.Type], "its content changed")}
 	}
-	s.Unsure = e.Type != event.Created && slices.ContainsFunc(e.Causes, func(cause string) bool { return strings.Contains(cause, " is unknown until ") })
+	certain := e.Type == event.Created || slices.Contains(e.Causes, "its definition changed")
+	s.Unsure = !certain && slices.ContainsFunc(e.Causes, func(cause string) bool { return strings.Contains(cause, " is unknown until ") })
 	return s, s.Action != "" && s.Address != ""
 }
 

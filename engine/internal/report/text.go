@@ -31,6 +31,8 @@ func Text(w io.Writer, diags jobspec.Diagnostics, files map[string]*hcl.File, co
 	}
 	var name string
 	var lines [][]byte
+	var number int // of line, which many diagnostics may share
+	var line []rune
 	for _, d := range diags {
 		r := d.Range
 		tint := map[jobspec.Severity]string{jobspec.SeverityError: "1;31", jobspec.SeverityWarning: "1;33", jobspec.SeverityNote: "1;36"}[d.Severity]
@@ -43,18 +45,21 @@ func Text(w io.Writer, diags jobspec.Diagnostics, files map[string]*hcl.File, co
 		fmt.Fprintf(out, "%s %s\n", paint(tint, string(d.Severity)+":"), paint("1", Printable(d.Summary)))
 
 		if r.Filename != name {
-			if name, lines = r.Filename, nil; files[name] != nil {
+			if name, lines, number = r.Filename, nil, 0; files[name] != nil {
 				lines = bytes.Split(files[name].Bytes, []byte("\n"))
 			}
 		}
 		if 0 < r.Start.Line && r.Start.Line <= len(lines) {
-			text, indent, length := excerpt(lines[r.Start.Line-1], r)
+			if number != r.Start.Line {
+				number, line = r.Start.Line, bytes.Runes(bytes.TrimSuffix(lines[r.Start.Line-1], []byte("\r")))
+			}
+			text, indent, length := excerpt(line, r)
 			gutter := fmt.Sprintf("%5d | ", r.Start.Line)
 			fmt.Fprintf(out, "%s%s\n", paint("2", gutter), text)
 			fmt.Fprintf(out, "%s%s%s\n", paint("2", strings.Repeat(" ", len(gutter)-2)+"| "), strings.Repeat(" ", indent), paint(tint, strings.Repeat("^", length)))
 		}
-		for line := range strings.Lines(d.Detail) {
-			fmt.Fprintf(out, "  %s\n", Printable(strings.TrimSuffix(line, "\n")))
+		for detail := range strings.Lines(d.Detail) {
+			fmt.Fprintf(out, "  %s\n", Printable(strings.TrimSuffix(detail, "\n")))
 		}
 		fmt.Fprintln(out)
 	}
@@ -62,8 +67,7 @@ func Text(w io.Writer, diags jobspec.Diagnostics, files map[string]*hcl.File, co
 }
 
 // excerpt returns a source line as it is shown, and the cells of it to underline.
-func excerpt(source []byte, r hcl.Range) (text string, indent, length int) {
-	line := []rune(strings.TrimSuffix(string(source), "\r"))
+func excerpt(line []rune, r hcl.Range) (text string, indent, length int) {
 	from, to := min(max(r.Start.Column-1, 0), len(line)), len(line)
 	if r.End.Line == r.Start.Line {
 		to = min(max(r.End.Column-1, from), to)

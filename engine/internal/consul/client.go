@@ -26,13 +26,14 @@ const (
 	maxBrief     = 16
 	pollInterval = 3 * time.Second
 
-	maxAnswer = 32 << 20
+	maxAnswerMiB = 32
 )
 
 // client is the connections of one engine to Consul.
 type client struct {
 	log             hclog.Logger
 	blocking, brief chan struct{}
+	maxAnswer       int64
 
 	mu    sync.Mutex
 	conn  *connection
@@ -44,10 +45,11 @@ type connection struct {
 	*api.Client
 	config    *api.Config
 	transport http.RoundTripper
+	maxAnswer int64
 }
 
 func newClient(log hclog.Logger) *client {
-	return &client{log: log, blocking: make(chan struct{}, maxBlocking), brief: make(chan struct{}, maxBrief)}
+	return &client{log: log, blocking: make(chan struct{}, maxBlocking), brief: make(chan struct{}, maxBrief), maxAnswer: maxAnswerMiB << 20}
 }
 
 // use counts a watch. The last to end closes the connections.
@@ -76,7 +78,7 @@ func (c *client) connect() (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.conn = &connection{Client: inner, config: config, transport: config.HttpClient.Transport}
+	c.conn = &connection{Client: inner, config: config, transport: config.HttpClient.Transport, maxAnswer: c.maxAnswer}
 	config.HttpClient.Transport = c.conn
 	// A redirect would take the token with it.
 	config.HttpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -105,7 +107,7 @@ func (c *client) release(conn *connection) {
 func (c *connection) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := c.transport.RoundTrip(r)
 	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
+		response.Body = http.MaxBytesReader(nil, response.Body, c.maxAnswer)
 	}
 	return response, err
 }

@@ -61,8 +61,8 @@ func (c *connection) explain(q query.Query, err error) *failure {
 		}
 		return &failure{unusable, fmt.Sprintf("%s could not read %s: %s", server, describe(q), detail)}
 	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return &failure{unusable, fmt.Sprintf("%s has more than %d MiB for %s", server, maxAnswer>>20, describe(q))}
+	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return &failure{unusable, fmt.Sprintf("%s has more than %d MiB for %s", server, large.Limit>>20, describe(q))}
 	}
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
 		return &failure{unreachable, server + " is unreachable: " + neterr.Cause(err)}

@@ -82,11 +82,10 @@ func TestQueriesBeyondTheConnectionLimitAreStillAnswered(t *testing.T) {
 		if r.URL.Query().Has("index") {
 			blocked.Add(1)
 			<-r.Context().Done()
-		} else if polled.Add(1) > queries {
-			reply(w, 2, "[]")
-		} else {
-			reply(w, 1, "[]")
+			return
 		}
+		polled.Add(1)
+		reply(w, 1, "[]")
 	})
 	ctx, cancel := context.WithCancel(t.Context())
 	var group sync.WaitGroup
@@ -118,14 +117,15 @@ func TestFailuresAreToldApartAndHoldNoSecret(t *testing.T) {
 		"is unreachable: it answers 503 Service Unavailable": {status(503, "<html>"), false},
 		"could not read tree app: 302":                       {http.RedirectHandler("/elsewhere", http.StatusFound).ServeHTTP, false},
 		"does not answer as Consul would":                    {func(w http.ResponseWriter, _ *http.Request) { reply(w, 1, "canary") }, false},
-		"has more than 32 MiB for tree app": {func(w http.ResponseWriter, _ *http.Request) {
+		"has more than 1 MiB for tree app": {func(w http.ResponseWriter, _ *http.Request) {
 			reply(w, 1, `["`)
-			for range maxAnswer>>16 + 1 {
+			for range 17 {
 				fmt.Fprintf(w, "%65536s", "")
 			}
 		}, false},
 	} {
 		client := stub(t, c.handler)
+		client.maxAnswer = 1 << 20
 		_, _, f := client.ask(t.Context(), tree, 0)
 		must.NotNil(t, f, must.Sprint(want))
 		must.StrContains(t, f.Error(), want)

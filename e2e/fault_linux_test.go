@@ -132,6 +132,7 @@ func TestDiskThatTakesNoWriteStopsNoTaskIsReportedAndHeals(t *testing.T) {
 				r = s.start("run", "--keep-tasks", "job.hcl")
 				r.expect("restored g/", 2)
 			}
+			must.StrContains(t, s.awaitState("data_dir", engine.Failed).Error, c.cause)
 
 			s.write("value", "two")
 			for task := range s.pids {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/datadir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
@@ -71,6 +72,10 @@ func (r *runner) status() Status {
 		if v.Kind != "" {
 			status.Resources = append(status.Resources, describe(v, now))
 		}
+	}
+	// Task output is being lost, though no resource may need a write for days.
+	if err := datadir.Trouble(r.config.DataDir); err != nil {
+		status.Resources = append(status.Resources, Resource{Address: "data_dir", Kind: "data_dir", State: Failed, Error: err.Error()})
 	}
 	return status
 }

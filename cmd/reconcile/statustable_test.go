@@ -12,7 +12,7 @@ import (
 
 func TestStatusTableGroupsByTaskAndKeepsUsersTextAsText(t *testing.T) {
 	now := time.Unix(1_800_000_000, 0)
-	in := func(d time.Duration) time.Time { return now.Add(d) }
+	in := now.Add
 	got := formatStatus([]engine.Resource{
 		{Address: "issuer.ES256", Kind: "issuer", State: engine.Ready, Step: "delivering the next key", NextAt: in(90 * time.Second), WaitingFor: strings.Fields("a b c d e f g")},
 		{Address: "j/g.0/a", Kind: "task", State: engine.Running, PID: 7, Healthy: true, StartedAt: in(-49 * time.Hour), Restarts: 1, Owed: []string{"restart"}, NextAt: now},

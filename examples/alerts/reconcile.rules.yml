@@ -27,6 +27,7 @@ groups:
         annotations:
           summary: "{{ $labels.address }} has {{ $value | humanizePercentage }} of its life left."
 
+      # A full or read-only disk is among these, as data_dir.
       - alert: ReconcileResourceTroubled
         expr: reconcile_resource_troubled == 1
         for: 5m

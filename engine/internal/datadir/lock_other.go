@@ -14,3 +14,6 @@ func lock(string) (*os.File, error) { return nil, errNeedsLinux }
 
 // AwaitUnlocked fails here, where no engine runs.
 func AwaitUnlocked(context.Context, string) error { return errNeedsLinux }
+
+// Trouble says the same.
+func Trouble(string) error { return errNeedsLinux }

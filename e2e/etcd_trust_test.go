@@ -178,7 +178,7 @@ func TestEtcdEveryHostsKeysVerifyEveryHostsTokens(t *testing.T) {
 	for h := range listens {
 		h.eventually(h.name+" has signed with two keys", func() bool {
 			for from := range listens {
-				token, err := jose.ParseSigned(from.read(from.taskPath(fleetTask, "secrets/nomad_token")), []jose.SignatureAlgorithm{jose.ES256})
+				token, err := jose.ParseSignedCompact(from.read(from.taskPath(fleetTask, "secrets/nomad_token")), []jose.SignatureAlgorithm{jose.ES256})
 				must.NoError(t, err)
 				keyIDs[from] = slices.Compact(append(keyIDs[from], token.Signatures[0].Header.KeyID))
 				for _, listen := range listens {

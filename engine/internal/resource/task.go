@@ -127,5 +127,14 @@ func Patience(d time.Duration, since, expires time.Time) time.Duration {
 	return max(0, min(d, expires.Sub(since)/4))
 }
 
+// SettleTime is Patience for inputs that are changing together. Once what they
+// replace has expired, as after a sleep, haste saves nothing and costs more actions.
+func SettleTime(d time.Duration, since, expires time.Time) time.Duration {
+	if !since.Before(expires) {
+		return d
+	}
+	return Patience(d, since, expires)
+}
+
 // Scale multiplies a duration.
 func Scale(d time.Duration, by float64) time.Duration { return time.Duration(float64(d) * by) }

@@ -121,7 +121,7 @@ func (n *node) settle(p *pass, expires time.Time) time.Time {
 	if n.settleSince.IsZero() || p.now.Before(n.settleSince) {
 		n.settleSince = p.now
 	}
-	until := n.settleSince.Add(resource.Patience(maxSettle, n.settleSince, expires))
+	until := n.settleSince.Add(resource.SettleTime(maxSettle, n.settleSince, expires))
 	if p.now.Before(until) && !p.Settled() {
 		return until
 	}

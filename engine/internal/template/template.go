@@ -162,7 +162,7 @@ func (n *node) holdUntil(p *loop.Pass, reads []read, expires time.Time) time.Tim
 			return until
 		}
 	}
-	if until := n.since.Add(resource.Patience(maxSettle, n.since, expires)); now.Before(until) && !p.Settled() {
+	if until := n.since.Add(resource.SettleTime(maxSettle, n.since, expires)); now.Before(until) && !p.Settled() {
 		return until
 	}
 	return time.Time{}

@@ -1,0 +1,147 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/e2e/servers"
+	"github.com/reconcile/reconcile/engine"
+)
+
+// buildExampleDriver builds examples/driver as a module of its own, into plugins/.
+func (s *site) buildExampleDriver() string {
+	s.t.Helper()
+	const module = "github.com/reconcile/reconcile"
+	repository, err := filepath.Abs("..")
+	must.NoError(s.t, err)
+	for _, name := range []string{"examples/driver/main.go", "go.mod", "go.sum"} {
+		s.write("snippet/"+filepath.Base(name), s.read(filepath.Join(repository, name)))
+	}
+	plugin := s.path("plugins/reconcile-driver-snippet")
+	must.NoError(s.t, os.Mkdir(filepath.Dir(plugin), 0o755))
+	for _, args := range [][]string{
+		{"mod", "edit", "-module=example.com/snippet", "-require=" + module + "@v0.0.0", "-replace=" + module + "=" + repository},
+		{"build", "-o", plugin},
+	} {
+		cmd := exec.Command("go", args...)
+		cmd.Dir = s.path("snippet")
+		output, err := cmd.CombinedOutput()
+		must.NoError(s.t, err, must.Sprint(string(output)))
+	}
+	must.NoError(s.t, os.Chmod(plugin, 0o755))
+	return plugin
+}
+
+func TestThirdPartyDriverRunsAJobAndItsFailureStaysLocal(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	plugin := s.buildExampleDriver()
+	job := func(option string) string {
+		return oneGroup("", witness("other", "")+fmt.Sprintf("task \"t\" {\ndriver = \"snippet\"\nconfig {\n%s = %q\n}\n%s}\n",
+			option, witnessScript, s.valueFrom("input", `change_mode = "signal"`)))
+	}
+	s.write("input", "one")
+	s.write("job.hcl", job("cod"))
+	output, code := s.try("validate", "--plugin-dir", "plugins", "job.hcl")
+	must.Eq(t, 1, code)
+	must.StrContains(t, output, `Did you mean "code"?`)
+	must.StrContains(t, s.do("driver", "test", plugin), "start")
+
+	s.write("job.hcl", job("code"))
+	r := s.start("run", "--plugin-dir", "plugins", "job.hcl")
+	s.quiesce(theTask)
+	pid := s.status()[theTask].PID
+
+	// The plugin dies, and what is then in its place is no plugin at all.
+	must.NoError(t, os.Rename(plugin, s.path("good")))
+	must.NoError(t, os.WriteFile(plugin, []byte("#!/bin/sh\necho hello\n"), 0o755))
+	for _, p := range s.processes() {
+		if exe, _ := os.Readlink("/proc/" + strconv.Itoa(p) + "/exe"); exe == s.path("good") {
+			must.NoError(t, syscall.Kill(p, syscall.SIGKILL))
+		}
+	}
+	s.write("input", "two")
+	s.await(theTask, "names its driver's fault", func(r engine.Resource) bool { return strings.Contains(r.Error, "snippet") })
+	s.quiesce("j/g.0/other")
+
+	must.NoError(t, os.Rename(s.path("good"), plugin))
+	s.awaitNote(theTask, "HUP", "two")
+	must.Eq(t, pid, s.status()[theTask].PID)
+	must.SliceLen(t, 1, s.journal("j/g.0/other", "start"))
+	must.Eq(t, 0, r.interrupt())
+	must.SliceEmpty(t, s.processes())
+}
+
+func TestConfinedTaskReadsItsOwnSecretsAndNoneOfTheEngines(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("beside-the-job", "x")
+	forbidden := []string{s.path("beside-the-job"), s.path(".reconcile/key"), s.path(".reconcile/store.db"), "../neighbour/secrets/nomad_token"}
+	script := "until [ -e ../alloc/up ]; do sleep 0.05; done; for f in secrets/nomad_token " + strings.Join(forbidden, " ") + "; do cat $f >/dev/null 2>&1 && echo read $f; done; true"
+	confined := func(name, script string) string {
+		return strings.Replace(shellTask(name, script, "identity {\nfile = true\n}"), `"raw_exec"`, `"exec"`, 1)
+	}
+	s.write("job.hcl", oneGroup(`type = "batch"`, confined("t", script)+confined("neighbour", "touch ../alloc/up")))
+	output, code := s.try("run", "job.hcl")
+	if code != 0 && strings.Contains(output, "Landlock") {
+		t.Skip("this kernel cannot confine: " + output)
+	}
+	must.Eq(t, 0, code, must.Sprint(output))
+	must.Eq(t, "read secrets/nomad_token\n", s.read(".reconcile/logs/"+theTask+"/stdout.0"))
+	must.FileExists(t, s.taskPath("j/g.0/neighbour", "secrets/nomad_token"))
+}
+
+func TestContainerGetsRenewalsAndSurvivesEngineAndDriver(t *testing.T) {
+	t.Parallel()
+	podman := servers.StartPodman(t)
+	s := newSite(t)
+	s.env = []string{"DOCKER_HOST=" + podman.Host}
+	script := strings.NewReplacer("$(cat local/value 2>/dev/null)", "$(tail -n 2 /secrets/c/tls.crt | head -n 1)", "local/", "/local/").Replace(witnessScript)
+	s.write("job.hcl", oneGroup("", fmt.Sprintf(`task "t" {
+  driver = "docker"
+  config {
+    image        = %q
+    network_mode = "host"
+    command      = "sh"
+    args         = ["-c", %q]
+  }
+  certificate "c" {
+    change_mode = "signal"
+  }
+}`, servers.PodmanImage, script)))
+	containers := func() []string {
+		ids, err := podman.Containers(t.Context())
+		must.NoError(t, err)
+		return ids
+	}
+	onDisk := func() string {
+		lines := strings.Split(s.read(s.taskPath(theTask, "secrets/c/tls.crt")), "\n")
+		return lines[len(lines)-3]
+	}
+	r := s.start("run", "job.hcl")
+	s.awaitState(theTask, engine.Running)
+	s.awaitNote(theTask, "start", onDisk())
+	s.do("rotate", "certificate.c")
+	must.Eq(t, 1, s.awaitNote(theTask, "HUP", onDisk()))
+
+	s.await(theTask, "is owed nothing", func(r engine.Resource) bool { return len(r.Owed) == 0 })
+	r.kill()
+	must.NoError(t, syscall.Kill(s.driverPID("docker"), syscall.SIGKILL))
+	r = s.start("run", "job.hcl")
+	must.True(t, s.awaitState(theTask, engine.Running).Restored)
+	s.do("rotate", "certificate.c")
+	must.Eq(t, 2, s.awaitNote(theTask, "HUP", onDisk()))
+	must.SliceLen(t, 1, s.journal(theTask, "start"))
+	must.SliceLen(t, 1, containers())
+
+	must.Eq(t, 0, r.interrupt())
+	must.SliceEmpty(t, containers())
+}

@@ -73,6 +73,8 @@ type pass struct {
 	phase  Phase
 	inputs []input
 	state  resource.TaskState
+
+	tookTurn bool
 }
 
 // input is one of the task's inputs, as it is now.

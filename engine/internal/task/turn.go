@@ -51,7 +51,7 @@ func (n *node) awaitTurn(p *pass, expires time.Time) *loop.Result {
 	p.Blocking(func() { taken = n.sup.Turns.Take(p.ctx, claim) })
 	n.awaitingTurn = true
 	if taken {
-		n.record.Turn, n.record.TurnAt, n.dirty = &claim, p.now, true
+		n.record.Turn, n.record.TurnAt, n.dirty, p.tookTurn = &claim, p.now, true, true
 		return nil
 	}
 	result := loop.Result{Waiting: []string{"a turn to restart in " + claim.Group}, WakeAt: p.now.Add(turnRetry)}
@@ -95,7 +95,8 @@ func (n *node) tendTurn(p *pass) loop.Result {
 
 func (n *node) proveHealthy(p *pass) (loop.Result, bool) {
 	r, update := &n.record, n.def.Task.Group.Update
-	up := r.Process != nil && !r.Process.StartedAt.IsZero() && r.Process.Stop == nil
+	// A process whose restart could not be begun has proved nothing by running on.
+	up := r.Process != nil && !r.Process.StartedAt.IsZero() && r.Process.Stop == nil && !p.tookTurn
 	if up && (p.state.Ready || update.IgnoreChecks) {
 		if n.readySince.IsZero() {
 			n.readySince = p.now

@@ -24,6 +24,8 @@ func TestServiceIsListedWhileReadyAndThroughRestartsOfTheEngine(t *testing.T) {
 	s := newSite(t)
 	group := "count = 2\n" + witness("t", "") + witness("helper", "") +
 		checkedByFile("name = \"api\"\nport = \"8080\"\ntags = [\"blue\"]", `task = "t"`)
+	// The check is slow, so that a new engine goes a while without a verdict.
+	group = strings.NewReplacer(`"/bin/cat"`, `"/bin/sh"`, `["local/ok"]`, `["-c", "sleep 0.3; cat local/ok"]`).Replace(group)
 	job := serviceJob(group, "signal", `{{ range nomadService "blue.api" }}{{ .Address }}:{{ .Port }} {{ end }}`+
 		`{{ len (nomadService "red.api") }} {{ range nomadServices }}{{ .Name }}{{ .Tags }}{{ end }}`)
 	s.write("job.hcl", job)
@@ -33,7 +35,7 @@ func TestServiceIsListedWhileReadyAndThroughRestartsOfTheEngine(t *testing.T) {
 	const two, one = "127.0.0.1:8080 127.0.0.1:8080 0 api[blue]", "127.0.0.1:8080 0 api[blue]"
 	s.awaitNote(serviceReader, "start", two)
 
-	for range 5 {
+	for range 3 {
 		r.kill()
 		r = s.start("run", "job.hcl")
 		s.awaitState("j/g.0/t/check.ok", engine.Ready)

@@ -1,0 +1,208 @@
+package sim
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+)
+
+var errDiskFull = errors.New("no space left on device")
+
+// disk is the store and the task directories.
+type disk struct {
+	durable store.Memory
+	files   taskdir.FS
+	slots   map[string]*slot // by the address of the input
+	full    bool
+	fullAt  time.Time // when that last changed
+	writes  int
+
+	// onCommit, if set, is told of each write to the store before it is made.
+	onCommit func(key string)
+}
+
+// slot is the place of one input of one task.
+type slot struct {
+	task    string
+	dir     taskdir.Dir
+	files   taskdir.Files // as the engine last wrote them
+	content *content      // nil while there are none
+	damaged bool
+
+	// changed is the tick of its last change. While unsure is set, a change has been
+	// stored and may never reach the files.
+	changed int
+	unsure  bool
+
+	// excuses counts the reasons to issue it before it is due.
+	excuses int
+}
+
+func (w *world) slot(address string) *slot {
+	s := w.slots[address]
+	if s == nil {
+		s = &slot{}
+		w.slots[address] = s
+	}
+	return s
+}
+
+func (w *world) fillDisk(full bool) {
+	w.logf("* the disk is full: %t", full)
+	w.full, w.fullAt = full, w.now
+	w.disturb()
+}
+
+// damage deletes or overwrites one file of an input.
+func (w *world) damage(address string, remove bool) {
+	s := w.slot(address)
+	if s.content == nil {
+		return
+	}
+	w.logf("* %s is damaged", address)
+	f := s.files.List[w.rng.IntN(len(s.files.List))]
+	f.Data, s.damaged = []byte("damaged"), true
+	if one := (taskdir.Files{List: []taskdir.File{f}}); remove {
+		w.must(w.files.Remove(s.dir, one))
+	} else {
+		_, err := w.files.Put(s.dir, one)
+		w.must(err)
+	}
+	w.touched(s.dir.Abs(f.Path))
+}
+
+// backend is an engine's way to the store.
+type backend struct {
+	*store.Memory
+	e *engine
+}
+
+func (b backend) Commit(changes []store.Change) error {
+	w := b.e.w
+	if w.full {
+		return errDiskFull
+	}
+	if w.onCommit != nil && !b.e.dead() {
+		w.onCommit(changes[0].Key)
+	}
+	var landed bool
+	err := b.e.effect(func() {
+		w.logf("store: %s", changes[0].Key)
+		landed = true
+		w.writes++
+		w.must(b.Memory.Commit(changes))
+	})
+	switch key := changes[0].Key; {
+	case !landed:
+	case strings.Contains(key, shared.Issuers):
+		w.published = nil
+	case err != nil && strings.Contains(key, shared.Signers):
+		// If this was a switch, the report of who lags died with the engine.
+		w.lagUnknown = true
+	case err != nil && strings.HasPrefix(key, resource.OutputPrefix):
+		w.slot(strings.TrimPrefix(key, resource.OutputPrefix)).unsure = true
+	}
+	return err
+}
+
+// files is an engine's way to the task directories.
+type files struct{ e *engine }
+
+func (f files) Create(d taskdir.Dir, o taskdir.Owner) error { return f.e.w.files.Create(d, o) }
+
+func (f files) Read(s taskdir.Scope, abs string) ([]byte, error) { return f.e.w.files.Read(s, abs) }
+
+func (f files) Stage(d taskdir.Dir, file taskdir.File) (string, func(), error) {
+	if f.e.w.full {
+		return "", nil, errDiskFull
+	}
+	return f.e.w.files.Stage(d, file)
+}
+
+func (f files) Put(d taskdir.Dir, next taskdir.Files) (wrote bool, err error) {
+	w := f.e.w
+	task, address := locate(d, next)
+	s := w.slot(address)
+	if f.e.dead() {
+		return false, errCrashed
+	}
+	if !s.damaged && sameFiles(s.files, next) {
+		if s.unsure {
+			s.unsure, s.changed = false, w.tick()
+		}
+		return false, nil
+	}
+	wasUnsure := s.unsure
+	if s.unsure = true; w.full {
+		return false, errDiskFull
+	}
+	f.e.pause("write")
+	var changed bool
+	err = f.e.effect(func() {
+		w.logf("write: %s", address)
+		w.writes++
+		wrote, err = w.files.Put(d, next)
+		w.must(err)
+		s.task, s.dir, s.damaged = task, d, false
+		changed = w.written(address, s, next)
+	})
+	if err != nil {
+		return false, err
+	}
+	for _, file := range next.List {
+		w.touched(d.Abs(file.Path))
+	}
+	if f.e.pause("written"); changed || wasUnsure {
+		// An action that came during the pause cannot have been for this change.
+		s.changed = w.tick()
+	}
+	s.unsure = f.e.dead()
+	return wrote, nil
+}
+
+func (f files) Remove(d taskdir.Dir, old taskdir.Files) error {
+	if len(old.List) == 0 {
+		return nil
+	}
+	w := f.e.w
+	task, address := locate(d, old)
+	return f.e.effect(func() {
+		w.logf("remove: %s", address)
+		w.must(w.files.Remove(d, old))
+		w.removed(task, address)
+	})
+}
+
+// locate returns the task and the input that files belong to.
+func locate(d taskdir.Dir, f taskdir.Files) (task, address string) {
+	task = strings.TrimPrefix(d.Path, dataDir+"/alloc/")
+	path := f.List[0].Path
+	name := path[strings.IndexByte(path, '/')+1:]
+	in := input{kind: template, name: name}
+	switch {
+	case f.Folder != "":
+		in = input{kind: certificate, name: strings.TrimPrefix(f.Folder, "secrets/")}
+	case strings.HasSuffix(name, ".jwt"):
+		in = input{kind: identity, name: strings.TrimSuffix(strings.TrimPrefix(name, "nomad_"), ".jwt")}
+	case strings.HasSuffix(name, ".crt"):
+		in = input{kind: bundle, name: strings.TrimSuffix(name, ".crt")}
+	}
+	return task, in.address(task)
+}
+
+func sameFiles(a, b taskdir.Files) bool {
+	if len(a.List) != len(b.List) {
+		return false
+	}
+	for i := range a.List {
+		if a.List[i].Path != b.List[i].Path || string(a.List[i].Data) != string(b.List[i].Data) {
+			return false
+		}
+	}
+	return true
+}

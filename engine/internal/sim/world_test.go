@@ -1,0 +1,384 @@
+package sim
+
+import (
+	"context"
+	"crypto"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/pki"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+const (
+	dataDir = "/data"
+
+	// maxReadings is how often an engine may read a clock that stands still
+	// before it is said to spin.
+	maxReadings = 20_000
+)
+
+var (
+	epoch      = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	errCrashed = errors.New("the engine has been killed")
+)
+
+// keys are made once, as making them would take most of the time.
+var keys = sync.OnceValue(func() []crypto.Signer {
+	pool := make([]crypto.Signer, 509)
+	for i := range pool {
+		pool[i], _ = pki.NewKey(jobspec.ECDSAP256) // the system's randomness does not fail
+	}
+	return pool
+})
+
+// world is all that outlasts an engine. One goroutine uses it at a time.
+type world struct {
+	rng    *rand.Rand
+	now    time.Time
+	boots  int
+	job    *job // as the files have it
+	keyTTL time.Duration
+	engine *engine // nil while none runs
+
+	machine
+	disk
+	sources
+	oracle
+
+	// crashIn counts down the writes and driver calls that the engine has left,
+	// and crashLands says whether the last takes effect. Zero is no crash.
+	crashIn    int
+	crashLands bool
+
+	// hold, if set, is called in the middle of driver calls and file writes.
+	hold  func(call string)
+	depth int
+
+	// wrapDriver and wrapShared let a test put a bug between the engine and the world.
+	wrapDriver func(task.Driver) task.Driver
+	wrapShared func(shared.Store) shared.Store
+
+	keysMade, effects, crashes int
+	events                     []event.Event
+	trace                      io.Writer
+}
+
+// engine is one life of the engine's process.
+type engine struct {
+	*graph.Graph
+	w        *world
+	env      *resource.Env
+	ctx      context.Context
+	cancel   context.CancelFunc
+	watches  map[string][]string // by address
+	readings int
+	next     time.Time // when its loop is next due
+}
+
+func newWorld(seed uint64, j *job) *world {
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, job: j, keyTTL: j.signerTTL}
+	w.files, w.slots = taskdir.Overlay(nil), map[string]*slot{}
+	w.values = map[string]string{}
+	w.oracle = newOracle()
+	w.set(fromFile, "0")
+	w.set(fromRemote, "0")
+	w.set(fromVariable, "0")
+	return w
+}
+
+func (w *world) logf(format string, args ...any) {
+	if w.trace != nil {
+		fmt.Fprintf(w.trace, "%14s %*s%s\n", w.now.Sub(epoch).Round(time.Millisecond), 2*w.depth, "", fmt.Sprintf(format, args...))
+	}
+}
+
+// boot starts an engine as `reconcile run` does, unless one runs.
+func (w *world) boot() {
+	if w.engine != nil || w.broken != nil {
+		return
+	}
+	w.logf("* the engine starts")
+	e := &engine{w: w, watches: map[string][]string{}}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	w.engine = e
+	if err := e.open(); err != nil {
+		if !errors.Is(err, errCrashed) && !errors.Is(err, errDiskFull) {
+			w.violate(converges, "the engine cannot start: %v", err)
+		}
+		w.kill()
+		return
+	}
+	if !w.apply() {
+		w.kill()
+	}
+}
+
+func (e *engine) open() (err error) {
+	w := e.w
+	var seed [32]byte
+	binary.BigEndian.PutUint64(seed[:], w.rng.Uint64())
+	e.env = &resource.Env{
+		Now: e.now, Random: resource.NewRandom(seed), Log: hclog.NewNullLogger(), Node: "n", IssuerURL: "https://issuer.test",
+		Files: files{e}, Publish: e.publish, DenyRead: []string{dataDir},
+		Watch:  func(address string, paths ...string) { e.watches[address] = paths },
+		NewKey: func(jobspec.KeyType) (crypto.Signer, error) { w.keysMade++; return keys()[w.keysMade%len(keys())], nil },
+	}
+	if e.env.Store, err = store.Open(backend{&w.durable, e}, store.Key{}); err != nil {
+		return err
+	}
+	var d task.Driver = &connection{e: e}
+	if w.wrapDriver != nil {
+		d = w.wrapDriver(d)
+	}
+	e.Graph = graph.New(e.env, graph.Config{
+		DataDir: dataDir, BootID: fmt.Sprint(w.boots), IssuerKeyTTL: w.keyTTL,
+		Driver: func(string) task.Driver { return d },
+		Denied: func(err error) { w.violate(staysLocal, "the run was ended: %v", err) },
+	})
+	if e.env.Shared, err = shared.OpenEmbedded(e.env.Store, e.Loop.Poke); err != nil {
+		return err
+	}
+	if w.wrapShared != nil {
+		e.env.Shared = w.wrapShared(e.env.Shared)
+	}
+	if err := e.Restore(e.ctx); err != nil {
+		return err
+	}
+	e.env.Sources[query.ConsulKey] = e.remoteSource
+	return nil
+}
+
+// apply has the engine load the job file, and reports whether it did.
+func (w *world) apply() bool {
+	jobs, err := w.job.load()
+	if err == nil {
+		err = w.engine.Apply(jobs, false, func([]*task.Definition) { w.applied(w.job) })
+	}
+	if err != nil && !errors.Is(err, errCrashed) && !errors.Is(err, errDiskFull) {
+		w.violate(converges, "the job was refused: %v", err)
+	}
+	return err == nil
+}
+
+// edit changes the job file, and reloads it if an engine runs.
+func (w *world) edit(j *job) {
+	w.job = j
+	if w.engine != nil && w.engine.Tasks.Phase() == task.Running {
+		w.apply()
+	}
+}
+
+// kill is kill -9. What the engine's goroutine still does reaches nothing.
+func (w *world) kill() {
+	if w.engine == nil {
+		return
+	}
+	w.logf("* the engine is killed")
+	w.engine.cancel()
+	w.engine, w.crashIn = nil, 0
+	w.crashes++
+	w.forgetUnrecorded()
+}
+
+func (e *engine) dead() bool { return e.ctx.Err() != nil }
+
+func (e *engine) now() time.Time {
+	if e.readings++; e.readings > maxReadings && !e.dead() {
+		e.w.violate(converges, "the loop spins")
+	}
+	return e.w.now
+}
+
+func (e *engine) publish(ev event.Event) {
+	if !e.dead() {
+		e.w.logf("event: %s", ev.Message)
+		e.w.events = append(e.w.events, ev)
+		e.w.noteLag(ev)
+	}
+}
+
+// effect is the gate for all that an engine does to the world.
+func (e *engine) effect(do func()) error {
+	w := e.w
+	if e.dead() {
+		return errCrashed
+	}
+	w.effects++
+	w.now = w.now.Add(time.Microsecond)
+	if w.crashIn == 0 {
+		do()
+		return nil
+	}
+	if w.crashIn--; w.crashIn > 0 {
+		do()
+		return nil
+	}
+	if w.crashLands {
+		do()
+	}
+	w.kill()
+	return errCrashed
+}
+
+// pause lets the world, and the engine's other nodes, move on during a call.
+func (e *engine) pause(call string) {
+	if w := e.w; w.hold != nil && w.depth == 1 && !e.dead() {
+		w.hold(call)
+	}
+}
+
+// drain runs all that is due now.
+func (w *world) drain() {
+	e := w.engine
+	if e == nil {
+		return
+	}
+	w.depth++
+	e.readings = 0
+	e.next = e.Loop.Drain(e.ctx)
+	w.depth--
+	w.checkTrust()
+	if w.depth == 0 && !e.dead() {
+		w.checkAtRest()
+	}
+}
+
+// advance lets time pass, with the engine waking when it asked to.
+func (w *world) advance(d time.Duration) {
+	w.until(d, func() bool { return false })
+}
+
+// until is advance, but stops as soon as a condition holds, and reports that.
+func (w *world) until(d time.Duration, done func() bool) bool {
+	end := w.now.Add(d)
+	for w.broken == nil {
+		if w.drain(); done() {
+			return true
+		}
+		if !w.now.Before(end) {
+			break
+		}
+		if e := w.engine; e != nil && !e.next.IsZero() && e.next.Before(end) {
+			w.now = latest(w.now, e.next)
+		} else {
+			w.now = end
+		}
+		w.checkFresh()
+	}
+	return false
+}
+
+// jump sets the clock, as a sleep or an operator does.
+func (w *world) jump(d time.Duration) {
+	w.logf("* the clock jumps by %s", d)
+	if d < 0 {
+		w.beforeSettingBack()
+	}
+	w.now = w.now.Add(d)
+	w.disturb()
+}
+
+// rotate is `reconcile rotate`.
+func (w *world) rotate(address string, revoke bool) {
+	if w.engine == nil {
+		return
+	}
+	w.logf("* rotate %s, revoking: %t", address, revoke)
+	w.engine.Loop.Do(address, func(n loop.Node) error {
+		rotator, ok := n.(resource.Rotator)
+		if !ok {
+			return errors.New("it has left the job")
+		}
+		w.rotated(address, revoke)
+		return rotator.Rotate(revoke)
+	})
+}
+
+// restartByHand is `reconcile restart`.
+func (w *world) restartByHand(address string) {
+	if w.engine != nil {
+		w.logf("* restart %s", address)
+		w.engine.Loop.Do(address, func(n loop.Node) error {
+			w.askedToStop(address)
+			return task.Restart(n)
+		})
+	}
+}
+
+// stop is `reconcile stop`. A crash may cut it short.
+func (w *world) stop() {
+	e := w.engine
+	if e == nil {
+		return
+	}
+	w.logf("* stop")
+	w.stopping = true
+	e.Tasks.Advance(task.Stopping)
+	idle := func() bool {
+		select {
+		case <-e.Tasks.Idle():
+			return true
+		default:
+			return e.dead()
+		}
+	}
+	ended := w.until(time.Minute, idle)
+	for _, p := range w.running() {
+		if w.askedToStop(p.task); !e.dead() && (ended || w.healthy()) {
+			w.violate(converges, "%s runs on after a stop", p.task)
+		}
+	}
+	if !e.dead() {
+		_, _ = e.Finish() // if it cannot be stored, the next engine carries on with this run
+	}
+	w.kill()
+	w.stopping = false
+}
+
+// touched wakes the nodes that watch a file.
+func (w *world) touched(path string) {
+	if w.engine == nil {
+		return
+	}
+	var addresses []string
+	for address, paths := range w.engine.watches {
+		if slices.Contains(paths, path) {
+			addresses = append(addresses, address)
+		}
+	}
+	slices.Sort(addresses)
+	w.engine.Loop.Poke(addresses...)
+}
+
+func (w *world) view(address string) loop.View {
+	views := w.engine.Loop.Views()
+	if i := slices.IndexFunc(views, func(v loop.View) bool { return v.Address == address }); i >= 0 {
+		return views[i]
+	}
+	return loop.View{}
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -103,7 +103,7 @@ func TestEtcdBackupRestoresTheSameTrustToEtcdOrToOneHost(t *testing.T) {
 
 func TestEtcdPlanReadsTheStoreAndWritesNothing(t *testing.T) {
 	t.Parallel()
-	f, job := newFleet(t), fleetJob("", "", "")
+	f, job := newFleet(t), fleetJob(`ttl = "15m"`, "", "")
 	b := f.host("b", job)
 	before := f.revision()
 	must.StrContains(t, b.do(b.onStore("plan", "job.hcl")...), "signer.s")
@@ -112,6 +112,9 @@ func TestEtcdPlanReadsTheStoreAndWritesNothing(t *testing.T) {
 	a := f.launch(1, job)[0]
 	a.awaitNote(fleetTask, "start", "")
 	must.StrNotContains(t, a.do(a.onStore("plan", "job.hcl")...), "certificate.c")
+	future := b.do(b.onStore("plan", "job.hcl", "--until", "12m")...)
+	must.StrContains(t, future, "switch")
+	must.StrNotContains(t, future, "node h0")
 	must.Eq(t, 0, a.engine.interrupt())
 	before = f.revision()
 	output := b.do(b.onStore("plan", "job.hcl")...)

@@ -123,7 +123,7 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (Plan, er
 	trial, outcome, err := plan.Begin(ctx, plan.World{
 		Env:    env,
 		Config: graph.Config{DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL},
-		Shared: func(wake func(...string)) (shared.Store, error) { return c.forkShared(ctx, copied, wake) },
+		Shared: func(wake func(...string)) (shared.Store, error) { return c.forkShared(ctx, copied, ahead > 0, wake) },
 		Driver: func(name string) plan.Recoverer { return drivers.Driver(name) },
 	}, jobs, c.Prune)
 	if err != nil {

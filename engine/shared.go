@@ -192,7 +192,7 @@ func (l Location) connect(ctx context.Context) (*etcd.Store, error) {
 // forkShared returns the shared state in a store that can be written without
 // effect, as for a plan. Local is a copy in memory of the data directory's store.
 // With no --store, a host that follows etcd is planned from its local copy.
-func (l Location) forkShared(ctx context.Context, local *store.Store, wake func(...string)) (shared.Store, error) {
+func (l Location) forkShared(ctx context.Context, local *store.Store, ahead bool, wake func(...string)) (shared.Store, error) {
 	entries, err := etcd.Copied(local)
 	if err != nil {
 		return nil, err
@@ -209,6 +209,11 @@ func (l Location) forkShared(ctx context.Context, local *store.Store, wake func(
 	s, err := shared.OpenEmbedded(local, wake)
 	if err != nil {
 		return nil, err
+	}
+	if ahead {
+		// In time to come the other hosts' reports would stand still, and so hold up
+		// every rotation. They are taken to follow in step.
+		entries = slices.DeleteFunc(entries, func(e shared.Entry) bool { return strings.HasPrefix(e.Key, shared.Reports) })
 	}
 	s.Load(entries)
 	return s, nil

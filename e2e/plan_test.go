@@ -259,3 +259,20 @@ func TestPlanWithNoDriverGoesByWhetherTheProcessLives(t *testing.T) {
 	end(task)
 	must.Eq(t, []string{"j/g.0/t start"}, plannedActions(s.plan("job.hcl")))
 }
+
+func TestPlanIsUnsureOfWhatRestsOnAValueItDidNotRead(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	job := func(text string) string {
+		return oneGroup("", shellTask("t", "exec sleep 1000", fmt.Sprintf("template {\ndata = %q\ndestination = \"a\"\nchange_mode = \"restart\"\n}", text)))
+	}
+	s.write("job.hcl", job("a"))
+	s.write("next.hcl", job("{{ key `a` }}"))
+	s.start("run", "job.hcl")
+	s.awaitState("j/g.0/t", engine.Running)
+
+	p := s.plan("next.hcl")
+	must.Eq(t, []string{"j/g.0/t restart", "j/g.0/t/template.a update"}, plannedActions(p))
+	must.True(t, p.Changes[0].Unsure && p.Changes[1].Unsure)
+	must.Eq(t, []string{"consul.key.a"}, p.Unknown)
+}

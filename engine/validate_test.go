@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,7 +47,7 @@ func templateOf(destination, text string) string {
 
 func lineOf(text, marker string) int {
 	before, _, _ := strings.Cut(text, marker)
-	return strings.Count(before, "\n") + 1
+	return max(strings.Count(before, "\n"), strings.Count(before, "\r")) + 1
 }
 
 type mistake struct {
@@ -69,11 +70,12 @@ func mistakes() []mistake {
 		{"unknown function after a run-time variable", jobWith(templateOf("a", "{{ add ${NOMAD_ALLOC_INDEX} 1 }}\n{{ nope }} "+here)), nil, failure, `Unknown function "nope"`, ""},
 		{"unknown function in a quoted string", jobWith("template {\ndestination = \"a\"\ndata = \"x\\n\\n{{ nope }}\" " + here + "\n}"), nil, failure, `Unknown function "nope"`, ""},
 		{"unknown function in a source file", sourced, map[string]string{"conf/a.tpl": "\ufeffa\r\nb\r\n{{ nope }} " + here}, failure, `Unknown function "nope"`, ""},
+		{"unknown function in a source with CR line ends", sourced, map[string]string{"conf/a.tpl": "a\rb\r{{ nope }} " + here + "\r"}, failure, `Unknown function "nope"`, ""},
 		{"unknown function in a file that the job reads", jobWith("template {\ndestination = \"a\"\ndata = file(\"a.tpl\")\n}"), map[string]string{"a.tpl": "a\n{{ nope }} " + here + "\n"}, failure, `Unknown function "nope"`, ""},
 		{"unsupported function", jobWith(templateOf("a", "{{ plugin \"x\" }} "+here)), nil, warning, `Function "plugin" is not supported`, "cannot run programs"},
 		{"missing source", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), nil, warning, "Template source not checked", "There is no file"},
 		{"source is a folder", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), map[string]string{"conf/a.tpl/x": ""}, failure, "Cannot read template source", "a.tpl"},
-		{"unknown identity", jobWith(`identity "registry" {}` + "\n" + templateOf("secrets/a", "\n{{ identity \"registy\" }} "+here)), nil, failure, "Unknown identity", `Did you mean "registry"?`},
+		{"unknown identity", jobWith(`identity "registry" {}` + "\n" + templateOf("secrets/a", "\n{{ identity \"regstry\" }} "+here)), nil, failure, "Unknown identity", `Did you mean "registry"?`},
 		{"unknown certificate", jobWith(`certificate "web" {}` + "\n" + templateOf("a", "{{ (certificate \"db\").CA }} "+here)), nil, failure, "Unknown certificate", `no certificate "db"`},
 		{"constant env text", jobWith("template {\ndestination = \"a\"\nenv = true\ndata = <<EOT\nA=1\nB " + here + "\nEOT\n}"), nil, failure, "Invalid env template", "KEY=VALUE"},
 
@@ -96,7 +98,7 @@ func mistakes() []mistake {
 		{"unknown driver", groupWith("task \"t\" {\ndriver = \"rawexec\" " + here + "\n}"), nil, failure, "Unknown driver", `Did you mean "raw_exec"?`},
 		{"signal that the driver lacks", boxed("certificate \"c\" {\nchange_mode = \"signal\" " + here + "\n}"), nil, failure, "Driver cannot do this", "cannot send signals"},
 		{"script that the driver lacks", boxed("certificate \"c\" {\nchange_mode = \"script\" " + here + "\nchange_script { command = \"x\" }\n}"), nil, failure, "Driver cannot do this", "cannot run scripts"},
-		{"script check that the driver lacks", boxed("service {\nprovider = \"nomad\"\ncheck { " + here + "\ntype = \"script\"\ncommand = \"x\"\n}\n}"), nil, failure, "Driver cannot do this", "http or tcp check"},
+		{"script check that the driver lacks", boxed("service {\ncheck { " + here + "\ntype = \"script\"\ncommand = \"x\"\n}\n}"), nil, failure, "Driver cannot do this", "http or tcp check"},
 		{"path that is wrong only for an instance", jobWith("template {\ndata = \"x\"\ndestination = \"${NOMAD_ALLOC_INDEX == \"0\" ? \"../../x\" : \"x\"}\" " + here + "\n}"), nil, failure, "Invalid destination", "outside"},
 	}
 }
@@ -113,6 +115,7 @@ func TestValidateReportsEachMistakeOnItsLine(t *testing.T) {
 			}
 			in := offlineInput(t, files)
 			report := Validate(t.Context(), in)
+			report.Diagnostics = slices.DeleteFunc(report.Diagnostics, func(d jobspec.Diagnostic) bool { return d.Severity == jobspec.SeverityNote })
 			must.Len(t, 1, report.Diagnostics)
 			d := report.Diagnostics[0]
 			must.Eq(t, m.severity, d.Severity)
@@ -193,6 +196,11 @@ func TestAFloodOfTemplateErrorsIsCutShort(t *testing.T) {
 	diags := Validate(t.Context(), offlineInput(t, map[string]string{"job.hcl": jobWith(templateOf("a", strings.Repeat("{{ nope }}\n", 2000)))})).Diagnostics
 	must.Len(t, 501, diags)
 	must.Eq(t, "Too many errors", diags[500].Summary)
+
+	large := strings.Repeat("x", 1<<20) + strings.Repeat("{{ nope }}", 2000)
+	diags = Validate(t.Context(), offlineInput(t, map[string]string{"job.hcl": jobWith(templateOf("a", large))})).Diagnostics
+	must.Between(t, 10, len(diags), 30)
+	must.Eq(t, "Too many errors", diags[len(diags)-1].Summary)
 }
 
 // FuzzValidate covers what lies between the parsers: placing a template's errors

@@ -27,6 +27,7 @@ func TestNamesAndTypesAreChecked(t *testing.T) {
 	runChecks(t, []check{
 		{"syntax", inTask(`user = = # here`), "error: Invalid expression"},
 		{"space after a heredoc's marker", inTask("user = <<EOT # here\na\nEOT"), "error: Nothing may follow the marker"},
+		{"the same, before text that is no HCL", inTask("user = <<EOT # here\n${a} `b`\nEOT"), "error: Nothing may follow the marker"},
 		{"shell default", inTask(`user = "${A:-b}" # here`), "error: $${"},
 		{"unknown argument", inTask(`kill_timout = "1s" # here`), `error: A task block has no argument "kill_timout". Did you mean "kill_timeout"?`},
 		{"misspelt required argument", inGroup(block(`task "a"`, `drivr = "x" # here`)), `error: Did you mean "driver"?`},

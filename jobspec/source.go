@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -205,11 +206,18 @@ func parse(src []byte, name string, r *report) *hclsyntax.Body {
 		return nil
 	}
 	f, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
+	badHeredoc := func(d *hcl.Diagnostic) bool {
+		return d.Subject != nil && heredocWithTail().Match(src[max(0, d.Subject.Start.Byte-1):])
+	}
+	// The lexer's errors come first, and it has read such a heredoc's text as code.
+	if i := slices.IndexFunc(diags, badHeredoc); i > 0 && diags[0].Subject != nil && diags[i].Subject.Start.Byte < diags[0].Subject.Start.Byte {
+		diags = diags[i:]
+	}
 	for _, d := range diags {
 		if strings.Contains(d.Summary, "interpolation") && !strings.Contains(d.Detail, "$${") {
 			d.Detail += ` To pass "${" on to a shell, write "$${".`
 		}
-		if d.Subject != nil && heredocWithTail().Match(src[max(0, d.Subject.Start.Byte-1):]) {
+		if badHeredoc(d) {
 			d.Summary, d.Detail = "Invalid heredoc", "Nothing may follow the marker on its line, not even a space or a comment."
 		}
 		r.addHCL(hcl.Diagnostics{d}, hcl.Range{Filename: name})

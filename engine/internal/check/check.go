@@ -14,8 +14,12 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-// maxErrors bounds what is listed, and with it the work of placing each error.
-const maxErrors = 500
+// maxErrors bounds what is listed. Placing an error takes a walk through its
+// template, so one in a large template counts once more for each errorBytes of that.
+const (
+	maxErrors  = 500
+	errorBytes = 32 << 10
+)
 
 // Jobs checks the outlines of jobs. Earlier holds what loading them found, so that
 // nothing is reported which one of those caused. The result is not sorted.
@@ -48,6 +52,7 @@ type checker struct {
 	found  jobspec.Diagnostics
 	seen   map[jobspec.Diagnostic]bool
 	errors int
+	weight int // what an error in the present template counts, beyond one
 }
 
 func (c *checker) full() bool { return c.errors > maxErrors }
@@ -59,9 +64,9 @@ func (c *checker) add(diags ...jobspec.Diagnostic) {
 		}
 		c.seen[d] = true
 		if d.Severity == jobspec.SeverityError || d.BlocksRun {
-			if c.errors++; c.full() {
+			if c.errors += 1 + c.weight; c.full() {
 				d.Severity, d.Summary = jobspec.SeverityError, "Too many errors"
-				d.Detail = fmt.Sprintf("Only the first %d in templates and driver options are listed.", maxErrors)
+				d.Detail = "Later ones in templates and driver options are not listed."
 			}
 		}
 		c.found = append(c.found, d)

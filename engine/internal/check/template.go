@@ -14,6 +14,8 @@ import (
 
 func (c *checker) template(b *outline.Block) {
 	text := b.Text
+	c.weight = len(text.Body) / errorBytes
+	defer func() { c.weight = 0 }()
 	c.source(b)
 	for _, e := range text.Errors {
 		if c.full() {

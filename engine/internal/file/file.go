@@ -136,12 +136,15 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 
 func (n *node) Drop(context.Context) { n.env.Watch(n.address) }
 
-// Text undoes what editors do to a text file: a byte-order mark, UTF-16, and CRLF.
+// Text undoes what editors do to a text file: a byte-order mark, UTF-16, and CRLF or CR line ends.
 func Text(raw []byte) []byte {
 	if bytes.HasPrefix(raw, []byte{0xff, 0xfe}) || bytes.HasPrefix(raw, []byte{0xfe, 0xff}) {
 		if decoded, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(raw); err == nil {
 			raw = decoded
 		}
+	}
+	if bytes.IndexByte(raw, '\n') < 0 {
+		raw = bytes.ReplaceAll(raw, []byte("\r"), []byte("\n"))
 	}
 	return bytes.ReplaceAll(bytes.TrimPrefix(raw, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
 }

@@ -89,7 +89,9 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 		return nil, Outcome{}, err
 	}
 	end := t.now.Add(moment)
-	for t.next = t.graph.Loop.Drain(ctx); t.step(ctx, end); {
+	t.next = t.graph.Loop.Drain(ctx)
+	for more := true; more; {
+		more = t.step(ctx, end)
 	}
 	views := t.graph.Loop.Views()
 	return t, Outcome{Steps: steps(events, views, summary.Diff(before, after)), Unknown: unasked(views)}, ctx.Err()

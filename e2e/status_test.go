@@ -19,6 +19,7 @@ func TestStatusShowsLifeDebtAndTroubleAndCheckFailsOnlyForTrouble(t *testing.T) 
 	s.write("value", "one")
 	s.write("job.hcl", oneGroup("", witness("a", `certificate "c" {
   dns_names = ["localhost"]
+  ttl       = "90d"
   change_mode {
     mode  = "signal"
     splay = "1000h"
@@ -28,7 +29,7 @@ func TestStatusShowsLifeDebtAndTroubleAndCheckFailsOnlyForTrouble(t *testing.T) 
 	pid := s.awaitState("j/g.0/a", engine.Running).PID
 	s.awaitState("j/g.0/b", engine.Running)
 	table := s.do("status", "--check")
-	must.RegexMatch(t, regexp.MustCompile(fmt.Sprintf(`\nj/g.0/a +running +up \w+, pid %d.*\n  certificate.c +ready +█{10} \w+ left +renew in 1\dh`, pid)), table)
+	must.RegexMatch(t, regexp.MustCompile(fmt.Sprintf(`\nj/g.0/a +running +up \w+, pid %d.*\n  certificate.c +ready +█{10} \w+ left +renew in [56]\dd`, pid)), table)
 
 	// The splay holds back the new root, so the rotation waits for this task.
 	s.do("rotate", "signer.default")

@@ -75,7 +75,7 @@ func decide(r Ring, f facts) step {
 		return old
 	}
 	s := decideNext(r, f)
-	if s.phase == "" {
+	if s.action == rest && s.phase == "" {
 		s.phase, s.waiting = old.phase, old.waiting
 	}
 	if !old.wakeAt.IsZero() && old.wakeAt.Before(s.wakeAt) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -40,7 +41,7 @@ func (s *site) buildExampleDriver() string {
 	return plugin
 }
 
-func TestThirdPartyDriverRunsAJobAndItsFailureStaysLocal(t *testing.T) {
+func TestThirdPartyDriverConformsRunsAJobAndFailsAlone(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	plugin := s.buildExampleDriver()
@@ -53,7 +54,15 @@ func TestThirdPartyDriverRunsAJobAndItsFailureStaysLocal(t *testing.T) {
 	output, code := s.try("validate", "--plugin-dir", "plugins", "job.hcl")
 	must.Eq(t, 1, code)
 	must.StrContains(t, output, `Did you mean "code"?`)
-	must.StrContains(t, s.do("driver", "test", plugin), "start")
+
+	var suite struct {
+		Checks []struct{ Name, Result, Detail string }
+	}
+	must.NoError(t, json.Unmarshal([]byte(s.do("driver", "test", "--json", plugin)), &suite))
+	must.SliceNotEmpty(t, suite.Checks)
+	for _, check := range suite.Checks {
+		must.Eq(t, "pass", check.Result, must.Sprint(check.Name, ": ", check.Detail))
+	}
 
 	s.write("job.hcl", job("code"))
 	r := s.start("run", "--plugin-dir", "plugins", "job.hcl")

@@ -100,12 +100,17 @@ func TestConfinedTaskReadsItsOwnSecretsAndNoneOfTheEngines(t *testing.T) {
 	}
 	s.write("job.hcl", oneGroup(`type = "batch"`, confined("t", script)+confined("neighbour", "touch ../alloc/up")))
 	output, code := s.try("run", "job.hcl")
-	if code != 0 && strings.Contains(output, "Landlock") {
-		t.Skip("this kernel cannot confine: " + output)
+	if code != 0 && strings.Contains(output, "this kernel cannot confine") {
+		t.Skip(output)
 	}
 	must.Eq(t, 0, code, must.Sprint(output))
 	must.Eq(t, "read secrets/nomad_token\n", s.read(".reconcile/logs/"+theTask+"/stdout.0"))
-	must.FileExists(t, s.taskPath("j/g.0/neighbour", "secrets/nomad_token"))
+	for _, path := range forbidden {
+		if !filepath.IsAbs(path) {
+			path = s.taskPath(theTask, path)
+		}
+		must.FileExists(t, path)
+	}
 }
 
 func TestContainerGetsRenewalsAndSurvivesEngineAndDriver(t *testing.T) {
@@ -113,7 +118,7 @@ func TestContainerGetsRenewalsAndSurvivesEngineAndDriver(t *testing.T) {
 	podman := servers.StartPodman(t)
 	s := newSite(t)
 	s.env = []string{"DOCKER_HOST=" + podman.Host}
-	script := strings.NewReplacer("$(cat local/value 2>/dev/null)", "$(tail -n 2 /secrets/c/tls.crt | head -n 1)", "local/", "/local/").Replace(witnessScript)
+	script := strings.NewReplacer("$(cat local/value 2>/dev/null)", "$(head -n 2 /secrets/c/tls.crt | tail -n 1)", "local/", "/local/").Replace(witnessScript)
 	s.write("job.hcl", oneGroup("", fmt.Sprintf(`task "t" {
   driver = "docker"
   config {
@@ -131,23 +136,25 @@ func TestContainerGetsRenewalsAndSurvivesEngineAndDriver(t *testing.T) {
 		must.NoError(t, err)
 		return ids
 	}
-	onDisk := func() string {
-		lines := strings.Split(s.read(s.taskPath(theTask, "secrets/c/tls.crt")), "\n")
-		return lines[len(lines)-3]
+	// A certificate's first line holds its serial number.
+	onDisk := func() string { return strings.Split(s.read(s.taskPath(theTask, "secrets/c/tls.crt")), "\n")[1] }
+	renew := func() string {
+		before := onDisk()
+		s.do("rotate", "certificate.c")
+		s.eventually("the certificate is replaced", func() bool { return onDisk() != before })
+		return onDisk()
 	}
 	r := s.start("run", "job.hcl")
 	s.awaitState(theTask, engine.Running)
 	s.awaitNote(theTask, "start", onDisk())
-	s.do("rotate", "certificate.c")
-	must.Eq(t, 1, s.awaitNote(theTask, "HUP", onDisk()))
+	must.Eq(t, 1, s.awaitNote(theTask, "HUP", renew()))
 
 	s.await(theTask, "is owed nothing", func(r engine.Resource) bool { return len(r.Owed) == 0 })
 	r.kill()
 	must.NoError(t, syscall.Kill(s.driverPID("docker"), syscall.SIGKILL))
 	r = s.start("run", "job.hcl")
 	must.True(t, s.awaitState(theTask, engine.Running).Restored)
-	s.do("rotate", "certificate.c")
-	must.Eq(t, 2, s.awaitNote(theTask, "HUP", onDisk()))
+	must.Eq(t, 2, s.awaitNote(theTask, "HUP", renew()))
 	must.SliceLen(t, 1, s.journal(theTask, "start"))
 	must.SliceLen(t, 1, containers())
 

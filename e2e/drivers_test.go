@@ -161,3 +161,14 @@ func TestContainerGetsRenewalsAndSurvivesEngineAndDriver(t *testing.T) {
 	must.Eq(t, 0, r.interrupt())
 	must.SliceEmpty(t, containers())
 }
+
+func TestRunEndsWhenInterruptedThoughThereIsNoDockerDaemon(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.env = []string{"DOCKER_HOST=unix://" + s.path("absent.sock")}
+	s.write("job.hcl", oneGroup("", "task \"t\" {\ndriver = \"docker\"\nconfig {\nimage = \"busybox\"\n}\n}\n"))
+	r := s.start("run", "job.hcl")
+	s.await(theTask, "names the daemon's socket", func(r engine.Resource) bool { return strings.Contains(r.Error, "absent.sock") })
+	must.Eq(t, 0, r.interrupt())
+	must.SliceEmpty(t, s.processes())
+}

@@ -3,7 +3,8 @@
 //
 // The daemon is the record of what runs: a container is named after its task's
 // ID, and its labels hold what a later driver process needs to adopt it. The
-// driver itself stores only how far it has copied each container's output.
+// driver itself stores a file for each container that it has asked for, which says
+// how far its output has been copied.
 package docker
 
 import (
@@ -138,6 +139,9 @@ func (d *docker) launch(ctx context.Context, spec driver.Task) error {
 		return driver.Errorf(driver.ErrFatal, "%w", err)
 	}
 	if err := d.ensureImage(ctx, spec, &c); err != nil {
+		return err
+	}
+	if err := os.WriteFile(d.positionFile(spec.ID), nil, 0o600); err != nil {
 		return err
 	}
 	created, err := d.api.ContainerCreate(ctx, options)
@@ -298,6 +302,10 @@ func (d *docker) load(ctx context.Context, id string, encoded []byte) (*task, er
 	if errors.Is(err, driver.ErrGone) && h.Container != "" {
 		found, err = d.inspect(ctx, id, namePrefix+id)
 	}
+	if err != nil && len(encoded) == 0 && !d.askedFor(id) {
+		// Otherwise a task that waits for an absent daemon could never be stopped.
+		return nil, driver.ErrGone
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -314,6 +322,12 @@ func (d *docker) load(ctx context.Context, id string, encoded []byte) (*task, er
 	defer d.mu.Unlock()
 	d.tasks[id] = t
 	return t, nil
+}
+
+// askedFor reports whether the daemon may have been asked to create the task's container.
+func (d *docker) askedFor(id string) bool {
+	_, err := os.Lstat(d.positionFile(id))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // inspect returns the container that ref names if it is the task's, or else ErrGone.

@@ -180,6 +180,7 @@ func TestRecovery(t *testing.T) {
 	podman, ctx := servers.StartPodman(t), t.Context()
 	next := func() *docker { return open(t, podman.Host, t.TempDir()) }
 	first, spec := next(), newTask(t, shell("sleep 1000", options{}))
+	spec.Logs = driver.Logs{} // so that only Start can have written to the state folder
 	status, err := start(t, first, spec)
 	must.NoError(t, err)
 	must.NoError(t, first.Close())
@@ -189,8 +190,12 @@ func TestRecovery(t *testing.T) {
 		must.ErrorIs(t, err, driver.ErrGone)
 	})
 	t.Run("an unreachable daemon does not mean gone", func(t *testing.T) {
-		_, err := open(t, "unix://"+filepath.Join(t.TempDir(), "s"), t.TempDir()).Recover(ctx, spec.ID, status.Handle)
+		absent := "unix://" + filepath.Join(t.TempDir(), "s")
+		_, err := open(t, absent, t.TempDir()).Recover(ctx, spec.ID, status.Handle)
 		must.ErrorIs(t, err, driver.ErrRetry)
+		_, err = open(t, absent, first.dir).Recover(ctx, spec.ID, nil)
+		must.ErrorIs(t, err, driver.ErrRetry)
+		must.ErrorIs(t, open(t, absent, first.dir).Forget(ctx, spec.ID), driver.ErrRetry)
 	})
 	t.Run("a newer handle is refused", func(t *testing.T) {
 		_, err := next().Recover(ctx, spec.ID, []byte(`{"format":2}`))
@@ -222,6 +227,17 @@ func TestRecovery(t *testing.T) {
 		must.NonZero(t, exit.Code)
 		must.NoError(t, d.Forget(ctx, spec.ID))
 	})
+}
+
+func TestATaskThatNeverReachedTheDaemonCanBeGivenUp(t *testing.T) {
+	d, spec := open(t, "unix://"+filepath.Join(t.TempDir(), "s"), t.TempDir()), newTask(t, options{})
+	_, err := d.Start(t.Context(), spec)
+	must.ErrorIs(t, err, driver.ErrRetry)
+	must.ErrorContains(t, err, "failed to connect")
+
+	_, err = d.Recover(t.Context(), spec.ID, nil)
+	must.ErrorIs(t, err, driver.ErrGone)
+	must.NoError(t, d.Forget(t.Context(), spec.ID))
 }
 
 func TestPulls(t *testing.T) {

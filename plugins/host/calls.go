@@ -22,6 +22,7 @@ func (c *Client) PID(ctx context.Context) (pid int, err error) {
 
 // Start is [driver.Driver.Start].
 func (c *Client) Start(ctx context.Context, task driver.Task) (status driver.Status, err error) {
+	c.retire()
 	err = c.use(ctx, func(s *session) error {
 		return c.call(ctx, s, c.host.limits.start, func(ctx context.Context) error {
 			reply, err := s.rpc.Start(ctx, encodeTask(task))
@@ -96,7 +97,6 @@ func (c *Client) Script(ctx context.Context, id string, argv []string) (result d
 
 // Forget is [driver.Driver.Forget].
 func (c *Client) Forget(ctx context.Context, id string) error {
-	var outdated bool
 	err := c.use(ctx, func(s *session) error {
 		// A task that cannot be recovered can still be forgotten.
 		_ = c.introduce(ctx, s, id)
@@ -105,11 +105,11 @@ func (c *Client) Forget(ctx context.Context, id string) error {
 			return err
 		})
 		if err == nil {
-			outdated = c.drop(s, id) == 0 && s.outdated
+			c.drop(s, id)
 		}
 		return err
 	})
-	if outdated {
+	if err == nil {
 		c.retire()
 	}
 	return err
@@ -146,11 +146,9 @@ func (c *Client) note(s *session, id string, reply *wire.Status) driver.Status {
 	return decodeStatus(reply)
 }
 
-// drop forgets a task, and returns how many are left.
-func (c *Client) drop(s *session, id string) int {
+func (c *Client) drop(s *session, id string) {
 	s.known.Delete(id)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.handles, id)
-	return len(c.handles)
 }

@@ -171,17 +171,30 @@ func (c *Client) current() *session {
 	return a.session
 }
 
-// retire releases an outdated driver that has no task left.
+// retire releases the driver if it has no task and its program has been replaced.
 func (c *Client) retire() {
-	if !c.calls.TryLock() {
+	c.mu.Lock()
+	idle := len(c.handles) == 0
+	c.mu.Unlock()
+	if !idle || !c.calls.TryLock() {
 		return
 	}
 	defer c.calls.Unlock()
-	if s := c.current(); s != nil && s.outdated {
+	if s := c.current(); s != nil && (s.outdated || c.rebuiltSince(s)) {
 		if released, _ := s.tryRelease(); released {
 			<-s.over
 		}
 	}
+}
+
+// rebuiltSince reports whether a usable plugin file has replaced the session's. A
+// built-in driver's new file is another engine's, and is left for that to launch.
+func (c *Client) rebuiltSince(s *session) bool {
+	if _, builtin := c.host.builtin(c.name); builtin || c.host.config.AttachOnly {
+		return false
+	}
+	p, err := c.host.program(c.name)
+	return err == nil && p.build != s.build
 }
 
 func (c *Client) close() error {

@@ -224,6 +224,29 @@ func TestOldDriverIsReplacedOnlyOnceItHasNoTask(t *testing.T) {
 	must.NotEq(t, old.PID, r.hold(c).PID)
 }
 
+func TestPluginThatIsRebuiltUnderARunningEngineTakesOver(t *testing.T) {
+	r := newRig(t)
+	c := r.host().Driver("model")
+	first := r.hold(c)
+	r.start(c, "a")
+	must.NoError(t, c.Forget(t.Context(), "a"))
+	r.start(c, "b")
+	must.Eq(t, 1, r.launches("model"))
+
+	r.install("model", r.serve()+"# a second build\n")
+	r.start(c, "c")
+	must.NoError(t, c.Forget(t.Context(), "b"))
+	must.False(t, first.Exited())
+	must.NoError(t, c.Forget(t.Context(), "c"))
+	must.True(t, first.Exited())
+
+	second := r.hold(c)
+	r.install("model", r.serve()+"# a third build, while it has no task\n")
+	r.start(c, "d")
+	must.True(t, second.Exited())
+	must.NoError(t, c.Forget(t.Context(), "d"))
+}
+
 func TestRunningDriverOfAnotherProtocolIsNamedAndKept(t *testing.T) {
 	r := newRig(t)
 	process := r.hold(r.host().Driver("model"))

@@ -142,7 +142,7 @@ func (h *Host) launchIn(dir folder, p program) (*session, error) {
 		c.kill()
 		return nil, fmt.Errorf("%s did not start as a driver: %w%s", p.path, err, c.output())
 	}
-	s.child = c
+	s.child, s.build = c, p.build
 	return s, nil
 }
 

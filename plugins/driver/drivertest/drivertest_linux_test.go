@@ -179,10 +179,17 @@ func TestBrokenDriversFailForTheRightReason(t *testing.T) {
 			t.Parallel()
 			s, err := newSuite(t.Context(), plugin(c.fault))
 			must.NoError(t, err)
-			s.patience = 4 * time.Second
 			all := checks()
 			i := slices.IndexFunc(all, func(k check) bool { return k.name == c.check })
-			must.ErrorContains(t, s.run(t.Context(), all[i]).Err, c.reason)
+
+			// Some faults show only when patience runs out. A short one saves time, but on
+			// a busy machine it can run out at an earlier step, and then the real one decides.
+			s.patience = 4 * time.Second
+			if err = s.run(t.Context(), all[i]).Err; err != nil && !strings.Contains(err.Error(), c.reason) {
+				s.patience = defaultPatience
+				err = s.run(t.Context(), all[i]).Err
+			}
+			must.ErrorContains(t, err, c.reason)
 		})
 	}
 }

@@ -221,3 +221,56 @@ ca_bundle "two" {
 	must.SliceLen(t, 3, s.certs(s.taskPath(theTask, "local/one.crt")))
 	must.Eq(t, s.read(s.taskPath(theTask, "local/one.crt")), s.read(s.taskPath(theTask, "local/ssl/two.pem")))
 }
+
+func TestOwnCACanBePutBackUnlessItWasRevoked(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.makeCA("root", "")
+	s.makeCA("a", "root")
+	s.makeCA("b", "root")
+	install := func(name string) {
+		s.write("ca.key", s.read(name+".key"))
+		s.write("ca.crt", s.read(name+".crt")+s.read("root.crt"))
+	}
+	signs := func(name string) {
+		s.eventually(name+" signs", func() bool {
+			s.try("rotate", "certificate.c")
+			return s.leaf("c").Issuer.CommonName == name
+		})
+	}
+	s.write("job.hcl", oneGroup("signer \"own\" {\ncert_file = \"ca.crt\"\nkey_file = \"ca.key\"\n}", witness("t", "certificate \"c\" {\nsigner = \"own\"\n}")))
+	for _, name := range []string{"a", "b", "a"} {
+		install(name)
+		r := s.start("run", "job.hcl")
+		signs(name)
+		r.kill()
+	}
+
+	r := s.start("run", "job.hcl")
+	s.awaitState("signer.own", engine.Ready)
+	output, code := s.try("rotate", "--revoke", "signer.own")
+	must.Eq(t, 1, code)
+	must.StrContains(t, output, "is revoked; put a new one in cert_file")
+	s.makeCA("c", "root")
+	install("c")
+	r.expect("dropped an old key of signer.own", 2)
+	must.Eq(t, "c", s.leaf("c").Issuer.CommonName)
+	install("a")
+	s.await("signer.own", "refuses it", func(r engine.Resource) bool { return strings.Contains(r.Error, "is revoked") })
+	signs("c")
+}
+
+func TestKeyOfAnAlgorithmThatIsNoLongerUsedIsWithdrawn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	job := func(algorithm string) string {
+		return oneGroup("", witness("t", "identity {\nttl = \"3s\"\nalgorithm = \""+algorithm+"\"\n}"))
+	}
+	s.write("job.hcl", job("RS256"))
+	r := s.start("run", "job.hcl")
+	s.awaitState(theTask, engine.Running)
+	s.write("job.hcl", job("ES256"))
+	s.do("reload")
+	r.expect("withdrew the keys of issuer.RS256", 1)
+	must.StrNotContains(t, r.output(), "issuer.ES256: no job")
+}

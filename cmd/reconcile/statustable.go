@@ -164,6 +164,8 @@ func next(r engine.Resource, now time.Time) string {
 		what = "step"
 	case len(r.Owed) > 0:
 		what = "act"
+	case r.NextAt.Equal(r.ExpiresAt):
+		what = "expire"
 	case !r.ExpiresAt.IsZero():
 		what = "renew"
 	}

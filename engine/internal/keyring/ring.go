@@ -52,6 +52,9 @@ type Ring struct {
 	// Retain is the longest life of anything signed that can outlast its key.
 	Retain time.Duration `json:"retain_ns,omitempty"`
 
+	// Banned is the imported keys that were revoked, which a file may still hold.
+	Banned []string `json:"banned,omitempty"`
+
 	// Shared is set once a second host has been seen to use the ring.
 	Shared bool `json:"shared,omitempty"`
 }

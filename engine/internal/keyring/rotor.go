@@ -54,10 +54,16 @@ func (ro *Rotor) Rotate(revoke bool) error {
 }
 
 // Drop implements [loop.Dropper]. The ring itself stays in the store.
-func (ro *Rotor) Drop(context.Context) {
-	ro.Env.Shared.Watch(ro.Address)
-	ro.Env.Shared.Announce(reportPrefix(ro.Address)+ro.Env.Node, nil)
+func (ro *Rotor) Drop(context.Context) { Leave(ro.Env, ro.Address) }
+
+// Leave tells the other hosts that this one no longer uses the ring at an address.
+func Leave(env *resource.Env, address string) {
+	env.Shared.Watch(address)
+	env.Shared.Announce(reportPrefix(address)+env.Node, nil)
 }
+
+// UsedElsewhere reports whether another live host uses the ring at an address.
+func UsedElsewhere(env *resource.Env, address string) bool { return len(peerReports(env, address)) > 0 }
 
 // Phase says where a rotation stands, and is empty between rotations.
 func (ro *Rotor) Phase() string {
@@ -170,6 +176,11 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 			r.Next, r.TrustedAt = nil, time.Time{}
 		}
 		r.Old = revokeAll(r.Old)
+		for _, k := range r.Keys() {
+			if k.Imported && k.Revoked && !slices.Contains(r.Banned, k.ID) {
+				r.Banned = append(r.Banned, k.ID)
+			}
+		}
 		return step{}, &r, nil
 	case r.Next != nil && f.wanted != "":
 		r.Next, r.TrustedAt = nil, time.Time{}
@@ -184,6 +195,9 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 		return s, nil, nil
 	case replace, prepare:
 		key, err := supply.New(now)
+		if err == nil && slices.Contains(r.Banned, key.ID) {
+			err = errors.New("the only key on offer is revoked")
+		}
 		if err != nil {
 			return s, nil, err
 		}

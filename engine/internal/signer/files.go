@@ -27,14 +27,14 @@ func (n *node) fromFiles() (keyring.Supply, error) {
 	n.edited = n.edited || (n.lastFile != "" && n.lastFile != key.ID)
 	n.lastFile = key.ID
 	supply.Wants = func(r keyring.Ring) string {
-		// Files that hold a CA which the ring has left behind are those of a host that
-		// is yet to get the new ones, unless they were put back just now.
+		// Among many hosts, files that hold a CA which the ring has left behind are those
+		// of a host that is yet to get the new ones, unless they were put back just now.
 		left := slices.ContainsFunc(r.Old, func(k keyring.Key) bool { return k.ID == key.ID })
 		if newest(r).ID == key.ID {
 			n.edited = false
 			return ""
 		}
-		if !n.edited && (left || r.Active.ID == key.ID) {
+		if slices.Contains(r.Banned, key.ID) || (r.Shared && !n.edited && (left || r.Active.ID == key.ID)) {
 			return ""
 		}
 		return n.spec.CertFile + " changed"

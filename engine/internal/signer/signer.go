@@ -8,6 +8,7 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/keyring"
@@ -55,6 +56,13 @@ func (n *node) Rotate(revoke bool) error {
 	return n.Rotor.Rotate(revoke)
 }
 
+// Inherit implements [loop.Heir].
+func (n *node) Inherit(previous loop.Node) {
+	if old, ok := previous.(*node); ok && n.spec.CertFile != "" {
+		n.lastFile, n.edited = old.lastFile, old.edited
+	}
+}
+
 func (n *node) Drop(ctx context.Context) {
 	n.Env.Watch(n.Address)
 	n.Rotor.Drop(ctx)
@@ -73,6 +81,9 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	}
 
 	ring, result := n.Turn(ctx, p, supply)
+	if fileErr == nil && slices.Contains(ring.Banned, n.lastFile) {
+		fileErr = fmt.Errorf("the CA in %s is revoked; put a new one in cert_file and key_file", n.spec.CertFile)
+	}
 	if fileErr != nil {
 		result.Err, result.Passive = fileErr, false
 	}

@@ -1,0 +1,69 @@
+package issuer
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/keyring"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// Stored lists the algorithms that have keys.
+func Stored(s shared.Store) []jobspec.Algorithm {
+	var algorithms []jobspec.Algorithm
+	for _, e := range s.List(shared.Issuers) {
+		algorithms = append(algorithms, jobspec.Algorithm(strings.TrimPrefix(e.Key, shared.Issuers)))
+	}
+	return algorithms
+}
+
+// Retire returns a node for the keys of an algorithm that no job here uses. It
+// withdraws them once their last token has expired, unless other hosts share them.
+func Retire(env *resource.Env, alg jobspec.Algorithm) loop.Spec {
+	n := &retired{env: env, address: Address(alg), key: shared.Issuers + string(alg), since: env.Now()}
+	return loop.Spec{Address: n.address, Kind: Kind, Node: n}
+}
+
+type retired struct {
+	env          *resource.Env
+	address, key string
+	since        time.Time
+	revoked      bool
+	unused       resource.Value
+}
+
+// Rotate implements [resource.Rotator].
+func (n *retired) Rotate(revoke bool) error {
+	if n.revoked = revoke; !revoke {
+		return errors.New("no job uses it; --revoke withdraws it now")
+	}
+	return nil
+}
+
+func (n *retired) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+	// This host no longer signs with it, so a rotation need not wait for its word.
+	keyring.Leave(n.env, n.address)
+	entry := n.env.Shared.Get(n.key)
+	ring, err := keyring.Decode(entry)
+	switch {
+	case n.revoked:
+	case err != nil:
+		return loop.Result{Err: err}
+	case ring.Active == nil || ring.Shared || keyring.UsedElsewhere(n.env, n.address):
+		return loop.Result{Gone: true}
+	case !resource.Elapsed(n.env.Now(), n.since, ring.Retain):
+		return loop.Result{Output: &n.unused, WakeAt: n.since.Add(ring.Retain)}
+	}
+	p.Blocking(func() { err = n.env.Shared.Swap(ctx, shared.Write{Key: n.key, Revision: entry.Revision}) })
+	if err != nil {
+		return loop.Result{Err: err}
+	}
+	n.env.Emit(n.address, event.Removed, "withdrew the keys of "+n.address+": no job uses them")
+	return loop.Result{Gone: true}
+}

@@ -178,3 +178,28 @@ func TestDeathByOurSignalUsesNoAttempt(t *testing.T) {
 	must.Eq(t, 2, s.awaitNote(theTask, "start", "two"))
 	r.expect("it does not handle SIGHUP", 1)
 }
+
+func TestFailureAfterAHandledSignalIsAFailure(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("job.hcl", oneGroup(`type = "batch"`, shellTask("t", `trap 'exit 255' HUP; echo up; while :; do sleep 5 & wait $!; done`, "")))
+	r := s.start("run", "job.hcl")
+	r.expect("| up", 1)
+	s.do("signal", "t", "HUP")
+	must.Eq(t, 1, r.wait())
+	must.StrContains(t, r.output(), "g/t failed: it exited with status 255")
+}
+
+func TestStopDoesNotWaitForAChangeScript(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("input", "one")
+	s.write("job.hcl", oneGroup("", witness("t", s.valueFrom("input",
+		"change_mode {\nmode = \"script\"\ncommand = \"sh\"\nargs = [\"-c\", \"echo script 0 x >> local/journal; sleep 600\"]\ntimeout = \"10m\"\n}"))))
+	r := s.start("run", "job.hcl")
+	s.awaitNote(theTask, "start", "one")
+	s.write("input", "two")
+	s.awaitNote(theTask, "script", "x")
+	must.Eq(t, 0, r.interrupt())
+	must.SliceEmpty(t, s.processes())
+}

@@ -39,9 +39,7 @@ func TestRunReturnsItsErrorsAndLeavesNoGoroutine(t *testing.T) {
 		idle, err := net.Dial("tcp", config.Listen) // a client that never says anything
 		must.NoError(t, err)
 
-		second := config
-		second.Listen = ""
-		must.ErrorContains(t, engine.Run(ctx, second), "is in use by another reconcile")
+		must.ErrorContains(t, engine.Run(ctx, config), "is in use by another reconcile")
 
 		cancel()
 		must.NoError(t, <-done)

@@ -29,13 +29,14 @@ func TestHelloRenewsEverythingAndStopsCleanly(t *testing.T) {
 	s := newSite(t)
 	r := s.start("run", examplePath(t, "hello.hcl"))
 	r.expect("renewed demo/greeter/identity.api", 1)
-	r.expect("rendered demo/greeter/template.local/hello.txt: identity.api renewed", 1)
+	r.expect("rendered demo/greeter/template.secrets/hello.txt: identity.api renewed", 1)
 	r.expect("signalled demo/greeter with SIGHUP: certificate.server renewed", 1)
 	r.expect("demo/greeter | got SIGHUP", 2)
 
 	must.Eq(t, 0, r.interrupt())
 	must.SliceEmpty(t, s.processes())
 	must.StrNotContains(t, r.output(), "\x1b")
+	must.StrNotContains(t, strings.ToLower(r.output()), "warning")
 	must.Eq(t, "*\n", s.read(".reconcile/.gitignore"))
 }
 
@@ -233,4 +234,62 @@ func TestJSONLogsAreOneObjectALine(t *testing.T) {
 	}
 	must.SliceContains(t, messages, "a \"quote\" \x1b[2J")
 	must.StrContains(t, s.do("run", "job.hcl"), `g/t | a "quote" \x1b[2J`)
+}
+
+func TestNewRunDoesNotStartOnWhatTheLastOneLeft(t *testing.T) {
+	t.Parallel()
+	template := func(from string) string {
+		return "template {\ndestination = \"local/value\"\nchange_mode = \"noop\"\n" + from + "\n}"
+	}
+	for name, c := range map[string]struct{ job, before, after string }{
+		"source is missing": {"", template(`data = "old"`), template(`source = "missing.tpl"`)},
+		"input is deleted":  {"", template(`data = "{{ file \"SITE/input\" }}"`), template(`data = "{{ file \"SITE/input\" }}"`)},
+		"signer is broken":  {"signer \"own\" {\ncert_file = \"job.hcl\"\nkey_file = \"job.hcl\"\n}", `certificate "c" {}`, "certificate \"c\" {\nsigner = \"own\"\n}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			job := func(jobBlocks, blocks string) string {
+				return oneGroup("type = \"batch\"\n"+jobBlocks, shellTask("t", "echo ran >> local/runs", strings.ReplaceAll(blocks, "SITE", s.dir)))
+			}
+			s.write("input", "old")
+			s.write("job.hcl", job("", c.before))
+			s.do("run", "job.hcl")
+			must.NoError(t, os.Remove(s.path("input")))
+			s.write("job.hcl", job(c.job, c.after+"\ninput_timeout = \"200ms\""))
+			output, code := s.try("run", "job.hcl")
+			must.Eq(t, 1, code)
+			must.StrContains(t, output, "it still lacks")
+			must.Eq(t, "ran\n", s.read(s.taskPath(theTask, "local/runs")))
+		})
+	}
+}
+
+func TestRemovedTaskKeepsItsFilesAndItsVoiceUntilItHasStopped(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	script := `trap 'sleep 0.3; ls secrets/c/tls.key; exit 0' TERM; echo up; while :; do sleep 5 & wait $!; done`
+	stays := "group \"stays\" {\n" + witness("t", "") + "}"
+	s.write("job.hcl", oneGroup(stays, "count = 4\n"+shellTask("t", script, `certificate "c" {}`)))
+	r := s.start("run", "job.hcl")
+	r.expect("| up", 4)
+	s.write("job.hcl", "job \"j\" {\n"+stays+"\n}")
+	s.do("reload")
+	r.expect("| secrets/c/tls.key", 4)
+	r.expect("removed j/g.", 4)
+}
+
+func TestReaderThatHasStalledDoesNotKeepTheEngine(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("", shellTask("t", "seq 100000; touch local/written; exec sleep 600", "")))
+	s.write("stall.sh", `mkfifo pipe; exec 3<>pipe; exec "$1" run job.hcl >&3`)
+	cmd := s.command()
+	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "stall.sh", binary}
+	r := s.startCommand(cmd)
+	s.eventually("the pipe is full", func() bool {
+		_, err := os.Stat(s.taskPath(theTask, "local/written"))
+		return err == nil
+	})
+	must.Eq(t, 0, r.interrupt())
 }

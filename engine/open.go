@@ -45,21 +45,21 @@ func newEnv(c Config) *resource.Env {
 func (r *runner) open() (err error) {
 	c := r.config
 	r.env = newEnv(c)
-	public, err := r.listen()
-	if err != nil {
-		return err
-	}
 	if r.dir, err = c.openDir(); err != nil {
 		return err
 	}
 	r.onClose(r.dir.Close)
 	r.env.Store = r.dir.Store
+	public, err := r.listen()
+	if err != nil {
+		return err
+	}
 
 	r.feed = newFeed(c.OnEvent)
 	r.onClose(r.feed.close)
 	r.openHistory()
 	if c.OnOutput != nil {
-		r.follower, err = logs.NewFollower(c.Logger, func(l logs.Line) { c.OnOutput(Output{Task: l.Task, Stderr: l.Stderr, Text: l.Text}) })
+		r.follower, err = logs.NewFollower(c.Logger, r.output)
 		if err != nil {
 			return err
 		}

@@ -36,6 +36,7 @@ type runner struct {
 	feed     *feed
 	history  *event.History
 	follower *logs.Follower
+	labels   sync.Map // of followed tasks, by address
 	closers  []func() error
 
 	pulse   *pulse.Pulse
@@ -51,7 +52,6 @@ type runner struct {
 	// applying makes reloads take turns, with each other and with the end of the run.
 	applying sync.Mutex
 	over     bool
-	followed map[string]bool
 
 	denyOnce sync.Once
 	denial   error
@@ -61,7 +61,7 @@ type runner struct {
 // failed. When ctx ends it stops the tasks in order, unless KeepTasks is set.
 // It leaves no goroutine behind.
 func Run(ctx context.Context, config Config) (err error) {
-	r := &runner{ready: make(chan struct{}), finished: make(chan struct{}), followed: map[string]bool{}}
+	r := &runner{ready: make(chan struct{}), finished: make(chan struct{})}
 	if r.config, err = config.withDefaults(); err != nil {
 		return err
 	}
@@ -123,24 +123,21 @@ func (r *runner) load(ctx context.Context) (graph.Jobs, Report, error) {
 	return jobs, report, err
 }
 
-// follow starts passing on the output of tasks, before they can write any.
+// follow starts passing on the output of tasks, before they can write any. One that
+// leaves the job is still followed, for what it says as it stops.
 func (r *runner) follow(tasks []*task.Definition) {
 	if r.follower == nil {
 		return
 	}
-	current := make(map[string]bool, len(tasks))
 	for _, def := range tasks {
-		current[def.Task.Label] = true
+		r.labels.Store(def.Task.Address, def.Task.Label)
+		r.follower.Add(def.Task.Address, def.LogDir)
 	}
-	for label := range r.followed {
-		if !current[label] {
-			r.follower.Remove(label)
-		}
-	}
-	for _, def := range tasks {
-		r.follower.Add(def.Task.Label, def.LogDir)
-	}
-	r.followed = current
+}
+
+func (r *runner) output(l logs.Line) {
+	label, _ := r.labels.Load(l.Task)
+	r.config.OnOutput(Output{Task: label.(string), Stderr: l.Stderr, Text: l.Text})
 }
 
 // wait returns when the engine has nothing more to do.

@@ -8,9 +8,9 @@ job "hello" {
       config {
         command = "/bin/sh"
         args = ["-c", <<-EOT
-          trap 'echo "got SIGHUP; local/hello.txt now says: $(cat local/hello.txt)"' HUP
+          trap 'echo "got SIGHUP; secrets/hello.txt now says: $(cat secrets/hello.txt)"' HUP
           trap 'exit 0' TERM
-          cat local/hello.txt
+          cat secrets/hello.txt
           while :; do sleep 1 & wait $!; done
         EOT
         ]
@@ -34,7 +34,7 @@ job "hello" {
       }
 
       template {
-        destination = "local/hello.txt"
+        destination = "secrets/hello.txt"
         change_mode = "signal"
         data        = <<-EOT
           hello from {{ env "NOMAD_TASK_NAME" }}, whose token has the fingerprint {{ identity "api" | sha256Hex | sprig_trunc 8 }}

@@ -93,6 +93,11 @@ func (c *compiler) addIssuers() {
 	for _, alg := range slices.Sorted(maps.Keys(longest)) {
 		c.specs = append(c.specs, issuer.New(c.env, alg, c.config.IssuerKeyTTL, longest[alg]))
 	}
+	for _, alg := range issuer.Stored(c.env.Shared) {
+		if longest[alg] == 0 {
+			c.specs = append(c.specs, issuer.Retire(c.env, alg))
+		}
+	}
 }
 
 func (c *compiler) addJob(job *jobspec.Job) error {
@@ -228,6 +233,10 @@ func (c *compiler) retire(inScope func(job string) bool) error {
 		c.specs, c.tasks = append(c.specs, task.Retire(c.sup, address)), append(c.tasks, address)
 	}
 
+	definitions := make(map[string]*task.Definition, len(c.definitions))
+	for _, def := range c.definitions {
+		definitions[def.Task.Address] = def
+	}
 	outputs, err := unwanted(resource.OutputPrefix)
 	for _, address := range outputs {
 		parts := strings.SplitN(address, "/", 4)
@@ -235,9 +244,11 @@ func (c *compiler) retire(inScope func(job string) bool) error {
 			continue
 		}
 		owner := strings.Join(parts[:3], "/")
+		def := definitions[owner]
 		kind, _, _ := strings.Cut(parts[3], ".")
 		c.specs = append(c.specs, loop.Spec{Address: address, Kind: kind, Node: &resource.Retired{
 			Env: c.env, Address: address, Task: owner, Dir: taskdir.Dir{Path: datadir.Task(c.config.DataDir, owner)}, Writers: c.writers,
+			Outdates: func(s *resource.TaskState) bool { return def == nil || def.Outdates(s) },
 		}})
 	}
 	return err

@@ -72,6 +72,9 @@ func (k *Keeper[M]) Keep(update func() loop.Result) loop.Result {
 		return loop.Result{Err: err}
 	}
 	result := update()
+	if result.Err == nil && result.Waiting == nil {
+		k.record.Outdated = false
+	}
 	if k.record.Version == 0 {
 		return result
 	}
@@ -105,7 +108,7 @@ func (k *Keeper[M]) load() error {
 		k.Env.Emit(k.Address, event.Warning, fmt.Sprintf("making %s afresh: %v", k.label(), err))
 		k.record, err = record[M]{}, nil
 	}
-	k.loaded = err == nil
+	k.loaded, k.record.Outdated = err == nil, true
 	return err
 }
 

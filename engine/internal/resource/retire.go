@@ -19,6 +19,9 @@ type Retired struct {
 	Task    string
 	Dir     taskdir.Dir
 
+	// Outdates reports whether a process is about to be stopped or restarted.
+	Outdates func(*TaskState) bool
+
 	// Writers is as in [Task]. A file that another resource now writes is left to it.
 	Writers map[string]string
 }
@@ -27,7 +30,7 @@ type Retired struct {
 func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	r.Env.Watch(r.Address)
 	task := loop.Observe[TaskState](p, r.Task)
-	if task.Defined && (task.Value == nil || task.Value.Outdated) {
+	if task.Defined && (task.Value == nil || (task.Value.ProcessID != "" && r.Outdates(task.Value))) {
 		return loop.Result{Withdraw: true, Waiting: []string{r.Task}}
 	}
 	var old Value

@@ -21,10 +21,10 @@ type TaskState struct {
 	// Spec is a digest of the definition that it was started from. It is never shown.
 	Spec string
 
-	Restored bool // it was found running when the engine started
+	Restored bool // the process was found running when the engine started
+	Spared   bool // it runs on if the engine gives up over a denial
 	Ready    bool // it runs and passes its checks
 	Stopping bool // it is being stopped, and should get no new clients
-	Outdated bool // it runs a job that has since changed
 
 	Started bool // it has been started, at some time in this run
 	Ended   bool // it does not run and will not again

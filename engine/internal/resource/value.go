@@ -41,7 +41,8 @@ type Value struct {
 
 	Content
 
-	// Outdated says that the job has changed and this is still from before.
+	// Outdated says that this is from the store, and has not yet been found to be
+	// what the job and its inputs now call for.
 	Outdated bool `json:"-"`
 
 	// Unknown says that this stands in for what a dry run cannot find out.

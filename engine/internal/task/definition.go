@@ -79,8 +79,7 @@ func (d *Definition) digest() string {
 	return d.sum
 }
 
-// Outdates reports whether a process was started from another definition. Unlike the
-// state's Outdated, it is right before the task has had its pass after a reload.
+// Outdates reports whether a process was started from another definition.
 func (d *Definition) Outdates(s *resource.TaskState) bool { return s.Spec != d.digest() }
 
 func (d *Definition) ports() []driver.Port {

@@ -214,7 +214,9 @@ var errScript = errors.New("change script")
 
 func (n *node) script(p *pass, c jobspec.Command) (ran bool, err error) {
 	proc := n.record.Process
-	ctx, cancel := context.WithTimeout(p.ctx, c.Timeout)
+	running, done := n.sup.until(p.ctx, Stopping, n.address)
+	defer done()
+	ctx, cancel := context.WithTimeout(running, c.Timeout)
 	defer cancel()
 	var result driver.ScriptResult
 	p.Blocking(func() {
@@ -222,7 +224,7 @@ func (n *node) script(p *pass, c jobspec.Command) (ran bool, err error) {
 	})
 	deadline, _ := ctx.Deadline()
 	switch {
-	case n.gone(err):
+	case n.gone(err), running.Err() != nil:
 		return false, nil
 	case (err != nil || result.Code != 0) && !time.Now().Before(deadline):
 		return false, fmt.Errorf("%w %s took more than %s", errScript, c.Command, c.Timeout)

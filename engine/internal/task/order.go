@@ -168,7 +168,7 @@ func (n *node) aheadInStopping(p *pass) []string {
 	for _, address := range n.def.order.stopAfter {
 		s := p.peer(address)
 		// While the engine runs on, only one that is on its way out is worth waiting for.
-		leaving := p.phase == Stopping || (p.phase == Aborting && !s.Restored) || s.Stopping
+		leaving := p.phase == Stopping || (p.phase == Aborting && !s.Spared) || s.Stopping
 		if s.ProcessID != "" && leaving {
 			ahead = append(ahead, address)
 		}

@@ -50,7 +50,7 @@ func (n *node) whileDown(p *pass) loop.Result {
 			return n.end(p, err)
 		}
 	}
-	if lacking := n.lacking(p, !n.ran); len(lacking) > 0 {
+	if lacking := n.lacking(p, !n.record.Started); len(lacking) > 0 {
 		return n.awaitInputs(p, lacking, len(behind) == 0)
 	}
 	n.lackingSince = time.Time{}
@@ -106,8 +106,8 @@ func (n *node) denial(p *pass) error {
 	return nil
 }
 
-// lacking lists the inputs that a process could not start on. A crashed task may
-// go on with what it had, but a first start needs what the job now asks for.
+// lacking lists the inputs that a process could not start on. A task that crashed
+// may go on with the last good ones, but the first start of a run needs current ones.
 func (n *node) lacking(p *pass, needCurrent bool) []input {
 	return slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool {
 		v := in.current.Value
@@ -193,7 +193,7 @@ func (n *node) start(p *pass) loop.Result {
 // arrives first, there is one process.
 func (n *node) whileUnconfirmed(p *pass) loop.Result {
 	proc := n.record.Process
-	if n.unwanted(p) != "" || proc.Spec != n.def.digest() || len(n.lacking(p, !n.ran)) > 0 || n.denial(p) != nil {
+	if n.unwanted(p) != "" || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 || n.denial(p) != nil {
 		n.dropProcess()
 		return n.whileDown(p)
 	}

@@ -3,6 +3,8 @@ package task
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/event"
@@ -57,7 +59,7 @@ func (n *node) whileStopping(p *pass) loop.Result {
 	}
 	var err error
 	p.Blocking(func() {
-		ctx, done := n.sup.gentle(p.ctx, n.address)
+		ctx, done := n.sup.until(p.ctx, Killing, n.address)
 		defer done()
 		if ctx.Err() == nil {
 			err = n.driver(proc.Driver).Stop(ctx, proc.ID, signal, timeout)
@@ -117,9 +119,14 @@ func (n *node) exited(p *pass, e exit) {
 }
 
 func (p *process) diedOfOurSignal(e exit) bool {
-	// A shell whose child died of a signal exits with 128 and its number.
-	return p.Signal != "" && (e.Signal == p.Signal || e.Code > 128) && e.At.Sub(p.SignalledAt).Abs() < ownSignalWindow
+	// A shell or a container reports a death by signal as 128 and its number.
+	number := slices.Index(strings.Fields(signalsByNumber), strings.TrimPrefix(p.Signal, "SIG")) + 1
+	return number > 0 && (e.Signal == p.Signal || e.Code == 128+number) && e.At.Sub(p.SignalledAt).Abs() < ownSignalWindow
 }
+
+// signalsByNumber is Linux's signals, from 1.
+const signalsByNumber = `HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
+	CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`
 
 // failed applies the restart policy to a process that lived for so long.
 func (n *node) failed(p *pass, why string, lived time.Duration) {

@@ -58,7 +58,7 @@ type Supervisor struct {
 	tasks     map[string]bool      // by address: whether it has yet to end
 	open      int
 	idle      chan struct{}
-	stops     map[string]context.CancelFunc // by address
+	calls     map[string]call // by address
 }
 
 // sighting is a driver's last word on a process.
@@ -196,9 +196,9 @@ func (s *Supervisor) Advance(to Phase) {
 			s.setOpen(address, true)
 		}
 	}
-	if to == Killing {
-		for _, cancel := range s.stops {
-			cancel()
+	for _, c := range s.calls {
+		if to >= c.until {
+			c.cancel()
 		}
 	}
 	s.mu.Unlock()
@@ -212,21 +212,27 @@ func (s *Supervisor) Phase() Phase {
 	return s.phase
 }
 
-// gentle returns a context for an orderly stop, which the Killing phase ends.
-func (s *Supervisor) gentle(ctx context.Context, address string) (context.Context, func()) {
+// call is a task's long call to its driver.
+type call struct {
+	until  Phase
+	cancel context.CancelFunc
+}
+
+// until returns a context for a task's long call, which the given phase ends.
+func (s *Supervisor) until(ctx context.Context, phase Phase, address string) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stops == nil {
-		s.stops = map[string]context.CancelFunc{}
+	if s.calls == nil {
+		s.calls = map[string]call{}
 	}
-	if s.stops[address] = cancel; s.phase == Killing {
+	if s.calls[address] = (call{phase, cancel}); s.phase >= phase {
 		cancel()
 	}
 	return ctx, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.stops, address)
+		delete(s.calls, address)
 		cancel()
 	}
 }

@@ -46,8 +46,9 @@ type memory struct {
 	indexed ref
 
 	seen     string // the process that this engine has announced
-	restored bool
-	ran      bool // it has had a process while this engine ran
+	found    string // the process that was running when this engine first looked
+	restored bool   // it has run on since before this engine, but for our own restarts
+	ran      bool   // it has had a process while this engine ran
 
 	lackingSince time.Time
 	told         string // the last thing said of a wait, so that it is said once
@@ -206,7 +207,7 @@ func (n *node) observe(p *pass) error {
 	if n.seen != proc.ID {
 		n.seen = proc.ID
 		if status.Exit == nil {
-			n.restored = n.restored || !n.ran
+			n.restored, n.found = n.restored || !n.ran, proc.ID
 			n.emit(event.Restored, fmt.Sprintf("restored %s (pid %d)", n.label, proc.PID))
 		}
 		n.ran = true
@@ -258,12 +259,13 @@ func (n *node) publish(p *pass) *resource.TaskState {
 		s.LastExit = r.LastExit.public()
 	}
 	if proc := r.Process; proc != nil {
-		s.Spec, s.Outdated = proc.Spec, n.def == nil || proc.Spec != n.def.digest()
+		s.Spec = proc.Spec
 		if !proc.StartedAt.IsZero() {
 			s.ProcessID, s.PID, s.StartedAt, s.Stopping = proc.ID, proc.PID, proc.StartedAt, proc.Stop != nil
 		}
 	}
-	s.Restored = n.restored && r.Process != nil
+	s.Restored = r.Process != nil && r.Process.ID == n.found
+	s.Spared = n.restored
 	s.Ready = s.Ready && s.ProcessID != "" && !s.Stopping
 	s.Holds, s.HoldsKnown = n.holdings(p)
 

@@ -107,7 +107,7 @@ func (r *reader) reads() []read {
 	for _, q := range r.order {
 		next := read{Query: q}
 		if v := r.inputs[q].Value; v != nil {
-			next.Version = v.Version
+			next.Version, next.Expires = v.Version, !v.ExpiresAt.IsZero()
 		}
 		reads = append(reads, next)
 	}
@@ -128,6 +128,22 @@ func (r *reader) changed(was []read) []string {
 		return r.tokens[0].Value.Cause
 	}
 	return nil
+}
+
+// renewedEnd returns when an output from earlier reads now expires, or zero if any
+// of what expires in it has been replaced, and so is not being renewed.
+func (r *reader) renewedEnd(was []read) (end time.Time) {
+	for _, old := range was {
+		v := r.inputs[old.Query].Value
+		if !old.Expires {
+			continue
+		}
+		if v == nil || v.Version != old.Version {
+			return time.Time{}
+		}
+		end = resource.Earliest(end, v.ExpiresAt)
+	}
+	return end
 }
 
 // lifetime returns what an output inherits from all that it was built from.

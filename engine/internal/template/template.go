@@ -41,16 +41,18 @@ func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 
 // rendering is what the stored bytes were made from.
 type rendering struct {
-	Text    resource.Version `json:"text"`    // the template and its settings
-	Environ resource.Version `json:"environ"` // the variables that it could see
-	Reads   []read           `json:"reads,omitempty"`
-	Memo    dialect.Memo     `json:"memo,omitzero"`
-	Run     uint64           `json:"run,omitempty"` // of a template that renders once
+	Text      resource.Version `json:"text"`                // the template and its settings
+	Environ   resource.Version `json:"environ"`             // the variables that it could see
+	TokensEnd time.Time        `json:"tokens_end,omitzero"` // when the first token among them expires
+	Reads     []read           `json:"reads,omitempty"`
+	Memo      dialect.Memo     `json:"memo,omitzero"`
+	Run       uint64           `json:"run,omitempty"` // of a template that renders once
 }
 
 type read struct {
 	Query   query.Query      `json:"query"`
 	Version resource.Version `json:"version"`
+	Expires bool             `json:"expires,omitempty"`
 }
 
 type node struct {
@@ -83,6 +85,11 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	for _, r := range last.Reads {
 		before.ask(r.Query)
 	}
+	if end := before.renewedEnd(last.Reads); !end.IsZero() && !n.spec.Once {
+		// Its leases last even while it cannot be rendered again. A token that it has
+		// from the environment does not.
+		n.Amend(func(v *resource.Value) { v.ExpiresAt = resource.Earliest(end, last.TokensEnd) })
+	}
 	text, blocked := n.text(p)
 	if blocked != nil {
 		return *blocked
@@ -93,7 +100,6 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		next.Run = n.Env.Run
 	}
 	sameText := current.Version != 0 && next.Text == last.Text
-	n.Amend(func(v *resource.Value) { v.Outdated = !sameText || next.Run != last.Run })
 
 	switch {
 	case !sameText || next.Run != last.Run || n.Rotating():
@@ -211,6 +217,9 @@ func (n *node) render(ctx context.Context, p *loop.Pass, text string, meta rende
 	}
 
 	meta.Environ, meta.Reads, meta.Memo = environ.version, r.reads(), out.Memo
+	for _, token := range r.tokens {
+		meta.TokensEnd = resource.Earliest(meta.TokensEnd, token.Value.ExpiresAt)
+	}
 	u.Meta, u.Files = meta, n.files(out.Text)
 	if !n.spec.Once {
 		u.ExpiresAt, u.Marks = r.lifetime()

@@ -22,6 +22,7 @@ const flushDelay = 10 * time.Millisecond
 type console struct {
 	log      hclog.Logger
 	json     bool
+	stderr   *stream
 	out, err palette
 
 	mu       sync.Mutex
@@ -30,11 +31,14 @@ type console struct {
 	prefixes map[string]string
 }
 
-func newConsole(level hclog.Level, json bool) *console {
+// newConsole returns a console that, once leaving is closed, gives up on a reader
+// that has stalled.
+func newConsole(level hclog.Level, json bool, leaving <-chan struct{}) *console {
+	stderr := newStream(os.Stderr, leaving)
 	return &console{
-		log:  hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: json, Output: os.Stderr}),
+		log: hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: json, Output: stderr}), stderr: stderr,
 		json: json, out: paletteFor(os.Stdout), err: paletteFor(os.Stderr),
-		output: bufio.NewWriterSize(os.Stdout, 64<<10), prefixes: map[string]string{},
+		output: bufio.NewWriterSize(newStream(os.Stdout, leaving), 64<<10), prefixes: map[string]string{},
 	}
 }
 
@@ -60,7 +64,7 @@ func (c *console) event(e engine.Event) {
 	case c.json:
 		c.log.Log(level, e.Message, "type", e.Type, "address", e.Address, "causes", e.Causes)
 	default:
-		fmt.Fprintln(os.Stderr, c.err.paint(dim, e.Time.Format(time.TimeOnly)), c.err.paint(look, printable(e.Message)))
+		fmt.Fprintln(c.stderr, c.err.paint(dim, e.Time.Format(time.TimeOnly)), c.err.paint(look, printable(e.Message)))
 	}
 }
 
@@ -108,7 +112,7 @@ func (c *console) flush() {
 
 func (c *console) report(r engine.Report) {
 	if !c.json {
-		_ = r.WriteText(os.Stderr, bool(c.err)) // there is nowhere else to say so
+		_ = r.WriteText(c.stderr, bool(c.err)) // there is nowhere else to say so
 		return
 	}
 	for _, d := range r.Diagnostics {

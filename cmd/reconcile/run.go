@@ -53,7 +53,9 @@ func run(ctx context.Context, c *cli.Command) error {
 	if os.Getpid() == 1 {
 		return runAsInit()
 	}
-	console := newConsole(level, c.Bool("log-json"))
+	ctx, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	console := newConsole(level, c.Bool("log-json"), ctx.Done())
 	defer console.flush()
 	config := engine.Config{
 		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"),
@@ -65,8 +67,7 @@ func run(ctx context.Context, c *cli.Command) error {
 	if !c.Bool("no-output") {
 		config.OnOutput = console.line
 	}
-	ctx, stop := obeySignals(ctx, &config)
-	defer stop()
+	defer obeySignals(ctx, interrupt, &config)()
 
 	err = engine.Run(ctx, config)
 	switch {
@@ -81,8 +82,7 @@ func run(ctx context.Context, c *cli.Command) error {
 
 // obeySignals has the first SIGINT or SIGTERM end the context and the second kill
 // the tasks, and has SIGHUP reload.
-func obeySignals(ctx context.Context, config *engine.Config) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(ctx)
+func obeySignals(ctx context.Context, cancel context.CancelFunc, config *engine.Config) (stop func()) {
 	reload, kill := make(chan struct{}, 1), make(chan struct{}, 1)
 	config.Reload, config.Kill = reload, kill
 
@@ -105,9 +105,8 @@ func obeySignals(ctx context.Context, config *engine.Config) (context.Context, f
 			}
 		}
 	}()
-	return ctx, func() {
+	return func() {
 		signal.Stop(signals)
 		close(signals)
-		cancel()
 	}
 }

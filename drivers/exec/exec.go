@@ -4,6 +4,9 @@ package exec
 
 import (
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/driver/process"
@@ -46,5 +49,10 @@ func command(task driver.Task) (process.Command, error) {
 		return process.Command{}, err
 	}
 	p := policy{own: []string{task.Dir, task.AllocDir}, unveiled: unveiled, unixSockets: c.UnixSockets}
-	return process.Command{Path: c.Command, Args: c.Args, Dir: c.WorkDir, Confine: p.confine}, nil
+	cmd := process.Command{Path: c.Command, Args: c.Args, Dir: c.WorkDir, Confine: p.confine}
+	// Programs would otherwise try /tmp, which is closed.
+	if !slices.ContainsFunc(task.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") }) {
+		cmd.Env = []string{"TMPDIR=" + filepath.Join(task.Dir, "tmp")}
+	}
+	return cmd, nil
 }

@@ -177,6 +177,18 @@ func TestTaskUsesItsOwnDirectoriesAndTheSystem(t *testing.T) {
 	})
 }
 
+func TestTemporaryFilesGoToTheTasksOwnFolder(t *testing.T) {
+	w := newWorld(t)
+	w.write("data/task/tmp/old", nil)
+	code, output := w.run("", `mktemp`, config{})
+	must.Eq(t, 0, code, must.Sprint(output))
+	must.StrHasPrefix(t, w.path("data/task/tmp")+"/", output)
+
+	own, err := command(driver.Task{Env: []string{"TMPDIR=/elsewhere"}})
+	must.NoError(t, err)
+	must.SliceEmpty(t, own.Env)
+}
+
 func TestTaskReachesItsDirectoriesThroughAClosedFolder(t *testing.T) {
 	w := newWorld(t)
 	tree, err := unix.OpenTree(unix.AT_FDCWD, w.root, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)

@@ -172,3 +172,14 @@ func TestRunEndsWhenInterruptedThoughThereIsNoDockerDaemon(t *testing.T) {
 	must.Eq(t, 0, r.interrupt())
 	must.SliceEmpty(t, s.processes())
 }
+
+func TestDriverTestRefusesAFileThatOthersCanWrite(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("reconcile-driver-open", "#!/bin/sh\ntouch \"$0.ran\"\n")
+	must.NoError(t, os.Chmod(s.path("reconcile-driver-open"), 0o777))
+	output, code := s.try("driver", "test", "reconcile-driver-open")
+	must.Eq(t, 1, code)
+	must.StrContains(t, output, "others can write to it")
+	must.FileNotExists(t, s.path("reconcile-driver-open.ran"))
+}

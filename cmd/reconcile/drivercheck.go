@@ -7,11 +7,13 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/plugins/driver/drivertest"
+	"github.com/reconcile/reconcile/plugins/host"
 )
 
 func driverTestCommand() *cli.Command {
@@ -46,6 +48,9 @@ func testDriver(ctx context.Context, c *cli.Command) error {
 	// The suite ends the tasks that it started, if it is let.
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if err := checkPluginFile(ctx, argv[0]); err != nil {
+		return err
+	}
 
 	results, p := []checkResult{}, paletteFor(os.Stdout)
 	err = drivertest.Check(ctx, argv, func(r drivertest.Result) {
@@ -84,4 +89,18 @@ func driverArgv(c *cli.Command, path string) ([]string, error) {
 	}
 	path, err = filepath.Abs(path)
 	return []string{path}, err
+}
+
+// checkPluginFile refuses a plugin file that run would refuse.
+func checkPluginFile(ctx context.Context, path string) error {
+	name, ok := strings.CutPrefix(filepath.Base(path), "reconcile-driver-")
+	if !ok {
+		return nil
+	}
+	h := host.New(host.Config{PluginDir: filepath.Dir(path)})
+	_, err := h.Info(ctx, name)
+	if errors.Is(err, host.ErrNotFound) {
+		err = nil // no driver can have that name, so the file is not yet installed as one
+	}
+	return errors.Join(err, h.Close())
 }

@@ -41,7 +41,8 @@ type handle struct {
 	Logs      storedLogs `json:"logs"`
 
 	// Key opens the environment in the record. The engine keeps the one and the
-	// driver the other, so that neither holds a secret in the clear.
+	// driver the other, so that neither can read it alone. The config is not sealed:
+	// without it, a task whose handle was lost could run no script.
 	Key []byte `json:"key,omitempty"`
 }
 

@@ -27,6 +27,7 @@ build: ## Build bin/reconcile
 
 test: ## Run all tests with the race detector; those that need `make tools` skip without it
 	$(GO) test -race ./...
+	$(GO) test ./engine/internal/sim -run TestRandomHistories
 
 lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-lint
 	@$(call need,golangci-lint)

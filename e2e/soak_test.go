@@ -190,7 +190,8 @@ func (s *soak) killDriver() {
 	// An engine takes a driver that keeps dying young for broken, and is ever slower
 	// to launch another. That has tests of its own, and would only make this one long.
 	if s.inARow++; s.inARow%4 == 0 {
-		time.Sleep(2500 * time.Millisecond)
+		s.eventually("the engine has a driver again", func() bool { return s.command("signal", s.tasks[0], "CONT").Run() == nil })
+		time.Sleep(2100 * time.Millisecond)
 	}
 	var pid int
 	s.eventually("there is a driver to kill", func() bool {

@@ -22,8 +22,8 @@ type machine struct {
 	lastPID    int
 	driverDown bool
 
-	// loseReply has the next call take effect and fail.
-	loseReply bool
+	// The next call fails, after or before it has taken effect.
+	loseReply, loseRequest bool
 
 	// inFlight is a start that a dead engine sent and the driver has yet to act on.
 	inFlight *process
@@ -149,7 +149,9 @@ type connection struct {
 // call carries out a request. The world may move on before and after.
 func (c *connection) call(name string, do func() error) error {
 	w := c.e.w
-	if c.e.pause(name); w.driverDown {
+	if c.e.pause(name); w.driverDown || w.loseRequest {
+		w.logf("* %s does not reach the driver", name)
+		w.loseRequest = false
 		w.disturb()
 		return errUnreachable
 	}

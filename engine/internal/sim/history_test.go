@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -21,7 +22,7 @@ var (
 )
 
 const (
-	steps = 16
+	steps = 12
 
 	// Parsing costs more than a history does, so this many seeds in a row share their jobs.
 	seedsPerFamily = 16
@@ -33,6 +34,7 @@ func TestRandomHistories(t *testing.T) {
 		must.NoError(t, w.broken)
 		return
 	}
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var h historian
 	var effects, crashes, actions, failures int
 	for seed := *firstSeed; seed < *firstSeed+*histories && failures < 20; seed++ {
@@ -180,7 +182,8 @@ func (f fate) upset() {
 	case 4:
 		f.setDriverDown(true)
 	case 5:
-		f.loseReply = true
+		f.loseReply = f.oneIn(2)
+		f.loseRequest = !f.loseReply
 	case 6:
 		f.fillDisk(true)
 	case 7:

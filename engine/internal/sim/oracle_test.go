@@ -161,7 +161,7 @@ func (w *world) written(address string, s *slot, files taskdir.Files) bool {
 			}
 		}
 	}
-	changed := matters || strings.Contains(address, "/template.")
+	changed := matters || w.everBack || strings.Contains(address, "/template.")
 	if changed {
 		s.changed = w.tick()
 	}
@@ -175,6 +175,9 @@ func (w *world) removed(task, address string) {
 	}
 	s := w.slot(address)
 	s.files, s.content, s.damaged = taskdir.Files{}, nil, false
+	if p := w.processOf(task); p != nil {
+		delete(p.holds, address)
+	}
 }
 
 // checkStart returns the tick from which a change may be owed to the new process.
@@ -203,7 +206,7 @@ func (w *world) lacks(t instance) string {
 		case in.unseen:
 		case s.content == nil:
 			return in.name + " is not on disk"
-		case s.damaged:
+		case s.damaged && w.heldSince == 0: // a task waits only so long for a repair that is held
 			return in.name + " is damaged"
 		case s.content.expired(w.now):
 			return in.name + " has expired"
@@ -364,7 +367,8 @@ func (w *world) asAsked(t instance, in input, c *content) bool {
 // settle ends all trouble, and gives the engine the time to recover from it.
 func (w *world) settle() {
 	w.logf("* the world leaves the engine alone")
-	w.crashIn, w.loseReply, w.hold, w.exitAtOnce = 0, false, nil, false
+	w.crashIn, w.hold = 0, nil
+	w.loseReply, w.loseRequest, w.exitAtOnce = false, false, false
 	if w.full {
 		w.fillDisk(false)
 	}

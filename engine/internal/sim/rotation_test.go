@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/shared"
 )
 
@@ -137,4 +138,62 @@ func TestLongSleepsEndWithEverythingValidAndOneActionPerTask(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestALeafCutShortByItsSignerIsNotRenewedInALoop(t *testing.T) {
+	in := leafOf(hup, 60*day)
+	j := oneGroup(1, in)
+	j.signerTTL = 30*day + 30*time.Second
+	w := settled(t, j)
+	must.Eq(t, w.roots[0].NotAfter, w.slot(in.address(first)).content.leaves[0].NotAfter)
+
+	w.advance(15 * day)
+	must.MapLen(t, 1, w.leaves)
+	w.advance(85 * day)
+	must.SliceLen(t, 5, w.roots)
+	must.Between(t, 5, len(w.leaves), 10)
+}
+
+func TestATokenKeyIsPublishedBeforeUseAndKeptUntilItsLastTokenExpires(t *testing.T) {
+	in := input{kind: identity, name: "id", mode: hup, ttl: time.Hour}
+	j := oneGroup(1, in)
+	j.signerTTL = 6 * time.Hour // the issuer's too
+	w := settled(t, j)
+
+	published, lastExpiry := map[string]time.Time{}, map[string]time.Time{}
+	var dropped int
+	w.until(day, func() bool {
+		for id := range w.jwks() {
+			if published[id].IsZero() {
+				published[id] = w.now
+			}
+		}
+		token := w.slot(in.address(first)).content.tokens[0]
+		if len(lastExpiry) > 0 && lastExpiry[token.keyID].IsZero() {
+			must.GreaterEq(t, 10*time.Minute, w.now.Sub(published[token.keyID]))
+		}
+		lastExpiry[token.keyID], dropped = token.Expiry.Time(), 0
+		for id, expiry := range lastExpiry {
+			if _, kept := w.jwks()[id]; !kept {
+				must.True(t, w.now.After(expiry))
+				dropped++
+			}
+		}
+		return false
+	})
+	must.GreaterEq(t, 4, dropped)
+}
+
+func TestASwitchThatCanWaitNoLongerNamesWhoLags(t *testing.T) {
+	w := settled(t, oneGroup(1, leafOf(hup, 200*day)))
+	w.advance(243 * day)
+	w.kill()
+	w.jump(day)
+	w.driverDown = true
+	w.boot()
+	w.drain()
+	w.jump(100 * day)
+	w.drain()
+	must.True(t, w.told(event.Warning, "lag in trusting: "+first))
+	w.settle()
 }

@@ -17,7 +17,7 @@ func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
 		message string
 	}{
 		"unavailable": {vaultUnavailable, "is unreachable: it answers 503"},
-		"hanging":     {vaultHanging, "is unreachable: it does not answer in time"},
+		"hanging":     {vaultHanging, "is unreachable: no answer in time"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -104,6 +104,6 @@ func TestVaultThatIsGoneOrUnnamedIsWaitedFor(t *testing.T) {
 	v.vault.Write("sys/seal", nil)
 	r.expect("is unreachable: it answers 503 Vault is sealed", 1)
 	v.vault.Stop()
-	r.expect("is unreachable: connect: connection refused", 1)
+	r.expect("is unreachable: connection refused", 1)
 	must.Eq(t, []note{first}, v.journal(vaultTask, ""))
 }

@@ -2,19 +2,17 @@ package vault
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/hashicorp/vault/api"
 
+	"github.com/reconcile/reconcile/engine/internal/neterr"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
@@ -91,7 +89,10 @@ func (c *client) explain(as caller, r call, err error) error {
 	f := &failure{server: c.server, what: r.what, who: as.Who}
 	answer, answered := errors.AsType[*api.ResponseError](err)
 	if !answered {
-		f.detail = networkCause(err)
+		f.detail = tidy(neterr.Cause(err), nil)
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			f.detail += "; see VAULT_CACERT and VAULT_TLS_SERVER_NAME"
+		}
 		return f
 	}
 	f.status = answer.StatusCode
@@ -100,27 +101,6 @@ func (c *client) explain(as caller, r call, err error) error {
 		f.detail = tidy(strings.Join(answer.Errors, "; "), append(slices.Clone(r.hide), as.Token))
 	}
 	return f
-}
-
-// networkCause leaves out what differs between attempts, such as our own port.
-func networkCause(err error) string {
-	if timeout, ok := errors.AsType[net.Error](err); errors.Is(err, context.DeadlineExceeded) || (ok && timeout.Timeout()) {
-		return "it does not answer in time"
-	}
-	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		cause, _, _ := strings.Cut(untrusted.Err.Error(), ": current time")
-		return cause + "; see VAULT_CACERT and VAULT_TLS_SERVER_NAME"
-	}
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
-		return "cannot resolve " + lookup.Name
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Err.Error()
-	}
-	if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	}
-	return tidy(err.Error(), nil)
 }
 
 // tidy makes one short line of Vault's message, without the strings in hide.

@@ -144,7 +144,8 @@ func TestFailuresReadTheSameEachTimeAndRepeatNoSecret(t *testing.T) {
 		{answer(403, "2 errors occurred:\n\t* permission denied\n\t* invalid token\n\n"), `access denied: Vault refuses to write a/b for role "r" (403 permission denied, invalid token)`},
 		{answer(400, "bad second, \"x\\\"yzzy\" and the-token\x1b"), `Vault could not write a/b for role "r": 400 bad [hidden], "[hidden]" and [hidden]`},
 		{&api.ResponseError{StatusCode: 502, RawError: true, Errors: []string{"<p>a page"}}, "Vault at https://v is unreachable: it answers 502 Bad Gateway"},
-		{context.DeadlineExceeded, "Vault at https://v is unreachable: it does not answer in time"},
+		{context.DeadlineExceeded, "Vault at https://v is unreachable: no answer in time"},
+		{&url.Error{Err: errors.New(`malformed HTTP response "the-token"`)}, "Vault at https://v is unreachable: malformed HTTP response"},
 		{reset, "Vault at https://v is unreachable: " + syscall.ECONNRESET.Error()},
 	} {
 		err := c.explain(as, r, tc.err)

@@ -102,7 +102,8 @@ func (n *node) exited(p *pass, e exit) {
 		n.failed(p, s.Why, 0)
 	case s != nil:
 		n.emit(event.Stopped, fmt.Sprintf("stopped %s: %s", n.label, s.Why), s.Why)
-	case proc.BootID != n.sup.BootID && e.Code < 0 && e.Signal == "":
+	case proc.BootID != n.sup.BootID && (e.Code < 0 || e.Code > 128 || (n.def != nil && n.def.longLived())):
+		// Only a batch task that came to its own end before the reboot has ended for good.
 		n.ran = false
 		n.emit(event.Exited, n.label+" ended when the machine did")
 	case n.def == nil || (n.unwanted(p) != "" && n.def.longLived()):

@@ -103,13 +103,19 @@ func (c *client) release(conn *connection) {
 	}
 }
 
-// RoundTrip bounds the size of answers.
+// RoundTrip bounds the size of answers, and keeps a proxy's 404 from passing for
+// Consul's word that there is no such key.
 func (c *connection) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := c.transport.RoundTrip(r)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, c.maxAnswer)
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	if response.StatusCode == http.StatusNotFound && response.Header.Get("X-Consul-Index") == "" {
+		_ = response.Body.Close()
+		return nil, errForeign
+	}
+	response.Body = http.MaxBytesReader(nil, response.Body, c.maxAnswer)
+	return response, nil
 }
 
 func (c *connection) close() { (&http.Client{Transport: c.transport}).CloseIdleConnections() }

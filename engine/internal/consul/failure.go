@@ -18,6 +18,8 @@ import (
 
 const maxDetail = 200
 
+var errForeign = errors.New("it answers 404 Not Found, which is not Consul's own answer")
+
 type class int
 
 const (

@@ -115,6 +115,7 @@ func TestFailuresAreToldApartAndHoldNoSecret(t *testing.T) {
 		}, true},
 		"is unreachable: it answers 500 No cluster leader":   {status(500, "No cluster leader"), false},
 		"is unreachable: it answers 503 Service Unavailable": {status(503, "<html>"), false},
+		"is unreachable: it answers 404 Not Found":           {http.NotFound, false},
 		"could not read tree app: 302":                       {http.RedirectHandler("/elsewhere", http.StatusFound).ServeHTTP, false},
 		"does not answer as Consul would":                    {func(w http.ResponseWriter, _ *http.Request) { reply(w, 1, "canary") }, false},
 		"has more than 1 MiB for tree app": {func(w http.ResponseWriter, _ *http.Request) {

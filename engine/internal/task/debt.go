@@ -125,6 +125,9 @@ func (n *node) holdings(p *pass) (marks []resource.Mark, known bool) {
 			// A lease lasts longer at each renewal, and stays the same version.
 			proc.give([]input{in})
 			marks = resource.MergeMarks(marks, v.Marks)
+		case v != nil && had.Version != 0:
+			// It may read the new files at any moment, before it is told to.
+			marks = resource.MergeMarks(marks, resource.MergeMarks(had.Marks, v.Marks))
 		case had.Version != 0:
 			marks = resource.MergeMarks(marks, had.Marks)
 		case !in.current.Passed || (v != nil && len(v.Marks) > 0):

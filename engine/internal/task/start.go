@@ -224,9 +224,9 @@ func (n *node) launch(p *pass) loop.Result {
 		return loop.Result{Err: fmt.Errorf("starting: %w", redact(err, p.inputs))}
 	}
 
-	if !status.StartedAt.Before(asked) {
+	if !status.StartedAt.Before(asked) && !status.StartedAt.After(p.now) {
 		// It reads its files after this, whichever request started it. Its environment
-		// may be that of an earlier one.
+		// may be that of an earlier one. A start in the future predates a clock change.
 		proc.give(slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool { return in.InEnv }))
 	}
 	n.confirm(p, status)

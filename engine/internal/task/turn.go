@@ -107,6 +107,9 @@ func (n *node) proveHealthy(p *pass) (loop.Result, bool) {
 
 	var why string
 	switch {
+	case p.tookTurn || (r.Process != nil && r.Process.Stop != nil && r.Process.Stop.Purpose == toRestart):
+		// The restart has yet to be tried, and failures from before it say nothing.
+		return loop.Result{}, false
 	case r.Failure != "" || r.Backoff.Attempts > 0:
 		why = cmp.Or(r.Failure, r.Backoff.Why)
 	case update.HealthyDeadline <= 0:

@@ -237,3 +237,33 @@ func TestARestartThatAFullDiskHoldsUpComesWhenThereIsRoom(t *testing.T) {
 	w.settle()
 	must.SliceLen(t, 2, w.actions)
 }
+
+func TestAnOldFailureDoesNotHaltALaterRoll(t *testing.T) {
+	w := settled(t, oneGroup(2, reading(fromFile, restart)))
+	w.crashTask(first)
+	w.advance(time.Hour)
+	w.set(fromFile, "1")
+	w.settle()
+	must.SliceLen(t, 2, w.actionsOn(first))
+	must.False(t, w.told(event.Failed, "halted"))
+}
+
+func TestALateStartIsNotTakenForANewOneAfterTheClockIsSetBack(t *testing.T) {
+	in := reading(fromFile, hup)
+	w := newWorld(1, oneGroup(1, in))
+	w.hold = func(call string) {
+		if call == "start" {
+			w.kill()
+		}
+	}
+	w.boot()
+	w.drain()
+	w.hold = nil
+	w.boot() // it asks the driver, which has not heard of the process
+	w.land()
+	w.jump(-time.Minute)
+	w.set(fromFile, "since")
+	w.settle()
+	must.NoError(t, w.broken)
+	must.StrContains(t, w.holding(first, in), "since")
+}

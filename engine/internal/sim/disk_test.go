@@ -34,6 +34,9 @@ type slot struct {
 	content *content      // nil while there are none
 	damaged bool
 
+	// removed is the files that were there before the input left the job.
+	removed taskdir.Files
+
 	// changed is the tick of its last change. While unsure is set, a change has been
 	// stored and may never reach the files.
 	changed int

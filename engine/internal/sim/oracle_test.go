@@ -122,6 +122,16 @@ func (w *world) applied(next *job) {
 	}
 }
 
+// mayHaveApplied is for a reload that a crash cut short. An instance that it dropped
+// comes back with a new allocation ID, and so with new tokens.
+func (w *world) mayHaveApplied(next *job) {
+	for _, s := range w.slots {
+		if next.task(s.task) == nil {
+			s.excuses++
+		}
+	}
+}
+
 type lazy func() string
 
 func (l lazy) String() string { return l() }
@@ -154,7 +164,12 @@ func (w *world) written(address string, s *slot, files taskdir.Files) bool {
 	w.checkIssuance(address, s, old)
 	matters := old == nil || !w.same(old, s.content)
 	if p := w.processOf(s.task); p != nil {
-		p.owed[address] = p.owed[address] || matters
+		if old != nil || !sameFiles(s.removed, files) {
+			p.owed[address] = p.owed[address] || matters
+		}
+		if old == nil && p.owed[address] {
+			delete(p.holds, address) // from an earlier time in the job
+		}
 		for _, in := range w.inputsOf(s.task) {
 			if in.mode == noop && in.address(s.task) == address {
 				p.holds[address] = s.content
@@ -174,10 +189,10 @@ func (w *world) removed(task, address string) {
 		w.violate(staysLocal, "the files of %s were removed, and it is in the job", address)
 	}
 	s := w.slot(address)
-	s.files, s.content, s.damaged = taskdir.Files{}, nil, false
-	if p := w.processOf(task); p != nil {
-		delete(p.holds, address)
+	if s.content != nil {
+		s.removed = s.files
 	}
+	s.files, s.content, s.damaged = taskdir.Files{}, nil, false
 }
 
 // checkStart returns the tick from which a change may be owed to the new process.

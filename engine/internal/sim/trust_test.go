@@ -318,7 +318,7 @@ func (w *world) checkTrust() {
 		for _, in := range t.inputs {
 			address := in.address(t.address)
 			var held *content
-			if p != nil {
+			if p != nil && w.slot(address).content != nil {
 				held = p.holds[address]
 			}
 			if held != nil && len(held.roots) > 0 && !w.lagging[t.address] && !w.lagUnknown {

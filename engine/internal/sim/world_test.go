@@ -175,11 +175,15 @@ func (w *world) apply() bool {
 	if err != nil && !errors.Is(err, errCrashed) && !errors.Is(err, errDiskFull) {
 		w.violate(converges, "the job was refused: %v", err)
 	}
+	if errors.Is(err, errCrashed) {
+		w.mayHaveApplied(w.job)
+	}
 	return err == nil
 }
 
 // edit changes the job file, and reloads it if an engine runs.
 func (w *world) edit(j *job) {
+	w.logf("* the job file is edited")
 	w.job = j
 	if w.engine != nil && w.engine.Tasks.Phase() == task.Running {
 		w.apply()
@@ -292,6 +296,8 @@ func (w *world) jump(d time.Duration) {
 	if d < 0 {
 		w.beforeSettingBack()
 	}
+	// Going forward again can revive a root that was replaced for being from the future.
+	w.setBack = w.everBack
 	w.now = w.now.Add(d)
 	w.disturb()
 }

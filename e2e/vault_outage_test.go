@@ -17,6 +17,7 @@ func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
 		message string
 	}{
 		"unavailable": {vaultUnavailable, "is unreachable: it answers 503"},
+		"unrouted":    {vaultUnrouted, "is unreachable: it answers 404"},
 		"hanging":     {vaultHanging, "is unreachable: no answer in time"},
 	} {
 		t.Run(name, func(t *testing.T) {

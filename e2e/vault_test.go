@@ -165,6 +165,7 @@ const (
 	vaultUp vaultMode = iota
 	vaultUnavailable
 	vaultHanging
+	vaultUnrouted // as a proxy answers once its back end has gone
 )
 
 // vaultProxy notes each request, and can fail as a real Vault cannot be made to.
@@ -198,6 +199,9 @@ func newVaultProxy(t *testing.T, target string) *vaultProxy {
 		case vaultUp:
 			r.Header.Del("X-Vault-Namespace") // only the paid edition has them
 			forward.ServeHTTP(w, r)
+			return
+		case vaultUnrouted:
+			http.NotFound(w, r)
 			return
 		case vaultHanging:
 			select {

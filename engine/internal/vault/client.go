@@ -186,6 +186,9 @@ func exchange(ctx context.Context, logical *api.Logical, r call, into *reply) er
 	}
 	if response != nil {
 		defer response.Body.Close()
+		if answer, ok := errors.AsType[*api.ResponseError](err); ok {
+			answer.RawError = !isVaults(response.Body)
+		}
 	}
 	if err != nil {
 		return err
@@ -209,6 +212,16 @@ func exchange(ctx context.Context, logical *api.Logical, r call, into *reply) er
 		}
 	}
 	return nil
+}
+
+// isVaults reports whether the body of a failed call is in Vault's format. That of a
+// deleted version in KV is a whole reply, with no errors.
+func isVaults(body io.Reader) bool {
+	var known struct {
+		Errors    []string `json:"errors"`
+		RequestID *string  `json:"request_id"`
+	}
+	return json.NewDecoder(body).Decode(&known) == nil && (known.Errors != nil || known.RequestID != nil)
 }
 
 // encode returns the JSON of a value that cannot fail to have any.

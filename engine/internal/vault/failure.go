@@ -32,10 +32,17 @@ type failure struct {
 	status    int // zero if there was no answer
 	detail    string
 	denied    bool
+
+	// foreign says that the answer is from something on the way to Vault, and so says
+	// nothing of whether a secret, a lease or a token exists.
+	foreign bool
 }
 
 func (f *failure) Error() string {
 	answer := strconv.Itoa(f.status) + " " + cmp.Or(f.detail, http.StatusText(f.status))
+	if f.foreign && f.status/100 == 4 {
+		answer += ", which is not Vault's own answer"
+	}
 	switch {
 	case f.denied:
 		return fmt.Sprintf("%v: Vault refuses to %s for %s (%s)", resource.ErrDenied, f.what, f.who, answer)
@@ -52,10 +59,11 @@ func (f *failure) Is(target error) bool { return f.denied && target == resource.
 // outage reports whether any other call would fail as well.
 func (f *failure) outage() bool {
 	switch f.status {
-	case 0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+	case 0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+		http.StatusPreconditionFailed: // from a standby that lags
 		return true
 	}
-	return false
+	return f.foreign && !f.denied
 }
 
 func isOutage(err error) bool {
@@ -67,7 +75,7 @@ func isDenied(err error) bool { return errors.Is(err, resource.ErrDenied) }
 
 // statusOf returns the status that Vault answered with, or zero.
 func statusOf(err error) int {
-	if f, ok := errors.AsType[*failure](err); ok {
+	if f, ok := errors.AsType[*failure](err); ok && !f.foreign {
 		return f.status
 	}
 	return 0
@@ -95,9 +103,9 @@ func (c *client) explain(as caller, r call, err error) error {
 		}
 		return f
 	}
-	f.status = answer.StatusCode
+	f.status, f.foreign = answer.StatusCode, answer.RawError
 	f.denied = f.status == http.StatusUnauthorized || f.status == http.StatusForbidden
-	if !answer.RawError { // a page from something in between may echo the request
+	if !f.foreign { // a page may echo the request
 		f.detail = tidy(strings.Join(answer.Errors, "; "), append(slices.Clone(r.hide), as.Token))
 	}
 	return f

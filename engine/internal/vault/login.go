@@ -195,7 +195,7 @@ func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
 // for: Vault accepts a JWKS URL only while the engine serves it.
 func judgeLogin(err error) error {
 	f, ok := errors.AsType[*failure](err)
-	if !ok || f.status != http.StatusBadRequest {
+	if !ok || statusOf(err) != http.StatusBadRequest {
 		return err
 	}
 	switch {

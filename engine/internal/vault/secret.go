@@ -266,10 +266,11 @@ func (n *secret) weigh(ctx context.Context, as caller, err error) error {
 		return err
 	}
 	honoured, lookupErr := n.vault.client.honours(ctx, as)
-	if lookupErr != nil {
+	switch {
+	case isDenied(lookupErr): // on the way to Vault, so no login would help
+	case lookupErr != nil:
 		return lookupErr
-	}
-	if !honoured {
+	case !honoured:
 		n.refused = as.ID
 	}
 	return err

@@ -58,6 +58,10 @@ func (c census) using(id string) []string {
 	return append(c.holders().Using(c.subject, id), c.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
 }
 
+func (c census) disagreeing(spec string) []string {
+	return c.nodes(func(r Report) bool { return r.Spec != spec })
+}
+
 func (c census) nodes(match func(Report) bool) []string {
 	var names []string
 	for node, r := range c.peers {

@@ -153,7 +153,8 @@ func (ro *Rotor) Turn(ctx context.Context, p *loop.Pass, supply Supply) (Ring, l
 func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 	now := ro.Env.Now()
 	f := facts{now: now, renewShare: ro.RenewShare, lacking: c.lacking, using: c.using}
-	if supply.Wants != nil && r.Active != nil {
+	// Hosts that declare the ring differently would discard each other's next key for ever.
+	if supply.Wants != nil && r.Active != nil && len(c.disagreeing(ro.Spec)) == 0 {
 		f.wanted = supply.Wants(r)
 	}
 	switch {
@@ -233,7 +234,7 @@ func (ro *Rotor) rest(s step, c census) loop.Result {
 	ro.phase = s.phase
 	ro.mu.Unlock()
 	result := loop.Result{Waiting: s.waiting, WakeAt: s.wakeAt}
-	if others := c.nodes(func(r Report) bool { return r.Spec != ro.Spec }); len(others) > 0 {
+	if others := c.disagreeing(ro.Spec); len(others) > 0 {
 		result.Err = fmt.Errorf("it is declared as %s here, and otherwise on %s; make the job files agree", ro.Spec, nameSome(others))
 	}
 	return result

@@ -46,3 +46,20 @@ func TestHostWithASlowClockTakesNoKeyFromTheOthers(t *testing.T) {
 		must.Nil(t, next)
 	}
 }
+
+func TestHostsThatDeclareARingDifferentlyDoNotUndoEachOther(t *testing.T) {
+	ro := &Rotor{Spec: "generated", RenewShare: 2.0 / 3, Env: &resource.Env{Now: func() time.Time { return minute(10) }}}
+	supply := Supply{
+		New:   func(time.Time) (Key, error) { return *keyFrom("mine", 10), nil },
+		Wants: func(Ring) string { return "the key is of the other kind" },
+	}
+	for want, next := range map[action]*Key{prepare: nil, discard: keyFrom("theirs", 5)} {
+		r := Ring{Active: keyFrom("old", 0), Next: next, Shared: true}
+		for spec, want := range map[string]action{"from files": rest, "generated": want} {
+			c := census{holders: func() resource.Holders { return resource.Holders{} }, peers: map[string]Report{"b": {Spec: spec}}}
+			s, _, err := ro.plan(r, supply, c)
+			must.NoError(t, err)
+			must.Eq(t, want, s.action)
+		}
+	}
+}

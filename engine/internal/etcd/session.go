@@ -29,6 +29,9 @@ type session struct {
 	*conn
 	lease clientv3.LeaseID
 
+	// listed is the revision of the list that the view began from.
+	listed int64
+
 	// guards hold while the store is the same one and this host is live in it.
 	guards []clientv3.Cmp
 
@@ -68,7 +71,8 @@ func (s *Store) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	watch, err := s.watch(ctx, n, revision)
+	n.listed = revision
+	watch, err := s.watch(ctx, n)
 	if err != nil {
 		return err
 	}
@@ -143,11 +147,14 @@ func (n *session) within(d time.Duration, call func() error) error {
 
 // watch follows the shared keys and this host's claim. It uses the stream itself,
 // because the client's watcher hides a lost connection and a member that hangs.
-func (s *Store) watch(ctx context.Context, n *session, after int64) (stream etcdserverpb.Watch_WatchClient, err error) {
+//
+// It starts at the revision that was listed and not the next, as etcd answers no
+// request for progress on a watch whose start it has yet to reach.
+func (s *Store) watch(ctx context.Context, n *session) (stream etcdserverpb.Watch_WatchClient, err error) {
 	from, to := n.path(""), clientv3.GetPrefixRangeEnd(n.path(""))
-	requests := []*etcdserverpb.WatchCreateRequest{{Key: []byte(from), RangeEnd: []byte(to), StartRevision: after + 1}}
+	requests := []*etcdserverpb.WatchCreateRequest{{Key: []byte(from), RangeEnd: []byte(to), StartRevision: n.listed}}
 	if n.lease != clientv3.NoLease {
-		requests = slices.Insert(requests, 0, &etcdserverpb.WatchCreateRequest{Key: []byte(s.claimPath()), StartRevision: after + 1})
+		requests = slices.Insert(requests, 0, &etcdserverpb.WatchCreateRequest{Key: []byte(s.claimPath()), StartRevision: n.listed})
 	}
 	err = n.within(requestTime, func() error {
 		if stream, err = etcdserverpb.NewWatchClient(n.client.ActiveConnection()).Watch(clientv3.WithRequireLeader(ctx)); err != nil {
@@ -156,10 +163,15 @@ func (s *Store) watch(ctx context.Context, n *session, after int64) (stream etcd
 		for _, r := range requests {
 			// An error in sending is told by Recv.
 			_ = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: r}})
-			if answer, err := receive(stream); err != nil {
-				return err
-			} else if !answer.Created {
-				return errReplaced
+			for created := false; !created; {
+				answer, err := n.receive(stream)
+				if err != nil {
+					return err
+				}
+				if len(answer.Events) > 0 {
+					return errReplaced
+				}
+				created = answer.Created
 			}
 		}
 		return nil
@@ -170,7 +182,8 @@ func (s *Store) watch(ctx context.Context, n *session, after int64) (stream etcd
 	return stream, nil
 }
 
-func receive(stream etcdserverpb.Watch_WatchClient) (*etcdserverpb.WatchResponse, error) {
+// receive leaves out the events that the list already had.
+func (n *session) receive(stream etcdserverpb.Watch_WatchClient) (*etcdserverpb.WatchResponse, error) {
 	answer, err := stream.Recv()
 	switch {
 	case err != nil:
@@ -180,12 +193,13 @@ func receive(stream etcdserverpb.Watch_WatchClient) (*etcdserverpb.WatchResponse
 	case answer.Canceled:
 		return nil, errors.New(innermost(answer.CancelReason))
 	}
+	answer.Events = slices.DeleteFunc(answer.Events, func(e *mvccpb.Event) bool { return e.Kv.ModRevision <= n.listed })
 	return answer, nil
 }
 
 func (s *Store) follow(n *session, stream etcdserverpb.Watch_WatchClient) error {
 	for {
-		answer, err := receive(stream)
+		answer, err := n.receive(stream)
 		if err != nil {
 			return err
 		}

@@ -244,3 +244,25 @@ func TestBadSettingsAreNamedAndAPasswordIsNot(t *testing.T) {
 	}
 	must.ErrorContains(t, CheckNode("a/b"), "--node")
 }
+
+// Current releases of etcd, though not 3.4.23, ignore a request for progress on a
+// watch that starts after the last write.
+func TestConnectionToAQuietStoreLasts(t *testing.T) {
+	t.Parallel()
+	config := Config{URL: servers.StartEtcd(t, 1).URL("p"), Lease: 10 * time.Second}
+	s := join(t, config, Host{Node: "a"})
+	state := func() (*session, time.Time) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.session, s.heard
+	}
+	var last *session
+	var since time.Time
+	eventually(t, "a heartbeat is answered", func() bool {
+		n, heard := state()
+		if n != last {
+			last, since = n, heard
+		}
+		return n != nil && heard.After(since)
+	})
+}

@@ -121,3 +121,30 @@ func TestConsulDenialEndsTheRunAtStartAndLaterFailsOnlyTheResource(t *testing.T)
 	s.awaitNote(theTask, "HUP", "three")
 	must.SliceLen(t, 1, s.journal(theTask, "start"))
 }
+
+func TestConsulListThatACLsHideIsDeniedAndOneThatIsEmptyIsNot(t *testing.T) {
+	t.Parallel()
+	s, consul := newConsulSite(t, "signal", "")
+	consul.Put("app/k", "one")
+	const db = `service "db" { policy = "read" }`
+	s.env[1] = "CONSUL_HTTP_TOKEN=" + consul.NewToken(db)
+	for _, c := range []struct{ call, want string }{
+		{`tree "app"`, "tree app for the token in CONSUL_HTTP_TOKEN (it lacks read on that prefix)"},
+		{`service "consul"`, "service consul for the token in CONSUL_HTTP_TOKEN (it lacks read on that service)"},
+		{`service "db"`, "service db for the token in CONSUL_HTTP_TOKEN (it lacks read on any node)"},
+		{`services`, "services for the token in CONSUL_HTTP_TOKEN (it lacks read on any service that exists)"},
+	} {
+		s.write("job.hcl", oneGroup("", witness("t", valueOfText("signal", "{{ "+c.call+" }}"))))
+		r := s.start("run", "job.hcl")
+		must.Eq(t, 1, r.wait())
+		must.StrContains(t, r.output(), "access denied: Consul refuses to read "+c.want)
+	}
+	must.SliceEmpty(t, s.journal(theTask, ""))
+
+	s.env[1] = "CONSUL_HTTP_TOKEN=" + consul.NewToken(db+`
+node "test" { policy = "read" }
+key_prefix "none/" { policy = "read" }`)
+	s.write("job.hcl", oneGroup("", witness("t", valueOfText("signal", `{{ tree "none" }} {{ service "db" }}`))))
+	s.start("run", "job.hcl")
+	s.awaitNote(theTask, "start", "[] []")
+}

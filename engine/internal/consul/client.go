@@ -3,6 +3,7 @@ package consul
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -106,11 +107,16 @@ func (c *client) release(conn *connection) {
 // RoundTrip bounds the size of answers, and keeps a proxy's 404 from passing for
 // Consul's word that there is no such key.
 func (c *connection) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, authorizePath) {
+		// It takes only POST, which the official client cannot be asked to send.
+		r = r.Clone(r.Context())
+		r.Method = http.MethodPost
+	}
 	response, err := c.transport.RoundTrip(r)
 	if err != nil {
 		return nil, err
 	}
-	if response.StatusCode == http.StatusNotFound && response.Header.Get("X-Consul-Index") == "" {
+	if r.Method == http.MethodGet && response.StatusCode == http.StatusNotFound && response.Header.Get("X-Consul-Index") == "" {
 		_ = response.Body.Close()
 		return nil, errForeign
 	}
@@ -154,10 +160,11 @@ func (c *client) ask(ctx context.Context, q query.Query, index uint64) (_ query.
 		c.discard(conn)
 		return query.Answer{}, 0, conn.explain(q, err)
 	}
-	// Consul refuses a list by leaving out what may not be read.
-	if meta.ResultsFilteredByACLs && len(answer.Pairs)+len(answer.Instances)+len(answer.Catalog) == 0 && q.Kind != query.ConsulKey {
-		c.discard(conn)
-		return query.Answer{}, 0, conn.denied(q, "its ACLs hide every result")
+	if q.Kind != query.ConsulKey && len(answer.Pairs)+len(answer.Instances)+len(answer.Catalog) == 0 {
+		if f := conn.judgeEmpty(ctx, q, meta); f != nil {
+			c.discard(conn)
+			return query.Answer{}, 0, f
+		}
 	}
 	return answer, meta.LastIndex, nil
 }

@@ -21,10 +21,14 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
-// stub stands in for the faults that a real Consul cannot be made to show.
+// stub stands in for the faults that a real Consul cannot be made to show. It cannot
+// be asked what a token may do.
 func stub(t *testing.T, handler http.HandlerFunc) *client {
 	t.Helper()
-	server := httptest.NewServer(handler)
+	mux := http.NewServeMux()
+	mux.Handle("/", handler)
+	mux.Handle(authorizePath, http.NotFoundHandler())
+	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	t.Setenv(api.HTTPAddrEnvName, server.URL)
 	t.Setenv(api.HTTPTokenEnvName, "canary")

@@ -220,6 +220,26 @@ func TestHostsWaitOutAWipedStoreAndFollowItsRestore(t *testing.T) {
 	awaitValue(t, a, "signers/s", `1`)
 }
 
+func TestOneBackupServesEachTimeThatEtcdIsLost(t *testing.T) {
+	t.Parallel()
+	cluster := servers.StartEtcd(t, 1)
+	config, local := Config{URL: cluster.URL("p")}, newLocal(t)
+	a := join(t, config, Host{Node: "a", Local: local})
+	put(t, a, "signers/s", `1`)
+	backup, err := Copy(local)
+	must.NoError(t, err)
+	for range 2 {
+		_, err := cluster.Client.Delete(t.Context(), "/p/", clientv3.WithPrefix())
+		must.NoError(t, err)
+		awaitRefusal(t, a, "nothing is stored")
+		_, err = Import(t.Context(), config, testKey, backup, false)
+		must.NoError(t, err)
+		_, err = Preview(t.Context(), config, testKey, local)
+		must.NoError(t, err)
+		awaitHealthy(t, a)
+	}
+}
+
 func TestBadSettingsAreNamedAndAPasswordIsNot(t *testing.T) {
 	t.Parallel()
 	const url = "etcd://127.0.0.1:2379/p"

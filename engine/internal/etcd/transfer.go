@@ -137,6 +137,11 @@ func (c *conn) fill(ctx context.Context, snapshot shared.Snapshot, overwrite boo
 	}
 
 	m := c.meta
+	if m.Filling && len(snapshot.Origins) > 0 {
+		// It takes the place of the store that was lost, so that the same backup serves
+		// again. No host has seen the ID that it began with.
+		m.Origins = nil
+	}
 	for _, origin := range snapshot.Origins {
 		if !slices.Contains(m.Origins, origin) {
 			m.Origins = append(m.Origins, origin)

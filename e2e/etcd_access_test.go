@@ -105,6 +105,18 @@ func TestEtcdWrongKeyOrTakenNameEndsTheRunAndChangesNothing(t *testing.T) {
 	a.boot().expect("joined", 1)
 }
 
+func TestEtcdReadingAnEmptyPrefixLeavesItEmpty(t *testing.T) {
+	t.Parallel()
+	f := &fleet{t: t, etcd: servers.StartEtcd(t, 1), key: newFleetKey()}
+	h, before := f.host("a", ""), f.revision()
+	h.do(h.onStore("var", "list")...)
+	h.fails("no such variable", h.onStore("var", "get", "app")...)
+	h.try(h.onStore("var", "delete", "app")...)
+	must.Eq(t, before, f.revision())
+	h.do(h.onStore("var", "put", "app", "k=v")...)
+	must.StrContains(t, h.do(h.onStore("var", "list")...), "app")
+}
+
 func TestEtcdTLSAndLogin(t *testing.T) {
 	t.Parallel()
 	const password = "pass:word-8c41"

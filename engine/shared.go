@@ -181,12 +181,12 @@ func (n *storeNode) close() error {
 }
 
 // connect reaches the shared store for a command, which is no host of it.
-func (l Location) connect(ctx context.Context) (*etcd.Store, error) {
+func (l Location) connect(ctx context.Context, create bool) (*etcd.Store, error) {
 	config, key, err := l.etcd()
 	if err != nil {
 		return nil, err
 	}
-	return etcd.Connect(ctx, config, key)
+	return etcd.Connect(ctx, config, key, create)
 }
 
 // forkShared returns the shared state in a store that can be written without

@@ -12,6 +12,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/etcd"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/shared"
 	"github.com/reconcile/reconcile/engine/internal/variable"
@@ -126,8 +127,10 @@ func (v Variables) call(ctx context.Context, q variableRequest) (variableReply, 
 }
 
 func (q variableRequest) onStore(ctx context.Context, l Location) (variableReply, error) {
-	s, err := l.connect(ctx)
-	if err != nil {
+	s, err := l.connect(ctx, q.Verb == putVariable)
+	if errors.Is(err, etcd.ErrNoStore) {
+		return variableReply{}, nil
+	} else if err != nil {
 		return variableReply{}, err
 	}
 	defer s.Close(false)

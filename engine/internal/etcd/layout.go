@@ -28,8 +28,8 @@ const (
 	metaKey      = "meta"
 )
 
-// errNoStore says that nothing has been written under the prefix.
-var errNoStore = errors.New("nothing is stored under this prefix")
+// ErrNoStore says that nothing has been written under the prefix.
+var ErrNoStore = errors.New("nothing is stored under this prefix")
 
 // meta is the one value that is not sealed as a whole.
 type meta struct {
@@ -53,7 +53,7 @@ func (t target) path(key string) string {
 	return t.root + sharedFolder + key
 }
 
-// readMeta checks the format and the key. It returns errNoStore for an empty prefix.
+// readMeta checks the format and the key. It returns ErrNoStore for an empty prefix.
 func (c *conn) readMeta(ctx context.Context) error {
 	answer, err := c.client.Txn(ctx).Then(
 		clientv3.OpGet(c.path(metaKey)),
@@ -64,7 +64,7 @@ func (c *conn) readMeta(ctx context.Context) error {
 	}
 	found := answer.Responses[0].GetResponseRange().GetKvs()
 	if len(found) == 0 && answer.Responses[1].GetResponseRange().GetCount() == 0 {
-		return errNoStore
+		return ErrNoStore
 	}
 	var m meta
 	if len(found) == 0 || json.Unmarshal(found[0].Value, &m) != nil || m.Format < 1 || (m.Format == format && len(m.Origins) == 0) {

@@ -65,7 +65,7 @@ func (m membership) accepts(origins []string, held []shared.Entry) error {
 		return nil
 	case len(origins) == 0:
 		return refusal("%w, but this host has followed %s; check --store, or fill it with `reconcile store restore`, "+
-			"or from this host's copy with `reconcile store migrate`", errNoStore, m.URL)
+			"or from this host's copy with `reconcile store migrate`", ErrNoStore, m.URL)
 	}
 	return refusal("it is not the store that this host has followed at %s, and would change what its tasks trust; "+
 		"check --store, or accept that with `reconcile store migrate --discard-local`", m.URL)

@@ -99,7 +99,7 @@ func (s *Store) connect(ctx context.Context) error {
 // admit checks that this host may follow the store, and starts one if there is none.
 func (s *Store) admit(ctx context.Context, c *conn) error {
 	err := c.readMeta(ctx)
-	if errors.Is(err, errNoStore) {
+	if errors.Is(err, ErrNoStore) && !s.existing {
 		if err = s.membership.accepts(nil, s.List("")); err == nil {
 			err = c.create(ctx, false)
 		}

@@ -52,6 +52,8 @@ type Store struct {
 	key    store.Key
 	host   Host // zero for a command, which has no lease and keeps no copy
 
+	existing bool // an empty prefix is left empty
+
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	flush   chan struct{}
@@ -92,12 +94,14 @@ func Open(config Config, key store.Key, host Host) (*Store, error) {
 	return s, nil
 }
 
-// Connect returns a started store for a command, once its view is current.
-func Connect(ctx context.Context, config Config, key store.Key) (*Store, error) {
+// Connect returns a started store for a command, once its view is current. An
+// empty prefix is [ErrNoStore] unless create is set, which binds it to the key.
+func Connect(ctx context.Context, config Config, key store.Key, create bool) (*Store, error) {
 	s, err := newStore(config, key, Host{Wake: func(...string) {}})
 	if err != nil {
 		return nil, err
 	}
+	s.existing = !create
 	s.Start(ctx)
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTime)
 	defer cancel()
@@ -200,7 +204,7 @@ func (s *Store) lapsed() bool {
 
 // decisive reports whether an error is more than an election could explain.
 func decisive(err error) bool {
-	return err != nil && (unreachable(err) || errors.Is(target{}.explain(err), resource.ErrDenied))
+	return err != nil && (unreachable(err) || errors.Is(err, ErrNoStore) || errors.Is(target{}.explain(err), resource.ErrDenied))
 }
 
 // lose notes that there is no session, and reports whether there had been one.

@@ -42,7 +42,7 @@ func Read(ctx context.Context, config Config, key store.Key) (Contents, error) {
 	contents := Contents{Statuses: map[string][]byte{}}
 	err := visit(ctx, config, key, func(c *conn) (err error) {
 		switch err := c.readMeta(ctx); {
-		case errors.Is(err, errNoStore):
+		case errors.Is(err, ErrNoStore):
 			return nil
 		case err != nil:
 			return err
@@ -102,7 +102,7 @@ func Import(ctx context.Context, config Config, key store.Key, snapshot shared.S
 
 func (c *conn) fill(ctx context.Context, snapshot shared.Snapshot, overwrite bool) ([]string, error) {
 	err := c.readMeta(ctx)
-	if errors.Is(err, errNoStore) {
+	if errors.Is(err, ErrNoStore) {
 		err = c.create(ctx, true)
 	} else if err == nil && c.meta.Filling && len(snapshot.Values) == 0 {
 		err = errFilling

@@ -214,3 +214,18 @@ func TestVaultExpiredCertificateIsRejectedAndTheOldOneStays(t *testing.T) {
 	must.Eq(t, first.value, v.value())
 	must.Eq(t, []note{first}, v.journal(vaultTask, ""))
 }
+
+func TestVaultWriteIsMadeAgainWhenItsArgumentsComeBack(t *testing.T) {
+	t.Parallel()
+	v := newVaultSite(t, nil)
+	v.job(vaultBlock, vaultTemplate("local/value", "noop", `{{ $v := (nomadVar "in").v }}{{ with secret "secret/app/out" (printf "v=%s" $v) }}{{ $v }}{{ end }}`))
+	v.run()
+	for _, value := range []string{"a", "b", "a"} {
+		v.do("var", "put", "in", "v="+value)
+		v.eventually("the template has "+value, func() bool { return v.value() == value })
+		must.Eq[any](t, vaultFields{"v": value}, v.vault.Read("secret/data/app/out")["data"])
+		v.eventually("the earlier write is let go of", func() bool {
+			return strings.Count(v.do("status", "--json"), `"address": "`+vaultTask+"/secret.") == 1
+		})
+	}
+}

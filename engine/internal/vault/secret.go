@@ -78,8 +78,9 @@ func (n *secret) Rotate(revoke bool) error {
 
 // Drop implements [loop.Dropper]. A task may still hold a lease that no template reads
 // any more, so it is left to run out, and stays on record in case one reads it again.
+// A write that gave no lease is forgotten: what it wrote may since have been written over.
 func (n *secret) Drop(context.Context) {
-	if !n.loaded || n.record.Lease.ID != "" || n.request.verb == write {
+	if l := &n.record.Lease; !n.loaded || (l.ID != "" && !l.ended(n.env.Now())) {
 		return
 	}
 	if err := n.env.Store.Delete(resource.SourcePrefix + n.address); err != nil {

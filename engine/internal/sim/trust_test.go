@@ -40,6 +40,11 @@ type trust struct {
 	lagUnknown bool
 	setBack    bool
 	everBack   bool
+
+	// A revocation does not wait for a write that stalls for its whole grace time, so
+	// what that write holds may come from a key that has gone.
+	writeHeldAt time.Time
+	stalled     bool
 }
 
 func newTrust() trust {
@@ -294,9 +299,13 @@ func (w *world) noteLag(e event.Event) {
 	}
 }
 
+func (w *world) writeStalled() bool {
+	return w.stalled || (!w.writeHeldAt.IsZero() && w.now.Sub(w.writeHeldAt) >= 2*time.Second)
+}
+
 // trustAgain ends the exceptions.
 func (w *world) trustAgain() {
-	w.setBack, w.lagUnknown = false, false
+	w.setBack, w.lagUnknown, w.stalled = false, false, false
 	clear(w.lagging)
 	w.checkTrust()
 }
@@ -342,7 +351,7 @@ func (w *world) checkTrust() {
 	for _, b := range bundles {
 		for _, r := range signing {
 			// One with no valid root of the signer slept past its end, or does not trust it.
-			if !slices.Contains(b.roots, r) && b.trusts(r.signer, w.now) {
+			if !slices.Contains(b.roots, r) && b.trusts(r.signer, w.now) && (!w.revoked(r) || !w.writeStalled()) {
 				w.violate(trustFirst, "a live leaf of %q does not verify against %s, as %s has it", r.Subject.CommonName, b.name, b.task)
 			}
 		}
@@ -350,7 +359,7 @@ func (w *world) checkTrust() {
 }
 
 func (w *world) checkToken(address string, t *token) {
-	if !w.now.Before(t.Expiry.Time()) {
+	if !w.now.Before(t.Expiry.Time()) || (w.revokedKeys[t.keyID] && w.writeStalled()) {
 		return
 	}
 	key, found := w.jwks()[t.keyID]

@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -245,6 +246,10 @@ func (e *engine) effect(do func()) error {
 // pause lets the world, and the engine's other nodes, move on during a call.
 func (e *engine) pause(call string) {
 	if w := e.w; w.hold != nil && w.depth == 1 && !e.dead() {
+		if strings.HasPrefix(call, "writ") {
+			w.writeHeldAt = w.now
+			defer func() { w.stalled, w.writeHeldAt = w.writeStalled(), time.Time{} }()
+		}
 		w.hold(call)
 	}
 }

@@ -62,7 +62,7 @@ func run(ctx context.Context, c *cli.Command) error {
 		Listen: c.String("listen"), Issuer: c.String("issuer"),
 		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
 		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), NotifySystemd: true,
-		Logger: console.log, OnEvent: console.event, OnReport: console.report,
+		Logger: console.log, OnEvent: tidyAfterBursts(console.event), OnReport: console.report,
 	}
 	if !c.Bool("no-output") {
 		config.OnOutput = console.line

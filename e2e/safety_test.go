@@ -40,7 +40,9 @@ func TestBadInputGetsOneClearErrorAndChangesNothing(t *testing.T) {
 	must.NoError(t, db.Close())
 	s.write("newer/key", s.read(".reconcile/key"))
 
-	stores := func() string { return s.read(".reconcile/store.db") + s.read("keyless/store.db") + s.read("newer/store.db") }
+	stores := func() string {
+		return s.read(".reconcile/store.db") + s.read("keyless/store.db") + s.read("newer/store.db")
+	}
 	before := stores()
 	for args, want := range map[string]string{
 		"missing.hcl":                  "missing.hcl",

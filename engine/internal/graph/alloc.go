@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/store"
 	"github.com/reconcile/reconcile/jobspec"
@@ -21,9 +22,7 @@ const (
 	portCount = 12000
 )
 
-// An instance's record is kept twice. Nothing else knows its ports, and new ones
-// would restart its tasks.
-var allocPrefixes = []string{"alloc/", "alloc-copy/"}
+const allocPrefix = "alloc/"
 
 // alloc is what one instance of a group keeps for as long as it exists.
 type alloc struct {
@@ -37,32 +36,27 @@ type alloc struct {
 type allocator struct {
 	env    *resource.Env
 	stored map[string]alloc // by JOB/GROUP.INDEX
-	copies map[string]int   // that could be read
 	wanted map[string]alloc
 	taken  map[int]bool
 }
 
 func loadAllocs(env *resource.Env, jobs []*jobspec.Job) (*allocator, error) {
-	a := &allocator{env: env, stored: map[string]alloc{}, copies: map[string]int{}, wanted: map[string]alloc{}, taken: map[int]bool{}}
-	for _, prefix := range allocPrefixes {
-		keys, err := env.Store.Keys(prefix)
-		if err != nil {
+	a := &allocator{env: env, stored: map[string]alloc{}, wanted: map[string]alloc{}, taken: map[int]bool{}}
+	keys, err := env.Store.Keys(allocPrefix)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range keys {
+		var record alloc
+		name := strings.TrimPrefix(key, allocPrefix)
+		if _, err := env.Store.Get(key, &record); errors.Is(err, store.ErrDamaged) {
+			env.Emit("", event.Warning, fmt.Sprintf("giving %s a new ID and ports: %v", name, err))
+		} else if err != nil {
 			return nil, err
 		}
-		for _, key := range keys {
-			var record alloc
-			if _, err := env.Store.Get(key, &record); errors.Is(err, store.ErrDamaged) {
-				env.Log.Warn("using the other copy", "error", err)
-				continue
-			} else if err != nil {
-				return nil, err
-			}
-			name := strings.TrimPrefix(key, prefix)
-			a.stored[name] = record
-			a.copies[name]++
-			for _, port := range record.Ports {
-				a.taken[port] = true
-			}
+		a.stored[name] = record
+		for _, port := range record.Ports {
+			a.taken[port] = true
 		}
 	}
 	for _, job := range jobs {
@@ -122,17 +116,15 @@ func free(port int) bool {
 // writes returns what brings the store in line with the instances that were asked for.
 func (a *allocator) writes(inScope func(job string) bool) []store.Write {
 	var writes []store.Write
-	for _, prefix := range allocPrefixes {
-		for _, name := range slices.Sorted(maps.Keys(a.wanted)) {
-			old, next := a.stored[name], a.wanted[name]
-			if a.copies[name] < len(allocPrefixes) || !maps.Equal(old.Ports, next.Ports) || !slices.Equal(old.Dynamic, next.Dynamic) {
-				writes = append(writes, store.Write{Key: prefix + name, Record: next})
-			}
+	for _, name := range slices.Sorted(maps.Keys(a.wanted)) {
+		old, next := a.stored[name], a.wanted[name]
+		if old.ID != next.ID || !maps.Equal(old.Ports, next.Ports) || !slices.Equal(old.Dynamic, next.Dynamic) {
+			writes = append(writes, store.Write{Key: allocPrefix + name, Record: next})
 		}
-		for _, name := range slices.Sorted(maps.Keys(a.stored)) {
-			if _, ok := a.wanted[name]; !ok && inScope(jobOf(name)) {
-				writes = append(writes, store.Write{Key: prefix + name})
-			}
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.stored)) {
+		if _, ok := a.wanted[name]; !ok && inScope(jobOf(name)) {
+			writes = append(writes, store.Write{Key: allocPrefix + name})
 		}
 	}
 	return writes

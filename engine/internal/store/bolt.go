@@ -91,8 +91,10 @@ func (b boltBackend) Get(key string) (value []byte, err error) {
 	return value, err
 }
 
-func (b boltBackend) Keys(prefix string) (keys []string, err error) {
-	err = b.view(bucket, func(records *bolt.Bucket) {
+func (b boltBackend) Keys(prefix string) ([]string, error) { return b.keys(bucket, prefix) }
+
+func (b boltBackend) keys(name []byte, prefix string) (keys []string, err error) {
+	err = b.view(name, func(records *bolt.Bucket) {
 		c, p := records.Cursor(), []byte(prefix)
 		for k, _ := c.Seek(p); k != nil && bytes.HasPrefix(k, p); k, _ = c.Next() {
 			keys = append(keys, string(k))

@@ -82,10 +82,16 @@ func (r *reopening) Keys(prefix string) ([]string, error) {
 	return r.open.Keys(prefix)
 }
 
-func (r *reopening) spare(key string) []byte {
+func (r *reopening) copies(key string) (value, spare []byte) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.open.spare(key)
+	return r.open.copies(key)
+}
+
+func (r *reopening) spareKeys(prefix string) []string {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.open.spareKeys(prefix)
 }
 
 func (r *reopening) Close() error {

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"testing"
@@ -37,7 +39,44 @@ func TestDamagedValueIsReadFromItsLatestSpareAndMended(t *testing.T) {
 	must.ErrorIs(t, err, ErrDamaged)
 
 	must.NoError(t, s.Delete("a"))
-	must.Nil(t, s.backend.(boltBackend).spare("a"))
+	must.Len(t, 0, s.backend.(boltBackend).spareKeys("a"))
+}
+
+// damageName alters the name under which one copy of a record is kept.
+func damageName(t *testing.T, s *Store, copies []byte, key string) {
+	t.Helper()
+	must.NoError(t, s.backend.(boltBackend).db.Update(func(tx *bolt.Tx) error {
+		b := tx.Bucket(copies)
+		value := bytes.Clone(b.Get([]byte(key)))
+		return errors.Join(b.Delete([]byte(key)), b.Put([]byte("x"+key[1:]), value))
+	}))
+}
+
+func TestRecordWhoseNameIsDamagedIsNotTakenForAbsent(t *testing.T) {
+	s, err := openFile(t, filepath.Join(t.TempDir(), "store.db"), NewKey())
+	must.NoError(t, err)
+	defer s.Close()
+	var told []string
+	s.OnMend(func(key string) { told = append(told, key) })
+	must.NoError(t, s.Apply(Write{"task/a", 1}, Write{"task/b", 2}, Write{"task/c", 3}))
+	damageName(t, s, bucket, "task/a")
+	damageName(t, s, bucket, "task/b")
+	damageName(t, s, spares, "task/c")
+
+	var got int
+	found, err := s.Get("task/a", &got)
+	must.NoError(t, err)
+	must.True(t, found)
+	must.Eq(t, 1, got)
+
+	keys, err := s.Keys("task/")
+	must.NoError(t, err)
+	must.Eq(t, []string{"task/a", "task/b", "task/c"}, keys)
+	must.Eq(t, []string{"task/a", "task/b"}, told)
+
+	keys, err = s.Keys("xask/c")
+	must.NoError(t, err)
+	must.Len(t, 0, keys)
 }
 
 func BenchmarkCommit(b *testing.B) {

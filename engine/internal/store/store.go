@@ -151,9 +151,6 @@ func (s *Store) Get(key string, into any) (bool, error) {
 	return found, err
 }
 
-// Keys lists the keys that start with prefix, in order.
-func (s *Store) Keys(prefix string) ([]string, error) { return s.backend.Keys(prefix) }
-
 // Write is one record to store as JSON. A nil Record deletes the key.
 type Write struct {
 	Key    string

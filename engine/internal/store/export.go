@@ -10,6 +10,13 @@ func (s *Store) Export(key Key, send func(Change) error) error {
 	if err := fork.Rewrap(key); err != nil {
 		return err
 	}
+	// The receiver gets one copy of each record, so it must be the sound one.
+	if _, err := fork.read(formatKey, checkFormat); err != nil {
+		return err
+	}
+	for _, name := range fork.backend.(sparing).spareKeys("") {
+		fork.verify(name)
+	}
 	keys, err := fork.backend.Keys("")
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 type Memory struct {
 	mu     sync.Mutex
 	values map[string][]byte
+	spares map[string][]byte // of a copy: those that differed from their values
 }
 
 // Copy returns all that a backend holds.
@@ -22,6 +24,14 @@ func Copy(b Backend) (*Memory, error) {
 	for _, key := range keys {
 		if m.values[key], err = b.Get(key); err != nil {
 			return nil, err
+		}
+	}
+	if from, ok := b.(sparing); ok {
+		m.spares = map[string][]byte{}
+		for _, key := range from.spareKeys("") {
+			if value, spare := from.copies(key); spare != nil && !bytes.Equal(value, spare) {
+				m.spares[key] = spare
+			}
 		}
 	}
 	return m, nil
@@ -38,14 +48,38 @@ func (m *Memory) Get(key string) ([]byte, error) {
 func (m *Memory) Keys(prefix string) ([]string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var keys []string
-	for key := range m.values {
+	return keysUnder(m.values, prefix), nil
+}
+
+func keysUnder(values map[string][]byte, prefix string) (keys []string) {
+	for key := range values {
 		if strings.HasPrefix(key, prefix) {
 			keys = append(keys, key)
 		}
 	}
 	slices.Sort(keys)
-	return keys, nil
+	return keys
+}
+
+func (m *Memory) copies(key string) (value, spare []byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.values[key], m.spares[key]
+}
+
+func (m *Memory) spareKeys(prefix string) []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return keysUnder(m.spares, prefix)
+}
+
+func (m *Memory) mend(key string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if spare := m.spares[key]; spare != nil {
+		m.values[key] = spare
+	}
+	return nil
 }
 
 // Commit implements [Backend].
@@ -56,7 +90,7 @@ func (m *Memory) Commit(changes []Change) error {
 		m.values = map[string][]byte{}
 	}
 	for _, c := range changes {
-		if c.Value == nil {
+		if delete(m.spares, c.Key); c.Value == nil {
 			delete(m.values, c.Key)
 		} else {
 			m.values[c.Key] = c.Value

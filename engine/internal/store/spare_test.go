@@ -79,6 +79,41 @@ func TestRecordWhoseNameIsDamagedIsNotTakenForAbsent(t *testing.T) {
 	must.Len(t, 0, keys)
 }
 
+func TestCopiesOfAStoreReadADamagedRecordFromItsSpare(t *testing.T) {
+	key := NewKey()
+	s, err := openFile(t, filepath.Join(t.TempDir(), "store.db"), key)
+	must.NoError(t, err)
+	defer s.Close()
+	must.NoError(t, s.Apply(Write{"a", "kept"}, Write{"b", "kept"}))
+	damageName(t, s, bucket, "b")
+	must.NoError(t, s.backend.(boltBackend).db.Update(func(tx *bolt.Tx) (err error) {
+		for _, name := range []string{"a", formatKey, dataKeyKey} {
+			err = errors.Join(err, tx.Bucket(bucket).Put([]byte(name), []byte("junk")))
+		}
+		return err
+	}))
+
+	copied, err := Copy(s.backend)
+	must.NoError(t, err)
+	exported := &Memory{}
+	must.NoError(t, s.Export(key, func(c Change) error { return exported.Commit([]Change{c}) }))
+	for _, backend := range []Backend{copied, exported} {
+		other, err := Open(backend, key)
+		must.NoError(t, err)
+		for _, name := range []string{"a", "b"} {
+			var got string
+			_, err = other.Get(name, &got)
+			must.NoError(t, err)
+			must.Eq(t, "kept", got)
+
+			must.NoError(t, other.Delete(name))
+			found, err := other.Get(name, &got)
+			must.NoError(t, err)
+			must.False(t, found)
+		}
+	}
+}
+
 func BenchmarkCommit(b *testing.B) {
 	for _, size := range []int{1, 100} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {

@@ -120,6 +120,11 @@ template {
 	must.Eq(t, "signalled", last[0].Type)
 	must.Eq(t, []string{"template.local/value rendered", "identity.api renewed", "asked for by hand"}, last[0].Causes)
 	must.Eq(t, "restored", last[1].Type)
+
+	must.Eq(t, last[:1], decodeEventLines(t, s.do("events", "--json", "--type", "signalled", "-n", "1", "w")))
+	misspelt, status := s.try("events", "--type", "signaled")
+	must.Eq(t, 1, status)
+	must.StrContains(t, misspelt, "signalled")
 }
 
 func TestLogsFollowAcrossRotationAndRestartsOfTheTaskAndTheEngine(t *testing.T) {

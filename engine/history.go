@@ -22,6 +22,9 @@ type EventQuery struct {
 	// belongs to it. It is any run of whole parts of an address, or empty for all.
 	Address string
 
+	// Types keeps the events of these types. Empty keeps all.
+	Types []string
+
 	// Tail is how many past events to begin with. Negative means all that are kept.
 	Tail int
 
@@ -34,16 +37,17 @@ type EventQuery struct {
 }
 
 type eventsRequest struct {
-	Address string `json:"address,omitempty"`
-	After   int64  `json:"after,omitempty"`
-	Tail    int    `json:"tail"`
-	Follow  bool   `json:"follow,omitempty"`
+	Address string   `json:"address,omitempty"`
+	Types   []string `json:"types,omitempty"`
+	After   int64    `json:"after,omitempty"`
+	Tail    int      `json:"tail"`
+	Follow  bool     `json:"follow,omitempty"`
 }
 
 func (q eventsRequest) pick(entries []event.Entry) []event.Entry {
 	var picked []event.Entry
 	for _, e := range entries {
-		if within(e.Address, q.Address) {
+		if (len(q.Types) == 0 || slices.Contains(q.Types, string(e.Type))) && within(e.Address, q.Address) {
 			picked = append(picked, e)
 		}
 	}
@@ -98,7 +102,12 @@ func (r *runner) handleEvents(ctx context.Context, q eventsRequest, send func([]
 // Events calls receive with each event, oldest first. With no engine running it
 // reads the history that the last one left, and returns [ErrNoEngine] if there is none.
 func (c Client) Events(ctx context.Context, query EventQuery, receive func(Event) error) error {
-	q := eventsRequest{Address: query.Address, Tail: query.Tail, Follow: query.Follow}
+	for _, name := range query.Types {
+		if err := event.Type(name).Check(); err != nil {
+			return err
+		}
+	}
+	q := eventsRequest{Address: query.Address, Types: query.Types, Tail: query.Tail, Follow: query.Follow}
 	var refused error
 	deliver := func(entries []event.Entry) error {
 		for _, e := range entries {

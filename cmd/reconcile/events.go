@@ -26,8 +26,12 @@ group, task or resource, and of what belongs to it.
 
   reconcile events
   reconcile events -n 5 proxy
+  reconcile events --type signalled -n 1 proxy
   reconcile events -f --json`,
-		Flags:         slices.Concat([]cli.Flag{dataDirFlag(), jsonLinesFlag()}, followFlags("events")),
+		Flags: slices.Concat([]cli.Flag{
+			dataDirFlag(), jsonLinesFlag(),
+			&cli.StringSliceFlag{Name: "type", Usage: "keep the events of `TYPE`, such as signalled, restarted or failed"},
+		}, followFlags("events")),
 		ShellComplete: completeAddress(""),
 		Action:        events,
 	}
@@ -72,7 +76,10 @@ func events(ctx context.Context, c *cli.Command) error {
 	ctx, stop := untilInterrupted(ctx, c)
 	defer stop()
 	encoder, colours, shown := jsonLines(), paletteFor(os.Stdout), false
-	q := engine.EventQuery{Address: c.Args().First(), Tail: c.Int("tail"), Follow: c.Bool("follow"), Offline: noteOffline}
+	q := engine.EventQuery{
+		Address: c.Args().First(), Types: c.StringSlice("type"),
+		Tail: c.Int("tail"), Follow: c.Bool("follow"), Offline: noteOffline,
+	}
 	err := client(c).Events(ctx, q, func(e engine.Event) error {
 		if shown = true; c.Bool("json") {
 			return encoder.Encode(e)
@@ -81,7 +88,8 @@ func events(ctx context.Context, c *cli.Command) error {
 		return err
 	})
 	if err == nil && !shown && q.Address != "" && q.Tail != 0 && !q.Follow {
-		return fmt.Errorf("no event that is kept is about %q; `reconcile status` lists the addresses", q.Address)
+		what := strings.TrimSpace(strings.Join(q.Types, " or ") + " event")
+		return fmt.Errorf("no %s that is kept is about %q; `reconcile status` lists the addresses", what, q.Address)
 	}
 	return err
 }

@@ -2,7 +2,11 @@
 // and the bounded history of them.
 package event
 
-import "time"
+import (
+	"fmt"
+	"slices"
+	"time"
+)
 
 // Type is what happened.
 type Type string
@@ -35,6 +39,19 @@ const (
 
 // Engine is the type of what happens to the engine itself, such as a reload.
 const Engine Type = "engine"
+
+var types = []Type{
+	Created, Renewed, Updated, Repaired, Removed, Rotation, Waiting, Warning, Failed, Recovered,
+	Started, Restored, Restarted, Signalled, Scripted, Stopped, Exited, Ready, Engine,
+}
+
+// Check returns an error that lists the types, unless t is one.
+func (t Type) Check() error {
+	if slices.Contains(types, t) {
+		return nil
+	}
+	return fmt.Errorf("no event has the type %q; the types are %s", t, types)
+}
 
 // Event is one thing that happened. It never holds a secret.
 type Event struct {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"os"
 	"regexp"
@@ -10,6 +11,12 @@ import (
 
 	"github.com/urfave/cli/v3"
 )
+
+// bashCompletion stands in for the library's script, which needs the bash-completion
+// package and evaluates the line: Tab after "> file" would empty the file.
+//
+//go:embed complete.bash
+var bashCompletion string
 
 // shellWord matches what needs no quoting. A shell may expand the words that it is
 // offered, so no other is.
@@ -21,6 +28,9 @@ func completeAddress(kind string) cli.ShellCompleteFunc {
 		if last := os.Args[max(0, len(os.Args)-2)]; strings.HasPrefix(last, "-") && last != "-f" {
 			cli.DefaultCompleteWithFlags(ctx, c)
 			return
+		}
+		if c.Args().First() != "" {
+			return // no command takes a second address
 		}
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
@@ -39,5 +49,9 @@ func describeCompletion(c *cli.Command) {
 	c.Description = `  source <(reconcile completion bash)
   source <(reconcile completion zsh)
   reconcile completion fish > ~/.config/fish/completions/reconcile.fish`
+	c.Command("bash").Action = func(context.Context, *cli.Command) error {
+		_, err := fmt.Print(bashCompletion)
+		return err
+	}
 	conform(c)
 }

@@ -167,3 +167,9 @@ func TestEtcdTLSAndLogin(t *testing.T) {
 	must.StrContains(t, output, "access denied")
 	must.Eq(t, pid, good.status()[fleetTask].PID)
 }
+
+func TestEtcdCheckOfAnEmptyPrefixFails(t *testing.T) {
+	t.Parallel()
+	h := (&fleet{t: t, etcd: servers.StartEtcd(t, 1), key: newFleetKey()}).host("a", "")
+	h.fails("nothing is stored", h.onStore("status", "--all-nodes", "--check")...)
+}

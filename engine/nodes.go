@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -88,6 +89,10 @@ func (l Location) readNodes(ctx context.Context) ([]Node, error) {
 		return nil, err
 	}
 	contents, err := etcd.Read(ctx, config, key)
+	if err == nil && len(contents.Origins) == 0 {
+		// No hosts would read as no trouble.
+		return nil, fmt.Errorf("%s: %w", l.Store, etcd.ErrNoStore)
+	}
 	return nodesOf(contents.Statuses, contents.Entries), err
 }
 

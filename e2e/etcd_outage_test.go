@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine"
 )
 
@@ -70,4 +71,24 @@ func TestEtcdOutageLongerThanALeafExpiresAndDisturbsNothing(t *testing.T) {
 	}
 	hosts[0].do("var", "put", "app", "k=two")
 	restarted.awaitNote(fleetTask, "start", "two")
+}
+
+func TestEtcdWrongKeyThatShowsLateDoesNotKeepTheRightOneOut(t *testing.T) {
+	t.Parallel()
+	f := &fleet{t: t, etcd: servers.StartEtcd(t, 1), key: newFleetKey()}
+	h := f.host("a", fleetJob("", "", ""))
+	h.do(h.onStore("var", "put", "app", "k=v")...)
+	f.etcd.KillAll()
+
+	h.write("shared.key", newFleetKey())
+	h.boot().expect("cut off", 1)
+	began := time.Now()
+	h.eventually("the start of the run is over", func() bool { return time.Since(began) > 10*time.Second })
+	f.etcd.StartAll()
+	must.Eq(t, 1, h.engine.wait())
+	must.StrContains(t, h.engine.output(), "the key does not open the store")
+
+	h.write("shared.key", f.key)
+	h.boot()
+	h.awaitState(fleetTask, engine.Running)
 }

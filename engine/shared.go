@@ -134,7 +134,6 @@ type storeNode struct {
 
 	startedAt time.Time
 	answered  bool
-	refusal   error // that ended the run
 }
 
 func (n *storeNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
@@ -149,7 +148,6 @@ func (n *storeNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	case errors.Is(err, shared.ErrSyncing):
 		return loop.Result{Waiting: []string{r.config.Store}}
 	case errors.Is(err, resource.ErrDenied) && !n.answered && time.Since(n.startedAt) < startWindow:
-		n.refusal = err
 		r.deny(err)
 		return loop.Result{Err: err, Passive: true}
 	case err == nil && !n.answered:
@@ -172,8 +170,9 @@ func (n *storeNode) close() error {
 			left = true
 		}
 	}
+	wrongKey := !n.answered && errors.Is(n.store.Health(), store.ErrWrongKey)
 	n.store.Close(!left)
-	if n.unused && !left && errors.Is(n.refusal, store.ErrWrongKey) {
+	if n.unused && !left && wrongKey {
 		// This run sealed it with the wrong key, which would keep the right one out.
 		return os.Remove(datadir.StoreFile(n.runner.config.DataDir))
 	}

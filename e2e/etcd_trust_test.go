@@ -162,6 +162,25 @@ func TestEtcdHostThatWakesFromALongPauseUndoesNothing(t *testing.T) {
 	must.Eq(t, before, b.engine.count("signer.s"))
 }
 
+func TestEtcdHostsWithDifferentNewCAsDoNotUndoEachOther(t *testing.T) {
+	t.Parallel()
+	f := &fleet{t: t, etcd: servers.StartEtcd(t, 1), key: newFleetKey()}
+	var hosts []*fleetHost
+	for _, name := range []string{"old", "new", "newer"} {
+		h := f.host(name, fleetJob("cert_file = \"ca.crt\"\nkey_file = \"ca.key\"", "", ""))
+		h.makeCA("ca", "")
+		h.boot()
+		h.awaitState(fleetTask, engine.Running)
+		if hosts = append(hosts, h); len(hosts) > 1 {
+			h.await("signer.s", "is in its grace time", func(r engine.Resource) bool {
+				must.Eq(t, 0, fleetCount(hosts, "discarded the next key"))
+				return strings.Contains(r.Step, "grace")
+			})
+		}
+	}
+	must.Eq(t, 1, fleetCount(hosts, "created the next key"))
+}
+
 func TestEtcdEveryHostsKeysVerifyEveryHostsTokens(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)

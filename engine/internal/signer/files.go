@@ -34,7 +34,9 @@ func (n *node) fromFiles() (keyring.Supply, error) {
 			n.edited = false
 			return ""
 		}
-		if slices.Contains(r.Banned, key.ID) || (r.Shared && !n.edited && (left || r.Active.ID == key.ID)) {
+		// Nor is another host's next key discarded, or the two would take turns for ever.
+		busy := r.Next != nil && r.Next.Imported
+		if slices.Contains(r.Banned, key.ID) || (r.Shared && !n.edited && (left || busy || r.Active.ID == key.ID)) {
 			return ""
 		}
 		return n.spec.CertFile + " changed"

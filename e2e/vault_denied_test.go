@@ -162,3 +162,19 @@ func TestVaultThatCannotFetchOurKeysIsWaitedFor(t *testing.T) {
 	v.awaitCalls(vaultLogin, 2)
 	must.Eq(t, 0, r.interrupt())
 }
+
+func TestVaultSecretDeletedBetweenRunsIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	v := newVaultSite(t, nil)
+	v.put("app/a", "old")
+	v.job(vaultPatient, vaultBlock, vaultValue("app/a", "noop"))
+	r := v.run()
+	v.started(1)
+	must.Eq(t, 0, r.interrupt())
+
+	v.vault.Delete("secret/metadata/app/a")
+	r = v.run()
+	r.expect("secret/app/a (absent)", 1)
+	v.put("app/a", "new")
+	must.Eq(t, "new", v.started(2).value)
+}

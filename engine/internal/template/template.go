@@ -140,6 +140,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	case why == nil:
 		why = []string{"its variables changed"}
 	}
+	n.Amend(func(v *resource.Value) { v.Outdated = true }) // until the render is committed
 	n.failure = n.render(ctx, p, text, next, why)
 	return n.failure
 }

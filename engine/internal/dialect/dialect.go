@@ -31,7 +31,7 @@ type Error struct {
 	Line, Column    int // from 1; the column counts characters
 	Summary, Detail string
 
-	// Unsupported marks a function that consul-template has and we do not.
+	// Unsupported marks a function or a query that consul-template has and we do not.
 	Unsupported bool
 }
 

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -149,7 +150,7 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 	if !ref.Dynamic {
 		var err error
 		if ref.Query, err = f.source.query(texts); err != nil {
-			c.report(name, Error{Summary: fmt.Sprintf("%s: %s", name.Ident, err)})
+			c.report(name, Error{Summary: fmt.Sprintf("%s: %s", name.Ident, err), Unsupported: errors.Is(err, errScope) || errors.Is(err, errNamespace)})
 			return
 		}
 	}
@@ -233,6 +234,8 @@ func unsupported(name string) string {
 		return "Templates do not resolve names. Use service or nomadService, or let the task resolve the name."
 	case "caLeaf", "caRoots", "connect", "datacenters", "exportedServices", "importedServices", "node", "nodes", "partitions", "peerings":
 		return "Of Consul, templates can read keys and services only."
+	case "byPort":
+		return "Compare each instance's .Port, or group them with byTag or byMeta."
 	case "spew_dump", "spew_printf", "spew_sdump", "spew_sprintf":
 		return "Use toJSONPretty to look at a value."
 	}

@@ -33,21 +33,31 @@ func TestATemplateWithUnsupportedFunctionsCanBeScannedButNotRendered(t *testing.
 	}
 }
 
+func TestWhatOnlyNomadCanRenderIsUnsupportedAndNoMistake(t *testing.T) {
+	for _, call := range []string{`key "a?ns=b"`, `service "a?peer=b"`, `services "?partition=b"`, `nomadVar "a@prod"`, `service "a" | byPort`} {
+		tmpl, errs := Parse("{{ "+call+" }}", "", "")
+		must.Len(t, 1, errs)
+		must.True(t, errs[0].Unsupported, must.Sprint(call))
+		must.NotNil(t, tmpl)
+	}
+	_, errs := Parse(`{{ service "a" "passing" "warning" }}`, "", "")
+	must.SliceEmpty(t, errs)
+}
+
 func TestMistakesAreFoundWithoutRendering(t *testing.T) {
 	for text, want := range map[string]string{
-		"a\n  {{ $labels.instance }}":             `line 2, column 3: Invalid template syntax: undefined variable "$labels". If this text`,
-		"a\n{{ env \"A\"\n\n":                     "line 2, column 1: Invalid template syntax: unclosed action",
-		"{{ if 1 }}\na\n":                         "line 2, column 1: Invalid template syntax: an if, with",
-		`{{ "a" | key "b" }}`:                     "key takes 1 argument, not 2",
-		`{{ replaceAll "a" "b" }}`:                "replaceAll takes 3 arguments, not 2",
-		`{{ template "x" }}`:                      `Template "x" is not defined`,
-		`{{ executeTemplate "x" }}`:               `Template "x" is not defined`,
-		`{{ secret "a" "b" }}`:                    "argument 2 is not of the form KEY=VALUE",
-		`{{ service "a|healthy" }}`:               "a filter must be",
-		`{{ key "a?ns=b" }}`:                      "not supported",
-		strings.Repeat("a", maxText+1):            "larger than 4 MiB",
-		strings.Repeat("{{if 1}}", maxActions+1):  "more than 20000 actions",
-		"{{" + strings.Repeat("(", 1<<20) + "1}}": "Invalid template syntax",
+		"a\n  {{ $labels.instance }}":                                    `line 2, column 3: Invalid template syntax: undefined variable "$labels". If this text`,
+		"a\n{{ env \"A\"\n\n":                                            "line 2, column 1: Invalid template syntax: unclosed action",
+		"{{ if 1 }}\na\n":                                                "line 2, column 1: Invalid template syntax: an if, with",
+		`{{ "a" | key "b" }}`:                                            "key takes 1 argument, not 2",
+		`{{ replaceAll "a" "b" }}`:                                       "replaceAll takes 3 arguments, not 2",
+		`{{ template "x" }}`:                                             `Template "x" is not defined`,
+		`{{ executeTemplate "x" }}`:                                      `Template "x" is not defined`,
+		`{{ secret "a" "b" }}`:                                           "argument 2 is not of the form KEY=VALUE",
+		`{{ service "a|healthy" }}`:                                      "a filter must be",
+		strings.Repeat("a", maxText+1):                                   "larger than 4 MiB",
+		strings.Repeat("{{if 1}}", maxActions+1):                         "more than 20000 actions",
+		"{{" + strings.Repeat("(", 1<<20) + "1}}":                        "Invalid template syntax",
 		strings.Repeat("{{if 1}}", 600) + strings.Repeat("{{end}}", 600): "nested too deeply",
 	} {
 		tmpl, errs := Parse(text, "", "")

@@ -47,7 +47,7 @@ func sourceFunctions() map[string]*function {
 		"safeLs":       {query.ConsulTree, 1, 1, parseKey, nonEmpty(shapeLs), false},
 		"tree":         {query.ConsulTree, 1, 1, parseKey, shapeTree, false},
 		"safeTree":     {query.ConsulTree, 1, 1, parseKey, nonEmpty(shapeTree), false},
-		"service":      {query.ConsulService, 1, 2, parseService, shapeInstances, false},
+		"service":      {query.ConsulService, 1, many, parseService, shapeInstances, false},
 		"services":     {query.ConsulServices, 0, 1, parseCatalog, shapeCatalog, false},
 
 		"nomadVar":         {query.Variable, 1, 1, parseVariable, shapeVariable, true},
@@ -177,7 +177,11 @@ func parseVault(q *query.Query, args []string) error {
 	return err
 }
 
-const errScope = refusal("?ns=, ?partition=, ?peer= and the like are not supported; set CONSUL_NAMESPACE or CONSUL_PARTITION")
+// These two refuse queries that are right for Nomad, so they are no mistakes.
+const (
+	errScope     = refusal("?ns=, ?partition=, ?peer= and the like are not supported; set CONSUL_NAMESPACE or CONSUL_PARTITION")
+	errNamespace = refusal("variables have no namespaces here; put the namespace in the path")
+)
 
 // parseKey reads "PATH@DATACENTER".
 func parseKey(q *query.Query, args []string) error {
@@ -193,7 +197,9 @@ func parseKey(q *query.Query, args []string) error {
 
 func parseCatalog(q *query.Query, args []string) error {
 	var rest string
-	if rest, q.Datacenter, _ = strings.Cut(strings.Join(args, ""), "@"); rest != "" {
+	if rest, q.Datacenter, _ = strings.Cut(strings.Join(args, ""), "@"); strings.HasPrefix(rest, "?") {
+		return errScope
+	} else if rest != "" {
 		return refusal(`the argument is not of the form "@DATACENTER"`)
 	}
 	return nil
@@ -251,7 +257,7 @@ func parseRegistered(q *query.Query, args []string) error {
 func parseVariable(q *query.Query, args []string) error {
 	path, scope, _ := strings.Cut(strings.TrimSpace(strings.Join(args, "")), "@")
 	if namespace, _, _ := strings.Cut(scope, "."); namespace != "" && namespace != "default" {
-		return refusal("variables have no namespaces here; put the namespace in the path")
+		return errNamespace
 	}
 	if q.Kind == query.VariableList {
 		q.Path = strings.TrimLeft(path, "/")

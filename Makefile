@@ -25,8 +25,9 @@ need = command -v $(1) >/dev/null || { echo '$(1) is missing: run `make tools`' 
 build: ## Build bin/reconcile
 	$(BUILD) -o bin/reconcile ./cmd/reconcile
 
+# Most tests spend their time waiting, so more run at once than there may be cores.
 test: ## Run all tests with the race detector; those that need `make tools` skip without it
-	$(GO) test -race ./...
+	$(GO) test -race -parallel 8 ./...
 	$(GO) test ./engine/internal/sim -run TestRandomHistories
 
 lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-lint

@@ -3,10 +3,12 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 func (r *runner) reloadOnRequest(ctx context.Context) {
@@ -37,10 +39,27 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 		})
 	}
 	if err != nil {
-		r.env.Emit("", event.Failed, "refused to reload, and running on as before: "+err.Error())
+		r.env.Emit("", event.Failed, "refused to reload, and running on as before: "+err.Error(), firstError(report)...)
 	}
 	r.tellReady(err)
 	var text strings.Builder
 	_ = report.WriteText(&text, false) // a Builder takes anything
 	return text.String(), err
+}
+
+// firstError says where a report's first error is, if it has one. It leaves out the
+// detail and the source line, which may hold a secret.
+func firstError(report Report) []string {
+	for _, d := range report.Diagnostics {
+		switch {
+		case d.Severity != jobspec.SeverityError:
+		case d.Range.Start.Line > 0:
+			return []string{fmt.Sprintf("%s:%d: %s", d.Range.Filename, d.Range.Start.Line, d.Summary)}
+		case d.Range.Filename != "":
+			return []string{d.Range.Filename + ": " + d.Summary}
+		default:
+			return []string{d.Summary}
+		}
+	}
+	return nil
 }

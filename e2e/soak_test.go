@@ -206,6 +206,7 @@ func (s *soak) killDriver() {
 // phase runs rounds of kills, and checks that the survivor, if any, does not grow.
 func (s *soak) phase(name string, kills int, kill func(), survivor func() int) {
 	var first, last soakUsage
+	var memory []int
 	for round := range s.rounds {
 		for range kills {
 			if s.rng.IntN(6) == 0 {
@@ -222,6 +223,7 @@ func (s *soak) phase(name string, kills int, kill func(), survivor func() int) {
 			if last = s.usage(survivor()); round <= s.rounds/4 {
 				first = last
 			}
+			memory = append(memory, last.kib)
 		}
 		if round%4 == 3 {
 			must.NoError(s.t, syscall.Kill(status[s.tasks[len(s.tasks)-1-s.rng.IntN(s.restarted)]].PID, syscall.SIGKILL))
@@ -231,7 +233,7 @@ func (s *soak) phase(name string, kills int, kill func(), survivor func() int) {
 	if survivor == nil {
 		return
 	}
-	s.t.Logf("while %s, the other went from %d KiB and %d descriptors to %d KiB and %d", name, first.kib, first.fds, last.kib, last.fds)
+	s.t.Logf("while %s, the other goes from %d descriptors to %d, and has these KiB after each round: %v", name, first.fds, last.fds, memory)
 	must.Eq(s.t, first.pid, last.pid)
 	must.LessEq(s.t, first.fds+4, last.fds, must.Sprint("descriptors, with room for calls under way"))
 	must.LessEq(s.t, first.kib*3/2, last.kib, must.Sprint("memory, with room for the cycle of the collector"))

@@ -118,11 +118,12 @@ func (f fate) step() {
 			f.change()
 		}
 	}
-	if f.oneIn(12) {
+	switch {
+	case f.oneIn(12):
 		f.settle()
-	} else if f.healthy() && f.oneIn(3) {
+	case f.healthy() && f.oneIn(3):
 		f.advance(time.Duration(f.rng.Int64N(int64(5 * time.Minute))))
-	} else {
+	default:
 		f.advance(f.upTo(time.Minute))
 	}
 }

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -12,16 +11,20 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/taskdir"
 )
 
-// The promises that the oracle holds the engine to.
-var (
-	noLostChange     = errors.New("no lost change")
-	noNeedlessAction = errors.New("no needless action")
-	inputsFirst      = errors.New("no task without its inputs")
-	oneCopy          = errors.New("never two copies")
-	wholeFiles       = errors.New("whole files only")
-	trustFirst       = errors.New("trust before use")
-	staysLocal       = errors.New("failure stays local and visible")
-	converges        = errors.New("the engine converges")
+// promise is something that the oracle holds the engine to.
+type promise string
+
+func (p promise) Error() string { return string(p) }
+
+const (
+	noLostChange     promise = "no lost change"
+	noNeedlessAction promise = "no needless action"
+	inputsFirst      promise = "no task without its inputs"
+	oneCopy          promise = "never two copies"
+	wholeFiles       promise = "whole files only"
+	trustFirst       promise = "trust before use"
+	staysLocal       promise = "failure stays local and visible"
+	converges        promise = "the engine converges"
 )
 
 const (
@@ -61,11 +64,11 @@ func newOracle() oracle {
 	return oracle{wentDown: map[string]int{}, edited: map[string]int{}, mayStop: map[string]int{}, trust: newTrust()}
 }
 
-func (w *world) violate(promise error, format string, args ...any) {
+func (w *world) violate(kind error, format string, args ...any) {
 	if w.broken != nil {
 		return
 	}
-	w.broken = fmt.Errorf("%w: %s", promise, fmt.Sprintf(format, args...))
+	w.broken = fmt.Errorf("%w: %s", kind, fmt.Sprintf(format, args...))
 	w.logf("BROKEN: %v", w.broken)
 	if w.engine != nil {
 		w.engine.cancel()
@@ -92,7 +95,6 @@ func (w *world) current() *job { return w.jobs[len(w.jobs)-1] }
 
 func (w *world) down(task string) { w.wentDown[task] = w.tick() }
 
-// askedToStop also covers the next process, as the request may reach that one.
 func (w *world) askedToStop(task string) { w.mayStop[task] = w.tick() }
 
 // inputsOf returns a task's inputs in every job that may be in use.
@@ -250,10 +252,8 @@ func (w *world) checkDelivery(p *process, m mode) (addresses []string) {
 
 func (w *world) checkStop(p *process) {
 	// A decision to restart stands through a later edit of the input that caused it.
-	if w.stopping || w.mayStop[p.task] > p.born || w.edited[p.task] > p.born {
-		if w.stopping || w.mayStop[p.task] > p.born || w.anyChangedSince(p) {
-			return
-		}
+	if w.stopping || w.mayStop[p.task] > p.born || (w.edited[p.task] > p.born && w.anyChangedSince(p)) {
+		return
 	}
 	if !slices.ContainsFunc(w.inputsOf(p.task), func(in input) bool { return in.mode == restart && w.changedFor(p, in.address(p.task)) }) {
 		w.violate(noNeedlessAction, "%s is stopped for no reason", p.task)
@@ -308,7 +308,7 @@ func (w *world) checkFresh() {
 }
 
 // unsettled returns the first thing that is not as the job and the sources say.
-func (w *world) unsettled() (promise error, what string) { //nolint:revive,staticcheck // the promise names a kind, and is no failure of this call
+func (w *world) unsettled() (broken promise, what string) {
 	for _, p := range w.running() {
 		if w.job.task(p.task) == nil {
 			return converges, p.task + " runs, and is not in the job"
@@ -340,7 +340,7 @@ func (w *world) unsettled() (promise error, what string) { //nolint:revive,stati
 			}
 		}
 	}
-	return nil, ""
+	return "", ""
 }
 
 func (w *world) has(p *process, in input) bool {
@@ -398,9 +398,9 @@ func (w *world) settle() {
 	}
 	// An input that is as it should be may yet have a change in the store, or in a wait block.
 	w.advance(retryCap + time.Second)
-	if !w.until(recovery-retryCap, func() bool { promise, _ := w.unsettled(); return promise == nil }) && w.broken == nil {
-		promise, what := w.unsettled()
-		w.violate(promise, "%s after the last trouble, %s", recovery, what)
+	if !w.until(recovery-retryCap, func() bool { broken, _ := w.unsettled(); return broken == "" }) && w.broken == nil {
+		broken, what := w.unsettled()
+		w.violate(broken, "%s after the last trouble, %s", recovery, what)
 	}
 	w.trustAgain()
 }

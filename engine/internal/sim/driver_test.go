@@ -90,8 +90,8 @@ func (w *world) spawn(p *process) {
 		}
 	}
 	for _, in := range w.inputsOf(p.task) {
-		if in.env {
-			own := slices.DeleteFunc(slices.Clone(p.env), func(v string) bool { return !strings.HasPrefix(v, in.name+"_") })
+		own := slices.DeleteFunc(slices.Clone(p.env), func(v string) bool { return !strings.HasPrefix(v, in.name+"_") })
+		if in.env && len(own) > 0 {
 			p.holds[in.address(p.task)] = w.parse(strings.Join(own, "\n"))
 		}
 	}

@@ -229,7 +229,7 @@ func TestDamagedRecordOfEveryKindIsNamedAndMendedAndDisturbsNoTask(t *testing.T)
 
 func TestRecordThatIsDamagedInBothCopiesIsMadeAgainWithNoSecondProcess(t *testing.T) {
 	t.Parallel()
-	for _, key := range []string{"run", "alloc/j/g.0", "task/" + faultSignalled, "output/" + faultSignalled + "/template.local/value"} {
+	for _, key := range []string{"run", "task/" + faultSignalled, "output/" + faultSignalled + "/template.local/value"} {
 		t.Run(key, func(t *testing.T) {
 			t.Parallel()
 			s := &faultSite{site: newSite(t)}
@@ -240,6 +240,19 @@ func TestRecordThatIsDamagedInBothCopiesIsMadeAgainWithNoSecondProcess(t *testin
 			s.healed()
 			must.Len(t, 1, s.journal(faultSignalled, "start"))
 		})
+	}
+}
+
+func TestInstanceThatIsDamagedInBothCopiesHasEachTaskRestartedOnce(t *testing.T) {
+	t.Parallel()
+	s := &faultSite{site: newSite(t)}
+	must.Eq(t, 0, s.begin().interrupt())
+	s.damage(func(k string) bool { return k == "alloc/j/g.0" }, "records", "spares")
+	s.write("value", "two")
+	s.start("run", "job.hcl").expect("giving j/g.0 a new ID and ports", 1)
+	for task, pid := range s.pids {
+		must.Eq(t, 2, s.awaitNote(task, "start", "two"))
+		must.False(t, alive(pid))
 	}
 }
 

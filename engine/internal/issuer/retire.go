@@ -24,7 +24,8 @@ func Stored(s shared.Store) []jobspec.Algorithm {
 }
 
 // Retire returns a node for the keys of an algorithm that no job here uses. It
-// withdraws them once their last token has expired, unless other hosts share them.
+// withdraws them once their last token has expired, unless the store is shared: a
+// host that is cut off from it may still be signing with them.
 func Retire(env *resource.Env, alg jobspec.Algorithm) loop.Spec {
 	n := &retired{env: env, address: Address(alg), key: shared.Issuers + string(alg), since: env.Now()}
 	return loop.Spec{Address: n.address, Kind: Kind, Node: n}
@@ -51,11 +52,12 @@ func (n *retired) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	keyring.Leave(n.env, n.address)
 	entry := n.env.Shared.Get(n.key)
 	ring, err := keyring.Decode(entry)
+	_, alone := n.env.Shared.(*shared.Embedded)
 	switch {
 	case n.revoked:
 	case err != nil:
 		return loop.Result{Err: err}
-	case ring.Active == nil || ring.Shared || keyring.UsedElsewhere(n.env, n.address):
+	case ring.Active == nil || ring.Shared || !alone:
 		return loop.Result{Gone: true}
 	case !resource.Elapsed(n.env.Now(), n.since, ring.Retain):
 		return loop.Result{Output: &n.unused, WakeAt: n.since.Add(ring.Retain)}

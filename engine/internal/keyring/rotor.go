@@ -62,9 +62,6 @@ func Leave(env *resource.Env, address string) {
 	env.Shared.Announce(reportPrefix(address)+env.Node, nil)
 }
 
-// UsedElsewhere reports whether another live host uses the ring at an address.
-func UsedElsewhere(env *resource.Env, address string) bool { return len(peerReports(env, address)) > 0 }
-
 // Phase says where a rotation stands, and is empty between rotations.
 func (ro *Rotor) Phase() string {
 	ro.mu.Lock()

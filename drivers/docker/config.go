@@ -86,7 +86,7 @@ type config struct {
 	GroupAdd     []string          `json:"group_add"`
 	Runtime      string            `json:"runtime"`
 	Sysctl       map[string]string `json:"sysctl"`
-	CgroupnsMode string            `json:"cgroupns_mode"`
+	CgroupnsMode string            `json:"cgroupns"`
 	IPCMode      string            `json:"ipc_mode"`
 	PIDMode      string            `json:"pid_mode"`
 	UsernsMode   string            `json:"userns_mode"`

@@ -102,3 +102,9 @@ func TestEveryOptionIsDocumented(t *testing.T) {
 		must.True(t, strings.Contains(string(page), "`"+name+"`"), must.Sprint(name))
 	}
 }
+
+func TestTheCgroupNamespaceGoesByNomadsName(t *testing.T) {
+	o, err := request(newTask(t, options{"cgroupns": "host"}))
+	must.NoError(t, err)
+	must.Eq(t, "host", o.HostConfig.CgroupnsMode)
+}

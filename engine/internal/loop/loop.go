@@ -53,7 +53,7 @@ func (l *Loop) Apply(specs []Spec) {
 	keep := make(map[*entry]bool, len(specs))
 	for _, s := range specs {
 		e := l.entry(s.Address)
-		keep[e] = true
+		keep[e], e.superseded = true, true
 		e.view.Kind, e.next, e.static, e.onDemand, e.removed = s.Kind, s.Node, s.Inputs, false, false
 		for _, in := range s.Inputs {
 			l.link(e, l.entry(in), false)
@@ -297,6 +297,7 @@ func (l *Loop) finish(e *entry, after View, r Result) {
 	changed := !e.view.sameAs(after) || !e.passed || r.Gone
 	after.Kind, after.NextAt = e.view.Kind, r.WakeAt
 	e.view, e.renewal, e.running, e.passed = after, r.Renewal, false, !r.Gone
+	e.superseded = e.next != nil
 
 	if r.Gone {
 		e.node = nil

@@ -211,3 +211,22 @@ func TestReaderIsUnsettledUntilAllUpstreamIsAtRest(t *testing.T) {
 		must.True(t, settled.Load())
 	})
 }
+
+func TestDownstreamHidesWhatAReplacedNodeSaidUntilItsHeirHasRun(t *testing.T) {
+	var seen []*int
+	asker := spec("asker", func(p *Pass) Result {
+		seen = append(seen, Downstream[int](p, "test")[0].Value)
+		return Result{}
+	})
+	holder := func(value *int) Spec {
+		return spec("holder", func(*Pass) Result { return Result{Output: value} }, "asker")
+	}
+	before, after := new(1), new(2)
+	r := newRig(t, asker, holder(before))
+	r.drain()
+
+	seen = nil
+	r.Apply([]Spec{asker, holder(after)})
+	r.drain()
+	must.Eq(t, []*int{nil, after}, seen)
+}

@@ -110,6 +110,7 @@ type entry struct {
 
 	queued, running, dirty bool
 	passed                 bool
+	superseded             bool // its output is from before the last Apply
 	failures               int
 	renewal                bool
 	wakeAt                 time.Time

@@ -2,6 +2,7 @@ package loop
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -89,6 +90,7 @@ func read[T any](p *Pass, e *entry, weak bool) Input[T] {
 
 // Downstream returns every node of the given kind that depends on this one,
 // however indirectly. It makes no edge: they must Nudge it when they change.
+// One that has not run since an Apply has no value, and wakes this node when it has.
 func Downstream[T any](p *Pass, kind string) []Input[T] {
 	l := p.loop
 	l.mu.Lock()
@@ -104,6 +106,12 @@ func Downstream[T any](p *Pass, kind string) []Input[T] {
 			todo = append(todo, e)
 			if e.view.Kind == kind {
 				value, _ := e.view.Output.(*T)
+				if e.superseded {
+					value = nil
+					if !slices.Contains(e.settling, p.entry) {
+						e.settling = append(e.settling, p.entry)
+					}
+				}
 				found = append(found, Input[T]{Address: e.view.Address, Value: value, Defined: true, Passed: e.passed})
 			}
 		}

@@ -74,6 +74,7 @@ func mistakes() []mistake {
 		{"unknown function in a file that the job reads", jobWith("template {\ndestination = \"a\"\ndata = file(\"a.tpl\")\n}"), map[string]string{"a.tpl": "a\n{{ nope }} " + here + "\n"}, failure, `Unknown function "nope"`, ""},
 		{"unsupported function", jobWith(templateOf("a", "{{ plugin \"x\" }} "+here)), nil, warning, `Function "plugin" is not supported`, "cannot run programs"},
 		{"missing source", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), nil, warning, "Template source not checked", "There is no file"},
+		{"source rendered in place", jobWith("template {\nsource = \"local/a\" " + here + "\ndestination = \"local/a\"\nchange_mode = \"noop\"\n}"), nil, warning, "Template would overwrite its source", "another destination"},
 		{"source is a folder", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), map[string]string{"conf/a.tpl/x": ""}, failure, "Cannot read template source", "a.tpl"},
 		{"unknown identity", jobWith(`identity "registry" {}` + "\n" + templateOf("secrets/a", "\n{{ identity \"regstry\" }} "+here)), nil, failure, "Unknown identity", `Did you mean "registry"?`},
 		{"unknown certificate", jobWith(`certificate "web" {}` + "\n" + templateOf("a", "{{ (certificate \"db\").CA }} "+here)), nil, failure, "Unknown certificate", `no certificate "db"`},

@@ -40,6 +40,11 @@ func (c *checker) template(b *outline.Block) {
 func (c *checker) source(b *outline.Block) {
 	const summary = "Template source not checked"
 	switch spec, err := b.Text.Spec, b.Text.Unreadable; {
+	case errors.Is(err, fs.ErrNotExist) && spec.Source == spec.Destination:
+		c.add(jobspec.Diagnostic{
+			Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Template would overwrite its source", Range: spec.SourceRange,
+			Detail: fmt.Sprintf("There is no file %s, and the one in the task's directory is the template's own output. Give it another destination.", b.Task.Beside(spec.Source)),
+		})
 	case errors.Is(err, fs.ErrNotExist):
 		c.warnf(spec.SourceRange, summary, "There is no file %s. The task will wait until one appears there or in its own directory.", b.Task.Beside(spec.Source))
 	case errors.Is(err, fs.ErrPermission):

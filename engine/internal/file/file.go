@@ -36,8 +36,11 @@ func Named(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.
 }
 
 // Source is Named for the text of a template, which is held to the folders that
-// templates may read.
-func Source(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.Input[resource.Value] {
+// templates may read. One that has the name of its destination is beside the job file.
+func Source(env *resource.Env, p *loop.Pass, t *resource.Task, name, destination string) loop.Input[resource.Value] {
+	if name == destination {
+		return read(env, p, t, filepath.Join(t.Job.Dir, name), false)
+	}
 	return search(env, p, t, name, false)
 }
 

@@ -87,7 +87,11 @@ func (t *Task) ask(q query.Query) (n Need) {
 func (b *Builder) linkTemplate(block *Block) {
 	t, text := block.Task, block.Text
 	if source := text.Spec.Source; source != "" {
-		block.Needs = append(block.Needs, t.namedFile("source", source, text.Spec.SourceRange))
+		n := t.namedFile("source", source, text.Spec.SourceRange)
+		if source == text.Spec.Destination { // it can only be the file beside the job
+			n.Block, n.Outside = nil, query.Query{Kind: query.File, Path: source}
+		}
+		block.Needs = append(block.Needs, n)
 	}
 	b.load(t, text)
 	for i, call := range text.Calls {

@@ -55,7 +55,7 @@ func (b *Builder) load(t *Task, text *Text) {
 	switch {
 	case spec.Source == "":
 		text.Body = spec.Data
-	case t.Writer(spec.Source) != nil:
+	case spec.Source != spec.Destination && t.Writer(spec.Source) != nil:
 		text.Generated = true
 		return
 	default:

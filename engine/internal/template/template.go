@@ -179,7 +179,7 @@ func (n *node) text(p *loop.Pass) (string, *loop.Result) {
 	if n.spec.Source == "" {
 		return n.spec.Data, nil
 	}
-	in := file.Source(n.Env, p, n.Task, n.spec.Source)
+	in := file.Source(n.Env, p, n.Task, n.spec.Source, n.spec.Destination)
 	if blocked := resource.Missing(in); blocked != nil {
 		return "", blocked
 	}

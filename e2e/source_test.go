@@ -1,0 +1,24 @@
+package e2e
+
+import (
+	"os"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/engine"
+)
+
+func TestASourceBesideTheJobMayHaveTheNameOfItsDestination(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("app.conf", "{{ add 1 2 }}")
+	s.write("job.hcl", oneGroup("", shellTask("t", "exec sleep 1000", "template {\nsource = \"app.conf\"\ndestination = \"app.conf\"\nchange_mode = \"noop\"\n}")))
+	must.Eq(t, "3", s.do("render", "job.hcl"))
+
+	s.start("run", "job.hcl")
+	s.awaitState("j/g.0/t", engine.Running)
+	rendered, err := os.ReadFile(s.taskPath("j/g.0/t", "app.conf"))
+	must.NoError(t, err)
+	must.Eq(t, "3", string(rendered))
+}

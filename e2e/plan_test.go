@@ -276,3 +276,37 @@ func TestPlanIsUnsureOfWhatRestsOnAValueItDidNotRead(t *testing.T) {
 	must.True(t, p.Changes[0].Unsure && p.Changes[1].Unsure)
 	must.Eq(t, []string{"consul.key.a"}, p.Unknown)
 }
+
+func TestPlanLooksAheadAtALargeGroupThroughOneInstance(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	task := shellTask("t", "exec sleep 1000", "shutdown_delay = \"5s\"\ncertificate \"c\" {\nsigner = \"s\"\nttl = \"3d\"\nchange_mode = \"restart\"\n}")
+	ahead := func(count int) (restarts []engine.Tally, steps []string) {
+		s.write("job.hcl", oneGroup(`signer "s" { ttl = "60d" }`, fmt.Sprintf("count = %d\n%s", count, task)))
+		p := s.plan("--until", "70d", "job.hcl")
+		must.Len(t, 1+2*count, p.Changes)
+		must.Eq(t, p.Timeline.Until, p.Timeline.Through)
+		for _, tally := range p.Timeline.Tallies {
+			if tally.Kind == "task" {
+				must.Eq(t, "restart", tally.Action)
+				must.Between(t, 34, tally.Count, 42) // every two days less jitter, and for each new bundle
+				restarts = append(restarts, tally)
+			}
+		}
+		for _, m := range p.Timeline.Milestones {
+			steps = append(steps, m.Message)
+		}
+		return restarts, steps
+	}
+
+	each, want := ahead(2)
+	must.Len(t, 2, each)
+	must.Zero(t, each[0].Instances)
+	must.Len(t, 3, want) // the next key is made, is switched to, and the old one dropped
+
+	one, steps := ahead(200)
+	must.Len(t, 1, one)
+	must.Eq(t, "j/g.0/t", one[0].Address)
+	must.Eq(t, 200, one[0].Instances)
+	must.Eq(t, want, steps)
+}

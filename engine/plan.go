@@ -88,6 +88,10 @@ type Tally struct {
 	Count   int       `json:"count"`
 	First   time.Time `json:"first"`
 	Last    time.Time `json:"last"`
+
+	// Instances is the count of the resource's group, if only instance 0 was followed.
+	// Count is then about what each of them would get.
+	Instances int `json:"instances,omitempty"`
 }
 
 // MakePlan works out what [Run] would do with a config now, and if ahead is positive

@@ -152,6 +152,9 @@ func writeTimeline(w io.Writer, t *engine.Timeline) {
 		if tally.Count > 1 {
 			when = fmt.Sprintf("%d times, about every %s", tally.Count, roughly(tally.Last.Sub(tally.First)/time.Duration(tally.Count-1)))
 		}
+		if tally.Instances > 0 {
+			when += fmt.Sprintf(", in each of %d instances", tally.Instances)
+		}
 		fmt.Fprintf(table, "  %s\t%s\t%s\n", printable(tally.Address), printable(strings.TrimSpace(tally.Action+" "+tally.Detail)), when)
 	}
 	_ = table.Flush() // the writer under it keeps the error

@@ -39,6 +39,8 @@ type World struct {
 type Trial struct {
 	graph *graph.Graph
 	model *model
+	jobs  graph.Jobs
+	prune bool
 	now   time.Time
 	next  time.Time // when something is next due, or zero
 
@@ -58,7 +60,7 @@ type Outcome struct {
 func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, Outcome, error) {
 	env := w.Env
 	var events []event.Event
-	t := &Trial{now: env.Now(), hear: func(e event.Event) { events = append(events, e) }}
+	t := &Trial{jobs: jobs, prune: prune, now: env.Now(), hear: func(e event.Event) { events = append(events, e) }}
 	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.hear(e) }
 	env.Files, env.Watch, env.NewKey, env.DryRun = taskdir.Overlay(env.Files), func(string, ...string) {}, cheapKeys(), true
 

@@ -45,17 +45,26 @@ type Tally struct {
 	Action, Detail string
 	Count          int
 	First, Last    time.Time
+
+	// Instances is the count of the group, if the resource stands for its like in all of them.
+	Instances int
 }
 
 // Continue runs the trial on for a time. Tasks that are meant to end do so at once.
 func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error) {
 	line := Timeline{From: t.now, Until: t.now.Add(d)}
+	sampled, err := t.thin()
+	if err != nil {
+		return Timeline{}, err
+	}
 	tallies := map[[3]string]*Tally{}
 	started := true // some task since the last were finished
 	t.hear = func(e event.Event) {
 		s, isAction := stepOf(e)
 		started = started || e.Type == event.Started
+		instances, followed := sampled.instances(e.Address)
 		switch key := [3]string{s.Address, s.Action, s.Detail}; {
+		case !followed:
 		case e.Type == event.Rotation, e.Type == event.Failed, e.Type == event.Warning:
 			if len(line.Milestones) == maxMilestones {
 				line.Omitted++
@@ -64,13 +73,16 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 			}
 		case !isAction:
 		case tallies[key] == nil:
-			tallies[key] = &Tally{s.Address, kindOf(s.Address), s.Action, s.Detail, 1, e.Time, e.Time}
+			tallies[key] = &Tally{s.Address, kindOf(s.Address), s.Action, s.Detail, 1, e.Time, e.Time, instances}
 		default:
 			tallies[key].Count++
 			tallies[key].Last = e.Time
 		}
 	}
 
+	if len(sampled) > 0 {
+		t.next = t.graph.Loop.Drain(ctx)
+	}
 	work, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for more := true; more; more = !line.Ended && t.step(work, line.Until) {

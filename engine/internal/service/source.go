@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	sourceKind = "services"
+	// SourceKind is the kind of the nodes that list services for templates.
+	SourceKind = "services"
 
 	// syncPoll keeps readers waiting for a shared store that is about to answer.
 	syncPoll = 100 * time.Millisecond
@@ -28,11 +29,11 @@ const (
 // Source returns the [resource.Source] of a service's instances, and of all names.
 func Source(env *resource.Env) resource.Source {
 	return func(_ *resource.Task, q query.Query) loop.Demand {
-		address := sourceKind + ".*"
+		address := SourceKind + ".*"
 		if q.Kind == query.Service {
-			address = sourceKind + "." + strings.TrimPrefix(q.String(), string(q.Kind)+" ")
+			address = SourceKind + "." + strings.TrimPrefix(q.String(), string(q.Kind)+" ")
 		}
-		return loop.Demand{Address: address, Kind: sourceKind, New: func() loop.Node {
+		return loop.Demand{Address: address, Kind: SourceKind, New: func() loop.Node {
 			return &source{env: env, address: address, query: q}
 		}}
 	}

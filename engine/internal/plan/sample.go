@@ -1,0 +1,54 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/service"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// maxFollowed is the most instances that a group may have and a timeline still follow each.
+const maxFollowed = 4
+
+// sample is the counts, by JOB/GROUP, of the groups whose instance 0 stands for all.
+type sample map[string]int
+
+// thin cuts each large group down to its instance 0, as the cost of a timeline
+// grows with the instances and they differ in little but their jitter. A group
+// with services stays whole if templates list any: its instances then affect others.
+func (t *Trial) thin() (sample, error) {
+	listed := slices.ContainsFunc(t.graph.Loop.Views(), func(v loop.View) bool { return v.Kind == service.SourceKind })
+	serves := func(task *jobspec.Task) bool { return len(task.Services) > 0 }
+	s, jobs := sample{}, t.jobs
+	jobs.List = nil
+	for _, whole := range t.jobs.List {
+		job := *whole
+		job.Groups = slices.Clone(job.Groups)
+		for i, group := range job.Groups {
+			if group.Count > maxFollowed && (!listed || !slices.ContainsFunc(group.Tasks, serves)) {
+				one := *group
+				s[job.Name+"/"+group.Name], one.Count, job.Groups[i] = group.Count, 1, &one
+			}
+		}
+		jobs.List = append(jobs.List, &job)
+	}
+	if len(s) == 0 {
+		return s, nil
+	}
+	if err := t.graph.Apply(jobs, t.prune, nil); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// instances returns how many instances a resource stands for, or 0 if only for
+// itself. It reports false for one that was cut.
+func (s sample) instances(address string) (n int, followed bool) {
+	job, rest, _ := strings.Cut(address, "/")
+	instance, _, _ := strings.Cut(rest, "/")
+	dot := max(0, strings.LastIndexByte(instance, '.'))
+	n = s[job+"/"+instance[:dot]]
+	return n, n == 0 || instance[dot:] == ".0"
+}

@@ -48,7 +48,7 @@ type failure struct {
 //go:nosplit
 //go:norace
 //go:noinline
-func (c *child) fork() (pid uintptr, errno syscall.Errno) {
+func (c *child) fork(flags uintptr) (pid uintptr, errno syscall.Errno) {
 	// No handler of the runtime's may run in the child.
 	c.all = ^uint64(0)
 	_, _, errno = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK,
@@ -56,7 +56,7 @@ func (c *child) fork() (pid uintptr, errno syscall.Errno) {
 	if errno != 0 {
 		return 0, errno
 	}
-	pid, errno = rawFork()
+	pid, errno = rawFork(flags)
 	if pid == 0 && errno == 0 {
 		c.run()
 	}
@@ -93,8 +93,9 @@ func (c *child) run() {
 }
 
 // recordSelf appends the process's pid and start time to its record. The child
-// does it, so that it holds whenever the driver is killed. Until the exec it also
-// shares the driver's lock on the state folder, so no later driver looks too soon.
+// does it, so that it holds whenever the driver is killed. Until it has its session
+// and its mark it also shares the driver's lock on the state folder, so no later
+// driver looks too soon.
 //
 //go:nosplit
 //go:norace
@@ -105,6 +106,7 @@ func (c *child) recordSelf() syscall.Errno {
 		return errno
 	}
 	size, _, errno := syscall.RawSyscall6(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&c.stat)), maxStat, 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, fd, 0, 0, 0, 0, 0) // the table may be the driver's
 	if errno != 0 {
 		return errno
 	}

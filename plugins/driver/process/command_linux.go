@@ -41,7 +41,7 @@ func prepare(spec driver.Task, command Command, argv []string) (*program, error)
 	return p, err
 }
 
-func (p *program) confineAndSpawn(spec driver.Task, command Command, launch Launch) (*proc.Handle, error) {
+func (p *program) confineAndSpawn(ls *lanes, spec driver.Task, command Command, launch Launch) (*proc.Handle, error) {
 	if command.Confine != nil {
 		if launch.UID = os.Geteuid(); p.user != nil {
 			launch.UID = int(p.user.Uid)
@@ -64,7 +64,7 @@ func (p *program) confineAndSpawn(spec driver.Task, command Command, launch Laun
 			defer closeAll(p.passage.mounts)
 		}
 	}
-	return p.spawn()
+	return p.spawn(ls)
 }
 
 func hasNUL(s string) bool { return strings.IndexByte(s, 0) >= 0 }

@@ -8,11 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// rawFork is a plain fork. Sharing the stack, as vfork does, takes assembly.
+// rawFork is a fork that the parent waits out until the exec. Sharing the stack, as
+// vfork does, takes assembly.
 //
 //go:nosplit
 //go:norace
-func rawFork() (pid uintptr, errno syscall.Errno) {
-	pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+func rawFork(flags uintptr) (pid uintptr, errno syscall.Errno) {
+	pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, flags|unix.CLONE_VFORK|uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
 	return pid, errno
 }

@@ -69,7 +69,7 @@ func closedAbove(dir string, user *syscall.Credential) (closed string) {
 }
 
 // plan adds the steps that build the passage, which need root.
-func (p *passage) plan(c *child, pins *runtime.Pinner) {
+func (p *passage) plan(c *child, pins *runtime.Pinner, l *lane) {
 	what := "mount a passage through " + p.closed
 	c.add(what, unix.SYS_UNSHARE, unix.CLONE_NEWNS)
 	// From here on no mount spreads back to the host.
@@ -87,6 +87,6 @@ func (p *passage) plan(c *child, pins *runtime.Pinner) {
 		}
 	}
 	for i, dir := range p.dirs {
-		c.add(what, unix.SYS_MOVE_MOUNT, p.mounts[i].Fd(), pinString(pins, ""), 0, pinString(pins, dir), unix.MOVE_MOUNT_F_EMPTY_PATH)
+		c.add(what, unix.SYS_MOVE_MOUNT, l.carry(p.mounts[i].Fd()), pinString(pins, ""), 0, pinString(pins, dir), unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}
 }

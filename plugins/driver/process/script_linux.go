@@ -92,7 +92,7 @@ func (t *task) startScript(argv []string, m mark, output *os.File) (*proc.Handle
 		return nil, err
 	}
 	p.stdio, p.mark = [3]*os.File{t.s.null, output, output}, m
-	return p.confineAndSpawn(spec, command, Launch{Script: true, StateDir: t.s.dir})
+	return p.confineAndSpawn(t.s.lanes, spec, command, Launch{Script: true, StateDir: t.s.dir})
 }
 
 // spec reads back what the task was started with.

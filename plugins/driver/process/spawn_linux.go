@@ -33,7 +33,7 @@ type program struct {
 }
 
 // spawn returns once the process has exec'd, or with the reason why it did not.
-func (p *program) spawn() (*proc.Handle, error) {
+func (p *program) spawn(ls *lanes) (*proc.Handle, error) {
 	var report [2]int
 	if err := unix.Pipe2(report[:], unix.O_CLOEXEC); err != nil {
 		return nil, os.NewSyscallError("pipe2", err)
@@ -43,19 +43,10 @@ func (p *program) spawn() (*proc.Handle, error) {
 
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	c, err := p.plan(&pins)
-	if err != nil {
-		return nil, errors.Join(err, unix.Close(report[1]))
-	}
-	c.report = uintptr(report[1])
-
-	runtime.LockOSThread()
-	pid, errno := c.fork()
-	runtime.UnlockOSThread()
-	runtime.KeepAlive(p)
+	c, pid, err := p.fork(&pins, ls, report[1])
 	_ = unix.Close(report[1])
-	if errno != 0 {
-		return nil, os.NewSyscallError("fork", errno)
+	if err != nil {
+		return nil, err
 	}
 
 	// An exec closes the pipe with nothing in it.
@@ -75,8 +66,36 @@ func (p *program) spawn() (*proc.Handle, error) {
 	}
 }
 
+// fork returns once the child has exec'd or ended.
+func (p *program) fork(pins *runtime.Pinner, ls *lanes, report int) (*child, uintptr, error) {
+	l := ls.take()
+	defer ls.give(l)
+	c, err := p.plan(pins, ls, l)
+	if err != nil {
+		return nil, 0, err
+	}
+	if c.report = l.carry(uintptr(report)); l.err != nil {
+		return nil, 0, l.err
+	}
+
+	defer runtime.KeepAlive(p)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	pid, errno := uintptr(0), unix.EINVAL
+	if ls.usable {
+		pid, errno = c.fork(unix.CLONE_FILES)
+	}
+	if errno == unix.EINVAL { // an emulator may share descriptors among threads only
+		pid, errno = c.fork(0)
+	}
+	if errno != 0 {
+		return nil, 0, os.NewSyscallError("fork", errno)
+	}
+	return c, pid, nil
+}
+
 // plan lays out each system call of the child, with its arguments pinned.
-func (p *program) plan(pins *runtime.Pinner) (*child, error) {
+func (p *program) plan(pins *runtime.Pinner, ls *lanes, l *lane) (*child, error) {
 	argv, argvErr := syscall.SlicePtrFromStrings(p.argv)
 	env, envErr := syscall.SlicePtrFromStrings(p.env)
 	if err := errors.Join(argvErr, envErr); err != nil {
@@ -94,13 +113,16 @@ func (p *program) plan(pins *runtime.Pinner) (*child, error) {
 		limit := &unix.Rlimit{Cur: uint64(p.mark), Max: unix.RLIM_INFINITY}
 		c.add("mark the process", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(pins, limit))
 	}
+	if ls.usable {
+		c.add("leave the driver's descriptors", unix.SYS_CLOSE_RANGE, uintptr(ls.top+1), 1<<32-1, unix.CLOSE_RANGE_UNSHARE)
+	}
 	for target, file := range p.stdio {
-		c.add("connect the standard streams", unix.SYS_DUP3, file.Fd(), uintptr(target))
+		c.add("connect the standard streams", unix.SYS_DUP3, l.carry(file.Fd()), uintptr(target))
 	}
 	// Against descriptors that the driver itself inherited. Before Linux 5.11 this fails.
 	c.add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)
 	if p.passage != nil {
-		p.passage.plan(c, pins)
+		p.passage.plan(c, pins, l)
 	}
 	if u := p.user; u != nil {
 		groups := append([]uint32{u.Gid}, u.Groups...)
@@ -115,7 +137,7 @@ func (p *program) plan(pins *runtime.Pinner) (*child, error) {
 			pin(pins, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(pins, new([2]unix.CapUserData)))
 		c.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 		if s.Ruleset != nil {
-			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, s.Ruleset.Fd())
+			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, l.carry(s.Ruleset.Fd()))
 		}
 		if len(s.Filter) > 0 {
 			filter := &unix.SockFprog{Len: uint16(len(s.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&s.Filter[0]))}

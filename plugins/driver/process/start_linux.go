@@ -60,7 +60,7 @@ func (s *supervisor) start(spec driver.Task) (_ *task, err error) {
 		copy(p.stdio[1:], output)
 	}
 	p.mark = t.handle.Mark
-	main, err := p.confineAndSpawn(spec, command, Launch{Output: output, StateDir: s.dir})
+	main, err := p.confineAndSpawn(s.lanes, spec, command, Launch{Output: output, StateDir: s.dir})
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -28,6 +29,36 @@ func TestTaskStartsClean(t *testing.T) {
 
 	stat := strings.Fields(r.run(r.task("cat", "/proc/self/stat")))
 	must.Eq(t, stat[0], stat[5], must.Sprint("the task leads its session"))
+}
+
+func TestStartsLeaveNoDescriptorBehind(t *testing.T) {
+	r := newRig(t)
+	r.run(r.task("true"))
+	pid, err := r.PID(t.Context())
+	must.NoError(t, err)
+	open := func() (targets []string) {
+		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		for _, link := range links {
+			target, _ := os.Readlink(link)
+			targets = append(targets, target)
+		}
+		return targets
+	}
+	before := len(open())
+	must.Positive(t, before)
+
+	// With these running, the files of a new task have numbers above every lane.
+	var tasks []driver.Task
+	for range 20 {
+		tasks = append(tasks, r.task("sleep", "600"))
+		r.start(tasks[len(tasks)-1])
+	}
+	must.Eq(t, "0\n1\n2\n3\n", r.run(r.task("ls", "/proc/self/fd")))
+	for _, task := range tasks {
+		must.NoError(t, r.Stop(t.Context(), task.ID, "SIGKILL", time.Minute))
+	}
+	eventually(t, func() bool { return len(open()) <= before })
+	must.StrNotContains(t, strings.Join(open(), " "), ".stdout")
 }
 
 func TestProcessIsRecordedBeforeItRuns(t *testing.T) {

@@ -137,7 +137,7 @@ func Peer(conn *net.UnixConn) (*Handle, error) {
 }
 
 // Lock locks a folder until the result is closed or the process ends. A child
-// shares the lock between its fork and its exec.
+// shares the lock from its fork until it closes the descriptor, or execs.
 func Lock(ctx context.Context, dir string) (io.Closer, error) {
 	file, err := os.Open(dir)
 	if err != nil {

@@ -48,6 +48,16 @@ func TestRandomHistories(t *testing.T) {
 	t.Logf("%d histories: %d writes and driver calls, %d kills of the engine, %d starts, signals and scripts", *histories, effects, crashes, actions)
 }
 
+// Each of these is past the seeds that run by default, and shows something rare.
+func TestRareHistories(t *testing.T) {
+	for seed, what := range map[uint64]string{
+		13239: "a sleep past a signer's end, with a withdrawn next key in a process's bundle",
+		26612: "a start is cut off, the environment changes, and the machine reboots",
+	} {
+		must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken, must.Sprint(what))
+	}
+}
+
 func TestASeedReplaysItsHistory(t *testing.T) {
 	trace := func(seed uint64) string {
 		var lines strings.Builder

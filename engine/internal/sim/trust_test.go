@@ -59,6 +59,7 @@ type root struct {
 	*x509.Certificate
 	signer string
 	lapsed bool // it had expired before the clock was set back
+	signed bool // some leaf has come from it
 }
 
 type leaf struct {
@@ -198,6 +199,7 @@ func (w *world) learn(body, text string) {
 		return
 	}
 	l.root = w.roots[i]
+	l.root.signed = true
 	pool := x509.NewCertPool()
 	pool.AddCert(l.root.Certificate)
 	// At its last moment, so that a leaf which outlives its root fails.
@@ -350,12 +352,19 @@ func (w *world) checkTrust() {
 	}
 	for _, b := range bundles {
 		for _, r := range signing {
-			// One with no valid root of the signer slept past its end, or does not trust it.
-			if !slices.Contains(b.roots, r) && b.trusts(r.signer, w.now) && (!w.revoked(r) || !w.writeStalled()) {
+			if !slices.Contains(b.roots, r) && w.reliesOn(b.content, r.signer) && (!w.revoked(r) || !w.writeStalled()) {
 				w.violate(trustFirst, "a live leaf of %q does not verify against %s, as %s has it", r.Subject.CommonName, b.name, b.task)
 			}
 		}
 	}
+}
+
+// reliesOn is false for a bundle that does not trust a signer, or slept past its end.
+// A next key that was withdrawn before it signed anything does not put that end off.
+func (w *world) reliesOn(c *content, signer string) bool {
+	return slices.ContainsFunc(c.roots, func(r *root) bool {
+		return r.signer == signer && valid(r.Certificate, w.now) && (r.signed || !w.revoked(r))
+	})
 }
 
 func (w *world) checkToken(address string, t *token) {

@@ -190,17 +190,16 @@ func (n *node) start(p *pass) loop.Result {
 
 // whileUnconfirmed deals with a start that the driver knows nothing of. An earlier
 // request may still be on its way, so the same ID is asked for again: whichever
-// arrives first, there is one process.
+// arrives first, there is one process. No request outlives a reboot.
 func (n *node) whileUnconfirmed(p *pass) loop.Result {
 	proc := n.record.Process
-	if n.unwanted(p) != "" || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 || n.denial(p) != nil {
+	if n.unwanted(p) != "" || proc.BootID != n.sup.BootID || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 || n.denial(p) != nil {
 		n.dropProcess()
 		return n.whileDown(p)
 	}
 	if until := n.settle(p, time.Time{}); !until.IsZero() {
 		return loop.Result{WakeAt: until}
 	}
-	proc.BootID = n.sup.BootID
 	return n.launch(p)
 }
 

@@ -53,6 +53,7 @@ func TestRareHistories(t *testing.T) {
 	for seed, what := range map[uint64]string{
 		13239: "a sleep past a signer's end, with a withdrawn next key in a process's bundle",
 		26612: "a start is cut off, the environment changes, and the machine reboots",
+		33182: "an identity leaves the job, its key is revoked, and it comes back",
 	} {
 		must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken, must.Sprint(what))
 	}

@@ -147,6 +147,9 @@ func (w *world) noteEdit(old instance, next *group) {
 		if next != nil {
 			in, _ = next.input(was.name)
 		}
+		if in.kind == "" && was.kind != template {
+			w.leftTheJob(old.address, was.address(old.address))
+		}
 		if !reflect.DeepEqual(was, in) {
 			w.edited[old.address] = w.tick()
 		}

@@ -65,6 +65,7 @@ type root struct {
 type leaf struct {
 	*x509.Certificate
 	root *root // the one that it verifies against
+	left bool  // its block has been out of the job
 }
 
 type token struct {
@@ -72,6 +73,7 @@ type token struct {
 	signed   *jwt.JSONWebToken
 	keyID    string
 	verified bool
+	left     bool // its block has been out of the job
 }
 
 // content is the files of an input, taken apart.
@@ -301,6 +303,26 @@ func (w *world) noteLag(e event.Event) {
 	}
 }
 
+// leftTheJob is for a block that an edit removed. A revocation does not wait for what
+// it issued, which an edit that brings it back may find still there.
+func (w *world) leftTheJob(task, address string) {
+	contents := []*content{w.slot(address).content}
+	if p := w.processOf(task); p != nil {
+		contents = append(contents, p.holds[address])
+	}
+	for _, c := range contents {
+		if c == nil {
+			continue
+		}
+		for _, l := range c.leaves {
+			l.left = true
+		}
+		for _, t := range c.tokens {
+			t.left = true
+		}
+	}
+}
+
 func (w *world) writeStalled() bool {
 	return w.stalled || (!w.writeHeldAt.IsZero() && w.now.Sub(w.writeHeldAt) >= 2*time.Second)
 }
@@ -340,7 +362,7 @@ func (w *world) checkTrust() {
 					continue
 				}
 				for _, l := range c.leaves {
-					if valid(l.Certificate, w.now) && !slices.Contains(signing, l.root) {
+					if valid(l.Certificate, w.now) && (!l.left || !w.revoked(l.root)) && !slices.Contains(signing, l.root) {
 						signing = append(signing, l.root)
 					}
 				}
@@ -368,7 +390,7 @@ func (w *world) reliesOn(c *content, signer string) bool {
 }
 
 func (w *world) checkToken(address string, t *token) {
-	if !w.now.Before(t.Expiry.Time()) || (w.revokedKeys[t.keyID] && w.writeStalled()) {
+	if !w.now.Before(t.Expiry.Time()) || (w.revokedKeys[t.keyID] && (t.left || w.writeStalled())) {
 		return
 	}
 	key, found := w.jwks()[t.keyID]

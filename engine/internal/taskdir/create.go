@@ -164,6 +164,9 @@ func makeFolder(root *os.Root, name string, owner Owner, mode fs.FileMode) (*os.
 	if folder, err = enter(root, name); err != nil {
 		return nil, err
 	}
+	if info, err := folder.Stat("."); err == nil && hasAccess(info, File{Owner: owner, Mode: mode}) {
+		return folder, nil
+	}
 	if err := withFolder(folder, func(f *os.File) error { return setAccess(f, owner, mode) }); err != nil {
 		folder.Close()
 		// Left in place, it would pass for finished the next time.

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"syscall"
 )
 
 // Disk returns the real file system. Only Linux can write to it.
@@ -104,7 +105,8 @@ func writeNew(folder *os.Root, name string, f File) (*os.File, error) {
 	if f.Mode&0o400 == 0 && os.Geteuid() != 0 {
 		return nil, fmt.Errorf("mode %04o would keep reconcile from reading it back", f.Mode.Perm())
 	}
-	file, err := folder.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	// O_NONBLOCK means nothing to a regular file, and saves the runtime trying it out.
+	file, err := folder.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600)
 	if err != nil {
 		return nil, err
 	}

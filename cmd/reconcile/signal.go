@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 func signalCommand() *cli.Command {
@@ -19,7 +21,11 @@ func signalCommand() *cli.Command {
 			if err := wantArgs(c, 2); err != nil {
 				return err
 			}
-			address, err := client(c).Signal(ctx, c.Args().First(), c.Args().Get(1))
+			signal, err := jobspec.ParseSignal(c.Args().Get(1))
+			if err != nil {
+				return usageError{c, err}
+			}
+			address, err := client(c).Signal(ctx, c.Args().First(), signal)
 			if err == nil {
 				fmt.Println("signalled", printable(address))
 			}

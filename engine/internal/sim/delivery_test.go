@@ -92,6 +92,37 @@ func TestAChangeWhileStartIsHeldReachesTheSurvivingProcess(t *testing.T) {
 	}
 }
 
+func TestARenewalAtAnyStepOfARestartReachesTheSuccessor(t *testing.T) {
+	leaf := leafOf(hup, day)
+	for _, call := range []string{"stop", "stop reply", "forget", "start", "start reply"} {
+		w := settled(t, oneGroup(1, leaf))
+		old := w.processOf(first)
+		w.hold = func(held string) {
+			if held == call {
+				w.hold = nil
+				w.rotate(leaf.address(first), false)
+				w.advance(5 * time.Second)
+			}
+		}
+		w.restartByHand(first)
+		w.advance(time.Minute)
+		must.NoError(t, w.broken, must.Sprint(call))
+		must.MapLen(t, 2, w.leaves, must.Sprint(call))
+		successor := w.processOf(first)
+		must.NotEq(t, old.id, successor.id)
+		must.True(t, successor.holds[leaf.address(first)] == w.slot(leaf.address(first)).content, must.Sprint(call))
+	}
+}
+
+func TestADenialEndsTheRunWithinTwoSeconds(t *testing.T) {
+	w := newWorld(1, oneGroup(1, input{kind: template, name: "key", mode: noop, reads: []string{"../data/key"}}))
+	w.boot()
+	w.advance(2 * time.Second)
+	// The oracle objects to any end of a run, as no other history has a denial.
+	must.ErrorContains(t, w.broken, "the run was ended: "+first+" cannot start: template.local/key: access denied")
+	must.SliceEmpty(t, w.actions)
+}
+
 func TestOfTwentyTasksOnlyTheOneWhoseInputChangedIsActedOn(t *testing.T) {
 	j := &job{}
 	for i := range 20 {

@@ -140,6 +140,17 @@ func TestLongSleepsEndWithEverythingValidAndOneActionPerTask(t *testing.T) {
 	}
 }
 
+func TestWhatExpiredInASleepIsRenewedAndDeliveredWithinFiveSeconds(t *testing.T) {
+	inputs := []input{leafOf(hup, day), {kind: identity, name: "id", mode: hup, ttl: time.Hour}}
+	w := settled(t, oneGroup(1, inputs...))
+	w.jump(2 * day)
+	w.advance(5 * time.Second)
+	for _, in := range inputs {
+		must.False(t, w.processOf(first).holds[in.address(first)].expired(w.now), must.Sprint(in.name))
+	}
+	must.SliceLen(t, 1, w.actions)
+}
+
 func TestALeafCutShortByItsSignerIsNotRenewedInALoop(t *testing.T) {
 	in := leafOf(hup, 60*day)
 	j := oneGroup(1, in)

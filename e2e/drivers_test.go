@@ -6,9 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -72,10 +70,8 @@ func TestThirdPartyDriverConformsRunsAJobAndFailsAlone(t *testing.T) {
 	// The plugin dies, and what is then in its place is no plugin at all.
 	must.NoError(t, os.Rename(plugin, s.path("good")))
 	must.NoError(t, os.WriteFile(plugin, []byte("#!/bin/sh\necho hello\n"), 0o755))
-	for _, p := range s.processes() {
-		if exe, _ := os.Readlink("/proc/" + strconv.Itoa(p) + "/exe"); exe == s.path("good") {
-			must.NoError(t, syscall.Kill(p, syscall.SIGKILL))
-		}
+	for _, p := range s.processesOf(s.path("good")) {
+		s.killProcess(p)
 	}
 	s.write("input", "two")
 	s.await(theTask, "names its driver's fault", func(r engine.Resource) bool { return strings.Contains(r.Error, "snippet") })
@@ -151,7 +147,7 @@ func TestContainerGetsRenewalsAndSurvivesEngineAndDriver(t *testing.T) {
 
 	s.await(theTask, "is owed nothing", func(r engine.Resource) bool { return len(r.Owed) == 0 })
 	r.kill()
-	must.NoError(t, syscall.Kill(s.driverPID("docker"), syscall.SIGKILL))
+	s.killProcess(s.driverPID("docker"))
 	r = s.start("run", "job.hcl")
 	must.True(t, s.awaitState(theTask, engine.Running).Restored)
 	must.Eq(t, 2, s.awaitNote(theTask, "HUP", renew()))

@@ -274,10 +274,7 @@ func TestDamagedRecordsOfADriverLoseNoTask(t *testing.T) {
 	t.Parallel()
 	s := &faultSite{site: newSite(t)}
 	must.Eq(t, 0, s.begin().interrupt())
-	driver := s.driverPID("raw_exec")
-	must.Positive(t, driver)
-	must.NoError(t, syscall.Kill(driver, syscall.SIGKILL))
-	s.eventually("the driver is dead", func() bool { return !alive(driver) })
+	s.killProcess(s.driverPID("raw_exec"))
 	damaged := 0
 	must.NoError(t, filepath.WalkDir(s.path(".reconcile/drivers/raw_exec/state"), func(path string, d os.DirEntry, err error) error {
 		if info, _ := os.Lstat(path); err == nil && d.Type().IsRegular() && info.Size() > 20 {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -207,6 +208,14 @@ func (s *site) processes() []int {
 	return pids
 }
 
+// processesOf returns those of the site's processes that run a program.
+func (s *site) processesOf(program string) []int {
+	return slices.DeleteFunc(s.processes(), func(pid int) bool {
+		exe, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+		return exe != program
+	})
+}
+
 // driverPID returns the process that serves a built-in driver for this site, or 0.
 func (s *site) driverPID(name string) int {
 	for _, pid := range s.processes() {
@@ -216,6 +225,15 @@ func (s *site) driverPID(name string) int {
 		}
 	}
 	return 0
+}
+
+// killProcess is kill -9, and returns once the process is dead.
+func (s *site) killProcess(pid int) {
+	s.t.Helper()
+	// A lookup that fails gives 0, which would kill the tests' own process group.
+	must.Positive(s.t, pid)
+	must.NoError(s.t, syscall.Kill(pid, syscall.SIGKILL))
+	s.eventually(fmt.Sprintf("process %d is dead", pid), func() bool { return !alive(pid) })
 }
 
 // alive reports whether a process exists and is no zombie.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine"
 )
 
@@ -66,11 +67,9 @@ template {
 func TestMetricsAndHealthTellOfExpiryDeliveryAndTrouble(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must.NoError(t, err)
-	must.NoError(t, l.Close())
+	listen := servers.FreeAddress(t)
 	get := func(path string) string {
-		response, err := http.Get("http://" + l.Addr().String() + path)
+		response, err := http.Get("http://" + listen + path)
 		must.NoError(t, err)
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
@@ -81,7 +80,7 @@ func TestMetricsAndHealthTellOfExpiryDeliveryAndTrouble(t *testing.T) {
 	const task, certificate = "j/g.0/w", "certificate \"c\" {\n dns_names = [\"localhost\"]\n change_mode = \"signal\"\n}\n"
 	s.write("value", "one")
 	s.write("job.hcl", oneGroup("", witness("w", certificate+s.valueFrom("value", ""))))
-	r := s.start("run", "--listen", l.Addr().String(), "job.hcl")
+	r := s.start("run", "--listen", listen, "job.hcl")
 	s.awaitNote(task, "start", "one")
 	s.do("rotate", "certificate.c")
 	r.expect("signalled", 1)

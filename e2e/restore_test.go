@@ -104,7 +104,7 @@ func TestScriptThatIsDueAtRestoreRuns(t *testing.T) {
 	r := s.start("run", "job.hcl")
 	s.quiesce(theTask)
 	r.kill()
-	must.NoError(t, syscall.Kill(s.driverPID("raw_exec"), syscall.SIGKILL))
+	s.killProcess(s.driverPID("raw_exec"))
 	s.write("input", "two")
 	r = s.start("run", "job.hcl")
 	must.Eq(t, 1, s.awaitNote(theTask, "script", "two"))
@@ -144,12 +144,10 @@ func TestKilledDriverLosesNoTaskAndNoLogLine(t *testing.T) {
 
 	for round, engineDown := range []bool{false, true, false, true} {
 		driver := s.driverPID("raw_exec")
-		must.Positive(t, driver)
 		if engineDown {
 			r.kill()
 		}
-		must.NoError(t, syscall.Kill(driver, syscall.SIGKILL))
-		s.eventually("the driver is dead", func() bool { return !alive(driver) })
+		s.killProcess(driver)
 		value := strconv.Itoa(round + 1)
 		s.write("input", value)
 		if engineDown {
@@ -165,6 +163,51 @@ func TestKilledDriverLosesNoTaskAndNoLogLine(t *testing.T) {
 	for i, line := range lines {
 		must.Eq(t, strconv.Itoa(i), line)
 	}
+}
+
+func TestChattyDriverAndTaskOutliveAKilledEngineAndTheirOutputIsKept(t *testing.T) {
+	t.Parallel()
+	const lines = 20_000 // more than a pipe holds
+	s := newSite(t)
+	s.write("snippet/chatter.go", fmt.Sprintf(`package main
+
+import ("fmt"; "os"; "time")
+
+func init() {
+	go func() {
+		for os.Remove(%q) != nil {
+			time.Sleep(20 * time.Millisecond)
+		}
+		for range %d {
+			fmt.Println("chatter out")
+			fmt.Fprintln(os.Stderr, "chatter err")
+		}
+	}()
+}
+`, s.path("speak"), lines))
+	plugin := s.buildExampleDriver()
+	script := strings.Replace(witnessScript, "note HUP", fmt.Sprintf("seq %[1]d; seq %[1]d >&2; note HUP", lines), 1)
+	s.write("job.hcl", oneGroup("", fmt.Sprintf("task \"t\" {\ndriver = \"snippet\"\nconfig {\ncode = %q\n}\n}", script)))
+	r := s.start("run", "--plugin-dir", "plugins", "job.hcl")
+	s.quiesce(theTask)
+	pid, drivers := s.status()[theTask].PID, s.processesOf(plugin)
+	must.Positive(t, pid)
+	must.SliceLen(t, 1, drivers)
+
+	r.kill()
+	s.write("speak", "")
+	must.NoError(t, syscall.Kill(pid, syscall.SIGHUP))
+	s.awaitNote(theTask, "HUP", "")
+	s.eventually("all that both said is on disk", func() bool {
+		said, logs := s.read(".reconcile/drivers/snippet/logs/output.0"), ".reconcile/logs/"+theTask
+		return strings.Count(said, "chatter out\n") == lines && strings.Count(said, "chatter err\n") == lines &&
+			strings.Count(s.read(logs+"/stdout.0"), "\n") == lines && strings.Count(s.read(logs+"/stderr.0"), "\n") == lines
+	})
+
+	s.start("run", "--plugin-dir", "plugins", "job.hcl")
+	s.quiesce(theTask)
+	must.Eq(t, pid, s.status()[theTask].PID)
+	must.Eq(t, drivers, s.processesOf(plugin))
 }
 
 func TestBystanderWithAStoredPIDIsNotSignalled(t *testing.T) {

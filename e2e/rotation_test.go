@@ -201,6 +201,63 @@ func TestOwnIntermediateIsServedWatchedAndChecked(t *testing.T) {
 	must.NoError(t, err)
 }
 
+func TestLeafEndsWithTheShortestLivedCertificateInItsChain(t *testing.T) {
+	t.Parallel()
+	for _, shortest := range []string{"root", "middle", "issuer"} {
+		t.Run(shortest, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			var by, chain string
+			for _, name := range []string{"root", "middle", "issuer"} {
+				if name == shortest {
+					s.makeCA(name, by, "-days", "10")
+				} else {
+					s.makeCA(name, by)
+				}
+				by, chain = name, chain+s.read(name+".crt")
+			}
+			s.write("chain.crt", chain)
+			s.write("job.hcl", oneGroup("type = \"batch\"\nsigner \"own\" {\ncert_file = \"chain.crt\"\nkey_file = \"issuer.key\"\n}",
+				shellTask("t", "true", "certificate \"c\" {\nsigner = \"own\"\nttl = \"20d\"\n}")))
+			s.do("run", "job.hcl")
+			must.Eq(t, s.certs(shortest + ".crt")[0].NotAfter, s.leaf("c").NotAfter)
+		})
+	}
+}
+
+func TestCAThatIsRenewedUnderItsOldNameIsToldApartByItsKey(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	for _, age := range []string{"old", "new"} {
+		s.makeCA(age+"-root", "", "-subj", "/CN=root")
+		s.makeCA(age, "old-root", "-subj", "/CN=issuer")
+	}
+	install := func(name string, chain ...string) {
+		text := s.read(name + ".crt")
+		for _, parent := range chain {
+			text += s.read(parent + ".crt")
+		}
+		s.write("ca.key", s.read(name+".key"))
+		s.write("ca.crt", text)
+	}
+	roots := func() []*x509.Certificate { return s.certs(s.taskPath(theTask, "secrets/c/ca.crt")) }
+	install("old", "new-root", "old-root")
+	s.write("job.hcl", oneGroup("signer \"own\" {\ncert_file = \"ca.crt\"\nkey_file = \"ca.key\"\n}",
+		witness("t", "certificate \"c\" {\nsigner = \"own\"\nttl = \"1m\"\nrenew_after = \"2s\"\n}")))
+	s.start("run", "job.hcl")
+	must.NoError(t, s.leaf("c").CheckSignatureFrom(s.certs("old.crt")[0]))
+	must.Eq(t, s.read("old-root.crt"), s.read(s.taskPath(theTask, "secrets/c/ca.crt")))
+
+	install("new", "old-root")
+	s.eventually("the leaf moves to the new key", func() bool { return s.leaf("c").CheckSignatureFrom(s.certs("new.crt")[0]) == nil })
+
+	// A root is not trusted already just because one of its name is.
+	install("new-root")
+	s.await("signer.own", "is in its grace time", func(r engine.Resource) bool { return strings.Contains(r.Step, "grace") })
+	must.SliceLen(t, 2, roots())
+	must.NoError(t, s.leaf("c").CheckSignatureFrom(s.certs("new.crt")[0]))
+}
+
 func TestBundleIsSortedAndHoldsNoDuplicates(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -161,8 +161,10 @@ func TestStopEndsChildrenThatLeftTheProcessGroup(t *testing.T) {
 	first.kill()
 	second := s.start("run", "job.hcl")
 	s.awaitState(theTask, engine.Running)
-	s.do("stop")
+	stop := s.start("stop")
+	second.expect("stopped g/t", 1)
 	must.False(t, alive(child))
+	must.Eq(t, 0, stop.wait())
 	must.Eq(t, 0, second.wait())
 	must.SliceEmpty(t, s.processes())
 }

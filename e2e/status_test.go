@@ -98,7 +98,7 @@ template {
 }`)))
 	r := s.start("run", "--keep-tasks", "job.hcl")
 	s.awaitState("j/g.0/other", engine.Running)
-	s.awaitState("j/g.0/w", engine.Running)
+	s.eventually("it handles signals", func() bool { return len(s.journal("j/g.0/w", "start")) > 0 })
 	follower := s.start("events", "-f", "w")
 	follower.expect("started g/w", 1)
 	s.do("rotate", "identity.api")

@@ -47,6 +47,29 @@ func TestVaultDenialAtStartEndsTheRunAndNamesThePathAndRole(t *testing.T) {
 	}
 }
 
+func TestDenialAtStartStopsTheTasksOfThisRunAndLeavesRestoredOnes(t *testing.T) {
+	t.Parallel()
+	const restored, started = "j/g.0/restored", "j/g.0/started"
+	v := newVaultSite(t, nil)
+	v.write("job.hcl", oneGroup("", witness("restored", vaultBlock)))
+	r := v.run()
+	v.quiesce(restored)
+	pid := v.status()[restored].PID
+	r.kill()
+
+	// The denial is held back until the other new task runs.
+	v.proxy.set(vaultUnavailable)
+	v.write("job.hcl", oneGroup("", witness("restored", vaultBlock)+witness("started", "")+witness("t", vaultPatient+vaultBlock+vaultValue("forbidden", "noop"))))
+	r = v.run()
+	v.quiesce(started)
+	v.proxy.set(vaultUp)
+	must.Eq(t, 1, r.wait())
+	must.StrContains(t, tail(r.output(), 2), "access denied")
+	must.Len(t, 1, v.journal(started, "TERM"))
+	must.True(t, alive(pid))
+	must.SliceEmpty(t, v.journal(restored, "TERM"))
+}
+
 func TestVaultAbsentSecretAndUnavailableServerAreWaitedFor(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)

@@ -115,20 +115,26 @@ func TestVaultLeaseSurvivesTenKillsAndIsReplacedOnceIfRevokedMeanwhile(t *testin
 
 func TestVaultLeaseEndsWithItsTokenAndIsReplacedBefore(t *testing.T) {
 	t.Parallel()
-	v := newVaultSite(t, vaultFields{"token_ttl": "9s", "token_max_ttl": "12s"})
+	v := newVaultSite(t, vaultFields{"token_ttl": "15s", "token_max_ttl": "18s"})
 	pg := v.database("1h", "24h")
-	v.job(vaultBlock, vaultUser("signal"))
+	// The script does not end, so that no grace time runs out while the logins are tried.
+	v.job(vaultBlock, strings.Replace(vaultUser("script"), "{", `{
+change_script {
+  command = "/bin/sh"
+  args    = ["-c", "echo script 0 $(cat local/value) >> local/journal; exec sleep 600"]
+  timeout = "10m"
+}`, 1))
 	r := v.run()
 	first := v.started(1)
-	must.Less(t, 13*time.Second, time.Until(v.awaitState(vaultLease, engine.Ready).ExpiresAt))
+	must.Less(t, 19*time.Second, time.Until(v.awaitState(vaultLease, engine.Ready).ExpiresAt))
 
-	second := v.noted("HUP", 1)
+	second := v.noted("script", 1)
 	for _, given := range []note{first, second} {
 		user, password, _ := strings.Cut(given.value, ":")
 		must.NoError(t, pg.LogIn(user, password))
 	}
 	must.NotEq(t, first.value, second.value)
-	must.Eq(t, first.pid, second.pid)
+	must.Eq(t, []note{first}, v.journal(vaultTask, "start"))
 	must.Positive(t, v.proxy.count("/v1/auth/token/renew-self"))
 	must.StrContains(t, r.output(), "its token nears its maximum life")
 }
@@ -136,7 +142,7 @@ func TestVaultLeaseEndsWithItsTokenAndIsReplacedBefore(t *testing.T) {
 func TestVaultOldLeaseIsRevokedOnlyAfterDeliveryAndEvenAfterACrash(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)
-	v.database("6s", "1h")
+	v.database("12s", "1h") // a restart of the engine has half of that to renew it
 	v.job(vaultBlock, vaultTemplate("local/value", "script", `{{ with secret "database/creds/app" }}{{ .LeaseID }}{{ end }}`,
 		"change_script {\n command = \"/bin/sh\"\n args = [\"-c\", \"test -e local/willing\"]\n}"))
 	r := v.run()

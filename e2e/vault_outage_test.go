@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"slices"
 	"strconv"
-	"syscall"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -44,10 +46,11 @@ func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
 			v.awaitState(vaultTask+"/template.local/value", engine.Stale)
 			_, code := v.try("status", "--check")
 			must.Eq(t, 1, code)
+			must.StrContains(t, v.do("events"), c.message)
 			r.expect("renewed g/t/identity.own", r.count("renewed g/t/identity.own")+1)
 			must.Eq(t, []note{first}, v.journal(vaultTask, ""))
 
-			must.NoError(t, syscall.Kill(v.status()[vaultTask].PID, syscall.SIGKILL))
+			v.killProcess(v.status()[vaultTask].PID)
 			second := v.started(2)
 			must.Eq(t, "same", second.value)
 			must.Eq(t, 1, r.count(secret+": Vault at"))
@@ -77,7 +80,7 @@ func TestVaultLeaseThatExpiresInAnOutageFailsAndIsIssuedAfresh(t *testing.T) {
 	first := v.started(1)
 
 	v.proxy.set(vaultUnavailable)
-	v.awaitState(vaultLease, engine.Failed)
+	must.True(t, v.awaitState(vaultLease, engine.Failed).ExpiresAt.Before(time.Now()))
 	v.awaitState(vaultTask+"/vault", engine.Failed)
 	must.Eq(t, engine.Running, v.status()[vaultTask].State)
 	must.Eq(t, first.value, v.value())
@@ -87,6 +90,50 @@ func TestVaultLeaseThatExpiresInAnOutageFailsAndIsIssuedAfresh(t *testing.T) {
 	must.NotEq(t, first.value, second.value)
 	must.Eq(t, first.pid, second.pid)
 	v.awaitState(vaultLease, engine.Ready)
+}
+
+func TestStatusOfAStaleSecretGivesItsExpiryErrorAndNextAttempt(t *testing.T) {
+	t.Parallel()
+	v := newVaultSite(t, nil)
+	v.database("1h", "1h")
+	v.job(vaultBlock, vaultUser("signal"))
+	r := v.run()
+	v.started(1)
+	expires := v.awaitState(vaultLease, engine.Ready).ExpiresAt
+	must.Between(t, 50*time.Minute, time.Until(expires), time.Hour)
+
+	v.proxy.set(vaultUnavailable)
+	r.kill()
+	down := time.Now()
+	v.run()
+	stale := v.await(vaultLease, "is to be tried again", func(r engine.Resource) bool { return r.State == engine.Stale && r.NextAt.After(down) })
+	must.StrContains(t, stale.Error, "it answers 503")
+	must.Eq(t, expires, stale.ExpiresAt)
+	must.LessEq(t, 10*time.Second, time.Until(stale.NextAt))
+}
+
+func TestTaskThatDiesInAnOutageDoesNotStartOnAnExpiredLease(t *testing.T) {
+	t.Parallel()
+	v := newVaultSite(t, nil)
+	pg := v.database("5s", "1h")
+	v.job(vaultPatient, vaultBlock, vaultUser("noop"))
+	v.run()
+	v.started(1)
+	v.proxy.set(vaultUnavailable)
+	v.awaitState(vaultLease, engine.Failed)
+	expired := v.value()
+
+	v.killProcess(v.status()[vaultTask].PID)
+	v.await(vaultTask, "waits for its template", func(r engine.Resource) bool {
+		return r.PID == 0 && slices.Contains(r.WaitingFor, vaultTask+"/template.local/value")
+	})
+	must.Len(t, 1, v.journal(vaultTask, "start"))
+
+	v.proxy.set(vaultUp)
+	second := v.started(2)
+	must.NotEq(t, expired, second.value)
+	user, password, _ := strings.Cut(second.value, ":")
+	must.NoError(t, pg.LogIn(user, password))
 }
 
 func TestVaultThatIsGoneOrUnnamedIsWaitedFor(t *testing.T) {

@@ -75,10 +75,38 @@ func TestVaultStaticSecretIsReadAgainOnRotateAndOnRestore(t *testing.T) {
 	must.Eq(t, calls, v.proxy.count("/"))
 }
 
+func TestVaultStaticSecretIsReadAgainWithinItsInterval(t *testing.T) {
+	t.Parallel()
+	const address, path = vaultTask + "/secret.secret/app/a", "/v1/secret/data/app/a"
+	v := newVaultSite(t, nil)
+	v.put("app/a", "1")
+	v.job(vaultBlock, vaultValue("app/a", "signal"))
+	nextRead := func() time.Duration {
+		return time.Until(v.await(address, "has its next read ahead", func(r engine.Resource) bool {
+			return r.State == engine.Ready && r.NextAt.After(time.Now())
+		}).NextAt)
+	}
+	r := v.run()
+	v.started(1)
+	must.LessEq(t, 30*time.Second, nextRead())
+
+	r.kill()
+	reads := v.proxy.count(path)
+	r = v.run("--secret-refresh", "1h")
+	v.eventually("it is read on restore", func() bool { return v.proxy.count(path) > reads })
+	must.Between(t, 50*time.Minute, nextRead(), time.Hour)
+
+	r.kill()
+	v.run("--secret-refresh", "1s")
+	must.LessEq(t, time.Second, nextRead())
+	v.put("app/a", "2")
+	must.Eq(t, 1, v.awaitNote(vaultTask, "HUP", "2"))
+}
+
 func TestVaultKeyAndCertificateComeFromOneIssuanceAndRenewInOneAction(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)
-	v.authority("9s") // which Vault backdates by 30 s
+	v.authority("18s") // which Vault backdates by 30 s
 	v.write("job.hcl", oneGroup("", shellTask("t",
 		`keep() { cat local/key local/cert > local/next; n=$((n+1)); mv local/next local/pair$n; }; trap keep HUP; keep; while :; do sleep 5 & wait $!; done`,
 		vaultBlock+
@@ -94,7 +122,7 @@ func TestVaultKeyAndCertificateComeFromOneIssuanceAndRenewInOneAction(t *testing
 		must.NoError(t, err)
 		ends = append(ends, pair.Leaf.NotAfter)
 	}
-	must.Between(t, 4*time.Second, ends[1].Sub(ends[0]), 9*time.Second)
+	must.Between(t, 9*time.Second, ends[1].Sub(ends[0]), 18*time.Second)
 	r.expect("signalled g/t", 1)
 	must.Eq(t, 1, r.count("signalled g/t"))
 	must.Eq(t, 2, v.proxy.count("/v1/pki/issue"))
@@ -164,7 +192,10 @@ func TestVaultSecretsAppearInNothingThatTheEngineShowsOrStores(t *testing.T) {
 		shown[strings.Join(args, " ")] = output
 	}
 	token := v.read(v.taskPath(vaultTask, "secrets/vault_token"))
-	must.StrContains(t, shown["metrics"], "reconcile_")
+	for where, text := range shown {
+		// A command that only printed an error would hold no secret either.
+		must.StrContains(t, text, "local/value", must.Sprint(where))
+	}
 	must.StrContains(t, v.read(v.taskPath(vaultTask, "secrets/env")), marked)
 
 	// Killing the engine leaves the data directory as it is while the task runs.
@@ -209,7 +240,12 @@ func TestVaultExpiredCertificateIsRejectedAndTheOldOneStays(t *testing.T) {
 			must.StrContains(t, output, "had already expired")
 		}
 	}
-	v.awaitCalls("/v1/pki/issue", 2)
+	// A busy machine can only make the gaps between the retries longer.
+	v.eventually("it is retried four times", func() bool { return v.proxy.count("/v1/pki/issue") >= 6 })
+	retries := v.proxy.seen("/v1/pki/issue")[1:6]
+	for i, retry := range retries[1:] {
+		must.Greater(t, 150*time.Millisecond<<i, retry.at.Sub(retries[i].at))
+	}
 	must.Eq(t, 1, r.count("had already expired"))
 	must.Eq(t, first.value, v.value())
 	must.Eq(t, []note{first}, v.journal(vaultTask, ""))

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -180,6 +181,7 @@ type vaultProxy struct {
 
 type vaultRequest struct {
 	path, body, namespace string
+	at                    time.Time
 }
 
 func newVaultProxy(t *testing.T, target string) *vaultProxy {
@@ -192,7 +194,7 @@ func newVaultProxy(t *testing.T, target string) *vaultProxy {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		p.mu.Lock()
-		p.requests = append(p.requests, vaultRequest{r.URL.Path, string(body), r.Header.Get("X-Vault-Namespace")})
+		p.requests = append(p.requests, vaultRequest{r.URL.Path, string(body), r.Header.Get("X-Vault-Namespace"), time.Now()})
 		mode, changed := p.mode, p.changed
 		p.mu.Unlock()
 		switch mode {

@@ -28,6 +28,7 @@ type groupSource struct {
 	restart, vault *node
 	shutdownDelay  time.Duration
 	portVariables  map[string]bool
+	connects       bool
 }
 
 func (l *loader) decoder(source *taskSource) *decoder {
@@ -89,6 +90,7 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 	g.meta = newEntries(g.node.block("meta"), job.meta)
 	g.restart, g.vault = g.node.block("restart"), cmp.Or(g.node.block("vault"), job.vault)
 	g.shutdownDelay = g.node.duration("shutdown_delay", 0)
+	g.connects = hasConnect(g.node)
 	l.networks(g, g.node, tasks)
 
 	seen := names{}
@@ -105,7 +107,7 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 		}
 		g.Tasks = append(g.Tasks, t)
 	}
-	if len(tasks) == 0 && !g.partial && !hasGateway(n) {
+	if len(tasks) == 0 && !g.partial && !g.connects {
 		l.errorf(n.rng, "Group has no tasks", "The group %q needs a task.", g.Name)
 	}
 	l.groupServices(g)
@@ -113,8 +115,8 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 	return g
 }
 
-// hasGateway reports whether Nomad would add a task to the group by itself.
-func hasGateway(group *node) bool {
+// hasConnect reports whether Nomad would add a task to the group by itself.
+func hasConnect(group *node) bool {
 	for s := range group.all("service") {
 		if s.block("connect") != nil {
 			return true

@@ -43,7 +43,7 @@ func (l *loader) groupServices(g *groupSource) {
 	}
 	named := func(n *node) *Task {
 		name := n.word("task", "")
-		if name != "" && byName[name] == nil && !g.partial && n.block("connect") == nil {
+		if name != "" && byName[name] == nil && !g.partial && n.block("connect") == nil && !g.addedByConnect(name) {
 			l.errorf(n.at("task"), "Unknown task", "The group %q has no task %q.%s", g.Name, name, l.suggest(name, maps.Keys(byName)))
 		}
 		return byName[name]
@@ -90,6 +90,11 @@ func (l *loader) groupServices(g *groupSource) {
 	}
 }
 
+// addedByConnect reports whether Nomad may give the group a task or port of this name by itself.
+func (g *groupSource) addedByConnect(name string) bool {
+	return g.connects && strings.HasPrefix(name, "connect-")
+}
+
 // service decodes a service block. task is empty for one of the group.
 func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) *ServiceBlock {
 	base := strings.TrimSuffix(g.job.Name+"-"+g.Name+"-"+task, "-")
@@ -120,7 +125,7 @@ func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) 
 // port reads the port of a service or of one of its checks.
 func (d *decoder) port(g *groupSource, service, n *node) string {
 	port := d.text(n, "port", forInputs)
-	if port == "" || g.ports[port] != nil || d.pending(n, "port", port) || service.block("connect") != nil {
+	if port == "" || g.ports[port] != nil || d.pending(n, "port", port) || service.block("connect") != nil || g.addedByConnect(port) {
 		return port
 	}
 	if number, err := strconv.Atoi(port); err != nil {

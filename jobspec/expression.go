@@ -95,6 +95,14 @@ func isLiteral(syntax hclsyntax.Expression) bool {
 	return false
 }
 
+func isQuoted(syntax hclsyntax.Expression) bool {
+	switch syntax.(type) {
+	case *hclsyntax.TemplateExpr, *hclsyntax.TemplateWrapExpr:
+		return true
+	}
+	return false
+}
+
 // flatten folds the steps of a traversal that belong to the name into its root.
 func flatten(e *hclsyntax.ScopeTraversalExpr, in *scope) reference {
 	ref := reference{kind: toRuntime, name: e.Traversal.RootName(), rng: e.SrcRange}
@@ -138,9 +146,15 @@ func (f *file) checkReference(ref reference, r *report) bool {
 
 func (f *file) checkCall(call *hclsyntax.FunctionCallExpr, r *report) bool {
 	if instead, ok := unstableFunctions[call.Name]; ok {
-		r.errorf(call.NameRange, "Function not supported",
+		// One that has a stand-in is Nomad's, and so no mistake.
+		_, standsIn := pureFunctions().Functions[call.Name]
+		say := r.errorf
+		if standsIn {
+			say = r.refusef
+		}
+		say(call.NameRange, "Function not supported",
 			"%s() gives a new result each time the job is read, so every reload would restart the task. %s", call.Name, instead)
-		return false
+		return standsIn
 	}
 	_, pure := pureFunctions().Functions[call.Name]
 	if _, local := f.context.Functions[call.Name]; pure || local || call.Name == "uuidv4" {

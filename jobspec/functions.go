@@ -30,6 +30,14 @@ var unstableFunctions = map[string]string{
 	"timestamp": "Give the time as a variable.",
 }
 
+// bcryptStandIn lets the rest of a job be checked. The job is never run.
+var bcryptStandIn = function.New(&function.Spec{
+	Params:   []function.Parameter{{Name: "string", Type: cty.String}},
+	VarParam: &function.Parameter{Name: "cost", Type: cty.Number},
+	Type:     function.StaticReturnType(cty.String),
+	Impl:     func([]cty.Value, cty.Type) (cty.Value, error) { return cty.StringVal("<bcrypt>"), nil },
+})
+
 // pureFunctions are those that are the same for every file.
 var pureFunctions = sync.OnceValue(func() *hcl.EvalContext {
 	return &hcl.EvalContext{Functions: map[string]function.Function{
@@ -37,6 +45,7 @@ var pureFunctions = sync.OnceValue(func() *hcl.EvalContext {
 		"base64decode":    encoding.Base64DecodeFunc,
 		"base64encode":    encoding.Base64EncodeFunc,
 		"basename":        filesystem.BasenameFunc,
+		"bcrypt":          bcryptStandIn,
 		"can":             tryfunc.CanFunc,
 		"ceil":            stdlib.CeilFunc,
 		"chomp":           stdlib.ChompFunc,

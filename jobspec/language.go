@@ -20,13 +20,13 @@ import (
 var grammar = map[string]rule{
 	"job": {
 		label:  labelRequired,
-		args:   "id:name name:name namespace:name type:service|batch|system|sysbatch ~all_at_once:bool ~datacenters:texts ~node_pool ~priority:number ~region",
-		blocks: "group* task* signer* meta=strings update vault ~affinity* ~constraint* ~migrate ~multiregion ~reschedule ~spread* ~ui !parameterized !periodic",
+		args:   "id:fixed name:fixed namespace:fixed type:service|batch|system|sysbatch ~all_at_once:bool ~datacenters:texts ~node_pool ~priority:number ~region",
+		blocks: "group* task* signer* meta=strings update vault ~affinity* ~constraint* ~migrate ~multiregion ~reschedule ~spread* ~ui !parameterized !periodic !secret*",
 	},
 	"group": {
 		label:  labelRequired,
 		args:   "count:number shutdown_delay:duration ~max_client_disconnect:duration ~prevent_reschedule_on_lost:bool ~stop_after_client_disconnect:duration !max_run_duration:duration",
-		blocks: "task* meta=strings network* restart service* update vault ~affinity* ~constraint* ~consul ~disconnect ~ephemeral_disk ~migrate ~reschedule ~scaling ~spread* !volume*",
+		blocks: "task* meta=strings network* restart service* update vault ~affinity* ~constraint* ~consul ~disconnect ~ephemeral_disk ~migrate ~reschedule ~scaling ~spread* !secret* !volume*",
 	},
 	"task": {
 		label: labelRequired,
@@ -43,7 +43,7 @@ var grammar = map[string]rule{
 		args:   "~cores:number ~cpu:number ~disk:number ~iops:number ~memory:number ~memory_max:number ~secrets:number",
 		blocks: "network* ~numa !device*",
 	},
-	"network": {args: "mode:name ~cidr ~device ~ip ~mbits:number !hostname", blocks: "port* reserved_ports=port* !cni !dns"},
+	"network": {args: "mode:fixed ~cidr ~device ~ip ~mbits:number !hostname", blocks: "port* reserved_ports=port* !cni !dns"},
 	"port":    {label: labelRequired, args: "static:number to:number ~host_network ~ignore_collision:bool"},
 
 	// What a task depends on.
@@ -70,7 +70,7 @@ var grammar = map[string]rule{
 	"registry_auth": {label: labelRequired, args: "+registries:texts username identity:name token_file " + changeArgs, blocks: "vault_secret " + changeBlocks},
 	"vault_secret":  {args: "+path +field"},
 	"vault": {
-		args:   "role namespace auth_path env:bool disable_file:bool ~cluster:name ~policies:texts ~allow_token_expiration:bool " + changeArgs,
+		args:   "role namespace auth_path env:bool disable_file:bool ~cluster:fixed ~policies:texts ~allow_token_expiration:bool " + changeArgs,
 		blocks: changeBlocks,
 	},
 	"change_mode":   {args: "mode:noop|restart|signal|script signal:signal command args:texts timeout:duration fail_on_error:bool splay:duration"},
@@ -78,12 +78,12 @@ var grammar = map[string]rule{
 
 	// Services.
 	"service": {
-		args:   "name port address tags:texts task:name ~address_mode ~canary_tags:texts ~cluster ~enable_tag_override:bool ~kind ~on_update ~provider",
+		args:   "name port address tags:texts task:fixed ~address_mode ~canary_tags:texts ~cluster ~enable_tag_override:bool ~kind ~on_update ~provider",
 		blocks: "check* check_restart ~canary_meta=strings ~identity ~meta=strings ~tagged_addresses=strings ~weights !connect",
 	},
 	"check": {
-		args: "+type:http|tcp|script|grpc name port task:name interval:duration timeout:duration success_before_passing:number failures_before_critical:number " +
-			"protocol:name method path body tls_server_name tls_skip_verify:bool command args:texts " +
+		args: "+type:http|tcp|script|grpc name port task:fixed interval:duration timeout:duration success_before_passing:number failures_before_critical:number " +
+			"protocol:fixed method path body tls_server_name tls_skip_verify:bool command args:texts " +
 			"~address_mode ~advertise ~expose:bool ~failures_before_warning:number ~grpc_service ~grpc_use_tls:bool ~initial_status ~notes ~on_update",
 		blocks: "check_restart header=lists*",
 	},

@@ -195,6 +195,12 @@ func isJSON(src []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(src), []by
 
 var heredocWithTail = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^.?<<-?\w+[ \t]`) })
 
+// olderSyntax has the way out of the errors that files written for HCL 1 meet, by HCL's summary.
+var olderSyntax = map[string]string{
+	"Invalid argument name":       `That was HCL 1. Drop the quotes, or put "=" before the brace: env = { "a.b" = "c" }.`,
+	"Missing key/value separator": `Inside a value, what HCL 1 wrote as a block takes "=": name = { ... }.`,
+}
+
 // parse returns nil if the text is too broken to be worth decoding.
 func parse(src []byte, name string, r *report) *hclsyntax.Body {
 	if isJSON(src) {
@@ -216,6 +222,9 @@ func parse(src []byte, name string, r *report) *hclsyntax.Body {
 	for _, d := range diags {
 		if strings.Contains(d.Summary, "interpolation") && !strings.Contains(d.Detail, "$${") {
 			d.Detail += ` To pass "${" on to a shell, write "$${".`
+		}
+		if fix := olderSyntax[d.Summary]; fix != "" {
+			d.Detail += " " + fix
 		}
 		if badHeredoc(d) {
 			d.Summary, d.Detail = "Invalid heredoc", "Nothing may follow the marker on its line, not even a space or a comment."

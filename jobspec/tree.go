@@ -127,7 +127,11 @@ func (l *loader) setValue(a *attr, v cty.Value, inert bool) {
 	}
 	runtime := !v.IsWhollyKnown()
 	if runtime && !a.typ.allowsRuntime() {
-		if !inert || a.typ != typeName {
+		switch {
+		case inert && (a.typ == typeName || a.typ == typeFixed):
+		case a.typ == typeFixed && isQuoted(a.expr.syntax):
+			l.refusef(a.rng, "Value not known until run time", "%s must be known when the job is read, so the job will not be run. Use a var or local value.", a.name)
+		default:
 			l.errorf(a.rng, "Value not known until run time", "%s must be known when the job is read, so it can use only var and local values. If text was meant, put it in quotes.", a.name)
 		}
 		return

@@ -20,6 +20,7 @@ const (
 	typeAny      valueType = "any"
 	typeName     valueType = "name" // a string that must be known on loading, as must all below
 	typeNames    valueType = "names"
+	typeFixed    valueType = "fixed"  // a name in which Nomad lets "${x}" through
 	typeNumber   valueType = "number" // whole
 	typeNumbers  valueType = "numbers"
 	typeBool     valueType = "bool"
@@ -38,7 +39,7 @@ func (t valueType) convert(v cty.Value) (cty.Value, error) {
 	switch t {
 	case typeAny:
 		return v, nil
-	case typeText, typeName:
+	case typeText, typeName, typeFixed:
 		return primitive(v, cty.String)
 	case typeTexts, typeNames:
 		return convertList(v, typeText)

@@ -70,6 +70,7 @@ type checker struct {
 	trees       map[string]*parse.Tree
 	found       []finding
 	guesses     int
+	branches    int // around the node being checked
 }
 
 // finding is an error, or else a reference.
@@ -89,6 +90,11 @@ func (c *checker) check(n parse.Node, depth int) {
 		return
 	}
 	switch n := n.(type) {
+	case *parse.ListNode:
+		if depth > 0 {
+			c.branches++
+			defer func() { c.branches-- }()
+		}
 	case *parse.TemplateNode:
 		c.checkDefined(n, n.Name)
 	case *parse.IdentifierNode: // as an argument, a call with none of its own
@@ -149,7 +155,11 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 	}
 	if !ref.Dynamic {
 		var err error
-		if ref.Query, err = f.source.query(texts); err != nil {
+		ref.Query, err = f.source.query(texts)
+		if c.branches > 0 && (errors.Is(err, errNoPath) || errors.Is(err, errNoName)) {
+			return // a job's variable that is left empty, with a test for that around its use
+		}
+		if err != nil {
 			c.report(name, Error{Summary: fmt.Sprintf("%s: %s", name.Ident, err), Unsupported: errors.Is(err, errScope) || errors.Is(err, errNamespace)})
 			return
 		}

@@ -44,6 +44,18 @@ func TestWhatOnlyNomadCanRenderIsUnsupportedAndNoMistake(t *testing.T) {
 	must.SliceEmpty(t, errs)
 }
 
+func TestAnEmptyPathIsAMistakeOnlyIfItIsSureToBeRead(t *testing.T) {
+	tmpl, errs := Parse(`{{ if "" }}{{ with secret "" }}{{ end }}{{ service "" }}{{ end }}a`, "", "")
+	must.SliceEmpty(t, errs)
+	out, err := tmpl.Render(Input{})
+	must.NoError(t, err)
+	must.Eq(t, "a", string(out.Text))
+
+	_, errs = Parse(`{{ if 1 }}{{ end }}{{ with secret "" }}{{ end }}`, "", "")
+	must.Len(t, 1, errs)
+	must.StrContains(t, errs[0].Summary, "the path is empty")
+}
+
 func TestMistakesAreFoundWithoutRendering(t *testing.T) {
 	for text, want := range map[string]string{
 		"a\n  {{ $labels.instance }}":                                    `line 2, column 3: Invalid template syntax: undefined variable "$labels". If this text`,

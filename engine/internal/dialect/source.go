@@ -137,11 +137,14 @@ func (r *run) readSource(s *source, args []operand) (any, error) {
 	return v, r.account(v)
 }
 
-const errNoPath = refusal("the path is empty")
+const (
+	errNoPath = refusal("the path is empty")
+	errNoName = refusal("the name is empty")
+)
 
 func parseName(q *query.Query, args []string) error {
 	if q.Path = strings.TrimSpace(args[0]); q.Path == "" {
-		return refusal("the name is empty")
+		return errNoName
 	}
 	return nil
 }

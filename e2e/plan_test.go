@@ -310,3 +310,19 @@ func TestPlanLooksAheadAtALargeGroupThroughOneInstance(t *testing.T) {
 	must.Eq(t, 200, one[0].Instances)
 	must.Eq(t, want, steps)
 }
+
+func TestPlanLooksAheadThroughOneInstanceOfAGroupThatOthersList(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	web := shellTask("t", "exec sleep 1000", "certificate \"c\" { change_mode = \"restart\" }\nservice {\nname = \"web\"\nport = 80\n}")
+	front := shellTask("t", "exec sleep 1000", "template {\ndestination = \"a\"\nchange_mode = \"restart\"\ndata = \"{{ len (nomadService `web`) }}\"\n}")
+	s.write("job.hcl", oneGroup("group \"front\" {\n"+front+"}", "count = 50\n"+web))
+	line := s.plan("--until", "10d", "job.hcl").Timeline
+	must.Eq(t, line.Until, line.Through)
+	var tallied []string
+	for _, tally := range line.Tallies {
+		tallied = append(tallied, fmt.Sprint(tally.Address, " ", tally.Action, " ", tally.Instances))
+	}
+	// The shorter list that the timeline works with restarts nobody.
+	must.Eq(t, []string{"j/g.0/t/certificate.c renew 50", "j/g.0/t restart 50"}, tallied)
+}

@@ -90,13 +90,18 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	if err != nil {
 		return nil, Outcome{}, err
 	}
+	t.settle(ctx)
+	views := t.graph.Loop.Views()
+	return t, Outcome{Steps: steps(events, views, summary.Diff(before, after)), Unknown: unasked(views)}, ctx.Err()
+}
+
+// settle runs all that is due within a moment.
+func (t *Trial) settle(ctx context.Context) {
 	end := t.now.Add(moment)
 	t.next = t.graph.Loop.Drain(ctx)
 	for more := true; more; {
 		more = t.step(ctx, end)
 	}
-	views := t.graph.Loop.Views()
-	return t, Outcome{Steps: steps(events, views, summary.Diff(before, after)), Unknown: unasked(views)}, ctx.Err()
 }
 
 // step moves the clock to what is next due and runs it, unless that is after end.

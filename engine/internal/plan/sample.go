@@ -3,10 +3,6 @@ package plan
 import (
 	"slices"
 	"strings"
-
-	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/service"
-	"github.com/reconcile/reconcile/jobspec"
 )
 
 // maxFollowed is the most instances that a group may have and a timeline still follow each.
@@ -16,18 +12,16 @@ const maxFollowed = 4
 type sample map[string]int
 
 // thin cuts each large group down to its instance 0, as the cost of a timeline
-// grows with the instances and they differ in little but their jitter. A group
-// with services stays whole if templates list any: its instances then affect others.
+// grows with the instances and they differ in little but their jitter. They reach
+// others only through lists of services, which a restart that takes no time leaves alone.
 func (t *Trial) thin() (sample, error) {
-	listed := slices.ContainsFunc(t.graph.Loop.Views(), func(v loop.View) bool { return v.Kind == service.SourceKind })
-	serves := func(task *jobspec.Task) bool { return len(task.Services) > 0 }
 	s, jobs := sample{}, t.jobs
 	jobs.List = nil
 	for _, whole := range t.jobs.List {
 		job := *whole
 		job.Groups = slices.Clone(job.Groups)
 		for i, group := range job.Groups {
-			if group.Count > maxFollowed && (!listed || !slices.ContainsFunc(group.Tasks, serves)) {
+			if group.Count > maxFollowed {
 				one := *group
 				s[job.Name+"/"+group.Name], one.Count, job.Groups[i] = group.Count, 1, &one
 			}

@@ -81,7 +81,9 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 	}
 
 	if len(sampled) > 0 {
-		t.next = t.graph.Loop.Drain(ctx)
+		// The cut shortens lists of services, and what follows from that will not happen.
+		t.settle(ctx)
+		clear(tallies)
 	}
 	work, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -132,14 +132,7 @@ func replaceFile(path string, content []byte) error {
 	case info.Mode().Perm()&0o222 == 0:
 		return errors.New("it is read-only")
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".reconcile-fmt-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(content)
-	if err := errors.Join(err, copyOwner(f, info), f.Chmod(info.Mode().Perm()), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	return writeWhole(path, content, func(f *os.File) error {
+		return errors.Join(copyOwner(f, info), f.Chmod(info.Mode().Perm()))
+	})
 }

@@ -1,5 +1,6 @@
-// Package servers starts real servers for tests, on loopback or a socket of
-// their own, and ends them with the test.
+// Package servers starts real servers for this module's tests, on loopback or a
+// socket of their own, and ends them with the test. It is not under internal
+// because the tests of the engine and of the drivers use it too.
 package servers
 
 import (

@@ -54,6 +54,8 @@ func TestRareHistories(t *testing.T) {
 		13239: "a sleep past a signer's end, with a withdrawn next key in a process's bundle",
 		26612: "a start is cut off, the environment changes, and the machine reboots",
 		33182: "an identity leaves the job, its key is revoked, and it comes back",
+		68419: "a sleep past a signer's end, when an older root ends later as the clock was set back",
+		75181: "a revocation ends while the engine stops",
 	} {
 		must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken, must.Sprint(what))
 	}

@@ -348,6 +348,9 @@ func (w *world) checkTrust() {
 	var signing []*root
 	for _, t := range w.current().tasks {
 		p := w.processOf(t.address)
+		if p == nil && w.stopping {
+			continue // it has ended, and nothing will read its files before they are renewed
+		}
 		for _, in := range t.inputs {
 			address := in.address(t.address)
 			var held *content
@@ -381,12 +384,15 @@ func (w *world) checkTrust() {
 	}
 }
 
-// reliesOn is false for a bundle that does not trust a signer, or slept past its end.
-// A next key that was withdrawn before it signed anything does not put that end off.
+// reliesOn is false for a bundle that does not trust a signer, or slept past its end:
+// that of its newest root, not counting a next key that was withdrawn before it signed.
 func (w *world) reliesOn(c *content, signer string) bool {
-	return slices.ContainsFunc(c.roots, func(r *root) bool {
-		return r.signer == signer && valid(r.Certificate, w.now) && (r.signed || !w.revoked(r))
-	})
+	for _, r := range slices.Backward(w.roots) {
+		if r.signer == signer && slices.Contains(c.roots, r) && (r.signed || !w.revoked(r)) {
+			return valid(r.Certificate, w.now)
+		}
+	}
+	return false
 }
 
 func (w *world) checkToken(address string, t *token) {

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/datadir"
@@ -42,7 +44,7 @@ func newEnv(c Config) *resource.Env {
 }
 
 // open connects the graph to this machine. What it opens, close closes.
-func (r *runner) open() (err error) {
+func (r *runner) open(jobs graph.Jobs) (err error) {
 	c := r.config
 	r.env = newEnv(c)
 	if r.dir, err = c.openDir(); err != nil {
@@ -78,6 +80,7 @@ func (r *runner) open() (err error) {
 		Logger: c.Logger, Changed: r.graph.Tasks.Changed,
 	})
 	r.onClose(drivers.Close)
+	r.warmUp(drivers, jobs)
 
 	watcher, err := watch.New(c.Logger, func(address string) { r.graph.Loop.Poke(address) })
 	if err != nil {
@@ -93,6 +96,21 @@ func (r *runner) open() (err error) {
 		r.servePublic(public)
 	}
 	return r.openControl()
+}
+
+// warmUp has the drivers start while the first inputs are being made. One that fails
+// says so to its tasks.
+func (r *runner) warmUp(drivers *host.Host, jobs graph.Jobs) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var group sync.WaitGroup
+	for name := range jobs.Drivers {
+		group.Go(func() { _, _ = drivers.Driver(name).PID(ctx) })
+	}
+	r.onClose(func() error {
+		cancel()
+		group.Wait()
+		return nil
+	})
 }
 
 func (r *runner) onClose(fn func() error) { r.closers = append(r.closers, fn) }

@@ -84,7 +84,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer func() { err = errors.Join(err, r.close()) }()
 	finish := sync.OnceFunc(func() { close(r.finished) })
 	defer finish()
-	if err := r.open(); err != nil {
+	if err := r.open(jobs); err != nil {
 		return err
 	}
 	// From here on the end of ctx is a request to stop, which takes work to carry out.

@@ -94,6 +94,9 @@ func createOwn(group *os.Root, name string, owner Owner) error {
 		return err
 	}
 	for _, name := range []string{"local", secretsName, "tmp"} {
+		if madePlainly(task, name, owner, layout[name]) {
+			continue
+		}
 		folder, err := makeFolder(task, name, owner, layout[name])
 		if err != nil {
 			return err
@@ -130,7 +133,11 @@ func createShared(group *os.Root, user Owner) error {
 	}
 	defer alloc.Close()
 	for _, name := range []string{"data", "logs", "tmp"} {
-		folder, err := makeFolder(alloc, name, Engine, layout[path.Join(allocPrefix, name)])
+		mode := layout[path.Join(allocPrefix, name)]
+		if !isGuest(user) && madePlainly(alloc, name, Engine, mode) {
+			continue
+		}
+		folder, err := makeFolder(alloc, name, Engine, mode)
 		if err != nil {
 			return err
 		}
@@ -143,6 +150,17 @@ func createShared(group *os.Root, user Owner) error {
 		}
 	}
 	return share(alloc, user)
+}
+
+// madePlainly reports whether name is a folder with the given owner and mode, and makes
+// it if that owner is the engine. It is the usual case, at a third of makeFolder's calls.
+func madePlainly(root *os.Root, name string, owner Owner, mode fs.FileMode) bool {
+	info, err := root.Lstat(name)
+	if errors.Is(err, fs.ErrNotExist) && owner == Engine {
+		// No other user can put a link here, between the two.
+		return root.Mkdir(name, mode.Perm()) == nil && root.Chmod(name, mode) == nil
+	}
+	return err == nil && info.IsDir() && hasAccess(info, File{Owner: owner, Mode: mode})
 }
 
 // makeFolder opens the folder name in root. If anything else is there, or

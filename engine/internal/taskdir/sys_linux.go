@@ -53,11 +53,14 @@ type aclEntry struct {
 // sharing keeps two tasks of a group from losing each other's entry.
 var sharing sync.Mutex
 
+// isGuest reports whether a user needs leave to write to the engine's folders.
+func isGuest(user Owner) bool { return user.UID > 0 && user.UID != engineUID }
+
 // share lets one more user write to a folder. The users of a group's tasks have
 // no Unix group in common, so it takes an access control list; on a file system
 // without them, the folder is opened to everyone.
 func share(root *os.Root, user Owner) error {
-	if user.UID <= 0 || user.UID == engineUID {
+	if !isGuest(user) {
 		return nil
 	}
 	sharing.Lock()

@@ -14,4 +14,6 @@ func ownedBy(fs.FileInfo, Owner) bool { return true }
 
 func startWriteback(*os.File) {}
 
+func isGuest(Owner) bool { return false }
+
 func share(*os.Root, Owner) error { return writable() }

@@ -23,9 +23,11 @@ const (
 const urlForm = "etcd://HOST:PORT[,HOST:PORT]/PREFIX"
 
 var (
-	namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`)
+	namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
 	hostPattern = regexp.MustCompile(`^[A-Za-z0-9_.:%-]+$`)
 )
+
+func isName(s string) bool { return len(s) <= 253 && namePattern.MatchString(s) }
 
 // Config says where etcd is and how to get in.
 type Config struct {
@@ -104,7 +106,7 @@ func (t *target) parseURL() error {
 		return errors.New("it has no prefix")
 	}
 	for part := range strings.SplitSeq(prefix, "/") {
-		if !namePattern.MatchString(part) {
+		if !isName(part) {
 			return errors.New("a prefix is names of letters, digits, '_', '.' and '-', with '/' between them")
 		}
 	}
@@ -138,7 +140,7 @@ func (t target) tlsConfig() (*tls.Config, error) {
 
 // CheckNode reports whether a host may go by a name.
 func CheckNode(name string) error {
-	if !namePattern.MatchString(name) {
+	if !isName(name) {
 		return fmt.Errorf("--node %q must be 1 to 253 letters, digits, '_', '.' and '-', and not start with '.' or '-'", name)
 	}
 	return nil

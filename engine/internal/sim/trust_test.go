@@ -301,6 +301,10 @@ func (w *world) noteLag(e event.Event) {
 			w.lagging[name] = true
 		}
 	}
+	// A key that has expired is replaced with no grace time, so any write outlasts it.
+	if strings.HasSuffix(e.Message, "the key in use expired") && !w.writeHeldAt.IsZero() {
+		w.stalled = true
+	}
 }
 
 // leftTheJob is for a block that an edit removed. A revocation does not wait for what

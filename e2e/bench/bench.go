@@ -22,7 +22,7 @@ type size struct {
 	idle      time.Duration
 }
 
-var full = size{few: 100, many: 1000, rounds: 3, samples: 21, outputMB: 500, idle: 30 * time.Second}
+var full = size{few: 100, many: 1000, rounds: 5, samples: 21, outputMB: 500, idle: 30 * time.Second}
 
 type options struct {
 	size

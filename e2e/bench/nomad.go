@@ -102,7 +102,7 @@ func (b *bench) nomad() error {
 		if _, err := runJob(1); err != nil { // warms it up
 			return err
 		}
-		if err := b.median(firstTask, "nomad", b.rounds*2+1, func() (time.Duration, error) { return runJob(1) }); err != nil {
+		if err := b.median(firstTask, "nomad", b.samples/2+1, func() (time.Duration, error) { return runJob(1) }); err != nil {
 			return err
 		}
 		if err := b.median(changeOne, "nomad", b.samples, s.changing(1, 500*time.Millisecond, change)); err != nil {

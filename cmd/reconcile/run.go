@@ -53,6 +53,7 @@ func run(ctx context.Context, c *cli.Command) error {
 	if os.Getpid() == 1 {
 		return runAsInit()
 	}
+	delayFirstCollection()
 	ctx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	console := newConsole(level, c.Bool("log-json"), ctx.Done())

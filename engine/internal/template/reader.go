@@ -89,7 +89,12 @@ func (r *reader) environ(text string) environ {
 		e.values = maps.Clone(e.values)
 		e.values[name] = in.Value.Env[name]
 	}
-	e.version = resource.VersionOf(fmt.Appendf(nil, "%q", e.values)) // fmt sorts the keys
+	var all []byte
+	for _, name := range slices.Sorted(maps.Keys(e.values)) {
+		all = append(append(all, name...), '=')
+		all = append(append(all, e.values[name]...), 0) // as the kernel lays an environment out
+	}
+	e.version = resource.VersionOf(all)
 	return e
 }
 

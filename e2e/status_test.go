@@ -123,7 +123,7 @@ template {
 
 	must.Eq(t, last[:1], decodeEventLines(t, s.do("events", "--json", "--type", "signalled", "-n", "1", "w")))
 	misspelt, status := s.try("events", "--type", "signaled")
-	must.Eq(t, 1, status)
+	must.Eq(t, 2, status)
 	must.StrContains(t, misspelt, "signalled")
 }
 

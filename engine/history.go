@@ -36,6 +36,16 @@ type EventQuery struct {
 	Offline func(error)
 }
 
+// Validate reports a type that no event has.
+func (q EventQuery) Validate() error {
+	for _, name := range q.Types {
+		if err := event.Type(name).Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 type eventsRequest struct {
 	Address string   `json:"address,omitempty"`
 	Types   []string `json:"types,omitempty"`
@@ -102,10 +112,8 @@ func (r *runner) handleEvents(ctx context.Context, q eventsRequest, send func([]
 // Events calls receive with each event, oldest first. With no engine running it
 // reads the history that the last one left, and returns [ErrNoEngine] if there is none.
 func (c Client) Events(ctx context.Context, query EventQuery, receive func(Event) error) error {
-	for _, name := range query.Types {
-		if err := event.Type(name).Check(); err != nil {
-			return err
-		}
+	if err := query.Validate(); err != nil {
+		return err
 	}
 	q := eventsRequest{Address: query.Address, Types: query.Types, Tail: query.Tail, Follow: query.Follow}
 	var refused error

@@ -80,6 +80,9 @@ func events(ctx context.Context, c *cli.Command) error {
 		Address: c.Args().First(), Types: c.StringSlice("type"),
 		Tail: c.Int("tail"), Follow: c.Bool("follow"), Offline: noteOffline,
 	}
+	if err := q.Validate(); err != nil {
+		return usageError{c, err}
+	}
 	err := client(c).Events(ctx, q, func(e engine.Event) error {
 		if shown = true; c.Bool("json") {
 			return encoder.Encode(e)

@@ -3,6 +3,7 @@ package taskdir
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path"
@@ -126,7 +127,14 @@ func claim(folder *os.Root, rel string, owner Owner) error {
 	return withFolder(folder, func(f *os.File) error { return setAccess(f, owner, layout[rel]) })
 }
 
+// sharing has the tasks of a group take turns at its alloc folder. Otherwise one could
+// drop another's entry from the access control list, or void it by setting the mode.
+var sharing [64]sync.Mutex
+
 func createShared(group *os.Root, user Owner) error {
+	turn := &sharing[crc32.ChecksumIEEE([]byte(group.Name()))%uint32(len(sharing))]
+	turn.Lock()
+	defer turn.Unlock()
 	alloc, err := makeFolder(group, allocName, Engine, layout[allocPrefix])
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 )
 
@@ -69,6 +70,25 @@ func TestUsersShareAllocAndNothingElse(t *testing.T) {
 
 	must.NoError(t, Disk().Create(web, Engine))
 	must.False(t, can(webUser, "cat secrets/a/token"))
+}
+
+// A change of mode narrows an access control list, so none may come after a grant.
+func TestAGuestKeepsAllocWhenTheEnginesTaskMakesItAtOnce(t *testing.T) {
+	needRoot(t)
+	defer syscall.Umask(syscall.Umask(0o077))
+	top := t.TempDir()
+	for round := range 300 {
+		group := fmt.Sprint(top, "/g.", round)
+		var creating sync.WaitGroup
+		for i, owner := range []Owner{Engine, {60001, 60001}, Engine, Engine} {
+			creating.Go(func() { test.NoError(t, Disk().Create(Dir{Path: fmt.Sprint(group, "/t", i)}, owner)) })
+		}
+		creating.Wait()
+		for _, rel := range []string{"alloc", "alloc/data", "alloc/tmp"} {
+			// The group's bits show the list's mask.
+			must.Eq(t, 0o070, lstat(t, filepath.Join(group, rel)).Mode()&0o070, must.Sprint(rel, " in round ", round))
+		}
+	}
 }
 
 func TestPutWritesOnlyWhatDiffers(t *testing.T) {

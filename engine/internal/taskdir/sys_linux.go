@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -50,9 +49,6 @@ type aclEntry struct {
 	ID        uint32
 }
 
-// sharing keeps two tasks of a group from losing each other's entry.
-var sharing sync.Mutex
-
 // isGuest reports whether a user needs leave to write to the engine's folders.
 func isGuest(user Owner) bool { return user.UID > 0 && user.UID != engineUID }
 
@@ -63,8 +59,6 @@ func share(root *os.Root, user Owner) error {
 	if !isGuest(user) {
 		return nil
 	}
-	sharing.Lock()
-	defer sharing.Unlock()
 	return withFolder(root, func(folder *os.File) error {
 		err := grant(int(folder.Fd()), uint32(user.UID))
 		if !errors.Is(err, unix.ENOTSUP) {

@@ -65,7 +65,7 @@ type root struct {
 type leaf struct {
 	*x509.Certificate
 	root *root // the one that it verifies against
-	left bool  // its block has been out of the job
+	left bool  // its block has been out of the job, and the engine has not settled with it back
 }
 
 type token struct {
@@ -73,7 +73,7 @@ type token struct {
 	signed   *jwt.JSONWebToken
 	keyID    string
 	verified bool
-	left     bool // its block has been out of the job
+	left     bool // its block has been out of the job, and the engine has not settled with it back
 }
 
 // content is the files of an input, taken apart.
@@ -309,7 +309,9 @@ func (w *world) noteLag(e event.Event) {
 
 // leftTheJob is for a block that an edit removed. A revocation does not wait for what
 // it issued, which an edit that brings it back may find still there.
-func (w *world) leftTheJob(task, address string) {
+func (w *world) leftTheJob(task, address string) { w.setLeft(task, address, true) }
+
+func (w *world) setLeft(task, address string, left bool) {
 	contents := []*content{w.slot(address).content}
 	if p := w.processOf(task); p != nil {
 		contents = append(contents, p.holds[address])
@@ -319,10 +321,10 @@ func (w *world) leftTheJob(task, address string) {
 			continue
 		}
 		for _, l := range c.leaves {
-			l.left = true
+			l.left = left
 		}
 		for _, t := range c.tokens {
-			t.left = true
+			t.left = left
 		}
 	}
 }
@@ -335,6 +337,11 @@ func (w *world) writeStalled() bool {
 func (w *world) trustAgain() {
 	w.setBack, w.lagUnknown, w.stalled = false, false, false
 	clear(w.lagging)
+	for _, t := range w.job.tasks {
+		for _, in := range t.inputs {
+			w.setLeft(t.address, in.address(t.address), false)
+		}
+	}
 	w.checkTrust()
 }
 

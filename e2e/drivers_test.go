@@ -179,3 +179,14 @@ func TestDriverTestRefusesAFileThatOthersCanWrite(t *testing.T) {
 	must.StrContains(t, output, "others can write to it")
 	must.FileNotExists(t, s.path("reconcile-driver-open.ran"))
 }
+
+func TestAGroupOfNoneLaunchesNoDriver(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	none := "group \"none\" {\ncount = 0\n" + strings.Replace(witness("t", ""), "raw_exec", "exec", 1) + "}"
+	s.write("job.hcl", oneGroup(none, witness("t", "")))
+	s.start("run", "job.hcl")
+	s.quiesce(theTask)
+	must.Positive(t, s.driverPID("raw_exec"))
+	must.Zero(t, s.driverPID("exec"))
+}

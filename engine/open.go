@@ -103,7 +103,7 @@ func (r *runner) open(jobs graph.Jobs) (err error) {
 func (r *runner) warmUp(drivers *host.Host, jobs graph.Jobs) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var group sync.WaitGroup
-	for name := range jobs.Drivers {
+	for name := range driversInUse(jobs) {
 		group.Go(func() { _, _ = drivers.Driver(name).PID(ctx) })
 	}
 	r.onClose(func() error {
@@ -111,6 +111,21 @@ func (r *runner) warmUp(drivers *host.Host, jobs graph.Jobs) {
 		group.Wait()
 		return nil
 	})
+}
+
+// driversInUse leaves out a driver that only groups of no instance name.
+func driversInUse(jobs graph.Jobs) map[string]bool {
+	names := map[string]bool{}
+	for _, job := range jobs.List {
+		for _, group := range job.Groups {
+			for _, t := range group.Tasks {
+				if group.Count > 0 {
+					names[t.Driver] = true
+				}
+			}
+		}
+	}
+	return names
 }
 
 func (r *runner) onClose(fn func() error) { r.closers = append(r.closers, fn) }

@@ -27,12 +27,16 @@ import (
 	"github.com/reconcile/reconcile/engine"
 )
 
-var soakInFull = flag.Bool("soak", false, "have TestSoak make 1,000 kills among 50 tasks")
+var soakInFull = flag.Bool("soak", false, "have TestSoak make over 1,000 kills among 50 tasks")
 
 // The lives leave a renewal 20 s, which covers a burst of kills on a busy machine.
 const (
 	soakLeafTTL   = "60s"
 	soakSignerTTL = "180s"
+
+	// soakLag is how long a task may hold an old credential once the kills have paused.
+	// It is well short of the next renewal, which would hide a lost signal.
+	soakLag = 10 * time.Second
 )
 
 // soakSize is the tasks by change_mode, and the rounds of kills in each of three phases.
@@ -62,7 +66,7 @@ func TestSoak(t *testing.T) {
 	t.Parallel()
 	size := soakSize{signalled: 2, scripted: 1, restarted: 2, rounds: 1, killsPerRound: 4}
 	if *soakInFull {
-		size = soakSize{signalled: 38, scripted: 6, restarted: 6, rounds: 14, killsPerRound: 32}
+		size = soakSize{signalled: 38, scripted: 6, restarted: 6, rounds: 20, killsPerRound: 32}
 	}
 	began := time.Now()
 	s := newSoak(t, size)
@@ -84,7 +88,10 @@ func TestSoak(t *testing.T) {
 	must.LessEq(t, 2*storeBefore, store, must.Sprint("the store, whose file grows by doubling"))
 	must.LessEq(t, filesBefore+s.restarted, files, must.Sprint("the files of the driver"))
 
-	s.eventually("a handshake has been made", func() bool { return s.read("peers/handshakes") != "" })
+	s.eventually("there have been handshakes", func() bool { return len(s.read("peers/handshakes")) >= len(s.tasks)*s.rounds })
+	if *soakInFull {
+		must.GreaterEq(t, 3, min(len(s.roots), len(s.keys)), must.Sprint("the signer and the issuer must each have rotated twice"))
+	}
 	s.do("stop")
 	must.Eq(t, 0, s.engine.wait())
 	s.eventually("no process is left", func() bool { return len(s.processes()) == 0 })
@@ -141,7 +148,10 @@ func (s *soak) group(name string, count int, change string) string {
       aud         = ["soak"]
       ttl         = %[5]q
       file        = true
-      change_mode = "signal"
+      change_mode {
+        mode   = "signal"
+        signal = "SIGUSR2"
+      }
     }
     certificate "tls" {
       signer      = "ca"
@@ -230,7 +240,7 @@ func (s *soak) phase(name string, kills int, kill func(), survivor func() int) {
 			s.taskKills++
 		}
 	}
-	if survivor == nil {
+	if survivor == nil || s.rounds == 1 {
 		return
 	}
 	s.t.Logf("while %s, the other goes from %d descriptors to %d, and has these KiB after each round: %v", name, first.fds, last.fds, memory)
@@ -266,9 +276,11 @@ func (s *soak) footprint() (store int64, files int) {
 }
 
 // converge waits until each task has been seen to hold the newest of everything.
-// A value is read only on its own action, so no renewal can make up for a lost one.
+// Each input is read only on its own action, so none can make up for another's.
 func (s *soak) converge() (status map[string]engine.Resource) {
 	for _, task := range s.tasks {
+		var lagging [4]string // what it holds, and what is on disk
+		var since time.Time
 		s.eventually(task+" holds what is current", func() bool {
 			s.mustRun()
 			must.Eq(s.t, "", s.read("peers/faults"))
@@ -281,7 +293,14 @@ func (s *soak) converge() (status map[string]engine.Resource) {
 				s.pids[task] = pid
 			}
 			serial, token := s.checkFiles(task)
-			return alive(pid) && held[1] == strconv.Itoa(s.value) && held[2] == serial && held[3] == token
+			if !alive(pid) || held[1] != strconv.Itoa(s.value) {
+				return false
+			}
+			if now := [4]string{held[2], held[3], serial, token}; now != lagging {
+				lagging, since = now, time.Now()
+			}
+			must.Less(s.t, soakLag, time.Since(since), must.Sprint(task, " was not told of a renewal"))
+			return held[2] == serial && held[3] == token
 		})
 	}
 	s.eventually("the engine knows that every task runs", func() bool {

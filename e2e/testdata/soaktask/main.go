@@ -1,6 +1,7 @@
 // Command soaktask is the task of the soak test. It serves mutual TLS and calls
-// its peers, and reads its credentials again only on SIGHUP and its value only on
-// SIGUSR1. What it holds is in local/state, and what went wrong in DIR/faults.
+// its peers, and reads its certificate again only on SIGHUP, its value only on SIGUSR1
+// and its token only on SIGUSR2. What it holds is in local/state, and what went wrong
+// in DIR/faults.
 //
 //	soaktask DIR NAME
 package main
@@ -30,7 +31,7 @@ type task struct {
 
 func main() {
 	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, syscall.SIGHUP, syscall.SIGUSR1)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2)
 	t := &task{dir: os.Args[1], name: os.Args[2]}
 	if err := t.run(signals); err != nil {
 		t.fault(err)
@@ -47,7 +48,7 @@ func (t *task) run(signals <-chan os.Signal) error {
 	if err := syscall.Flock(lock, syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		return fmt.Errorf("it is a second copy: %w", err)
 	}
-	if err := errors.Join(t.loadCredentials(), t.loadValue()); err != nil {
+	if err := errors.Join(t.loadCertificate(), t.loadToken(), t.loadValue()); err != nil {
 		return err
 	}
 	socket := filepath.Join(t.dir, t.name+".sock")
@@ -64,16 +65,19 @@ func (t *task) run(signals <-chan os.Signal) error {
 		if err := errors.Join(os.WriteFile("local/state.new", []byte(state), 0o644), os.Rename("local/state.new", "local/state")); err != nil {
 			return err
 		}
-		if <-signals == syscall.SIGHUP {
-			err = t.loadCredentials()
-		} else {
+		switch <-signals {
+		case syscall.SIGHUP:
+			err = t.loadCertificate()
+		case syscall.SIGUSR1:
 			err = t.loadValue()
+		case syscall.SIGUSR2:
+			err = t.loadToken()
 		}
 	}
 	return err
 }
 
-func (t *task) loadCredentials() error {
+func (t *task) loadCertificate() error {
 	combined, err := os.ReadFile("secrets/tls/combined.pem")
 	if err != nil {
 		return err
@@ -91,6 +95,10 @@ func (t *task) loadCredentials() error {
 		Certificates: []tls.Certificate{pair}, RootCAs: roots, ClientCAs: roots, ServerName: "localhost",
 		ClientAuth: tls.RequireAndVerifyClientCert, SessionTicketsDisabled: true, CurvePreferences: []tls.CurveID{tls.X25519},
 	})
+	return nil
+}
+
+func (t *task) loadToken() error {
 	token, err := os.ReadFile("secrets/nomad_id.jwt")
 	t.token = string(token)
 	return err

@@ -14,7 +14,7 @@ func (b *bench) floors() error {
 		return b.timed(func(s *stage) (time.Duration, error) {
 			return s.until(n, 's', func() (err error) {
 				for i := 0; i < n && err == nil; i++ {
-					_, err = s.start("/bin/sh", s.probe)
+					err = s.spawn("/bin/sh", s.probe)
 				}
 				return err
 			})

@@ -33,6 +33,7 @@ type stage struct {
 	probe   string
 	news    *os.File
 	started []*exec.Cmd
+	spawned []int
 	err     error // the first of write's
 }
 
@@ -91,6 +92,17 @@ func (s *stage) start(argv ...string) (*exec.Cmd, error) {
 	}
 	s.started = append(s.started, cmd)
 	return cmd, nil
+}
+
+// spawn is start that keeps no descriptor for the process, as each later fork would
+// have to copy it.
+func (s *stage) spawn(argv ...string) error {
+	cmd := s.command(argv...)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	s.spawned = append(s.spawned, cmd.Process.Pid)
+	return cmd.Process.Release()
 }
 
 // until times an action up to the moment that n probes have written a byte.
@@ -194,6 +206,11 @@ func (s *stage) close() error {
 		if len(probes)+len(supervisors) == 0 {
 			for _, cmd := range s.started {
 				_ = cmd.Wait() // it was killed
+			}
+			for _, pid := range s.spawned {
+				if p, err := os.FindProcess(pid); err == nil {
+					_, _ = p.Wait()
+				}
 			}
 			return s.news.Close()
 		}

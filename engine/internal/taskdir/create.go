@@ -166,7 +166,13 @@ func madePlainly(root *os.Root, name string, owner Owner, mode fs.FileMode) bool
 	info, err := root.Lstat(name)
 	if errors.Is(err, fs.ErrNotExist) && owner == Engine {
 		// No other user can put a link here, between the two.
-		return root.Mkdir(name, mode.Perm()) == nil && root.Chmod(name, mode) == nil
+		if root.Mkdir(name, mode.Perm()) != nil {
+			return false
+		}
+		if err = root.Chmod(name, mode); err != nil {
+			_ = root.Remove(name) // left in place, it would pass for finished
+		}
+		return err == nil
 	}
 	return err == nil && info.IsDir() && hasAccess(info, File{Owner: owner, Mode: mode})
 }

@@ -11,6 +11,9 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 export VERSION := $(VERSION)
 BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags "-X main.version=$$VERSION"
 
+# A build that is only a check need not be optimised.
+TYPECHECK = $(GO) build -gcflags 'all=-N -l -dwarf=false' ./...
+
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 30s
 
@@ -35,8 +38,8 @@ lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-li
 	@unformatted=$$($(GO) list -e -f '{{.Dir}}' ./... | while read -r dir; do gofmt -l "$$dir"/*.go; done); \
 	if [ -n "$$unformatted" ]; then printf 'run gofmt -w on:\n%s\n' "$$unformatted" >&2; exit 1; fi
 	$(GO) vet ./...
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./...
-	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(TYPECHECK)
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(TYPECHECK)
 	golangci-lint run --allow-parallel-runners ./...
 
 tools: ## Install the servers that tests use, the linter and buf

@@ -2,9 +2,9 @@
 //
 // It runs the real graph in a model world: a clock that the test moves, a store
 // and files in memory, a driver whose processes remember what they have read, and
-// a source that can fail. Any write or driver call can be the engine's last, or be
-// held while the world moves on. An oracle, which sees only what crosses those
-// edges, checks after each of them that the engine keeps its promises.
+// a source that can fail. A write or a driver call can be the engine's last, or be
+// held while the world moves on. An oracle, which judges by what crosses those edges,
+// checks all the while that the engine keeps its promises.
 //
 //	go test ./engine/internal/sim -run TestRandomHistories -histories 100000
 //	go test ./engine/internal/sim -run TestRandomHistories -seed 42 -v

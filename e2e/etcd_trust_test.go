@@ -128,7 +128,7 @@ func TestEtcdHostThatComesBackTakesBundlesBeforeLeaves(t *testing.T) {
 	a.do("rotate", "signer.s")
 	a.eventually("the rotation goes on without the dead host", func() bool { return a.leaf().Issuer.String() != old })
 
-	b.boot().expect("renewed", 1)
+	b.boot().expect("renewed g/t/certificate.c", 1)
 	b.eventually("its leaf has moved", func() bool { return b.leaf().Issuer.String() != old })
 	output := b.engine.output()
 	delivered, renewed := strings.Index(output, "signalled"), strings.Index(output, "renewed g/t/certificate.c")

@@ -56,6 +56,7 @@ func TestRareHistories(t *testing.T) {
 		33182: "an identity leaves the job, its key is revoked, and it comes back",
 		68419: "a sleep past a signer's end, when an older root ends later as the clock was set back",
 		75181: "a revocation ends while the engine stops",
+		88746: "a revocation is resumed before a leaf that is read without a signal has been restored",
 	} {
 		must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken, must.Sprint(what))
 	}

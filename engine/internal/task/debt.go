@@ -129,7 +129,8 @@ func (n *node) holdings(p *pass) (marks []resource.Mark, known bool) {
 			// It may read the new files at any moment, before it is told to.
 			marks = resource.MergeMarks(marks, resource.MergeMarks(had.Marks, v.Marks))
 		case had.Version != 0:
-			marks = resource.MergeMarks(marks, had.Marks)
+			// Until the input has had a pass, its files may be newer than what was given.
+			marks, known = resource.MergeMarks(marks, had.Marks), known && in.current.Passed
 		case !in.current.Passed || (v != nil && len(v.Marks) > 0):
 			known = false
 		}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -24,6 +23,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine"
 )
 
@@ -111,10 +111,7 @@ func newSoak(t *testing.T, size soakSize) *soak {
 	output, err := exec.Command("go", "build", "-o", s.path("soaktask"), "./testdata/soaktask").CombinedOutput()
 	must.NoError(t, err, must.Sprint(string(output)))
 	must.NoError(t, os.Mkdir(s.path("peers"), 0o755))
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must.NoError(t, err)
-	s.listen = l.Addr().String()
-	must.NoError(t, l.Close())
+	s.listen = servers.FreeAddress(t)
 
 	s.write("job.hcl", fmt.Sprintf("job \"j\" {\nsigner \"ca\" { ttl = %q }\n%s%s%s}\n", soakSignerTTL,
 		s.group("signalled", s.signalled, "mode = \"signal\"\nsignal = \"SIGUSR1\""),

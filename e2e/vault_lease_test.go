@@ -136,7 +136,7 @@ change_script {
 	must.NotEq(t, first.value, second.value)
 	must.Eq(t, []note{first}, v.journal(vaultTask, "start"))
 	must.Positive(t, v.proxy.count("/v1/auth/token/renew-self"))
-	must.StrContains(t, r.output(), "its token nears its maximum life")
+	r.expect("its token nears its maximum life", 1)
 }
 
 func TestVaultOldLeaseIsRevokedOnlyAfterDeliveryAndEvenAfterACrash(t *testing.T) {
@@ -243,5 +243,5 @@ func TestVaultEditedRoleLogsInAgainAndReplacesTheLeases(t *testing.T) {
 	must.NotEq(t, first.value, second.value)
 	must.Eq(t, first.pid, second.pid)
 	must.Eq(t, 2, v.proxy.count(vaultCreds))
-	must.StrContains(t, r.output(), "the token that it came with was replaced")
+	r.expect("the token that it came with was replaced", 1)
 }

@@ -1,7 +1,6 @@
 package servers
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,15 +10,6 @@ import (
 
 	"github.com/shoenig/test/must"
 )
-
-// FreeAddress returns a HOST:PORT on loopback that nothing listens on.
-func FreeAddress(t testing.TB) string {
-	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must.NoError(t, err)
-	defer l.Close()
-	return l.Addr().String()
-}
 
 // runDaemon starts a server and waits until it is ready. It is ended with a signal
 // when stop is called, or the test ends.

@@ -19,7 +19,6 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -68,7 +67,7 @@ func startEtcd(t testing.TB, members int, secure bool) *Etcd {
 	t.Helper()
 	e := &Etcd{t: t, program: Require(t, "etcd"), commands: make([]*exec.Cmd, members), stops: make([]func(), members)}
 	for range members {
-		e.Addresses, e.peers, e.metrics = append(e.Addresses, restartable(t)), append(e.peers, restartable(t)), append(e.metrics, restartable(t))
+		e.Addresses, e.peers, e.metrics = append(e.Addresses, FreeAddress(t)), append(e.peers, FreeAddress(t)), append(e.metrics, FreeAddress(t))
 		e.Dirs = append(e.Dirs, filepath.Join(t.TempDir(), "data"))
 	}
 	if secure {
@@ -78,23 +77,6 @@ func startEtcd(t testing.TB, members int, secure bool) *Etcd {
 	e.StartAll()
 	return e
 }
-
-// restartable returns a free address below the range from which the kernel picks
-// ports, so that no other socket takes it while its member is down.
-func restartable(t testing.TB) string {
-	t.Helper()
-	for range 1000 {
-		address := "127.0.0.1:" + strconv.Itoa(10000+(os.Getpid()*211+int(etcdPorts.Add(1)))%20000)
-		if l, err := net.Listen("tcp", address); err == nil {
-			must.NoError(t, l.Close())
-			return address
-		}
-	}
-	t.Fatal("no port is free")
-	return ""
-}
-
-var etcdPorts atomic.Int32
 
 // URL returns the value of --store for a prefix.
 func (e *Etcd) URL(prefix string) string {

@@ -64,10 +64,10 @@ func TestConsulOutageKeepsTheLastAnswerAndOnlyRealChangesActAfterIt(t *testing.T
 	s.awaitNote(theTask, "start", "one a")
 
 	consul.Stop()
-	must.StrContains(t, s.awaitState("consul.key.k", engine.Stale).Error, "is unreachable")
+	s.awaitStale("consul.key.k", "is unreachable")
 	r.kill()
 	r = s.start("run", "job.hcl")
-	s.awaitState("consul.key.k", engine.Stale)
+	s.awaitStale("consul.key.k", "is unreachable")
 	s.do("var", "put", "v", "v=b")
 	s.awaitNote(theTask, "start", "one b")
 	must.Eq(t, 1, r.count("is unreachable"))

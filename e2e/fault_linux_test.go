@@ -136,7 +136,7 @@ func TestDiskThatTakesNoWriteStopsNoTaskIsReportedAndHeals(t *testing.T) {
 
 			s.write("value", "two")
 			for task := range s.pids {
-				must.StrContains(t, s.awaitState(task+"/template.local/value", engine.Stale).Error, c.cause)
+				s.awaitStale(task+"/template.local/value", c.cause)
 			}
 			output, code := s.try("status", "--check")
 			must.Eq(t, 1, code)

@@ -189,6 +189,15 @@ func (s *site) awaitState(address string, state engine.State) engine.Resource {
 	return s.await(address, "is "+string(state), func(r engine.Resource) bool { return r.State == state })
 }
 
+// awaitStale waits until a resource is stale with an error that holds text. It may be
+// stale with none before that, while it waits for a first answer.
+func (s *site) awaitStale(address, text string) {
+	s.t.Helper()
+	s.await(address, "is stale, saying "+text, func(r engine.Resource) bool {
+		return r.State == engine.Stale && strings.Contains(r.Error, text)
+	})
+}
+
 // processes returns what runs from this site: engines and tasks by their working
 // directory, and drivers by the state folder in their environment.
 func (s *site) processes() []int {

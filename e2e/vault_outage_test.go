@@ -42,7 +42,7 @@ func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
 			r.kill()
 			r = v.run("--secret-refresh", "200ms")
 			v.await(vaultTask, "is restored", func(r engine.Resource) bool { return r.Restored && strconv.Itoa(r.PID) == first.pid })
-			must.StrContains(t, v.awaitState(secret, engine.Stale).Error, c.message)
+			v.awaitStale(secret, c.message)
 			v.awaitState(vaultTask+"/template.local/value", engine.Stale)
 			_, code := v.try("status", "--check")
 			must.Eq(t, 1, code)

@@ -33,8 +33,7 @@ func TestEtcdOutageLongerThanALeafExpiresAndDisturbsNothing(t *testing.T) {
 	earlier := restarted.engine.output()
 	restarted.boot().expect("restored", 1)
 	for _, h := range hosts {
-		store := h.awaitState("store", engine.Stale)
-		must.StrContains(t, store.Error, "cut off")
+		h.awaitStale("store", "cut off")
 	}
 	output, code := hosts[0].try("rotate", "signer.s")
 	must.Eq(t, 1, code)

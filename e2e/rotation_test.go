@@ -132,8 +132,7 @@ func TestNamesFileReissuesOnlyItsCertificate(t *testing.T) {
 	must.Eq(t, "10.0.0.1", named.IPAddresses[0].String())
 
 	s.write("names", "not a name\n")
-	stale := s.awaitState(theTask+"/certificate.named", engine.Stale)
-	must.StrContains(t, stale.Error, "line 1 is neither a host name nor an IP address")
+	s.awaitStale(theTask+"/certificate.named", "line 1 is neither a host name nor an IP address")
 	s.write("names", "10.0.0.1\nA.example\n") // the same names
 	s.awaitState(theTask+"/certificate.named", engine.Ready)
 	must.True(t, named.Equal(s.leaf("named")))

@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	// SourceKind is the kind of the nodes that list services for templates.
-	SourceKind = "services"
+	sourceKind = "services"
 
 	// syncPoll keeps readers waiting for a shared store that is about to answer.
 	syncPoll = 100 * time.Millisecond
@@ -29,11 +28,11 @@ const (
 // Source returns the [resource.Source] of a service's instances, and of all names.
 func Source(env *resource.Env) resource.Source {
 	return func(_ *resource.Task, q query.Query) loop.Demand {
-		address := SourceKind + ".*"
+		address := sourceKind + ".*"
 		if q.Kind == query.Service {
-			address = SourceKind + "." + strings.TrimPrefix(q.String(), string(q.Kind)+" ")
+			address = sourceKind + "." + strings.TrimPrefix(q.String(), string(q.Kind)+" ")
 		}
-		return loop.Demand{Address: address, Kind: SourceKind, New: func() loop.Node {
+		return loop.Demand{Address: address, Kind: sourceKind, New: func() loop.Node {
 			return &source{env: env, address: address, query: q}
 		}}
 	}

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -17,8 +16,6 @@ func TestASourceBesideTheJobMayHaveTheNameOfItsDestination(t *testing.T) {
 	must.Eq(t, "3", s.do("render", "job.hcl"))
 
 	s.start("run", "job.hcl")
-	s.awaitState("j/g.0/t", engine.Running)
-	rendered, err := os.ReadFile(s.taskPath("j/g.0/t", "app.conf"))
-	must.NoError(t, err)
-	must.Eq(t, "3", string(rendered))
+	s.awaitState(theTask, engine.Running)
+	must.Eq(t, "3", s.read(s.taskPath(theTask, "app.conf")))
 }

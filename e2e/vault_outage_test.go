@@ -106,6 +106,7 @@ func TestStatusOfAStaleSecretGivesItsExpiryErrorAndNextAttempt(t *testing.T) {
 	r.kill()
 	down := time.Now()
 	v.run()
+	v.awaitStale(vaultLease, "it answers 503")
 	stale := v.await(vaultLease, "is to be tried again", func(r engine.Resource) bool { return r.State == engine.Stale && r.NextAt.After(down) })
 	must.StrContains(t, stale.Error, "it answers 503")
 	must.Eq(t, expires, stale.ExpiresAt)

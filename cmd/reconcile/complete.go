@@ -18,6 +18,11 @@ import (
 //go:embed complete.bash
 var bashCompletion string
 
+// fishCompletion stands in for the library's script, which never offers a file name.
+//
+//go:embed complete.fish
+var fishCompletion string
+
 // shellWord matches what needs no quoting. A shell may expand the words that it is
 // offered, so no other is.
 var shellWord = regexp.MustCompile(`^[\w./-]+$`)
@@ -49,9 +54,14 @@ func describeCompletion(c *cli.Command) {
 	c.Description = `  source <(reconcile completion bash)
   source <(reconcile completion zsh)
   reconcile completion fish > ~/.config/fish/completions/reconcile.fish`
-	c.Command("bash").Action = func(context.Context, *cli.Command) error {
-		_, err := fmt.Print(bashCompletion)
+	c.Command("bash").Action = printScript(bashCompletion)
+	c.Command("fish").Action = printScript(fishCompletion)
+	conform(c)
+}
+
+func printScript(script string) cli.ActionFunc {
+	return func(context.Context, *cli.Command) error {
+		_, err := fmt.Print(script)
 		return err
 	}
-	conform(c)
 }

@@ -128,6 +128,28 @@ func (s *editSite) expect(edit string, notes ...string) {
 	must.Eq(s.t, s.noted, s.notes(), must.Sprint("after the edit of ", edit))
 }
 
+func TestRefusedEditFailsTheStatusCheckUntilAReloadSucceeds(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	job := oneGroup("", witness("t", ""))
+	s.write("job.hcl", job)
+	r := s.start("run", "job.hcl")
+	s.awaitState(theTask, engine.Running)
+	s.do("status", "--check")
+
+	s.write("job.hcl", `job "j" { meta { password = "hunter2 } }`)
+	r.signal(syscall.SIGHUP)
+	s.awaitStale("job_files", "job.hcl:1: ")
+	output, code := s.try("status", "--check")
+	must.Eq(t, 1, code)
+	must.StrContains(t, output, "in need of attention: job_files\n")
+	must.StrNotContains(t, output, "hunter2")
+
+	s.write("job.hcl", job)
+	s.do("reload")
+	must.StrNotContains(t, s.do("status", "--check"), "job_files")
+}
+
 func TestEditDoesTheLeastThatItCan(t *testing.T) {
 	t.Parallel()
 	for name, apply := range editWays {

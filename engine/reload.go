@@ -34,12 +34,15 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 	jobs, report, err := r.load(ctx)
 	if err == nil {
 		err = r.graph.Apply(jobs, prune, func(tasks []*task.Definition) {
+			r.refusal.Store(nil)
 			r.env.Emit("", event.Engine, "reloaded the job files")
 			r.follow(tasks)
 		})
 	}
 	if err != nil {
-		r.env.Emit("", event.Failed, "refused to reload, and running on as before: "+err.Error(), firstError(report)...)
+		message, where := "refused to reload, and running on as before: "+err.Error(), firstError(report)
+		r.refusal.Store(new(strings.Join(append([]string{message}, where...), ": ")))
+		r.env.Emit("", event.Failed, message, where...)
 	}
 	r.tellReady(err)
 	var text strings.Builder

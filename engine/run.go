@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/datadir"
@@ -52,6 +53,7 @@ type runner struct {
 	// applying makes reloads take turns, with each other and with the end of the run.
 	applying sync.Mutex
 	over     bool
+	refusal  atomic.Pointer[string] // why the last reload was refused, if it was
 
 	denyOnce sync.Once
 	denial   error

@@ -77,6 +77,10 @@ func (r *runner) status() Status {
 	if err := datadir.Trouble(r.config.DataDir); err != nil {
 		status.Resources = append(status.Resources, Resource{Address: "data_dir", Kind: "data_dir", State: Failed, Error: err.Error()})
 	}
+	// Everything runs, but not as the files say, and a new engine may not start on them.
+	if refusal := r.refusal.Load(); refusal != nil {
+		status.Resources = append(status.Resources, Resource{Address: "job_files", Kind: "job_files", State: Stale, Error: *refusal})
+	}
 	return status
 }
 

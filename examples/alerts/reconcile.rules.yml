@@ -27,7 +27,7 @@ groups:
         annotations:
           summary: "{{ $labels.address }} has {{ $value | humanizePercentage }} of its life left."
 
-      # A full or read-only disk is among these, as data_dir.
+      # A full or read-only disk is among these, as data_dir, and a refused edit, as job_files.
       - alert: ReconcileResourceTroubled
         expr: reconcile_resource_troubled == 1
         for: 5m

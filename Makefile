@@ -64,12 +64,13 @@ bench: build ## Measure reconcile against the floor and each installed peer
 soak: ## Kill the engine and its driver at random, for up to two hours
 	$(GO) test ./e2e -run TestSoak -soak -timeout 2h -v
 
+# Left alone, Go spends most of the time shrinking each new input.
 fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	@$(GO) test -list '^Fuzz' ./... | \
 	awk '/^Fuzz/ { names[n++] = $$1 } /^ok/ { while (n) print $$2, names[--n] }' | \
 	while read -r package name; do \
 		echo "$$package $$name"; \
-		$(GO) test "$$package" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME); \
+		$(GO) test "$$package" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s; \
 	done
 
 clean: ## Remove bin/ and dist/

@@ -13,7 +13,6 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/datadir"
 	"github.com/reconcile/reconcile/engine/internal/etcd"
 	"github.com/reconcile/reconcile/engine/internal/keyring"
-	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/shared"
 )
@@ -130,36 +129,22 @@ func (r *runner) summarise() []byte {
 	return summary
 }
 
-// summaryNode tells the other hosts how this one is, soon after any other pass.
-type summaryNode struct {
-	runner  *runner
-	started bool
-}
-
-func newSummary(r *runner) loop.Spec {
-	return loop.Spec{Address: storeAddress + ".summary", Node: &summaryNode{runner: r}}
-}
-
-func (n *summaryNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	if n.started {
-		return loop.Result{}
+// publishSummaries tells the other hosts how this one is, soon after each change.
+func (r *runner) publishSummaries(ctx context.Context) {
+	if r.config.Store == "" {
+		return
 	}
-	n.started = true
-	r := n.runner
-	p.Go(ctx, func(ctx context.Context, _ func()) {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-r.graph.Activity():
-			}
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(summaryGap):
-			}
-			r.env.Shared.Announce(shared.Statuses+r.config.Node, r.summarise())
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.graph.Activity():
 		}
-	})
-	return loop.Result{}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(summaryGap):
+		}
+		r.env.Shared.Announce(shared.Statuses+r.config.Node, r.summarise())
+	}
 }

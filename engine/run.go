@@ -106,6 +106,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	group.Go(func() { r.reloadOnEdit(work) })
 	group.Go(func() { r.tellSystemd(work) })
 	group.Go(func() { r.regainControl(work) })
+	group.Go(func() { r.publishSummaries(work) })
 	err = r.wait(ctx)
 	r.systemd.Stopping()
 	cancel()

@@ -121,7 +121,7 @@ func (r *runner) openShared() (err error) {
 		}
 	}
 	r.env.Shared = n.store
-	r.graph.AddNodes(loop.Spec{Address: storeAddress, Kind: storeAddress, Node: n}, newSummary(r))
+	r.graph.AddNodes(loop.Spec{Address: storeAddress, Kind: storeAddress, Node: n})
 	r.onClose(n.close)
 	return nil
 }

@@ -174,8 +174,8 @@ func (p *Pass) Blocking(fn func()) {
 	fn()
 }
 
-// Go runs fn in the background until the node leaves the graph or the loop
-// stops. Calling poke has the node run again. It is for use under Run only.
+// Go runs fn in the background until the node leaves the graph, is applied again or
+// the loop stops. Calling poke has the node run again. It is for use under Run only.
 func (p *Pass) Go(ctx context.Context, fn func(ctx context.Context, poke func())) {
 	l := p.loop
 	ctx, cancel := context.WithCancel(ctx)

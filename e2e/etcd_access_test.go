@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -172,4 +173,30 @@ func TestEtcdCheckOfAnEmptyPrefixFails(t *testing.T) {
 	t.Parallel()
 	h := (&fleet{t: t, etcd: servers.StartEtcd(t, 1), key: newFleetKey()}).host("a", "")
 	h.fails("nothing is stored", h.onStore("status", "--all-nodes", "--check")...)
+}
+
+func TestEtcdTellsOtherHostsOfARefusedReloadAndOfItsEnd(t *testing.T) {
+	t.Parallel()
+	job := oneGroup("", witness("t", ""))
+	h := (&fleet{t: t, etcd: servers.StartEtcd(t, 1), key: newFleetKey()}).host("a", job)
+	h.boot()
+	h.quiesce(theTask)
+	awaitTrouble := func(want ...string) {
+		h.eventually(fmt.Sprint("the host's trouble is ", want), func() bool {
+			n, found := h.nodes()["a"]
+			return found && slices.Equal(n.Trouble, want)
+		})
+	}
+	awaitTrouble()
+
+	// The second round shows that summaries go on after a reload.
+	for range 2 {
+		h.write("job.hcl", "job {")
+		h.fails("not valid", "reload")
+		awaitTrouble("job_files")
+
+		h.write("job.hcl", job)
+		h.do("reload")
+		awaitTrouble()
+	}
 }

@@ -50,7 +50,7 @@ template {
 
 	s.write("jobs/j.hcl", "job {")
 	r.expect("refused to reload", 1)
-	must.StrContains(t, s.do("events", "--type", "failed"), "← jobs/j.hcl:1: ")
+	must.StrContains(t, s.do("events", "--type", "failed"), "← the first error is at jobs/j.hcl:1\n")
 	must.NoError(t, os.WriteFile(s.path("jobs/j.hcl"), []byte(job("b")), 0o644))
 	s.awaitNote(task, "HUP", "b2")
 

@@ -11,6 +11,9 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
+// jobFilesAddress stands for a refused reload, in status and in events.
+const jobFilesAddress = "job_files"
+
 func (r *runner) reloadOnRequest(ctx context.Context) {
 	for {
 		select {
@@ -41,27 +44,26 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 	}
 	if err != nil {
 		message, where := "refused to reload, and running on as before: "+err.Error(), firstError(report)
-		r.refusal.Store(new(strings.Join(append([]string{message}, where...), ": ")))
-		r.env.Emit("", event.Failed, message, where...)
+		r.refusal.Store(new(strings.Join(append([]string{message}, where...), "; ")))
+		r.env.Emit(jobFilesAddress, event.Failed, message, where...)
 	}
+	r.graph.NoteActivity() // the refusal came or went, and perhaps no node has to run
 	r.tellReady(err)
 	var text strings.Builder
 	_ = report.WriteText(&text, false) // a Builder takes anything
 	return text.String(), err
 }
 
-// firstError says where a report's first error is, if it has one. It leaves out the
-// detail and the source line, which may hold a secret.
+// firstError says where a report's first error is, if it has one in a file. It leaves
+// out what the error says, which may quote a secret.
 func firstError(report Report) []string {
 	for _, d := range report.Diagnostics {
 		switch {
 		case d.Severity != jobspec.SeverityError:
 		case d.Range.Start.Line > 0:
-			return []string{fmt.Sprintf("%s:%d: %s", d.Range.Filename, d.Range.Start.Line, d.Summary)}
+			return []string{fmt.Sprintf("the first error is at %s:%d", d.Range.Filename, d.Range.Start.Line)}
 		case d.Range.Filename != "":
-			return []string{d.Range.Filename + ": " + d.Summary}
-		default:
-			return []string{d.Summary}
+			return []string{"the first error is in " + d.Range.Filename}
 		}
 	}
 	return nil

@@ -79,7 +79,7 @@ func (r *runner) status() Status {
 	}
 	// Everything runs, but not as the files say, and a new engine may not start on them.
 	if refusal := r.refusal.Load(); refusal != nil {
-		status.Resources = append(status.Resources, Resource{Address: "job_files", Kind: "job_files", State: Stale, Error: *refusal})
+		status.Resources = append(status.Resources, Resource{Address: jobFilesAddress, Kind: "engine", State: Stale, Error: *refusal})
 	}
 	return status
 }

@@ -91,15 +91,20 @@ func New(env *resource.Env, config Config) *Graph {
 // AddNodes adds nodes that belong to no job, from the next Apply on.
 func (g *Graph) AddNodes(specs ...loop.Spec) { g.extra = append(g.extra, specs...) }
 
-// Activity has a token whenever a node has run since the last one was taken.
+// Activity has a token whenever the status may have changed since the last one was taken.
 func (g *Graph) Activity() <-chan struct{} { return g.active }
 
-// observe tells of each failure once, and of its end.
-func (g *Graph) observe(before, after loop.View) {
+// NoteActivity gives Activity a token, as each pass of a node does.
+func (g *Graph) NoteActivity() {
 	select {
 	case g.active <- struct{}{}:
 	default:
 	}
+}
+
+// observe tells of each failure once, and of its end.
+func (g *Graph) observe(before, after loop.View) {
+	g.NoteActivity()
 	failed, had := after.Err != nil && !after.Passive, before.Err != nil && !before.Passive
 	switch {
 	case failed && !loop.SameError(before.Err, after.Err):

@@ -63,6 +63,7 @@ func TestFishCompletesFileNamesWhereNothingElseIsOffered(t *testing.T) {
 		"status --ch":              "--check\n",
 		"logs --stderr ":           "j/g.0/w\n",
 		"restart j":                "j/g.0/w\n",
+		"status --key-file kep":    "kept\n",
 		"run jo":                   "job.hcl\n",
 		"validate --strict jo":     "job.hcl\n",
 		"run --var-file kep":       "kept\n",

@@ -1,5 +1,5 @@
 # Completion of reconcile for fish. Nothing that was typed is evaluated.
-# The function fails when reconcile offers nothing, and fish then offers file names.
+# The function fails when none of the offers fits, and fish then offers file names.
 function __reconcile_ask
     set -l words (commandline -opc | string replace -r '^~/' $HOME/)
     set -l current (commandline -ct)
@@ -9,7 +9,9 @@ function __reconcile_ask
         set -a words '' # the flag before is whole
     end
     type -q -- $words[1]; or return
-    set -g __reconcile_offers ($words --generate-shell-completion 2>/dev/null </dev/null | string replace : \t)
+    set -l prefix (string escape --style=regex -- $current)
+    set -g __reconcile_offers ($words --generate-shell-completion 2>/dev/null </dev/null |
+        string match --entire --regex -- "^$prefix" | string replace : \t)
     set -q __reconcile_offers[1]
 end
 complete -c reconcile -e

@@ -11,12 +11,36 @@ import (
 	"github.com/reconcile/reconcile/engine"
 )
 
-func TestCompletionOffersCommandsFlagsAndRunningTasks(t *testing.T) {
-	t.Parallel()
+// newCompletionSite has the task j/g.0/w running, a shell's completion script in
+// "script", and the file "kept", which no completion may touch.
+func newCompletionSite(t *testing.T, shell string) *site {
+	t.Helper()
 	s := newSite(t)
 	s.write("job.hcl", oneGroup("", witness("w", "identity {}")))
 	s.start("run", "job.hcl")
 	s.awaitState("j/g.0/w", engine.Running)
+	s.write("script", s.do("completion", shell))
+	s.write("kept", "text")
+	return s
+}
+
+// expectOffers checks what a shell prints for each line that is typed.
+func (s *site) expectOffers(shell func(typed string) *exec.Cmd, offers map[string]string) {
+	s.t.Helper()
+	own := s.command()
+	for typed, want := range offers {
+		cmd := shell(typed)
+		cmd.Dir, cmd.Env = own.Dir, own.Env
+		got, err := cmd.CombinedOutput()
+		must.NoError(s.t, err, must.Sprint(string(got)))
+		must.Eq(s.t, want, string(got), must.Sprint(typed))
+	}
+	must.Eq(s.t, "text", s.read("kept"))
+}
+
+func TestCompletionOffersCommandsFlagsAndRunningTasks(t *testing.T) {
+	t.Parallel()
+	s := newCompletionSite(t, "bash")
 	const complete = "--generate-shell-completion"
 	must.StrContains(t, s.do("completion", "bash"), "complete ")
 	must.StrContains(t, s.do(complete), "events:")
@@ -26,9 +50,11 @@ func TestCompletionOffersCommandsFlagsAndRunningTasks(t *testing.T) {
 	must.StrContains(t, s.do("rotate", complete), "j/g.0/w/identity.default\n")
 	must.Len(t, 0, s.journal("j/g.0/w", "TERM"))
 
-	s.write("script", s.do("completion", "bash"))
-	s.write("kept", "text")
-	for typed, offers := range map[string]string{
+	s.expectOffers(func(typed string) *exec.Cmd {
+		return exec.Command("bash", "--norc", "-c",
+			`. ./script; COMP_LINE=$1 COMP_POINT=${#1}; _reconcile; for offer in "${COMPREPLY[@]}"; do echo "$offer"; done`,
+			"bash", binary+" "+typed)
+	}, map[string]string{
 		"sto":                "stop\nstore\n",
 		"status --ch":        "--check\n",
 		"logs --stderr ":     "j/g.0/w\n",
@@ -36,29 +62,18 @@ func TestCompletionOffersCommandsFlagsAndRunningTasks(t *testing.T) {
 		"signal j/g.0/w ":    "",
 		"status > kept ":     "",
 		"status $(rm kept) ": "",
-	} {
-		own := s.command()
-		bash := exec.Command("bash", "--norc", "-c",
-			`. ./script; COMP_LINE=$1 COMP_POINT=${#1}; _reconcile; for offer in "${COMPREPLY[@]}"; do echo "$offer"; done`,
-			"bash", own.Path+" "+typed)
-		bash.Dir, bash.Env = own.Dir, own.Env
-		got, err := bash.CombinedOutput()
-		must.NoError(t, err, must.Sprint(string(got)))
-		must.Eq(t, offers, string(got), must.Sprint(typed))
-	}
-	must.Eq(t, "text", s.read(s.path("kept")))
+	})
 }
 
 func TestFishCompletesFileNamesWhereNothingElseIsOffered(t *testing.T) {
 	t.Parallel()
 	fish := servers.Require(t, "fish")
-	s := newSite(t)
-	s.write("job.hcl", oneGroup("", witness("w", "")))
-	s.start("run", "job.hcl")
-	s.awaitState("j/g.0/w", engine.Running)
-	s.write("script", s.do("completion", "fish"))
-	s.write("kept", "text")
-	for typed, offers := range map[string]string{
+	newCompletionSite(t, "fish").expectOffers(func(typed string) *exec.Cmd {
+		// The status of split tells only whether a line had a tab.
+		return exec.Command(fish, "--no-config", "-c",
+			`set -p PATH $argv[1]; source script; complete -C $argv[2] | string split -f 1 \t; true`,
+			filepath.Dir(binary), "reconcile "+typed)
+	}, map[string]string{
 		"sto":                      "stop\nstore\n",
 		"status --ch":              "--check\n",
 		"logs --stderr ":           "j/g.0/w\n",
@@ -69,14 +84,5 @@ func TestFishCompletesFileNamesWhereNothingElseIsOffered(t *testing.T) {
 		"run --var-file kep":       "kept\n",
 		"validate (rm kept) job.h": "job.hcl\n",
 		"validate > kept job.h":    "job.hcl\n",
-	} {
-		own := s.command()
-		cmd := exec.Command(fish, "--no-config", "-c",
-			`set -p PATH $argv[1]; source script; complete -C $argv[2] | string split -f 1 \t`,
-			filepath.Dir(own.Path), "reconcile "+typed)
-		cmd.Dir, cmd.Env = own.Dir, own.Env
-		got, _ := cmd.CombinedOutput() // the status tells only whether a line had a tab
-		must.Eq(t, offers, string(got), must.Sprint(typed))
-	}
-	must.Eq(t, "text", s.read("kept"))
+	})
 }

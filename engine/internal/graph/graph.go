@@ -91,7 +91,7 @@ func New(env *resource.Env, config Config) *Graph {
 // AddNodes adds nodes that belong to no job, from the next Apply on.
 func (g *Graph) AddNodes(specs ...loop.Spec) { g.extra = append(g.extra, specs...) }
 
-// Activity has a token whenever the status may have changed since the last one was taken.
+// Activity has a token if NoteActivity was called since the last one was taken.
 func (g *Graph) Activity() <-chan struct{} { return g.active }
 
 // NoteActivity gives Activity a token, as each pass of a node does.

@@ -135,6 +135,7 @@ func (d *decoder) template(n *node) *Template {
 		Env:              n.flag("env", false),
 		Once:             n.flag("once", false),
 		Perms:            d.perms(n),
+		PermsStated:      n.has("perms"),
 		UID:              d.owner(n, "uid"),
 		GID:              d.owner(n, "gid"),
 		LeftDelimiter:    n.word("left_delimiter", ""),
@@ -172,11 +173,11 @@ func (d *decoder) template(n *node) *Template {
 }
 
 func (d *decoder) perms(n *node) fs.FileMode {
-	text := n.word("perms", "644")
+	text := n.word("perms", "0")
 	bits, err := strconv.ParseUint(text, 8, 12)
 	if err != nil {
 		d.errorf(n.at("perms"), "Invalid value", "perms: %q is not an octal file mode such as \"0640\".", text)
-		return 0o644
+		return 0
 	}
 	mode := fs.FileMode(bits).Perm()
 	for i, special := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {

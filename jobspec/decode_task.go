@@ -28,7 +28,7 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 		Name:          n.label(),
 		Driver:        n.word("driver", ""),
 		Leader:        n.flag("leader", false),
-		KillSignal:    n.word("kill_signal", "SIGTERM"),
+		KillSignal:    n.word("kill_signal", ""),
 		KillTimeout:   n.duration("kill_timeout", 5*time.Second),
 		ShutdownDelay: max(n.duration("shutdown_delay", 0), g.shutdownDelay),
 		InputTimeout:  l.atLeast(n, "input_timeout", time.Minute, time.Millisecond),

@@ -27,7 +27,7 @@ vault {}
 	must.Eq(t, &Group{
 		Name: "app", Count: 1, Update: Update{MaxParallel: 1, MinHealthyTime: time.Second, HealthyDeadline: 5 * time.Minute},
 		Tasks: []*Task{{
-			Name: "app", Driver: "raw_exec", KillSignal: "SIGTERM", KillTimeout: 5 * time.Second, InputTimeout: time.Minute,
+			Name: "app", Driver: "raw_exec", KillTimeout: 5 * time.Second, InputTimeout: time.Minute,
 			Logs: Logs{MaxFiles: 10, MaxFileBytes: 10 << 20},
 			Identities: []*Identity{
 				{Name: "default", TTL: time.Hour, Algorithm: ES256, Path: "secrets/nomad_token"},
@@ -38,7 +38,7 @@ vault {}
 				KeyType: ECDSAP256, TTL: 24 * time.Hour, RenewAfter: 16 * time.Hour,
 			}},
 			CABundles: []*CABundle{{Name: "roots", Signers: []string{"default"}, Destination: "local/roots.crt"}},
-			Templates: []*Template{{Data: "x", Destination: "x", Perms: 0o644}},
+			Templates: []*Template{{Data: "x", Destination: "x"}},
 			Vault:     &Vault{AuthPath: "jwt-nomad", Identity: "vault_default", Env: true},
 		}},
 	}, job.Groups[0], withoutRanges)
@@ -95,7 +95,7 @@ registry_auth "hub" {
 		Client: true, KeyType: Ed25519, TTL: 10 * time.Second, RenewAfter: 8 * time.Second, PKCS12: &PKCS12{Password: "p"},
 	}, task.Certificates[0], withoutRanges)
 	must.Eq(t, &Template{
-		Source: "a.tpl", Destination: "local/a", Perms: 0o750 | fs.ModeSetuid, UID: new(0), Once: true, LeftDelimiter: "[[", AllowMissingKeys: true,
+		Source: "a.tpl", Destination: "local/a", Perms: 0o750 | fs.ModeSetuid, PermsStated: true, UID: new(0), Once: true, LeftDelimiter: "[[", AllowMissingKeys: true,
 		WaitMin: time.Second, WaitMax: 4 * time.Second, Verify: &Command{Command: "check", Timeout: 5 * time.Second},
 	}, task.Templates[0], withoutRanges)
 	must.Eq(t, &RegistryAuth{Name: "hub", Registries: []string{"r"}, Username: "u", VaultPath: "kv/r", VaultField: "f"}, task.RegistryAuths[0], withoutRanges)
@@ -272,4 +272,10 @@ func TestParseSignal(t *testing.T) {
 		_, err := ParseSignal(name)
 		must.ErrorContains(t, err, "is not a signal")
 	}
+}
+
+func TestPermsOfZeroAreStated(t *testing.T) {
+	tpl := mustLoadTask(t, inTask(block("template", `data = "x"`, `destination = "x"`, `perms = "000"`))).Templates[0]
+	must.Eq(t, 0, tpl.Perms)
+	must.True(t, tpl.PermsStated)
 }

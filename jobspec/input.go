@@ -129,8 +129,12 @@ type Template struct {
 	Destination string
 	Env         bool
 	Once        bool
-	Perms       fs.FileMode
 	UID, GID    *int
+
+	// Perms is zero unless PermsStated. Such a file is private to the task, or
+	// in alloc/ to its group's tasks.
+	Perms       fs.FileMode
+	PermsStated bool
 
 	LeftDelimiter, RightDelimiter string // empty for the default
 

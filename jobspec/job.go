@@ -78,7 +78,7 @@ type Task struct {
 	Env  map[string]string // the env block alone; see Environ
 	Meta map[string]string // of the job, the group and the task, merged
 
-	KillSignal    string // canonical, as "SIGTERM"
+	KillSignal    string // canonical, as "SIGTERM"; empty leaves the choice to the driver
 	KillTimeout   time.Duration
 	ShutdownDelay time.Duration
 	InputTimeout  time.Duration

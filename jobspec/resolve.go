@@ -128,3 +128,30 @@ func (t *Task) Environ() map[string]string {
 	}
 	return env
 }
+
+// Variables returns every name that ${...} has a value for in a resolved task:
+// those of Environ, the node's attributes, the inherited PATH, LANG and TZ, and
+// ports and meta under their labels as written. The map is the caller's own.
+func (t *Task) Variables() map[string]string {
+	all := map[string]string{}
+	if t.source != nil && t.resolved != nil {
+		job := t.source.group.job
+		maps.Copy(all, job.file.inherited)
+		for name, fact := range hostFacts {
+			all[name] = fact(job, &t.resolved.instance)
+		}
+		nomad := t.source.nomadVariables(&t.resolved.instance)
+		for _, p := range t.source.group.Ports {
+			for _, prefix := range portPrefixes {
+				if value, ok := nomad[prefix+variableName(p.Label)]; ok {
+					all[prefix+p.Label] = value
+				}
+			}
+		}
+	}
+	for key, value := range t.Meta {
+		all[metaPrefix+key] = value
+	}
+	maps.Copy(all, t.Environ())
+	return all
+}

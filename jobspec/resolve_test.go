@@ -2,7 +2,9 @@ package jobspec
 
 import (
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -217,4 +219,13 @@ func manyTasks(n int) string {
 			block("identity", "file = true")+block(`certificate "tls"`, `dns_names = ["localhost"]`)+templateTo(`"${NOMAD_SECRETS_DIR}/conf"`))...)
 	}
 	return inGroup(twoPorts + string(tasks) + taskBlock("base", ""))
+}
+
+func TestVariablesAgreeWithInterpolation(t *testing.T) {
+	names := slices.AppendSeq([]string{"PATH", "OWN", "NOMAD_ALLOC_ID", "NOMAD_ADDR_admin-ui", "NOMAD_PORT_admin_ui", "NOMAD_META_my-key"}, maps.Keys(hostFacts))
+	for _, name := range names {
+		src := inGroup(twoPorts + taskBlock("app", block("meta", "my-key = 1")+block("env", `OWN = "own"`, `V = "${`+name+`}"`)))
+		task := mustResolve(t, mustLoad(t, src, Options{Environ: []string{"PATH=/bin"}}).Groups[0].Tasks[0], testInstance)
+		must.Eq(t, task.Env["V"], task.Variables()[name], must.Sprint(name))
+	}
 }

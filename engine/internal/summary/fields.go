@@ -2,6 +2,7 @@ package summary
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -149,7 +150,7 @@ func (s sheet) task(of Task) {
 		s.number("port."+p.Label+".static", p.Static)
 		s.number("port."+p.Label+".to", p.To)
 	}
-	s.plain("kill_signal", t.KillSignal)
+	s.plain("kill_signal", cmp.Or(t.KillSignal, "SIGTERM"))
 	s.duration("kill_timeout", t.KillTimeout)
 	s.duration("shutdown_delay", t.ShutdownDelay)
 	s.duration("input_timeout", t.InputTimeout)
@@ -272,7 +273,9 @@ func (s sheet) template(in *jobspec.Template) {
 	}
 	s.flag("env", in.Env)
 	s.flag("once", in.Once)
-	s.plain("perms", in.Perms.String())
+	if in.PermsStated {
+		s.plain("perms", in.Perms.String())
+	}
 	for name, id := range map[string]*int{"uid": in.UID, "gid": in.GID} {
 		if id != nil {
 			s.plain(name, strconv.Itoa(*id))

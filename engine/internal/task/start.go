@@ -177,7 +177,7 @@ func (n *node) start(p *pass) loop.Result {
 	}
 	proc := &process{
 		ref:  ref{Driver: spec.Driver, ID: n.env.Random.UUID()},
-		Spec: n.def.digest(), BootID: n.sup.BootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
+		Spec: n.def.digest(), BootID: n.sup.BootID, KillSignal: cmp.Or(spec.KillSignal, "SIGTERM"), KillTimeout: spec.KillTimeout,
 	}
 	proc.give(p.inputs)
 	n.record.Process, n.dirty = proc, true

@@ -249,6 +249,9 @@ func (n *node) render(ctx context.Context, p *loop.Pass, text string, meta rende
 
 func (n *node) files(text []byte) taskdir.Files {
 	f := taskdir.File{Path: n.spec.Destination, Data: text, Mode: n.spec.Perms, Owner: n.Task.Owner}
+	if !n.spec.PermsStated {
+		f.Mode = 0o644
+	}
 	if len(text) == 0 {
 		f.Data = nil
 	}

@@ -76,7 +76,11 @@ func (s *server) Signal(ctx context.Context, req *wire.SignalRequest) (*wire.Sig
 
 func (s *server) Stop(ctx context.Context, req *wire.StopRequest) (*wire.StopResponse, error) {
 	return new(wire.StopResponse), s.call(req.GetId(), func(d Driver) error {
-		err := d.Stop(ctx, req.GetId(), req.GetSignal(), req.GetTimeout().AsDuration())
+		signal := req.GetSignal()
+		if req.GetSignalIsDefault() && s.plugin.Info.Capabilities.StopSignal {
+			signal = ""
+		}
+		err := d.Stop(ctx, req.GetId(), signal, req.GetTimeout().AsDuration())
 		if err == nil {
 			// Wait may return a moment later, and a Release must not find the task running.
 			s.ended(req.GetId())

@@ -34,7 +34,8 @@ type Driver interface {
 	Signal(ctx context.Context, id, signal string) error
 
 	// Stop sends the signal to the main process, kills whatever is left of the
-	// task after the timeout, and returns once nothing is.
+	// task after the timeout, and returns once nothing is. The signal is empty
+	// only for a driver with [Capabilities.StopSignal].
 	Stop(ctx context.Context, id, signal string, timeout time.Duration) error
 
 	// Forget ends anything that is left of a task and drops all record of it,
@@ -113,6 +114,10 @@ type Capabilities struct {
 	// Container says that tasks have a file system and users of their own, and
 	// see their directories at /local, /secrets and /alloc.
 	Container bool
+
+	// StopSignal says that a task can have a stop signal of its own, as an image
+	// does. Stop is then given an empty signal, and not SIGTERM, if the job names none.
+	StopSignal bool
 }
 
 // Option is one attribute of a config block, or of an object inside it.

@@ -32,9 +32,10 @@ func encodeInfo(info Info) *wire.InfoResponse {
 		Name:    info.Name,
 		Version: info.Version,
 		Capabilities: &wire.Capabilities{
-			Signals:   info.Capabilities.Signals,
-			Scripts:   info.Capabilities.Scripts,
-			Container: info.Capabilities.Container,
+			Signals:    info.Capabilities.Signals,
+			Scripts:    info.Capabilities.Scripts,
+			Container:  info.Capabilities.Container,
+			StopSignal: info.Capabilities.StopSignal,
 		},
 		Options:     encodeOptions(info.Options),
 		Unsupported: info.Unsupported,

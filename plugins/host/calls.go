@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -71,11 +72,14 @@ func (c *Client) Signal(ctx context.Context, id, signal string) error {
 	})
 }
 
-// Stop is [driver.Driver.Stop].
+// Stop is [driver.Driver.Stop]. An empty signal stands for the task's own, which
+// is SIGTERM unless the driver knows better.
 func (c *Client) Stop(ctx context.Context, id, signal string, timeout time.Duration) error {
 	limit := max(timeout, 0) + c.host.limits.call
 	return c.callTask(ctx, id, limit, func(ctx context.Context, rpc wire.DriverServiceClient) error {
-		_, err := rpc.Stop(ctx, &wire.StopRequest{Id: id, Signal: signal, Timeout: durationpb.New(timeout)})
+		_, err := rpc.Stop(ctx, &wire.StopRequest{
+			Id: id, Signal: cmp.Or(signal, "SIGTERM"), SignalIsDefault: signal == "", Timeout: durationpb.New(timeout),
+		})
 		return err
 	})
 }

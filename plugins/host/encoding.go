@@ -27,9 +27,10 @@ func decodeInfo(r *wire.InfoResponse) driver.Info {
 		Name:    r.GetName(),
 		Version: r.GetVersion(),
 		Capabilities: driver.Capabilities{
-			Signals:   r.GetCapabilities().GetSignals(),
-			Scripts:   r.GetCapabilities().GetScripts(),
-			Container: r.GetCapabilities().GetContainer(),
+			Signals:    r.GetCapabilities().GetSignals(),
+			Scripts:    r.GetCapabilities().GetScripts(),
+			Container:  r.GetCapabilities().GetContainer(),
+			StopSignal: r.GetCapabilities().GetStopSignal(),
 		},
 		Options:     decodeOptions(r.GetOptions()),
 		Unsupported: r.GetUnsupported(),

@@ -227,7 +227,9 @@ type Capabilities struct {
 	Signals bool                   `protobuf:"varint,1,opt,name=signals,proto3" json:"signals,omitempty"`
 	Scripts bool                   `protobuf:"varint,2,opt,name=scripts,proto3" json:"scripts,omitempty"`
 	// Tasks see their directories at /local, /secrets and /alloc.
-	Container     bool `protobuf:"varint,3,opt,name=container,proto3" json:"container,omitempty"`
+	Container bool `protobuf:"varint,3,opt,name=container,proto3" json:"container,omitempty"`
+	// The driver heeds StopRequest.signal_is_default.
+	StopSignal    bool `protobuf:"varint,4,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +281,13 @@ func (x *Capabilities) GetScripts() bool {
 func (x *Capabilities) GetContainer() bool {
 	if x != nil {
 		return x.Container
+	}
+	return false
+}
+
+func (x *Capabilities) GetStopSignal() bool {
+	if x != nil {
+		return x.StopSignal
 	}
 	return false
 }
@@ -1197,12 +1206,16 @@ func (*SignalResponse) Descriptor() ([]byte, []int) {
 }
 
 type StopRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Signal        string                 `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
-	Timeout       *durationpb.Duration   `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Never empty.
+	Signal  string               `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// The job names no signal. A driver that knows a better one for this task,
+	// such as its image's, sends that instead.
+	SignalIsDefault bool `protobuf:"varint,4,opt,name=signal_is_default,json=signalIsDefault,proto3" json:"signal_is_default,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StopRequest) Reset() {
@@ -1254,6 +1267,13 @@ func (x *StopRequest) GetTimeout() *durationpb.Duration {
 		return x.Timeout
 	}
 	return nil
+}
+
+func (x *StopRequest) GetSignalIsDefault() bool {
+	if x != nil {
+		return x.SignalIsDefault
+	}
+	return false
 }
 
 type StopResponse struct {
@@ -1490,11 +1510,13 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\aoptions\x18\x04 \x03(\v2\x1b.reconcile.driver.v1.OptionR\aoptions\x12 \n" +
 	"\vunsupported\x18\x05 \x03(\tR\vunsupported\x12!\n" +
 	"\fdefault_user\x18\x06 \x01(\tR\vdefaultUser\x12\x16\n" +
-	"\x06sample\x18\a \x01(\fR\x06sample\"`\n" +
+	"\x06sample\x18\a \x01(\fR\x06sample\"\x81\x01\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asignals\x18\x01 \x01(\bR\asignals\x12\x18\n" +
 	"\ascripts\x18\x02 \x01(\bR\ascripts\x12\x1c\n" +
-	"\tcontainer\x18\x03 \x01(\bR\tcontainer\"g\n" +
+	"\tcontainer\x18\x03 \x01(\bR\tcontainer\x12\x1f\n" +
+	"\vstop_signal\x18\x04 \x01(\bR\n" +
+	"stopSignal\"g\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x04type\x18\x02 \x01(\v2\x19.reconcile.driver.v1.TypeR\x04type\x12\x1a\n" +
@@ -1552,11 +1574,12 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\rSignalRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\"\x10\n" +
-	"\x0eSignalResponse\"j\n" +
+	"\x0eSignalResponse\"\x96\x01\n" +
 	"\vStopRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\x123\n" +
-	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x0e\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12*\n" +
+	"\x11signal_is_default\x18\x04 \x01(\bR\x0fsignalIsDefault\"\x0e\n" +
 	"\fStopResponse\"\x1f\n" +
 	"\rForgetRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x10\n" +

@@ -1,0 +1,93 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/e2e/servers"
+	"github.com/reconcile/reconcile/engine"
+)
+
+// releasedCommit is the release that wrote store format 1.
+const releasedCommit = "bc52d55ae6e47e7e1c6462f6fadc63814f8b621f"
+
+var buildRelease = sync.OnceValues(func() (string, error) {
+	dir := filepath.Join(filepath.Dir(binary), "release")
+	const script = `mkdir "$1" && git -C .. archive "$0" | tar -x -C "$1" && go build -C "$1" -o reconcile ./cmd/reconcile`
+	if output, err := exec.Command("sh", "-c", script, releasedCommit, dir).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building the release: %w\n%s", err, output)
+	}
+	return filepath.Join(dir, "reconcile"), nil
+})
+
+// startRelease starts a command of the released build.
+func (s *site) startRelease(args ...string) *run {
+	s.t.Helper()
+	git := servers.Require(s.t, "git")
+	if exec.Command(git, "cat-file", "-e", releasedCommit).Run() != nil && os.Getenv("CI") != "true" {
+		s.t.Skip("the release is not in this copy's history: use a full git clone")
+	}
+	released, err := buildRelease()
+	must.NoError(s.t, err)
+	cmd := s.command(args...)
+	cmd.Path = released
+	return s.startCommand(cmd)
+}
+
+func TestTakingOverALiveTaskFromTheReleaseDisturbsNothing(t *testing.T) {
+	t.Parallel()
+	const task = "j/g.0/w"
+	s := newSite(t)
+	s.write("value", "one")
+	s.write("job.hcl", oneGroup("", `network {
+  port "http" {}
+}
+`+witness("w", s.valueFrom("value", `change_mode = "signal"`)+`
+env { URL = "http://${NOMAD_ADDR_http}" }
+identity "api" {
+  aud         = ["api"]
+  env         = true
+  file        = true
+  change_mode = "restart"
+}
+certificate "c" {
+  dns_names   = ["localhost"]
+  change_mode = "restart"
+  pkcs12 { password = "changeit" }
+}
+template {
+  data        = "PORT={{ env \"NOMAD_PORT_http\" }}"
+  destination = "secrets/env"
+  env         = true
+  change_mode = "restart"
+}`)))
+	old := s.startRelease("run", "job.hcl")
+	s.quiesce(task)
+	pid := s.status()[task].PID
+	credentials := func() []string {
+		return []string{s.read(s.taskPath(task, "secrets/c/tls.crt")), s.read(s.taskPath(task, "secrets/nomad_api.jwt"))}
+	}
+	before := credentials()
+	must.SliceNotContains(t, before, "")
+	old.kill()
+
+	r := s.start("run", "job.hcl")
+	s.awaitState(task+"/template.secrets/env", engine.Ready)
+	s.quiesce(task)
+	must.SliceEmpty(t, s.journal(task, "HUP"))
+	s.write("value", "two")
+	must.Eq(t, 1, s.awaitNote(task, "HUP", "two"))
+	s.quiesce(task)
+	must.Eq(t, pid, s.status()[task].PID)
+	must.Len(t, 1, s.journal(task, "start"))
+	must.Eq(t, before, credentials())
+
+	must.Eq(t, 0, r.interrupt())
+	must.False(t, alive(pid))
+}

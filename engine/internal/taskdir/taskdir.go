@@ -108,6 +108,10 @@ type File struct {
 	Data  []byte      `json:"data"`
 	Mode  fs.FileMode `json:"mode"`
 	Owner Owner       `json:"owner"`
+
+	// Private is for a file whose job gives no mode. Whatever Mode says, its task can
+	// read it, and in the shared folder the other tasks of the group too.
+	Private bool `json:"private,omitempty"`
 }
 
 // Files are the files of one resource. Their JSON form is stored.

@@ -79,6 +79,10 @@ type Env struct {
 	// process has it at a time.
 	StateDir string
 
+	// Key is a secret for sealing what goes in StateDir, and must never be stored.
+	// It lasts as long as the engine's store, and may be empty.
+	Key []byte
+
 	// Logger writes to the driver's log file. Warnings and errors also reach the
 	// engine's log.
 	Logger hclog.Logger
@@ -100,6 +104,10 @@ type Info struct {
 	// DefaultUser is whom a task with no user runs as. Empty means the driver's own.
 	DefaultUser string
 
+	// Confined says that tasks cannot reach their user's home directory. HOME then
+	// names the task directory.
+	Confined bool
+
 	// Sample gives the conformance suite a config, as JSON, in which the
 	// string "{{script}}" stands for a POSIX shell script to run.
 	Sample []byte
@@ -110,6 +118,9 @@ type Info struct {
 type Capabilities struct {
 	Signals bool
 	Scripts bool
+
+	// Run says that the driver is a [Runner].
+	Run bool
 
 	// Container says that tasks have a file system and users of their own, and
 	// see their directories at /local, /secrets and /alloc.

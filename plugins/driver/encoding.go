@@ -34,12 +34,14 @@ func encodeInfo(info Info) *wire.InfoResponse {
 		Capabilities: &wire.Capabilities{
 			Signals:    info.Capabilities.Signals,
 			Scripts:    info.Capabilities.Scripts,
+			Run:        info.Capabilities.Run,
 			Container:  info.Capabilities.Container,
 			StopSignal: info.Capabilities.StopSignal,
 		},
 		Options:     encodeOptions(info.Options),
 		Unsupported: info.Unsupported,
 		DefaultUser: info.DefaultUser,
+		Confined:    info.Confined,
 		Sample:      info.Sample,
 	}
 }

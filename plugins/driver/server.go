@@ -150,7 +150,7 @@ func (s *server) Attach(req *wire.AttachRequest, stream wire.DriverService_Attac
 	}
 	defer s.change(func() { delete(s.engines, e) })
 
-	if err := s.moveIn(stream.Context(), string(req.GetStateDir()), string(req.GetLogDir())); err != nil {
+	if err := s.moveIn(stream.Context(), req); err != nil {
 		return encodeError(err)
 	}
 	for next := new(wire.AttachResponse); ; {
@@ -171,7 +171,7 @@ func (s *server) Attach(req *wire.AttachRequest, stream wire.DriverService_Attac
 }
 
 // moveIn takes the state folder and redirects output, for the first engine.
-func (s *server) moveIn(ctx context.Context, stateDir, logDir string) error {
+func (s *server) moveIn(ctx context.Context, req *wire.AttachRequest) error {
 	s.setup.Lock()
 	defer s.setup.Unlock()
 	if s.lock != nil {
@@ -179,6 +179,7 @@ func (s *server) moveIn(ctx context.Context, stateDir, logDir string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
+	stateDir, logDir := string(req.GetStateDir()), string(req.GetLogDir())
 	lock, err := proc.Lock(ctx, stateDir)
 	if err != nil {
 		return err
@@ -191,7 +192,7 @@ func (s *server) moveIn(ctx context.Context, stateDir, logDir string) error {
 	logger.RegisterSink(hclog.NewSinkAdapter(&hclog.LoggerOptions{
 		Level: hclog.Warn, Output: warnings{s}, DisableTime: true,
 	}))
-	s.lock, s.env = lock, Env{StateDir: stateDir, Logger: logger}
+	s.lock, s.env = lock, Env{StateDir: stateDir, Key: req.GetKey(), Logger: logger}
 	return nil
 }
 

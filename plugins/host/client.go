@@ -16,8 +16,9 @@ import (
 // one when first called, and again after a death, with back-off. Meanwhile calls
 // fail at once with [driver.ErrRetry].
 type Client struct {
-	host *Host
-	name string
+	host   *Host
+	name   string
+	folder string // in the state folder
 
 	// calls is held for reading by each call, and for writing to release the driver.
 	calls sync.RWMutex
@@ -60,7 +61,7 @@ func (c *Client) session(ctx context.Context) (*session, error) {
 
 // run opens a session, and passes on its events until it ends.
 func (c *Client) run(a *attempt) {
-	s, err := c.host.connect(c.name)
+	s, err := c.host.connect(c.name, c.folder)
 	if err != nil {
 		a.err = c.retryable(err)
 		c.finish(a.err, errors.Is(err, ErrNotRunning))

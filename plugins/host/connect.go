@@ -26,14 +26,14 @@ func (f folder) state() string { return filepath.Join(string(f), "state") }
 func (f folder) logs() string  { return filepath.Join(string(f), "logs") }
 
 // connect attaches to the driver's process, which it launches if there is none.
-func (h *Host) connect(name string) (*session, error) {
+func (h *Host) connect(name, folderName string) (*session, error) {
 	if _, builtin := h.builtin(name); !builtin && !validName.MatchString(name) {
 		return nil, fmt.Errorf("%w: %q", ErrNotFound, name)
 	}
 	if h.config.StateDir == "" {
 		return nil, errors.New("no state folder is set")
 	}
-	path, err := filepath.Abs(filepath.Join(h.config.StateDir, name))
+	path, err := filepath.Abs(filepath.Join(h.config.StateDir, folderName))
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +168,7 @@ func (h *Host) attach(dir folder, socket string, version int) (*session, error) 
 		s.close()
 		return nil, fmt.Errorf("pid %d: %w", process.PID, err)
 	}
-	if err := s.attach(h.ctx); err != nil {
+	if err := s.attach(h.ctx, h.keyFor(dir)); err != nil {
 		defer s.close()
 		// It may have been on its way out, having no task and no engine.
 		if h.ctx.Err() == nil && s.awaitExit(exitGrace) {

@@ -29,12 +29,14 @@ func decodeInfo(r *wire.InfoResponse) driver.Info {
 		Capabilities: driver.Capabilities{
 			Signals:    r.GetCapabilities().GetSignals(),
 			Scripts:    r.GetCapabilities().GetScripts(),
+			Run:        r.GetCapabilities().GetRun(),
 			Container:  r.GetCapabilities().GetContainer(),
 			StopSignal: r.GetCapabilities().GetStopSignal(),
 		},
 		Options:     decodeOptions(r.GetOptions()),
 		Unsupported: r.GetUnsupported(),
 		DefaultUser: r.GetDefaultUser(),
+		Confined:    r.GetConfined(),
 		Sample:      r.GetSample(),
 	}
 }

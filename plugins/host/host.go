@@ -7,10 +7,13 @@ package host
 
 import (
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -47,6 +50,10 @@ type Config struct {
 	// PluginDir holds executables named reconcile-driver-NAME. It may be empty.
 	PluginDir string
 
+	// Key is a secret that outlasts the engine. Each driver is given a key of its
+	// own, made from it, to seal its records with.
+	Key []byte
+
 	Builtins []Builtin
 	Logger   hclog.Logger
 
@@ -70,7 +77,7 @@ type Host struct {
 	workers sync.WaitGroup
 
 	mu      sync.Mutex
-	clients map[string]*Client
+	clients map[string]*Client // by folder
 	infos   map[string]*description
 }
 
@@ -114,13 +121,15 @@ func (h *Host) Names() ([]string, error) {
 }
 
 // Driver returns the client of a driver, which connects at its first call.
-func (h *Host) Driver(name string) *Client {
+func (h *Host) Driver(name string) *Client { return h.client(name, name) }
+
+func (h *Host) client(name, folder string) *Client {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	c := h.clients[name]
+	c := h.clients[folder]
 	if c == nil {
-		c = &Client{host: h, name: name, handles: make(map[string][]byte)}
-		h.clients[name] = c
+		c = &Client{host: h, name: name, folder: folder, handles: make(map[string][]byte)}
+		h.clients[folder] = c
 	}
 	return c
 }
@@ -160,4 +169,14 @@ func (h *Host) builtin(name string) (Builtin, bool) {
 		return Builtin{}, false
 	}
 	return h.config.Builtins[i], true
+}
+
+// keyFor returns the key of the driver that has the folder.
+func (h *Host) keyFor(dir folder) []byte {
+	if len(h.config.Key) == 0 {
+		return nil
+	}
+	mac := hmac.New(sha256.New, h.config.Key)
+	mac.Write([]byte(filepath.Base(string(dir))))
+	return mac.Sum(nil)
 }

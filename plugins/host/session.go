@@ -59,7 +59,7 @@ func newSession(l limits, dir folder, conn net.Conn, process *proc.Handle) *sess
 }
 
 // attach opens the event stream. ctx bounds the wait, and not the stream.
-func (s *session) attach(ctx context.Context) (err error) {
+func (s *session) attach(ctx context.Context, key []byte) (err error) {
 	if s.grpc, err = speak(s.conn); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (s *session) attach(ctx context.Context) (err error) {
 
 	defer context.AfterFunc(ctx, func() { s.end(errClosed) })()
 	defer time.AfterFunc(s.limits.answer, func() { s.end(s.frozen()) }).Stop()
-	s.events, err = s.rpc.Attach(s.ctx, &wire.AttachRequest{StateDir: []byte(s.dir.state()), LogDir: []byte(s.dir.logs())})
+	s.events, err = s.rpc.Attach(s.ctx, &wire.AttachRequest{StateDir: []byte(s.dir.state()), LogDir: []byte(s.dir.logs()), Key: key})
 	if err == nil {
 		_, err = s.events.Recv()
 	}

@@ -138,7 +138,9 @@ type InfoResponse struct {
 	DefaultUser string `protobuf:"bytes,6,opt,name=default_user,json=defaultUser,proto3" json:"default_user,omitempty"`
 	// A config for the conformance suite, as JSON, in which the string
 	// "{{script}}" stands for a POSIX shell script.
-	Sample        []byte `protobuf:"bytes,7,opt,name=sample,proto3" json:"sample,omitempty"`
+	Sample []byte `protobuf:"bytes,7,opt,name=sample,proto3" json:"sample,omitempty"`
+	// Tasks cannot reach their user's home directory, so HOME names the task directory.
+	Confined      bool `protobuf:"varint,8,opt,name=confined,proto3" json:"confined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -222,6 +224,13 @@ func (x *InfoResponse) GetSample() []byte {
 	return nil
 }
 
+func (x *InfoResponse) GetConfined() bool {
+	if x != nil {
+		return x.Confined
+	}
+	return false
+}
+
 type Capabilities struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Signals bool                   `protobuf:"varint,1,opt,name=signals,proto3" json:"signals,omitempty"`
@@ -230,6 +239,7 @@ type Capabilities struct {
 	Container bool `protobuf:"varint,3,opt,name=container,proto3" json:"container,omitempty"`
 	// The driver heeds StopRequest.signal_is_default.
 	StopSignal    bool `protobuf:"varint,4,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
+	Run           bool `protobuf:"varint,5,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -288,6 +298,13 @@ func (x *Capabilities) GetContainer() bool {
 func (x *Capabilities) GetStopSignal() bool {
 	if x != nil {
 		return x.StopSignal
+	}
+	return false
+}
+
+func (x *Capabilities) GetRun() bool {
+	if x != nil {
+		return x.Run
 	}
 	return false
 }
@@ -419,7 +436,10 @@ type AttachRequest struct {
 	// A private folder that outlives the driver process.
 	StateDir []byte `protobuf:"bytes,1,opt,name=state_dir,json=stateDir,proto3" json:"state_dir,omitempty"`
 	// A folder for the driver's own output.
-	LogDir        []byte `protobuf:"bytes,2,opt,name=log_dir,json=logDir,proto3" json:"log_dir,omitempty"`
+	LogDir []byte `protobuf:"bytes,2,opt,name=log_dir,json=logDir,proto3" json:"log_dir,omitempty"`
+	// A secret for sealing what goes in state_dir, which must never be stored. It
+	// lasts as long as the engine's store, and may be empty.
+	Key           []byte `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +484,13 @@ func (x *AttachRequest) GetStateDir() []byte {
 func (x *AttachRequest) GetLogDir() []byte {
 	if x != nil {
 		return x.LogDir
+	}
+	return nil
+}
+
+func (x *AttachRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
 	}
 	return nil
 }
@@ -1497,12 +1524,356 @@ func (x *ScriptResponse) GetOutput() []byte {
 	return nil
 }
 
+type RunRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it would be started now, but with an ID that is this call's own, and no logs.
+	Task *StartRequest `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Argv [][]byte      `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
+	// Counted from the command's start. Absent or zero for none.
+	Timeout       *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Staged        *Staged              `protobuf:"bytes,4,opt,name=staged,proto3" json:"staged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunRequest) Reset() {
+	*x = RunRequest{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunRequest) ProtoMessage() {}
+
+func (x *RunRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
+func (*RunRequest) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *RunRequest) GetTask() *StartRequest {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *RunRequest) GetArgv() [][]byte {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *RunRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *RunRequest) GetStaged() *Staged {
+	if x != nil {
+		return x.Staged
+	}
+	return nil
+}
+
+// A file for the command to judge. Its path, as the command sees it, is added as
+// the last argument and as the variable RECONCILE_STAGED_FILE.
+type Staged struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The file beside it that it may replace, which need not exist.
+	Replaces      []byte `protobuf:"bytes,2,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Staged) Reset() {
+	*x = Staged{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Staged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Staged) ProtoMessage() {}
+
+func (x *Staged) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Staged.ProtoReflect.Descriptor instead.
+func (*Staged) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Staged) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *Staged) GetReplaces() []byte {
+	if x != nil {
+		return x.Replaces
+	}
+	return nil
+}
+
+type RunResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Stdout []byte                 `protobuf:"bytes,1,opt,name=stdout,proto3" json:"stdout,omitempty"`
+	Stderr []byte                 `protobuf:"bytes,2,opt,name=stderr,proto3" json:"stderr,omitempty"`
+	// In the last message only.
+	Result        *RunResult `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunResponse) Reset() {
+	*x = RunResponse{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunResponse) ProtoMessage() {}
+
+func (x *RunResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
+func (*RunResponse) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RunResponse) GetStdout() []byte {
+	if x != nil {
+		return x.Stdout
+	}
+	return nil
+}
+
+func (x *RunResponse) GetStderr() []byte {
+	if x != nil {
+		return x.Stderr
+	}
+	return nil
+}
+
+func (x *RunResponse) GetResult() *RunResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type RunResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// -1 if the command died by a signal.
+	Code          int64  `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	Signal        string `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
+	TimedOut      bool   `protobuf:"varint,3,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunResult) Reset() {
+	*x = RunResult{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunResult) ProtoMessage() {}
+
+func (x *RunResult) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunResult.ProtoReflect.Descriptor instead.
+func (*RunResult) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *RunResult) GetCode() int64 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *RunResult) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *RunResult) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
+type ResolveUserRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *StartRequest          `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveUserRequest) Reset() {
+	*x = ResolveUserRequest{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveUserRequest) ProtoMessage() {}
+
+func (x *ResolveUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveUserRequest.ProtoReflect.Descriptor instead.
+func (*ResolveUserRequest) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ResolveUserRequest) GetTask() *StartRequest {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+// As the host's files know them. Both are -1 if the driver cannot tell.
+type ResolveUserResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Uid           int64                  `protobuf:"varint,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid           int64                  `protobuf:"varint,2,opt,name=gid,proto3" json:"gid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveUserResponse) Reset() {
+	*x = ResolveUserResponse{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveUserResponse) ProtoMessage() {}
+
+func (x *ResolveUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveUserResponse.ProtoReflect.Descriptor instead.
+func (*ResolveUserResponse) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ResolveUserResponse) GetUid() int64 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *ResolveUserResponse) GetGid() int64 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
 var File_reconcile_driver_v1_driver_proto protoreflect.FileDescriptor
 
 const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	" reconcile/driver/v1/driver.proto\x12\x13reconcile.driver.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\r\n" +
-	"\vInfoRequest\"\x97\x02\n" +
+	"\vInfoRequest\"\xb3\x02\n" +
 	"\fInfoResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12E\n" +
@@ -1510,13 +1881,15 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\aoptions\x18\x04 \x03(\v2\x1b.reconcile.driver.v1.OptionR\aoptions\x12 \n" +
 	"\vunsupported\x18\x05 \x03(\tR\vunsupported\x12!\n" +
 	"\fdefault_user\x18\x06 \x01(\tR\vdefaultUser\x12\x16\n" +
-	"\x06sample\x18\a \x01(\fR\x06sample\"\x81\x01\n" +
+	"\x06sample\x18\a \x01(\fR\x06sample\x12\x1a\n" +
+	"\bconfined\x18\b \x01(\bR\bconfined\"\x93\x01\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asignals\x18\x01 \x01(\bR\asignals\x12\x18\n" +
 	"\ascripts\x18\x02 \x01(\bR\ascripts\x12\x1c\n" +
 	"\tcontainer\x18\x03 \x01(\bR\tcontainer\x12\x1f\n" +
 	"\vstop_signal\x18\x04 \x01(\bR\n" +
-	"stopSignal\"g\n" +
+	"stopSignal\x12\x10\n" +
+	"\x03run\x18\x05 \x01(\bR\x03run\"g\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x04type\x18\x02 \x01(\v2\x19.reconcile.driver.v1.TypeR\x04type\x12\x1a\n" +
@@ -1524,10 +1897,11 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x04Type\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.reconcile.driver.v1.KindR\x04kind\x12-\n" +
 	"\x04elem\x18\x02 \x01(\v2\x19.reconcile.driver.v1.TypeR\x04elem\x123\n" +
-	"\x06fields\x18\x03 \x03(\v2\x1b.reconcile.driver.v1.OptionR\x06fields\"E\n" +
+	"\x06fields\x18\x03 \x03(\v2\x1b.reconcile.driver.v1.OptionR\x06fields\"W\n" +
 	"\rAttachRequest\x12\x1b\n" +
 	"\tstate_dir\x18\x01 \x01(\fR\bstateDir\x12\x17\n" +
-	"\alog_dir\x18\x02 \x01(\fR\x06logDir\"D\n" +
+	"\alog_dir\x18\x02 \x01(\fR\x06logDir\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\fR\x03key\"D\n" +
 	"\x0eAttachResponse\x12\x16\n" +
 	"\x06exited\x18\x01 \x03(\tR\x06exited\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x10\n" +
@@ -1589,7 +1963,29 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x04argv\x18\x02 \x03(\fR\x04argv\"<\n" +
 	"\x0eScriptResponse\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x03R\x04code\x12\x16\n" +
-	"\x06output\x18\x02 \x01(\fR\x06output*{\n" +
+	"\x06output\x18\x02 \x01(\fR\x06output\"\xc1\x01\n" +
+	"\n" +
+	"RunRequest\x125\n" +
+	"\x04task\x18\x01 \x01(\v2!.reconcile.driver.v1.StartRequestR\x04task\x12\x12\n" +
+	"\x04argv\x18\x02 \x03(\fR\x04argv\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x123\n" +
+	"\x06staged\x18\x04 \x01(\v2\x1b.reconcile.driver.v1.StagedR\x06staged\"8\n" +
+	"\x06Staged\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x12\x1a\n" +
+	"\breplaces\x18\x02 \x01(\fR\breplaces\"u\n" +
+	"\vRunResponse\x12\x16\n" +
+	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\x126\n" +
+	"\x06result\x18\x03 \x01(\v2\x1e.reconcile.driver.v1.RunResultR\x06result\"T\n" +
+	"\tRunResult\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\x03R\x04code\x12\x16\n" +
+	"\x06signal\x18\x02 \x01(\tR\x06signal\x12\x1b\n" +
+	"\ttimed_out\x18\x03 \x01(\bR\btimedOut\"K\n" +
+	"\x12ResolveUserRequest\x125\n" +
+	"\x04task\x18\x01 \x01(\v2!.reconcile.driver.v1.StartRequestR\x04task\"9\n" +
+	"\x13ResolveUserResponse\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\x03R\x03uid\x12\x10\n" +
+	"\x03gid\x18\x02 \x01(\x03R\x03gid*{\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_STRING\x10\x01\x12\x0f\n" +
@@ -1597,7 +1993,7 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\tKIND_BOOL\x10\x03\x12\r\n" +
 	"\tKIND_LIST\x10\x04\x12\f\n" +
 	"\bKIND_MAP\x10\x05\x12\x0f\n" +
-	"\vKIND_OBJECT\x10\x062\xf3\x05\n" +
+	"\vKIND_OBJECT\x10\x062\xa1\a\n" +
 	"\rDriverService\x12K\n" +
 	"\x04Info\x12 .reconcile.driver.v1.InfoRequest\x1a!.reconcile.driver.v1.InfoResponse\x12S\n" +
 	"\x06Attach\x12\".reconcile.driver.v1.AttachRequest\x1a#.reconcile.driver.v1.AttachResponse0\x01\x12T\n" +
@@ -1607,7 +2003,9 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x06Signal\x12\".reconcile.driver.v1.SignalRequest\x1a#.reconcile.driver.v1.SignalResponse\x12K\n" +
 	"\x04Stop\x12 .reconcile.driver.v1.StopRequest\x1a!.reconcile.driver.v1.StopResponse\x12Q\n" +
 	"\x06Forget\x12\".reconcile.driver.v1.ForgetRequest\x1a#.reconcile.driver.v1.ForgetResponse\x12Q\n" +
-	"\x06Script\x12\".reconcile.driver.v1.ScriptRequest\x1a#.reconcile.driver.v1.ScriptResponseB:Z8github.com/reconcile/reconcile/plugins/internal/wireb\x06proto3"
+	"\x06Script\x12\".reconcile.driver.v1.ScriptRequest\x1a#.reconcile.driver.v1.ScriptResponse\x12J\n" +
+	"\x03Run\x12\x1f.reconcile.driver.v1.RunRequest\x1a .reconcile.driver.v1.RunResponse0\x01\x12`\n" +
+	"\vResolveUser\x12'.reconcile.driver.v1.ResolveUserRequest\x1a(.reconcile.driver.v1.ResolveUserResponseB:Z8github.com/reconcile/reconcile/plugins/internal/wireb\x06proto3"
 
 var (
 	file_reconcile_driver_v1_driver_proto_rawDescOnce sync.Once
@@ -1622,7 +2020,7 @@ func file_reconcile_driver_v1_driver_proto_rawDescGZIP() []byte {
 }
 
 var file_reconcile_driver_v1_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_reconcile_driver_v1_driver_proto_goTypes = []any{
 	(Kind)(0),                     // 0: reconcile.driver.v1.Kind
 	(*InfoRequest)(nil),           // 1: reconcile.driver.v1.InfoRequest
@@ -1650,8 +2048,14 @@ var file_reconcile_driver_v1_driver_proto_goTypes = []any{
 	(*ForgetResponse)(nil),        // 23: reconcile.driver.v1.ForgetResponse
 	(*ScriptRequest)(nil),         // 24: reconcile.driver.v1.ScriptRequest
 	(*ScriptResponse)(nil),        // 25: reconcile.driver.v1.ScriptResponse
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*RunRequest)(nil),            // 26: reconcile.driver.v1.RunRequest
+	(*Staged)(nil),                // 27: reconcile.driver.v1.Staged
+	(*RunResponse)(nil),           // 28: reconcile.driver.v1.RunResponse
+	(*RunResult)(nil),             // 29: reconcile.driver.v1.RunResult
+	(*ResolveUserRequest)(nil),    // 30: reconcile.driver.v1.ResolveUserRequest
+	(*ResolveUserResponse)(nil),   // 31: reconcile.driver.v1.ResolveUserResponse
+	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
 }
 var file_reconcile_driver_v1_driver_proto_depIdxs = []int32{
 	3,  // 0: reconcile.driver.v1.InfoResponse.capabilities:type_name -> reconcile.driver.v1.Capabilities
@@ -1663,34 +2067,43 @@ var file_reconcile_driver_v1_driver_proto_depIdxs = []int32{
 	11, // 6: reconcile.driver.v1.StartRequest.ports:type_name -> reconcile.driver.v1.Port
 	12, // 7: reconcile.driver.v1.StartRequest.logs:type_name -> reconcile.driver.v1.Logs
 	14, // 8: reconcile.driver.v1.StartResponse.status:type_name -> reconcile.driver.v1.Status
-	26, // 9: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
+	32, // 9: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
 	15, // 10: reconcile.driver.v1.Status.exit:type_name -> reconcile.driver.v1.Exit
-	26, // 11: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
+	32, // 11: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
 	14, // 12: reconcile.driver.v1.RecoverResponse.status:type_name -> reconcile.driver.v1.Status
-	27, // 13: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 14: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
-	6,  // 15: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
-	8,  // 16: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
-	10, // 17: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
-	16, // 18: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
-	18, // 19: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
-	20, // 20: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
-	22, // 21: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
-	24, // 22: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
-	2,  // 23: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
-	7,  // 24: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
-	9,  // 25: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
-	13, // 26: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
-	17, // 27: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
-	19, // 28: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
-	21, // 29: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
-	23, // 30: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
-	25, // 31: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
-	23, // [23:32] is the sub-list for method output_type
-	14, // [14:23] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	33, // 13: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
+	10, // 14: reconcile.driver.v1.RunRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	33, // 15: reconcile.driver.v1.RunRequest.timeout:type_name -> google.protobuf.Duration
+	27, // 16: reconcile.driver.v1.RunRequest.staged:type_name -> reconcile.driver.v1.Staged
+	29, // 17: reconcile.driver.v1.RunResponse.result:type_name -> reconcile.driver.v1.RunResult
+	10, // 18: reconcile.driver.v1.ResolveUserRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	1,  // 19: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
+	6,  // 20: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
+	8,  // 21: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
+	10, // 22: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
+	16, // 23: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
+	18, // 24: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
+	20, // 25: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
+	22, // 26: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
+	24, // 27: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
+	26, // 28: reconcile.driver.v1.DriverService.Run:input_type -> reconcile.driver.v1.RunRequest
+	30, // 29: reconcile.driver.v1.DriverService.ResolveUser:input_type -> reconcile.driver.v1.ResolveUserRequest
+	2,  // 30: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
+	7,  // 31: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
+	9,  // 32: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
+	13, // 33: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
+	17, // 34: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
+	19, // 35: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
+	21, // 36: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
+	23, // 37: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
+	25, // 38: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
+	28, // 39: reconcile.driver.v1.DriverService.Run:output_type -> reconcile.driver.v1.RunResponse
+	31, // 40: reconcile.driver.v1.DriverService.ResolveUser:output_type -> reconcile.driver.v1.ResolveUserResponse
+	30, // [30:41] is the sub-list for method output_type
+	19, // [19:30] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_reconcile_driver_v1_driver_proto_init() }
@@ -1704,7 +2117,7 @@ func file_reconcile_driver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_reconcile_driver_v1_driver_proto_rawDesc), len(file_reconcile_driver_v1_driver_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,15 +24,17 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	DriverService_Info_FullMethodName    = "/reconcile.driver.v1.DriverService/Info"
-	DriverService_Attach_FullMethodName  = "/reconcile.driver.v1.DriverService/Attach"
-	DriverService_Release_FullMethodName = "/reconcile.driver.v1.DriverService/Release"
-	DriverService_Start_FullMethodName   = "/reconcile.driver.v1.DriverService/Start"
-	DriverService_Recover_FullMethodName = "/reconcile.driver.v1.DriverService/Recover"
-	DriverService_Signal_FullMethodName  = "/reconcile.driver.v1.DriverService/Signal"
-	DriverService_Stop_FullMethodName    = "/reconcile.driver.v1.DriverService/Stop"
-	DriverService_Forget_FullMethodName  = "/reconcile.driver.v1.DriverService/Forget"
-	DriverService_Script_FullMethodName  = "/reconcile.driver.v1.DriverService/Script"
+	DriverService_Info_FullMethodName        = "/reconcile.driver.v1.DriverService/Info"
+	DriverService_Attach_FullMethodName      = "/reconcile.driver.v1.DriverService/Attach"
+	DriverService_Release_FullMethodName     = "/reconcile.driver.v1.DriverService/Release"
+	DriverService_Start_FullMethodName       = "/reconcile.driver.v1.DriverService/Start"
+	DriverService_Recover_FullMethodName     = "/reconcile.driver.v1.DriverService/Recover"
+	DriverService_Signal_FullMethodName      = "/reconcile.driver.v1.DriverService/Signal"
+	DriverService_Stop_FullMethodName        = "/reconcile.driver.v1.DriverService/Stop"
+	DriverService_Forget_FullMethodName      = "/reconcile.driver.v1.DriverService/Forget"
+	DriverService_Script_FullMethodName      = "/reconcile.driver.v1.DriverService/Script"
+	DriverService_Run_FullMethodName         = "/reconcile.driver.v1.DriverService/Run"
+	DriverService_ResolveUser_FullMethodName = "/reconcile.driver.v1.DriverService/ResolveUser"
 )
 
 // DriverServiceClient is the client API for DriverService service.
@@ -64,6 +66,11 @@ type DriverServiceClient interface {
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
 	// Script runs a command in a task's context, until the call ends.
 	Script(ctx context.Context, in *ScriptRequest, opts ...grpc.CallOption) (*ScriptResponse, error)
+	// Run runs a command as a task would run, whether or not the task does. Nothing
+	// of it outlives the call.
+	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunResponse], error)
+	// ResolveUser says whom a container would run as.
+	ResolveUser(ctx context.Context, in *ResolveUserRequest, opts ...grpc.CallOption) (*ResolveUserResponse, error)
 }
 
 type driverServiceClient struct {
@@ -173,6 +180,35 @@ func (c *driverServiceClient) Script(ctx context.Context, in *ScriptRequest, opt
 	return out, nil
 }
 
+func (c *driverServiceClient) Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &DriverService_ServiceDesc.Streams[1], DriverService_Run_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RunRequest, RunResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DriverService_RunClient = grpc.ServerStreamingClient[RunResponse]
+
+func (c *driverServiceClient) ResolveUser(ctx context.Context, in *ResolveUserRequest, opts ...grpc.CallOption) (*ResolveUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveUserResponse)
+	err := c.cc.Invoke(ctx, DriverService_ResolveUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DriverServiceServer is the server API for DriverService service.
 // All implementations must embed UnimplementedDriverServiceServer
 // for forward compatibility.
@@ -202,6 +238,11 @@ type DriverServiceServer interface {
 	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
 	// Script runs a command in a task's context, until the call ends.
 	Script(context.Context, *ScriptRequest) (*ScriptResponse, error)
+	// Run runs a command as a task would run, whether or not the task does. Nothing
+	// of it outlives the call.
+	Run(*RunRequest, grpc.ServerStreamingServer[RunResponse]) error
+	// ResolveUser says whom a container would run as.
+	ResolveUser(context.Context, *ResolveUserRequest) (*ResolveUserResponse, error)
 	mustEmbedUnimplementedDriverServiceServer()
 }
 
@@ -238,6 +279,12 @@ func (UnimplementedDriverServiceServer) Forget(context.Context, *ForgetRequest) 
 }
 func (UnimplementedDriverServiceServer) Script(context.Context, *ScriptRequest) (*ScriptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Script not implemented")
+}
+func (UnimplementedDriverServiceServer) Run(*RunRequest, grpc.ServerStreamingServer[RunResponse]) error {
+	return status.Error(codes.Unimplemented, "method Run not implemented")
+}
+func (UnimplementedDriverServiceServer) ResolveUser(context.Context, *ResolveUserRequest) (*ResolveUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResolveUser not implemented")
 }
 func (UnimplementedDriverServiceServer) mustEmbedUnimplementedDriverServiceServer() {}
 func (UnimplementedDriverServiceServer) testEmbeddedByValue()                       {}
@@ -415,6 +462,35 @@ func _DriverService_Script_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DriverService_Run_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(RunRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(DriverServiceServer).Run(m, &grpc.GenericServerStream[RunRequest, RunResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DriverService_RunServer = grpc.ServerStreamingServer[RunResponse]
+
+func _DriverService_ResolveUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).ResolveUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_ResolveUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).ResolveUser(ctx, req.(*ResolveUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // DriverService_ServiceDesc is the grpc.ServiceDesc for DriverService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -454,11 +530,20 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Script",
 			Handler:    _DriverService_Script_Handler,
 		},
+		{
+			MethodName: "ResolveUser",
+			Handler:    _DriverService_ResolveUser_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Attach",
 			Handler:       _DriverService_Attach_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Run",
+			Handler:       _DriverService_Run_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -201,3 +201,41 @@ func TestVaultSecretDeletedBetweenRunsIsWaitedFor(t *testing.T) {
 	v.put("app/a", "new")
 	must.Eq(t, "new", v.started(2).value)
 }
+
+func TestDenialFailsItsOwnJobUntilItIsLifted(t *testing.T) {
+	t.Parallel()
+	const other, sibling = "other/g.0/db", "j/g.0/sibling"
+	v := newVaultSite(t, nil)
+	v.put("forbidden", "1")
+	v.write("job.hcl", oneGroup("", witness("t", vaultPatient+vaultBlock+vaultValue("forbidden", "noop"))+witness("sibling", ""))+
+		`job "other" {`+"\n"+`group "g" {`+"\n"+witness("db", "")+"}\n}\n")
+	r := v.run()
+	must.StrContains(t, v.awaitState(vaultTask, engine.Failed).Error, `secret/data/forbidden) for role "app" (403`)
+	must.StrContains(t, v.awaitState(sibling, engine.Failed).Error, "its job was denied")
+	v.quiesce(other)
+	_, code := v.try("status", "--check")
+	must.Eq(t, 1, code)
+	v.do("status", "--check", "other")
+
+	v.vault.Write("sys/policies/acl/app", vaultFields{"policy": `path "secret/*" { capabilities = ["read"] }`})
+	must.Eq(t, "1", v.started(1).value)
+	v.quiesce(sibling)
+	must.Len(t, 1, v.journal(other, "start"))
+	must.Eq(t, 0, r.interrupt())
+}
+
+func TestDeniedTaskAddedByAReloadStopsNothingThatRuns(t *testing.T) {
+	t.Parallel()
+	const old = "j/g.0/old"
+	v := newVaultSite(t, nil)
+	v.write("job.hcl", oneGroup("", witness("old", vaultBlock)))
+	r := v.run()
+	v.quiesce(old)
+	v.write("job.hcl", oneGroup("", witness("old", vaultBlock)+witness("t", vaultPatient+vaultBlock+vaultValue("forbidden", "noop"))))
+	v.do("reload")
+	must.StrContains(t, v.awaitState(vaultTask, engine.Failed).Error, "access denied")
+	v.quiesce(old)
+	must.Len(t, 1, v.journal(old, "start"))
+	must.Eq(t, 1, r.interrupt())
+	must.StrContains(t, tail(r.output(), 2), "access denied")
+}

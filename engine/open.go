@@ -70,7 +70,7 @@ func (r *runner) open(jobs graph.Jobs) (err error) {
 
 	var drivers *host.Host
 	r.graph = graph.New(r.env, graph.Config{
-		DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL, Denied: r.deny,
+		DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL,
 		Driver: func(name string) task.Driver { return drivers.Driver(name) },
 	})
 	r.openMonitors()

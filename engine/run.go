@@ -54,9 +54,6 @@ type runner struct {
 	applying sync.Mutex
 	over     bool
 	refusal  atomic.Pointer[string] // why the last reload was refused, if it was
-
-	denyOnce sync.Once
-	denial   error
 }
 
 // Run runs job files until every task has ended, and returns an error if one
@@ -145,7 +142,7 @@ func (r *runner) output(l logs.Line) {
 
 // wait returns when the engine has nothing more to do.
 func (r *runner) wait(ctx context.Context) error {
-	tasks, interrupt := r.graph.Tasks, ctx.Done()
+	tasks, interrupt, kill := r.graph.Tasks, ctx.Done(), r.config.Kill
 	var giveUp <-chan time.Time
 	for {
 		select {
@@ -160,12 +157,10 @@ func (r *runner) wait(ctx context.Context) error {
 				return nil
 			}
 			r.stop()
-		case <-r.config.Kill:
-			if giveUp == nil {
-				r.env.Emit("", event.Engine, "killing the tasks")
-				tasks.Advance(task.Killing)
-				giveUp = time.After(killPatience)
-			}
+		case <-kill:
+			r.env.Emit("", event.Engine, "killing the tasks")
+			tasks.Advance(task.Killing)
+			kill, giveUp = nil, time.After(killPatience)
 		case <-giveUp:
 			r.end()
 			return errors.New("some tasks could not be stopped; the next run will find them")
@@ -199,22 +194,16 @@ func (r *runner) stop() {
 	r.graph.Tasks.Advance(task.Stopping)
 }
 
-// deny ends the run over a refusal that waiting will not cure.
-func (r *runner) deny(err error) {
-	r.denyOnce.Do(func() { r.denial = err })
-	r.graph.Tasks.Advance(task.Aborting)
-}
+// deny fails every job over a refusal that waiting will not cure.
+func (r *runner) deny(err error) { r.graph.Tasks.DenyAll(err) }
 
 func (r *runner) outcome() error {
 	failed, err := r.graph.Finish()
-	r.denyOnce.Do(func() {})
 	switch {
-	case r.denial != nil:
-		return errors.Join(r.denial, err)
 	case len(failed) == 1:
-		return errors.Join(fmt.Errorf("task %s failed", failed[0]), err)
+		err = errors.Join(fmt.Errorf("task %s failed", failed[0]), err)
 	case len(failed) > 1:
-		return errors.Join(fmt.Errorf("%d tasks failed: %s", len(failed), strings.Join(failed[:min(len(failed), 10)], ", ")), err)
+		err = errors.Join(fmt.Errorf("%d tasks failed: %s", len(failed), strings.Join(failed[:min(len(failed), 10)], ", ")), err)
 	}
-	return err
+	return errors.Join(append(r.graph.Tasks.Denials(), err)...)
 }

@@ -30,9 +30,6 @@ type Config struct {
 	BootID       string
 	IssuerKeyTTL time.Duration
 	Driver       func(name string) task.Driver
-
-	// Denied reports a denial that ends the run.
-	Denied func(error)
 }
 
 // Jobs is a set of valid jobs, and the drivers that they use.
@@ -84,7 +81,7 @@ func New(env *resource.Env, config Config) *Graph {
 	g := &Graph{env: env, config: config, vault: vault.New(env)}
 	g.active = make(chan struct{}, 1)
 	g.Loop = loop.New(env.Now, g.observe)
-	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, Wake: g.Loop.Poke, Denied: config.Denied}
+	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, Wake: g.Loop.Poke}
 	return g
 }
 
@@ -177,7 +174,7 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 func (g *Graph) droppedLive(loaded map[string]bool) []string {
 	live := slices.Clone(g.live)
 	for _, v := range g.Loop.Views() {
-		if state, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (state == nil || !state.Ended) {
+		if state, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (state == nil || !(state.Ended || state.Denied)) {
 			live = append(live, v.Address)
 		}
 	}
@@ -198,7 +195,7 @@ func (g *Graph) Finish() (failed []string, err error) {
 			continue
 		}
 		state, _ := v.Output.(*resource.TaskState)
-		if over = over && state != nil && state.Ended; state != nil && state.Failed {
+		if over = over && state != nil && (state.Ended || state.Denied); state != nil && state.Failed && !state.Denied {
 			failed = append(failed, v.Address)
 		}
 	}

@@ -70,7 +70,6 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	}
 	t.model = &model{now: env.Now, bootID: w.Config.BootID, stored: stored, oneShot: oneShots(jobs.List), processes: map[string]*process{}}
 	w.Config.Driver = func(name string) task.Driver { return modelDriver{t.model, name, w.Driver(name)} }
-	w.Config.Denied = func(error) {} // it shows as the failure of an input
 	t.graph = graph.New(env, w.Config)
 	if env.Shared, err = w.Shared(t.graph.Loop.Poke); err != nil {
 		return nil, Outcome{}, err

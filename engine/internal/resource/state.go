@@ -22,12 +22,13 @@ type TaskState struct {
 	Spec string
 
 	Restored bool // the process was found running when the engine started
-	Spared   bool // it runs on if the engine gives up over a denial
+	Spared   bool // it runs on if its job is denied
 	Ready    bool // it runs and passes its checks
 	Stopping bool // it is being stopped, and should get no new clients
 
 	Started bool // it has been started, at some time in this run
 	Ended   bool // it does not run and will not again
+	Denied  bool // it does not run, for as long as its job is denied access
 	Failed  bool
 
 	LastExit *driver.Exit

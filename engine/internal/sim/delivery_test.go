@@ -114,12 +114,12 @@ func TestARenewalAtAnyStepOfARestartReachesTheSuccessor(t *testing.T) {
 	}
 }
 
-func TestADenialEndsTheRunWithinTwoSeconds(t *testing.T) {
+func TestADenialFailsTheJobWithinTwoSeconds(t *testing.T) {
 	w := newWorld(1, oneGroup(1, input{kind: template, name: "key", mode: noop, reads: []string{"../data/key"}}))
 	w.boot()
 	w.advance(2 * time.Second)
-	// The oracle objects to any end of a run, as no other history has a denial.
-	must.ErrorContains(t, w.broken, "the run was ended: "+first+" cannot start: template.local/key: access denied")
+	// The oracle objects to any job that fails, as no other history has a denial.
+	must.ErrorContains(t, w.broken, "a job was failed: "+first+" cannot start: template.local/key: access denied")
 	must.SliceEmpty(t, w.actions)
 }
 

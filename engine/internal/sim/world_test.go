@@ -152,7 +152,6 @@ func (e *engine) open() (err error) {
 	e.Graph = graph.New(e.env, graph.Config{
 		DataDir: dataDir, BootID: fmt.Sprint(w.boots), IssuerKeyTTL: w.keyTTL,
 		Driver: func(string) task.Driver { return d },
-		Denied: func(err error) { w.violate(staysLocal, "the run was ended: %v", err) },
 	})
 	if e.env.Shared, err = shared.OpenEmbedded(e.env.Store, e.Loop.Poke); err != nil {
 		return err
@@ -267,6 +266,9 @@ func (w *world) drain() {
 	w.checkTrust()
 	if w.depth == 0 && !e.dead() {
 		w.checkAtRest()
+		for _, err := range e.Tasks.Denials() {
+			w.violate(staysLocal, "a job was failed: %v", err)
+		}
 	}
 }
 

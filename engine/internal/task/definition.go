@@ -33,7 +33,7 @@ type Definition struct {
 	Container bool
 	LogDir    string
 
-	// Initial is set for the files as first loaded, where a denial ends the run.
+	// Initial is set for the files as first loaded.
 	Initial bool
 
 	order order

@@ -36,8 +36,6 @@ func (n *node) whileUp(p *pass) loop.Result {
 	}
 	waiting, unhealthy := n.checkHealth(p)
 	switch {
-	case p.phase == Aborting:
-		return loop.Result{}
 	case unhealthy != "":
 		return n.beginStop(p, stop{Purpose: toFail, Why: unhealthy})
 	case n.restartByHand:

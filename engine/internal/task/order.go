@@ -132,6 +132,9 @@ func (n *node) unwanted(p *pass) string {
 	if n.def == nil {
 		return "it is no longer in the job"
 	}
+	if n.heldByDenial(p) {
+		return errJobDenied.Error()
+	}
 	o := n.def.order
 	if n.def.Task.Spec.Lifecycle.Hook == jobspec.Poststop && (p.phase == Running || p.phase == Stopping) {
 		// It cleans up after the mains, so it runs on the way out if any of them ran.
@@ -145,10 +148,6 @@ func (n *node) unwanted(p *pass) string {
 		return ""
 	}
 	switch {
-	case p.phase == Aborting && n.restored:
-		return ""
-	case p.phase == Aborting:
-		return "access was denied"
 	case p.phase != Running:
 		return "the engine is stopping"
 	case o.leader != "" && p.peer(o.leader).Ended:
@@ -168,7 +167,7 @@ func (n *node) aheadInStopping(p *pass) []string {
 	for _, address := range n.def.order.stopAfter {
 		s := p.peer(address)
 		// While the engine runs on, only one that is on its way out is worth waiting for.
-		leaving := p.phase == Stopping || (p.phase == Aborting && !s.Spared) || s.Stopping
+		leaving := p.phase == Stopping || (p.jobDenied && !s.Spared) || s.Stopping
 		if s.ProcessID != "" && leaving {
 			ahead = append(ahead, address)
 		}

@@ -34,14 +34,12 @@ func (n *node) whileDown(p *pass) loop.Result {
 		return n.end(p, errors.New(r.Failure))
 	case n.refused != nil:
 		return n.end(p, n.refused)
-	case r.Ended || n.unwanted(p) != "" || (p.phase == Aborting && n.restored):
+	case !r.Ended && n.heldByDenial(p):
+		return n.whileDenied(p)
+	case r.Ended || n.unwanted(p) != "":
 		return n.end(p, nil)
 	}
 
-	if denied := n.denial(p); denied != nil {
-		n.sup.Denied(fmt.Errorf("%s cannot start: %w", n.address, denied))
-		return loop.Result{Err: denied, Passive: true}
-	}
 	var behind []string
 	if r.Resume == nil {
 		var err error
@@ -90,19 +88,6 @@ func (n *node) clearLeftover(p *pass) error {
 	}
 	// Forgetting twice does no harm, so this is not worth a write of its own.
 	n.record.Leftover = nil
-	return nil
-}
-
-// denial returns the refusal that ends the run, if there is one.
-func (n *node) denial(p *pass) error {
-	if !n.def.Initial || n.ran || n.env.DryRun {
-		return nil
-	}
-	for _, in := range p.inputs {
-		if errors.Is(in.current.Err, resource.ErrDenied) {
-			return fmt.Errorf("%s: %w", n.def.Task.Shorten(in.Address), in.current.Err)
-		}
-	}
 	return nil
 }
 
@@ -193,7 +178,7 @@ func (n *node) start(p *pass) loop.Result {
 // arrives first, there is one process. No request outlives a reboot.
 func (n *node) whileUnconfirmed(p *pass) loop.Result {
 	proc := n.record.Process
-	if n.unwanted(p) != "" || proc.BootID != n.sup.BootID || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 || n.denial(p) != nil {
+	if n.unwanted(p) != "" || proc.BootID != n.sup.BootID || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 {
 		n.dropProcess()
 		return n.whileDown(p)
 	}

@@ -94,7 +94,6 @@ func (n *node) exited(p *pass, e exit) {
 	proc, r := n.record.Process, &n.record
 	n.dropProcess()
 	r.LastExit, n.diedWith = &e, proc.Given
-	n.restored = n.restored && proc.Stop != nil
 
 	switch s := proc.Stop; {
 	case s != nil && s.Purpose == toRestart && n.unwanted(p) == "":

@@ -36,7 +36,6 @@ type Phase int
 // The phases.
 const (
 	Running  Phase = iota
-	Aborting       // stop the tasks that this engine started, and leave the restored ones
 	Stopping       // stop every task, in order
 	Killing        // stop every task now
 )
@@ -48,9 +47,8 @@ type Supervisor struct {
 	Turns  *roll.Turns
 	BootID string
 
-	// Wake pokes nodes. Denied reports a denial that kept a task from its first start.
-	Wake   func(addresses ...string)
-	Denied func(error)
+	// Wake pokes nodes.
+	Wake func(addresses ...string)
 
 	mu        sync.Mutex
 	phase     Phase
@@ -59,6 +57,10 @@ type Supervisor struct {
 	open      int
 	idle      chan struct{}
 	calls     map[string]call // by address
+
+	denials    map[string]denial // by address
+	deniedJobs map[string]int    // how many of those each job has
+	deniedAll  error
 }
 
 // sighting is a driver's last word on a process.
@@ -189,13 +191,7 @@ func (s *Supervisor) Advance(to Phase) {
 		return
 	}
 	s.phase = to
-	addresses := slices.Sorted(maps.Keys(s.tasks))
-	if to == Stopping {
-		// Restored tasks that an abort had let be now have to stop after all.
-		for _, address := range addresses {
-			s.setOpen(address, true)
-		}
-	}
+	addresses := s.reopen()
 	for _, c := range s.calls {
 		if to >= c.until {
 			c.cancel()
@@ -203,6 +199,15 @@ func (s *Supervisor) Advance(to Phase) {
 	}
 	s.mu.Unlock()
 	s.Wake(addresses...)
+}
+
+// reopen counts every task as not ended until it has looked again, and lists them.
+func (s *Supervisor) reopen() []string {
+	addresses := slices.Sorted(maps.Keys(s.tasks))
+	for _, address := range addresses {
+		s.setOpen(address, true)
+	}
+	return addresses
 }
 
 // Phase returns the present phase.

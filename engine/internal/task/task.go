@@ -36,6 +36,9 @@ type node struct {
 	// refused is why the driver would not start the task. Only a reload or a restart
 	// by hand tries again.
 	refused error
+
+	// denied is the denial that keeps the task from its first start.
+	denied error
 }
 
 // memory is what a task knows beyond its record, and keeps through a reload.
@@ -45,10 +48,10 @@ type memory struct {
 	dirty   bool
 	indexed ref
 
-	seen     string // the process that this engine has announced
-	found    string // the process that was running when this engine first looked
-	restored bool   // it has run on since before this engine, but for our own restarts
-	ran      bool   // it has had a process while this engine ran
+	seen   string // the process that this engine has announced
+	found  string // the process that was running when this engine first looked
+	spared bool   // it was running before the job files were last loaded
+	ran    bool   // it has had a process while this engine ran
 
 	lackingSince time.Time
 	told         string // the last thing said of a wait, so that it is said once
@@ -75,7 +78,8 @@ type pass struct {
 	inputs []input
 	state  resource.TaskState
 
-	tookTurn bool
+	tookTurn  bool
+	jobDenied bool
 }
 
 // input is one of the task's inputs, as it is now.
@@ -103,6 +107,7 @@ func Retire(sup *Supervisor, address string) loop.Spec {
 func (n *node) Inherit(previous loop.Node) {
 	if old, ok := previous.(*node); ok {
 		n.memory = old.memory
+		n.spared = n.ran && n.state != nil && !n.state.Ended && !n.state.Denied
 		if n.def != nil && old.def != nil && n.def.digest() != old.def.digest() {
 			n.record.Backoff.Delay = 0 // the edit may be the cure
 		}
@@ -134,7 +139,9 @@ func (n *node) Reconcile(ctx context.Context, lp *loop.Pass) loop.Result {
 		result.Err, result.Passive = err, false
 	}
 	result.Output = n.publish(p)
-	n.sup.report(n.address, !p.state.Ended && (p.phase != Aborting || !n.restored), false)
+	// An engine that starts on nothing but a denied job exits, and leaves what it restored.
+	letGo := p.jobDenied && n.spared && n.def != nil && n.def.Initial && p.phase == Running
+	n.sup.report(n.address, !p.state.Ended && !p.state.Denied && !letGo, false)
 	return result
 }
 
@@ -168,6 +175,7 @@ func (n *node) step(p *pass) loop.Result {
 			return loop.Result{Err: err}
 		}
 	}
+	n.checkDenial(p)
 	switch proc := n.record.Process; {
 	case proc == nil:
 		return n.whileDown(p)
@@ -207,7 +215,7 @@ func (n *node) observe(p *pass) error {
 	if n.seen != proc.ID {
 		n.seen = proc.ID
 		if status.Exit == nil {
-			n.restored, n.found = n.restored || !n.ran, proc.ID
+			n.spared, n.found = n.spared || !n.ran, proc.ID
 			n.emit(event.Restored, fmt.Sprintf("restored %s (pid %d)", n.label, proc.PID))
 		}
 		n.ran = true
@@ -265,7 +273,7 @@ func (n *node) publish(p *pass) *resource.TaskState {
 		}
 	}
 	s.Restored = r.Process != nil && r.Process.ID == n.found
-	s.Spared = n.restored
+	s.Spared = n.spared
 	s.Ready = s.Ready && s.ProcessID != "" && !s.Stopping
 	s.Holds, s.HoldsKnown = n.holdings(p)
 

@@ -3,9 +3,11 @@
 package systemd
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -17,10 +19,14 @@ import (
 // sendTimeout keeps a manager that reads nothing from holding up a reload or a stop.
 const sendTimeout = time.Second
 
+// stopExtension is how much longer a stop may take, from each beat.
+const stopExtension = time.Minute
+
 // Notifier sends notices. A nil one sends none.
 type Notifier struct {
 	socket string
 	log    hclog.Logger
+	stop   chan struct{} // closed once stopping is set
 
 	mu       sync.Mutex
 	stopping bool
@@ -30,7 +36,7 @@ type Notifier struct {
 // FromEnvironment returns nil unless systemd asks for notices.
 func FromEnvironment(log hclog.Logger) *Notifier {
 	if socket := os.Getenv("NOTIFY_SOCKET"); socket != "" {
-		return &Notifier{socket: socket, log: log}
+		return &Notifier{socket: socket, log: log, stop: make(chan struct{})}
 	}
 	return nil
 }
@@ -50,8 +56,8 @@ func (n *Notifier) Reloading() {
 // Stopping says that the engine is on its way out, and cannot be taken back.
 func (n *Notifier) Stopping() { n.send(daemon.SdNotifyStopping) }
 
-// FeedWatchdog sends a notice for each beat that succeeds, until ctx ends. It
-// returns at once if the service has no watchdog.
+// FeedWatchdog tells systemd of each beat that succeeds, until ctx ends. During a stop it
+// also asks for more time, with or without a watchdog: the jobs say how long that takes.
 func (n *Notifier) FeedWatchdog(ctx context.Context, beat func(context.Context) error) {
 	if n == nil {
 		return
@@ -60,15 +66,30 @@ func (n *Notifier) FeedWatchdog(ctx context.Context, beat func(context.Context) 
 	if err != nil {
 		n.log.Warn("cannot feed systemd's watchdog", "error", err)
 	}
-	for limit > 0 && beat(ctx) == nil {
-		n.send(daemon.SdNotifyWatchdog)
+	for stop := n.stop; beat(ctx) == nil; {
+		pause := limit / 4 // leaves most of the limit for a slow beat
+		if limit > 0 {
+			n.send(daemon.SdNotifyWatchdog)
+		}
+		if stop == nil {
+			n.send(extendTimeout)
+			pause = min(cmp.Or(pause, stopExtension), stopExtension/4)
+		}
+		var next <-chan time.Time
+		if pause > 0 {
+			next = time.After(pause)
+		}
 		select {
-		case <-time.After(limit / 4): // leaves most of the limit for a slow beat
+		case <-next:
+		case <-stop:
+			stop = nil
 		case <-ctx.Done():
 			return
 		}
 	}
 }
+
+var extendTimeout = "EXTEND_TIMEOUT_USEC=" + strconv.FormatInt(stopExtension.Microseconds(), 10)
 
 func (n *Notifier) send(notice string) {
 	if n == nil {
@@ -76,10 +97,13 @@ func (n *Notifier) send(notice string) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.stopping && notice != daemon.SdNotifyWatchdog {
+	if n.stopping && notice != daemon.SdNotifyWatchdog && notice != extendTimeout {
 		return
 	}
-	n.stopping = n.stopping || notice == daemon.SdNotifyStopping
+	if notice == daemon.SdNotifyStopping {
+		n.stopping = true
+		close(n.stop)
+	}
 
 	conn, err := net.Dial("unixgram", n.socket)
 	if err == nil {

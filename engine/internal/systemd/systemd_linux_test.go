@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
@@ -51,4 +53,22 @@ func TestStatusIsOneLineAndNoReadinessFollowsAStop(t *testing.T) {
 	n.Ready("late")
 	n.send("WATCHDOG=1")
 	must.Eq(t, []string{"STOPPING=1", "WATCHDOG=1"}, []string{next(), next()})
+}
+
+func TestStopIsExtendedForAsLongAsTheLoopTurns(t *testing.T) {
+	t.Setenv("WATCHDOG_USEC", "")
+	synctest.Test(t, func(t *testing.T) {
+		n, next := manager(t)
+		start := time.Now()
+		time.AfterFunc(time.Hour, n.Stopping)
+		var beats []time.Duration
+		n.FeedWatchdog(t.Context(), func(context.Context) error {
+			if beats = append(beats, time.Since(start)); len(beats) > 3 {
+				return errors.New("stuck")
+			}
+			return nil
+		})
+		must.Eq(t, []time.Duration{0, time.Hour, time.Hour + 15*time.Second, time.Hour + 30*time.Second}, beats)
+		must.Eq(t, []string{"STOPPING=1", "EXTEND_TIMEOUT_USEC=60000000", "EXTEND_TIMEOUT_USEC=60000000"}, []string{next(), next(), next()})
+	})
 }

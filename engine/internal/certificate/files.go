@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"path"
 
-	"software.sslmate.com/src/go-pkcs12"
-
-	"github.com/reconcile/reconcile/engine/internal/pki"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/taskdir"
 	"github.com/reconcile/reconcile/jobspec"
@@ -66,24 +63,4 @@ func (n *node) files(pair query.Keypair) (taskdir.Files, error) {
 	}
 	files.List = append(files.List, t.Secret(in(keystoreFile), keystore), t.Secret(in(truststoreFile), truststore))
 	return files, nil
-}
-
-func encodeStores(pair query.Keypair, password string) (keystore, truststore []byte, err error) {
-	key, err := pki.DecodeKey([]byte(pair.Key))
-	if err != nil {
-		return nil, nil, err
-	}
-	chain, err := pki.Decode([]byte(pair.Cert))
-	if err != nil {
-		return nil, nil, err
-	}
-	roots, err := pki.Decode([]byte(pair.CA))
-	if err != nil {
-		return nil, nil, err
-	}
-	if keystore, err = pkcs12.Modern2023.Encode(key, chain[0], chain[1:], password); err != nil {
-		return nil, nil, err
-	}
-	truststore, err = pkcs12.Modern2023.EncodeTrustStore(roots, password)
-	return keystore, truststore, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // maxFileNames keeps a leaf small enough for a handshake.
@@ -23,7 +24,7 @@ func (n *node) readNames(p *loop.Pass) ([]string, loop.Result) {
 	if blocked := resource.Missing(in); blocked != nil {
 		return nil, *blocked
 	}
-	names, err := parseNames(string(file.Text(in.Value.Answer.Text)))
+	names, err := parseNames(in.Value.Answer.Text)
 	if err != nil {
 		return nil, loop.Result{Err: fmt.Errorf("names_file %s: %w", n.spec.NamesFile, err)}
 	}
@@ -31,10 +32,14 @@ func (n *node) readNames(p *loop.Pass) ([]string, loop.Result) {
 }
 
 // parseNames reads one host name or address a line, with blank lines and # comments.
-func parseNames(text string) ([]string, error) {
+func parseNames(saved []byte) ([]string, error) {
+	text, err := jobspec.DecodeText(saved)
+	if err != nil {
+		return nil, err
+	}
 	hosts := idna.New(idna.MapForLookup(), idna.BidiRule(), idna.VerifyDNSLength(true))
 	var names []string
-	for i, line := range strings.Split(text, "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue

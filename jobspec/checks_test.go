@@ -91,7 +91,7 @@ func TestStructureIsChecked(t *testing.T) {
 		{"service port", inGroup(app + port() + block("service", `port = "htp" # here`)), `error: no port "htp" in a network block. Did you mean "http"?`},
 		{"check port", inCheck(`type = "tcp"`, `port = "db" # here`), `error: no port "db"`},
 		{"container port", inGroup(port() + block(`task "a"`, `driver = "docker"`, block("config", "ports = [", `"http",`, `"db", # here`, "]"))), `error: no port "db"`},
-		{"port variable", inGroup(port() + taskBlock("a", block("env", `A = "${NOMAD_PORT_htp}" # here`))), `warning: NOMAD_PORT_htp stays as it is typed. Did you mean "http"?`},
+		{"port variable", inGroup(port() + taskBlock("a", block("env", `A = "${NOMAD_PORT_htp}" # here`))), `warning: stays as it is typed. The group "web" has no port "htp". Did you mean "http"?`},
 		{"check without port", inTask(block("service", `check { type = "tcp" } # here`)), "refusal: Check has no port"},
 		{"script check", inTask(block("service", `check { type = "script" } # here`)), `error: A script check needs "command"`},
 		{"check protocol", inCheck(`type = "http"`, `protocol = "htps" # here`), "error: not one of http, https"},

@@ -32,7 +32,7 @@ func (d *decoder) changeMode(n *node) ChangeMode {
 		}
 	}
 	if mode == "noop" {
-		if settings.duration("splay", 0) > 0 && changeStated(n) {
+		if settings.duration("splay", 0) > 0 {
 			d.warnf(settings.at("splay"), "Setting has no effect", "splay delays an action, and with this change_mode there is none.")
 		}
 		return ChangeMode{}

@@ -43,7 +43,7 @@ func (d *decoder) inputs(t *Task) {
 		t.Vault = d.vault(v, identities)
 		if _, declared := identities[t.Vault.Identity]; !declared {
 			identities[t.Vault.Identity] = v.rng
-			t.Identities = append(t.Identities, &Identity{Name: t.Vault.Identity, Audience: []string{"vault.io"}, TTL: identityTTL, Algorithm: ES256, Range: v.rng})
+			t.Identities = append(t.Identities, &Identity{Name: t.Vault.Identity, Audience: []string{"vault.io"}, TTL: identityTTL, Algorithm: RS256, Range: v.rng})
 		}
 	}
 	for b := range n.all("registry_auth") {
@@ -74,13 +74,18 @@ func (d *decoder) identity(n *node, name string) *Identity {
 		Name:      name,
 		Audience:  d.texts(n, "aud", forInputs),
 		TTL:       d.atLeast(n, "ttl", identityTTL, minTTL),
-		Algorithm: Algorithm(n.word("algorithm", string(ES256))),
+		Algorithm: Algorithm(n.word("algorithm", string(defaultAlgorithm(name)))),
 		Change:    d.changeMode(n),
 		Range:     n.rng,
+
+		AudienceStated: n.has("aud"), AlgorithmStated: n.has("algorithm"),
 	}
 	variable, path := "NOMAD_TOKEN_"+variableName(name), "secrets/nomad_"+name+".jwt"
 	if name == defaultName {
 		variable, path = "NOMAD_TOKEN", "secrets/nomad_token"
+		if !id.AudienceStated {
+			id.Audience = []string{"nomadproject.io"}
+		}
 	}
 	if n.flag("env", false) {
 		id.EnvName = variable
@@ -91,7 +96,18 @@ func (d *decoder) identity(n *node, name string) *Identity {
 	} else if n.has("filepath") {
 		d.warnf(n.at("filepath"), "Setting has no effect", "filepath is not used with file = false.")
 	}
+	if id.Change.Mode != Noop && id.EnvName == "" && !n.flag("file", n.has("filepath")) && !n.attr("file").failed() && !n.attr("env").failed() {
+		d.warnf(id.Change.Range, "Setting has no effect", "The task is not given this token, so a new one does not disturb it. Set file or env.")
+	}
 	return id
+}
+
+// defaultAlgorithm is RS256 for logins to Vault and Consul: set up for Nomad, they refuse ES256.
+func defaultAlgorithm(identity string) Algorithm {
+	if strings.HasPrefix(identity, "vault_") || strings.HasPrefix(identity, "consul_") {
+		return RS256
+	}
+	return ES256
 }
 
 func (d *decoder) checkTokenInEnv(n *node, variable string, change ChangeMode) {

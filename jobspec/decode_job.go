@@ -27,8 +27,11 @@ type groupSource struct {
 	// Looked up once, as a group may have many tasks.
 	restart, vault *node
 	shutdownDelay  time.Duration
-	portVariables  map[string]bool
 	connects       bool
+
+	portTasks         map[string]string // the task in whose resources a port is, by label
+	portVariables     map[string]*node  // ports by their labels as variables have them
+	taskPortVariables map[string]bool   // TASK_LABEL likewise
 }
 
 func (l *loader) decoder(source *taskSource) *decoder {
@@ -36,8 +39,16 @@ func (l *loader) decoder(source *taskSource) *decoder {
 }
 
 func (l *loader) job(n *node) *Job {
-	job := &Job{Name: n.word("id", n.label()), Namespace: n.word("namespace", "default"), Type: Service, Dir: l.file.disk.dir, Range: n.rng}
+	job := &Job{
+		Name: n.word("id", n.label()), Namespace: n.word("namespace", "default"), Region: n.word("region", "global"),
+		Type: Service, Dir: l.file.disk.dir, Range: n.rng,
+	}
 	l.checkName("job", job.Name, n.at("id"))
+	for _, name := range []string{"region", "datacenters"} {
+		if a := n.attr(name); a != nil && a.runtime {
+			l.warnf(a.rng, "Unknown run-time variable", "%s is read with the job, so a run-time variable in it stays as it is typed.", name)
+		}
+	}
 	typ := n.word("type", "service")
 	if typ == "batch" || typ == "sysbatch" {
 		job.Type = Batch
@@ -77,7 +88,10 @@ func (l *loader) job(n *node) *Job {
 
 // group decodes a group block, or makes a group for a task block.
 func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
-	g := &groupSource{Group: &Group{Name: n.label(), Range: n.rng}, job: job, ports: map[string]*node{}, portVariables: map[string]bool{}}
+	g := &groupSource{
+		Group: &Group{Name: n.label(), Range: n.rng}, job: job,
+		ports: map[string]*node{}, portTasks: map[string]string{}, portVariables: map[string]*node{}, taskPortVariables: map[string]bool{},
+	}
 	tasks := []*node{n}
 	if n.name == "group" {
 		g.node, g.partial, tasks = n, n.partial, nil
@@ -111,6 +125,9 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 		l.errorf(n.rng, "Group has no tasks", "The group %q needs a task.", g.Name)
 	}
 	l.groupServices(g)
+	for _, t := range g.Tasks {
+		l.checkRuntimeNames(t.source)
+	}
 	checkSharedWrites(l.report, g.Tasks, func(t *Task) []write { return t.source.writes })
 	return g
 }
@@ -152,7 +169,7 @@ func (l *loader) networks(g *groupSource, group *node, tasks []*node) {
 	for _, t := range tasks {
 		owners = append(owners, t.block("resources"))
 	}
-	for _, owner := range owners {
+	for i, owner := range owners {
 		seen := names{}
 		for network := range owner.all("network") {
 			g.partial = g.partial || network.partial
@@ -168,6 +185,10 @@ func (l *loader) networks(g *groupSource, group *node, tasks []*node) {
 					continue
 				}
 				l.addPort(g, b)
+				if i > 0 {
+					task := tasks[i-1].label()
+					g.portTasks[b.label()], g.taskPortVariables[variableName(task+"_"+b.label())] = task, true
+				}
 			}
 		}
 	}
@@ -181,7 +202,11 @@ func (l *loader) addPort(g *groupSource, n *node) {
 	}
 	g.Ports = append(g.Ports, p)
 	g.ports[p.Label] = n
-	g.portVariables[variableName(p.Label)] = true
+	name := variableName(p.Label)
+	if other := g.portVariables[name]; other != nil {
+		l.warnf(n.rng, "Two ports for one variable", "The environment has NOMAD_PORT_%s for only one of %q and %q (%s). Rename one.", name, p.Label, other.label(), place(other.rng))
+	}
+	g.portVariables[name] = n
 }
 
 // checkStaticPorts checks all jobs together, as they share one host.

@@ -90,6 +90,9 @@ func (d *decoder) certificate(n *node) *Certificate {
 	d.usages(n, c)
 	if b := n.block("pkcs12"); b != nil {
 		c.PKCS12 = &PKCS12{Password: d.text(b, "password", forInputs)}
+		if strings.ContainsFunc(c.PKCS12.Password, func(c rune) bool { return c < ' ' || c > '~' }) {
+			d.errorf(b.at("password"), "Invalid value", "password: Java opens a PKCS #12 file only if its password is printable ASCII.")
+		}
 	}
 	d.writes = append(d.writes, write{path: "secrets/" + c.Name, by: n.name, at: n.rng, folder: true})
 	return c

@@ -106,8 +106,14 @@ func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) 
 		Range:   n.rng,
 	}
 	if a := n.attr("name"); a != nil && a.runtime {
+		if task == "" && strings.Contains(s.Name, "${TASK}") {
+			d.warnf(a.rng, "Unknown run-time variable", "${TASK} is empty in the name of a group's service.")
+		}
 		// Nomad has these four for the names of services alone.
 		s.Name = strings.NewReplacer("${JOB}", g.job.Name, "${TASKGROUP}", g.Name, "${TASK}", task, "${BASE}", base).Replace(s.Name)
+	}
+	if b := n.block("check_restart"); b != nil && n.block("check") == nil && !n.partial {
+		d.warnf(b.rng, "Setting has no effect", "check_restart needs a check in the same service.")
 	}
 	uses := map[string]int{}
 	for _, b := range checks {
@@ -151,10 +157,12 @@ func (d *decoder) check(g *groupSource, service, n *node, servicePort string) Ch
 	for _, b := range []*node{service.block("check_restart"), n.block("check_restart")} {
 		c.RestartLimit = d.between(b, "limit", c.RestartLimit, 0, unbounded)
 		c.RestartGrace = b.duration("grace", c.RestartGrace)
+		c.IgnoreWarnings = b.flag("ignore_warnings", c.IgnoreWarnings)
 	}
 	if !n.attr("type").usable() {
 		return c
 	}
+	d.checkApplies(n, c.Type)
 	switch c.Type {
 	case CheckHTTP:
 		d.httpCheck(n, &c)
@@ -173,6 +181,27 @@ func (d *decoder) check(g *groupSource, service, n *node, servicePort string) Ch
 		d.refusef(n.rng, "Check has no port", "A check of type %s needs a port, of its own or of its service.", c.Type)
 	}
 	return c
+}
+
+// checkApplies warns of the settings that are for another type of check.
+func (d *decoder) checkApplies(n *node, typ CheckType) {
+	only := func(applies bool, what string, names ...string) {
+		for _, name := range names {
+			if a := n.attr(name); !applies && a.usable() && !isZero(a.value) {
+				d.warnf(a.nameRange, "Setting has no effect", "%s is used only by %s.", name, what)
+			} else if b := n.block(name); !applies && b != nil {
+				d.warnf(b.rng, "Setting has no effect", "%s is used only by %s.", name, what)
+			}
+		}
+	}
+	if typ != CheckHTTP && typ != CheckTCP && typ != CheckScript {
+		return // refused as a whole
+	}
+	only(typ == CheckHTTP, "an http check", "method", "path", "body", "header")
+	only(typ == CheckHTTP || strings.EqualFold(n.word("protocol", ""), string(typ)), "an http check", "protocol")
+	only(typ == CheckHTTP && !strings.EqualFold(n.word("protocol", "http"), "http"), `an http check with protocol = "https"`, "tls_server_name", "tls_skip_verify")
+	only(typ == CheckScript, "a script check", "command", "args")
+	only(typ != CheckScript, "http and tcp checks", "port")
 }
 
 func (d *decoder) httpCheck(n *node, c *Check) {

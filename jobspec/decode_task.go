@@ -68,7 +68,6 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 		l.note("service registration in Consul", t.Services[0].Range)
 	}
 	l.checkEnv(n.block("env"))
-	l.checkRuntimeNames(s)
 	l.checkConfigPorts(s)
 	for _, tpl := range t.Templates {
 		if path := tpl.dataFile(); path != "" && l.files[path] == nil {
@@ -105,6 +104,9 @@ func (l *loader) restart(typ Type, group, task *node) *Restart {
 }
 
 func (l *loader) logs(n *node) Logs {
+	if n.has("enabled") && n.has("disabled") && n.flag("enabled", true) == n.flag("disabled", false) {
+		l.warnf(n.at("enabled"), "Setting has no effect", "enabled contradicts disabled, which holds.")
+	}
 	return Logs{
 		MaxFiles:     l.between(n, "max_files", 10, 1, unbounded),
 		MaxFileBytes: int64(l.between(n, "max_file_size", 10, 1, unbounded)) << 20,
@@ -162,6 +164,7 @@ func newEntries(n *node, parent *entries) *entries {
 	if n.name == "meta" {
 		for _, a := range n.attrs {
 			e.byName[variableName(a.name)], e.byName[upperVariableName(a.name)] = a, a
+			e.byName[dottedName(a.name)], e.byName[dottedName(strings.ToUpper(a.name))] = a, a
 		}
 	}
 	for _, a := range n.attrs {

@@ -30,8 +30,8 @@ vault {}
 			Name: "app", Driver: "raw_exec", KillTimeout: 5 * time.Second, InputTimeout: time.Minute,
 			Logs: Logs{MaxFiles: 10, MaxFileBytes: 10 << 20},
 			Identities: []*Identity{
-				{Name: "default", TTL: time.Hour, Algorithm: ES256, Path: "secrets/nomad_token"},
-				{Name: "vault_default", Audience: []string{"vault.io"}, TTL: time.Hour, Algorithm: ES256},
+				{Name: "default", Audience: []string{"nomadproject.io"}, TTL: time.Hour, Algorithm: ES256, Path: "secrets/nomad_token"},
+				{Name: "vault_default", Audience: []string{"vault.io"}, TTL: time.Hour, Algorithm: RS256},
 			},
 			Certificates: []*Certificate{{
 				Name: "tls", Signer: "default", Trust: []string{"default"}, Server: true, Client: true,
@@ -88,6 +88,7 @@ registry_auth "hub" {
 }`))
 	must.Eq(t, []*Identity{{
 		Name: "push", Audience: []string{"r"}, TTL: 24 * time.Hour, Algorithm: RS256, EnvName: "NOMAD_TOKEN_push", Path: "secrets/t", Change: ChangeMode{Mode: ModeRestart},
+		AudienceStated: true, AlgorithmStated: true,
 	}}, task.Identities, withoutRanges)
 	must.Eq(t, &Certificate{
 		Name: "tls", Signer: "default", Trust: []string{"default"}, CommonName: "a", DNSNames: []string{"a.test"},
@@ -176,7 +177,10 @@ network {
 service {
   name = "${TASKGROUP}-api"
   port = "http"
-  check_restart { limit = 3 }
+  check_restart {
+    limit           = 3
+    ignore_warnings = true
+  }
   check {
     type = "http"
     path = "health/${NOMAD_ALLOC_INDEX}"
@@ -206,7 +210,7 @@ service { task = "b" }
 	must.Eq(t, [][]string{{"web-api", "check http", "check http-2"}, {"web-api", "check http", "check http-2", "shop-web"}, {"web-api", "check script"}}, got)
 	must.Eq(t, Check{
 		Name: "http", Type: CheckHTTP, Port: "http", Interval: 10 * time.Second, Timeout: 2 * time.Second, Protocol: "http", Method: "GET",
-		Path: "/health/2", Header: map[string][]string{"Accept": {"a"}}, RestartLimit: 3, RestartGrace: time.Second,
+		Path: "/health/2", Header: map[string][]string{"Accept": {"a"}}, RestartLimit: 3, RestartGrace: time.Second, IgnoreWarnings: true,
 	}, mustResolve(t, tasks[0], testInstance).Services[0].Checks[0], withoutRanges)
 }
 

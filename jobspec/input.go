@@ -60,6 +60,9 @@ type Identity struct {
 	Path      string // the file that gets the token; empty for none
 	Change    ChangeMode
 	Range     hcl.Range
+
+	// These are false where the value is a default.
+	AudienceStated, AlgorithmStated bool
 }
 
 // KeyType is the kind and size of a private key.

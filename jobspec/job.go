@@ -27,6 +27,7 @@ type Job struct {
 	// tasks are safe as one element of a path.
 	Name      string
 	Namespace string
+	Region    string
 	Type      Type
 	Groups    []*Group
 
@@ -186,8 +187,9 @@ type Check struct {
 	Command string
 	Args    []string
 
-	RestartLimit int // failures in a row that restart the task; 0 for never
-	RestartGrace time.Duration
+	RestartLimit   int // failures in a row that restart the task; 0 for never
+	RestartGrace   time.Duration
+	IgnoreWarnings bool // a warning does not count towards RestartLimit
 
 	Range hcl.Range
 }

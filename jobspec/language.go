@@ -12,15 +12,15 @@ import (
 // plain NAME is text. A block is NAME, or NAME=KIND where the two differ, and
 // ends in * if it may repeat. Either can start with a mark:
 //
-//   - required
-//     ~  has no effect on one host, and goes in the file's note
-//     !  would change what the task does, so the job is not run
+//	"+"  required
+//	"~"  has no effect on one host, and goes in the file's note
+//	"!"  would change what the task does, so the job is not run
 //
 // Everything inside a block that is marked ~ or ! is checked and nothing more.
 var grammar = map[string]rule{
 	"job": {
 		label:  labelRequired,
-		args:   "id:fixed name:fixed namespace:fixed type:service|batch|system|sysbatch ~all_at_once:bool ~datacenters:texts ~node_pool ~priority:number ~region",
+		args:   "id:fixed name:fixed namespace:fixed type:service|batch|system|sysbatch ~all_at_once:bool ~datacenters:texts ~node_pool ~priority:number region",
 		blocks: "group* task* signer* meta=strings update vault ~affinity* ~constraint* ~migrate ~multiregion ~reschedule ~spread* ~ui !parameterized !periodic !secret*",
 	},
 	"group": {
@@ -87,7 +87,7 @@ var grammar = map[string]rule{
 			"~address_mode ~advertise ~expose:bool ~failures_before_warning:number ~grpc_service ~grpc_use_tls:bool ~initial_status ~notes ~on_update",
 		blocks: "check_restart header=lists*",
 	},
-	"check_restart": {args: "limit:number grace:duration ~ignore_warnings:bool"},
+	"check_restart": {args: "limit:number grace:duration ignore_warnings:bool"},
 	"weights":       {args: "passing:number warning:number"},
 
 	// Blocks whose arguments the user names.

@@ -3,6 +3,7 @@ package jobspec
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/zclconf/go-cty/cty"
 )
@@ -112,15 +113,15 @@ func (t *Task) Environ() map[string]string {
 		in = &t.resolved.instance
 	}
 	if t.source != nil {
-		env = t.source.nomadVariables(in)
+		env = t.source.nomadVariables(in, variableName, dottedName)
 	}
 	// Keys that differ only in case or punctuation can meet; the one as written wins.
 	keys := slices.Sorted(maps.Keys(t.Meta))
 	for _, key := range keys {
-		env[metaPrefix+upperVariableName(key)] = t.Meta[key]
+		env[metaPrefix+upperVariableName(key)], env[metaPrefix+dottedName(strings.ToUpper(key))] = t.Meta[key], t.Meta[key]
 	}
 	for _, key := range keys {
-		env[metaPrefix+variableName(key)] = t.Meta[key]
+		env[metaPrefix+variableName(key)], env[metaPrefix+dottedName(key)] = t.Meta[key], t.Meta[key]
 	}
 	maps.Copy(env, t.Env)
 	if in != nil {
@@ -140,14 +141,7 @@ func (t *Task) Variables() map[string]string {
 		for name, fact := range hostFacts {
 			all[name] = fact(job, &t.resolved.instance)
 		}
-		nomad := t.source.nomadVariables(&t.resolved.instance)
-		for _, p := range t.source.group.Ports {
-			for _, prefix := range portPrefixes {
-				if value, ok := nomad[prefix+variableName(p.Label)]; ok {
-					all[prefix+p.Label] = value
-				}
-			}
-		}
+		t.source.group.addPortVariables(all, &t.resolved.instance, asWritten)
 	}
 	for key, value := range t.Meta {
 		all[metaPrefix+key] = value

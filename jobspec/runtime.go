@@ -2,7 +2,6 @@ package jobspec
 
 import (
 	"cmp"
-	"maps"
 	"runtime"
 	"slices"
 	"strconv"
@@ -81,9 +80,12 @@ func (v *variables) find(name string) (string, bool) {
 	}
 	if strings.HasPrefix(name, "NOMAD_") {
 		if *v.nomad == nil {
-			*v.nomad = v.source.nomadVariables(v.instance)
+			*v.nomad = v.source.nomadVariables(v.instance, variableName, asWritten)
 		}
-		text, ok := (*v.nomad)[variableName(name)]
+		text, ok := (*v.nomad)[name]
+		if !ok {
+			text, ok = (*v.nomad)[variableName(name)]
+		}
 		return text, ok
 	}
 	if v.instance == nil {
@@ -138,12 +140,10 @@ var hostFacts = map[string]func(*jobSource, *Instance) string{
 	"attr.unique.hostname":           func(_ *jobSource, in *Instance) string { return in.Node },
 	"attr.unique.network.ip-address": func(*jobSource, *Instance) string { return loopback },
 	"node.datacenter":                func(job *jobSource, _ *Instance) string { return job.datacenter() },
-	"node.region":                    func(job *jobSource, _ *Instance) string { return job.region() },
+	"node.region":                    func(job *jobSource, _ *Instance) string { return job.Region },
 	"node.unique.id":                 func(_ *jobSource, in *Instance) string { return in.Node },
 	"node.unique.name":               func(_ *jobSource, in *Instance) string { return in.Node },
 }
-
-func (job *jobSource) region() string { return job.node.word("region", "global") }
 
 func (job *jobSource) datacenter() string {
 	for _, name := range job.node.words("datacenters") {
@@ -154,12 +154,9 @@ func (job *jobSource) datacenter() string {
 	return "dc1"
 }
 
-// portPrefixes are followed by a port's label in the name of a variable.
-var portPrefixes = []string{"NOMAD_PORT_", "NOMAD_IP_", "NOMAD_ADDR_", "NOMAD_HOST_PORT_", "NOMAD_HOST_IP_", "NOMAD_HOST_ADDR_", "NOMAD_ALLOC_PORT_"}
-
 // nomadVariables returns the NOMAD_ variables but for meta. With no instance
 // it returns those that all instances share.
-func (s *taskSource) nomadVariables(in *Instance) map[string]string {
+func (s *taskSource) nomadVariables(in *Instance, spellings ...func(string) string) map[string]string {
 	g, job := s.group, s.group.job
 	size := 8
 	if in != nil {
@@ -169,13 +166,12 @@ func (s *taskSource) nomadVariables(in *Instance) map[string]string {
 	env["NOMAD_JOB_ID"] = job.Name
 	env["NOMAD_JOB_NAME"] = job.node.word("name", job.Name)
 	env["NOMAD_NAMESPACE"] = job.Namespace
-	env["NOMAD_REGION"] = job.region()
+	env["NOMAD_REGION"] = job.Region
 	env["NOMAD_DC"] = job.datacenter()
 	env["NOMAD_GROUP_NAME"] = g.Name
 	env["NOMAD_TASK_NAME"] = s.loaded.Name
-	resources := s.node.block("resources")
-	for name, variable := range resourceVariables {
-		if amount := resources.number(name, 0); amount > 0 {
+	for variable, argument := range resourceArguments {
+		if amount := s.amount(argument); amount > 0 {
 			env[variable] = strconv.FormatInt(amount, 10)
 		}
 	}
@@ -190,20 +186,25 @@ func (s *taskSource) nomadVariables(in *Instance) map[string]string {
 	env["NOMAD_TASK_DIR"] = in.TaskDir
 	env["NOMAD_SECRETS_DIR"] = in.SecretsDir
 	env["NOMAD_ALLOC_DIR"] = in.AllocDir
-	for _, p := range g.Ports {
-		number := cmp.Or(in.Ports[p.Label], p.Static)
-		if number == 0 {
-			continue
-		}
-		label, host, inside := variableName(p.Label), strconv.Itoa(number), strconv.Itoa(cmp.Or(p.To, number))
-		env["NOMAD_PORT_"+label], env["NOMAD_ALLOC_PORT_"+label], env["NOMAD_HOST_PORT_"+label] = inside, inside, host
-		env["NOMAD_IP_"+label], env["NOMAD_HOST_IP_"+label] = loopback, loopback
-		env["NOMAD_ADDR_"+label], env["NOMAD_HOST_ADDR_"+label] = loopback+":"+host, loopback+":"+host
-	}
+	g.addPortVariables(env, in, spellings...)
 	return env
 }
 
-var resourceVariables = map[string]string{"cpu": "NOMAD_CPU_LIMIT", "memory": "NOMAD_MEMORY_LIMIT", "memory_max": "NOMAD_MEMORY_MAX_LIMIT"}
+// resourceArguments gives the argument of a resources block that sets a variable.
+var resourceArguments = map[string]string{"NOMAD_CPU_LIMIT": "cpu", "NOMAD_MEMORY_LIMIT": "memory", "NOMAD_MEMORY_MAX_LIMIT": "memory_max"}
+
+// amount reads an argument of the task's resources, with Nomad's default.
+func (s *taskSource) amount(name string) int64 {
+	resources := s.node.block("resources")
+	var fallback int64
+	switch {
+	case name == "memory":
+		fallback = 300
+	case name == "cpu" && resources.number("cores", 0) == 0:
+		fallback = 100
+	}
+	return cmp.Or(resources.number(name, 0), fallback)
+}
 
 func isWordCharacter(c rune) bool {
 	return c == '_' || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
@@ -219,72 +220,18 @@ func variableName(label string) string {
 	}, label)
 }
 
+// dottedName is Nomad's spelling, which keeps dots although no shell can read such a name.
+func dottedName(label string) string {
+	if !strings.Contains(label, ".") {
+		return variableName(label)
+	}
+	parts := strings.Split(label, ".")
+	for i, part := range parts {
+		parts[i] = variableName(part)
+	}
+	return strings.Join(parts, ".")
+}
+
+func asWritten(label string) string { return label }
+
 func upperVariableName(label string) string { return variableName(strings.ToUpper(label)) }
-
-// checkRuntimeNames warns of the run-time variables that a task uses and
-// cannot have. Other names may come from a template or be meant for a shell.
-func (l *loader) checkRuntimeNames(s *taskSource) {
-	seen := map[*expression]bool{}
-	var visit func(site)
-	visit = func(at site) {
-		if seen[at.expr] || !l.budget.spend(len(at.expr.refs), at.expr.syntax.Range()) {
-			return
-		}
-		seen[at.expr] = true
-		for _, ref := range at.expr.refs {
-			switch ref.kind {
-			case toRuntime:
-				l.checkRuntimeName(s, ref)
-			case toDefinition:
-				if def := l.file.definitions[ref.name]; !def.settled {
-					visit(site{expr: def.expr})
-				}
-			case toIterator:
-				if turn := at.scope.find(ref.name); turn.forEach != nil {
-					visit(site{turn.forEach, turn.parent})
-				}
-			}
-		}
-	}
-	s.node.eachRuntime(func(a *attr) { visit(a.site) })
-}
-
-func (l *loader) checkRuntimeName(s *taskSource, ref reference) {
-	const summary, detail = "Unknown run-time variable", "%s has no value here, and stays as it is typed.%s"
-	name := ref.name
-	root, rest, dotted := strings.Cut(name, ".")
-	switch {
-	case s.env.find(name) != nil || hostFacts[name] != nil || root == "env" || root == "secret":
-	case root == "attr" || root == "node" || root == "meta":
-		l.warnf(ref.rng, summary, detail, name, l.suggest(name, maps.Keys(hostFacts)))
-	case strings.HasPrefix(name, "NOMAD_"):
-		for _, prefix := range portPrefixes {
-			if label, ok := strings.CutPrefix(name, prefix); ok {
-				if !s.group.portVariables[variableName(label)] && !s.group.partial {
-					l.warnf(ref.rng, "Unknown port", "The group %q has no port %q, so %s stays as it is typed.%s", s.group.Name, label, name, l.suggest(label, maps.Keys(s.group.ports)))
-				}
-				return
-			}
-		}
-		if key, ok := strings.CutPrefix(name, metaPrefix); ok {
-			if s.meta.find(key) == nil {
-				l.warnf(ref.rng, summary, detail, name, " No meta block sets "+key+".")
-			}
-		} else if short := strings.TrimPrefix(name, "NOMAD_"); !slices.Contains(plainVariables, short) {
-			if guess := l.closest(short, slices.Values(plainVariables)); guess != "" {
-				l.warnf(ref.rng, summary, detail, name, didYouMean("NOMAD_"+guess))
-			}
-		}
-	case dotted:
-		if namespace := l.closest(root, slices.Values([]string{"var", "local"})); l.file.definitions[namespace+"."+rest] != nil {
-			l.errorf(ref.rng, "Unknown variable", "%s is not declared in this file.%s", name, didYouMean(namespace+"."+rest))
-		} else {
-			l.warnf(ref.rng, summary, detail, name, ` To pass "${" on, write "$${".`)
-		}
-	}
-}
-
-// plainVariables are the names, after NOMAD_, that a slip of the finger is compared with.
-var plainVariables = strings.Fields(`ALLOC_DIR ALLOC_ID ALLOC_INDEX ALLOC_NAME CPU_LIMIT DC
-	GROUP_NAME JOB_ID JOB_NAME MEMORY_LIMIT MEMORY_MAX_LIMIT NAMESPACE REGION
-	SECRETS_DIR SHORT_ALLOC_ID TASK_DIR TASK_NAME TOKEN`)

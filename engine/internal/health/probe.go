@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	maxRedirects   = 5
+	maxRedirects   = 10
 	maxHeaderBytes = 64 << 10
 )
 
@@ -35,6 +35,9 @@ type outcome struct {
 	failure string // empty for a pass
 	output  []byte // of a script; it may hold secrets
 
+	// warning marks a failure that ignore_warnings spares: status 429, or a script's 1.
+	warning bool
+
 	// inconclusive says that the probe never reached the task.
 	inconclusive bool
 }
@@ -49,11 +52,12 @@ func (t target) probe(ctx context.Context, process string, d task.Driver, roots 
 	case jobspec.CheckScript:
 		return t.script(ctx, process, d)
 	case jobspec.CheckHTTP:
-		if cause := t.request(ctx, roots); cause != "" {
+		o := t.request(ctx, roots)
+		if o.failure != "" {
 			path, _, _ := strings.Cut(t.Path, "?")
-			return outcome{failure: fmt.Sprintf("%s %s://%s%s: %s", t.Method, t.Protocol, t.address(), path, cause)}
+			o.failure = fmt.Sprintf("%s %s://%s%s: %s", t.Method, t.Protocol, t.address(), path, o.failure)
 		}
-		return outcome{}
+		return o
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.address())
 	if err != nil {
@@ -63,11 +67,11 @@ func (t target) probe(ctx context.Context, process string, d task.Driver, roots 
 	return outcome{}
 }
 
-// request returns why the answer was not a success. It never reads a body.
-func (t target) request(ctx context.Context, roots string) string {
+// request passes on a status below 400. It never reads a body.
+func (t target) request(ctx context.Context, roots string) outcome {
 	request, err := http.NewRequestWithContext(ctx, t.Method, t.Protocol+"://"+t.address()+t.Path, strings.NewReader(t.Body))
 	if err != nil {
-		return "its method, address and path do not make a request"
+		return outcome{failure: "its method, address and path do not make a request"}
 	}
 	for name, values := range t.Header {
 		for _, value := range values {
@@ -97,7 +101,8 @@ func (t target) request(ctx context.Context, roots string) string {
 	defer transport.CloseIdleConnections()
 	client := http.Client{Transport: transport, CheckRedirect: func(next *http.Request, via []*http.Request) error {
 		if next.URL.Host != request.URL.Host || next.URL.Scheme != request.URL.Scheme {
-			return errors.New("it redirects to another server, which a check does not follow")
+			// The task has answered. To follow would let it send the engine anywhere.
+			return http.ErrUseLastResponse
 		}
 		if len(via) > maxRedirects {
 			return fmt.Errorf("it redirects more than %d times", maxRedirects)
@@ -106,13 +111,13 @@ func (t target) request(ctx context.Context, roots string) string {
 	}}
 	response, err := client.Do(request)
 	if err != nil {
-		return neterr.Cause(err)
+		return outcome{failure: neterr.Cause(err)}
 	}
 	defer response.Body.Close()
-	if response.StatusCode/100 != 2 {
-		return strings.TrimSpace(fmt.Sprint("status ", response.StatusCode, " ", http.StatusText(response.StatusCode)))
+	if status := response.StatusCode; status >= http.StatusBadRequest {
+		return outcome{failure: strings.TrimSpace(fmt.Sprint("status ", status, " ", http.StatusText(status))), warning: status == http.StatusTooManyRequests}
 	}
-	return ""
+	return outcome{}
 }
 
 func (t target) script(ctx context.Context, process string, d task.Driver) outcome {
@@ -129,5 +134,5 @@ func (t target) script(ctx context.Context, process string, d task.Driver) outco
 		// A driver in trouble, or a process that has just ended, says nothing of health.
 		return outcome{inconclusive: true}
 	}
-	return outcome{failure: fmt.Sprintf("%s exited with status %d", t.Command, result.Code), output: result.Output}
+	return outcome{failure: fmt.Sprintf("%s exited with status %d", t.Command, result.Code), output: result.Output, warning: result.Code == 1}
 }

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"context"
 	"encoding/pem"
 	"io"
 	"net"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 func targetOf(s *httptest.Server, path string) target {
@@ -23,7 +26,7 @@ func targetOf(s *httptest.Server, path string) target {
 	return target{Check: c, host: "127.0.0.1", port: s.Listener.Addr().(*net.TCPAddr).Port}
 }
 
-func TestHTTPCheckPassesOnlyOnASuccessFromItsOwnServer(t *testing.T) {
+func TestHTTPCheckPassesBelow400AndStaysOnItsOwnServer(t *testing.T) {
 	var strayed atomic.Bool
 	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strayed.Store(true) }))
 	defer other.Close()
@@ -36,6 +39,9 @@ func TestHTTPCheckPassesOnlyOnASuccessFromItsOwnServer(t *testing.T) {
 	})
 	mux.HandleFunc("/sick", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "canary", http.StatusServiceUnavailable) })
 	mux.HandleFunc("/hung", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	mux.HandleFunc("/busy", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) })
+	mux.HandleFunc("/same", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNotModified) })
+	mux.Handle("/ailing", http.RedirectHandler("/sick", http.StatusFound))
 	mux.Handle("/moved", http.RedirectHandler("/ok", http.StatusFound))
 	mux.Handle("/loop", http.RedirectHandler("/loop", http.StatusFound))
 	mux.Handle("/away", http.RedirectHandler(other.URL, http.StatusFound))
@@ -43,17 +49,20 @@ func TestHTTPCheckPassesOnlyOnASuccessFromItsOwnServer(t *testing.T) {
 	defer server.Close()
 
 	for path, want := range map[string]string{
-		"/ok": "", "/moved": "", "/endless": "",
+		"/ok": "", "/moved": "", "/endless": "", "/same": "", "/away": "",
 		"/sick?token=canary": "/sick: status 503 Service Unavailable",
-		"/loop":              "redirects more than 5 times",
-		"/away":              "redirects to another server",
+		"/loop":              "redirects more than 10 times",
+		"/ailing":            "status 503",
+		"/busy":              "status 429",
 		"/hung":              "no answer in time",
 	} {
 		check := targetOf(server, path)
 		if path == "/hung" {
 			check.Timeout = 20 * time.Millisecond
 		}
-		got := check.probe(t.Context(), "", nil, "").failure
+		o := check.probe(t.Context(), "", nil, "")
+		got := o.failure
+		must.Eq(t, path == "/busy", o.warning)
 		must.Eq(t, want == "", got == "", must.Sprint(path, ": ", got))
 		must.StrContains(t, got, want)
 		must.StrNotContains(t, got, "canary")
@@ -94,4 +103,23 @@ func TestTCPCheckPassesWhileThePortIsOpen(t *testing.T) {
 	must.Eq(t, "", check.probe(t.Context(), "", nil, "").failure)
 	server.Close()
 	must.Eq(t, "connecting to "+check.address()+": connection refused", check.probe(t.Context(), "", nil, "").failure)
+}
+
+// exiting is a driver whose scripts all end with one status.
+type exiting struct {
+	task.Driver
+	code int
+}
+
+func (d exiting) Script(context.Context, string, []string) (driver.ScriptResult, error) {
+	return driver.ScriptResult{Code: d.code}, nil
+}
+
+func TestScriptThatExitsWithOneIsAWarning(t *testing.T) {
+	check := target{Check: jobspec.Check{Type: jobspec.CheckScript, Command: "c", Timeout: time.Minute}}
+	for code := range 3 {
+		o := check.probe(t.Context(), "", exiting{code: code}, "")
+		must.Eq(t, code == 0, o.failure == "")
+		must.Eq(t, code == 1, o.warning)
+	}
 }

@@ -28,7 +28,8 @@ type tally struct {
 	cause   string // of the last failure
 	passed  bool   // some probe has
 
-	// These count probes in a row. strikes leaves out those within the grace time.
+	// These count probes in a row. strikes leaves out those within the grace time,
+	// and those that failures_before_critical forgives.
 	successes, failures, strikes int
 	countedAt                    time.Time
 
@@ -55,15 +56,22 @@ func (t *tally) add(o outcome, c jobspec.Check, now, born time.Time) {
 		return
 	}
 	t.successes, t.cause = 0, o.failure
+	spared := o.warning && c.IgnoreWarnings
+	if spared {
+		t.strikes = 0
+	}
 	// Quick probes must not fail a process any sooner than its interval would.
 	if quick && (!resource.Elapsed(now, born, max(c.Interval, c.RestartGrace)) || !resource.Elapsed(now, t.countedAt, c.Interval)) {
 		return
 	}
 	t.countedAt = now
-	if t.failures++; resource.Elapsed(now, born, c.RestartGrace) {
+	if t.failures++; t.failures >= c.FailuresBeforeCritical {
+		t.verdict = failing
+	}
+	if !spared && t.verdict != passing && resource.Elapsed(now, born, c.RestartGrace) {
 		t.strikes++
 	}
-	if t.failures >= c.FailuresBeforeCritical || t.exhausted(c) {
+	if t.exhausted(c) {
 		t.verdict = failing
 	}
 }

@@ -66,3 +66,30 @@ func TestInconclusiveProbeChangesNoVerdict(t *testing.T) {
 	must.Eq(t, passing, sum.verdict)
 	must.False(t, sum.exhausted(c))
 }
+
+func TestWhatCountsTowardsARestart(t *testing.T) {
+	outcomes := map[rune]outcome{'.': {}, 'w': {failure: "busy", warning: true}, 'x': {failure: "down"}}
+	for _, c := range []struct {
+		check   jobspec.Check
+		probes  string
+		restart bool
+	}{
+		{jobspec.Check{}, ".ww", true},
+		{jobspec.Check{IgnoreWarnings: true}, ".wwww", false},
+		{jobspec.Check{IgnoreWarnings: true}, "wwww", false},
+		{jobspec.Check{IgnoreWarnings: true}, ".xwx", false},
+		{jobspec.Check{IgnoreWarnings: true}, ".wxx", true},
+		{jobspec.Check{FailuresBeforeCritical: 3}, ".xxx", false},
+		{jobspec.Check{FailuresBeforeCritical: 3}, ".xxxx", true},
+		{jobspec.Check{FailuresBeforeCritical: 3}, "xx", true},
+	} {
+		c.check.Interval, c.check.RestartLimit = time.Second, 2
+		var sum tally
+		born := time.Unix(1e9, 0)
+		for i, probe := range c.probes {
+			sum.add(outcomes[probe], c.check, born.Add(time.Duration(i+1)*time.Second), born)
+		}
+		must.Eq(t, c.restart, sum.exhausted(c.check), must.Sprintf("%+v", c))
+		must.Eq(t, failing, sum.verdict)
+	}
+}

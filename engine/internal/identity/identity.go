@@ -11,9 +11,11 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/issuer"
+	"github.com/reconcile/reconcile/engine/internal/keyring"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/shared"
 	"github.com/reconcile/reconcile/engine/internal/taskdir"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -56,9 +58,19 @@ type issuance struct {
 	AllocID   string            `json:"alloc_id"`
 	Audience  []string          `json:"audience,omitempty"`
 
+	// Region is empty in a record from before it and the Vault claims were signed.
+	Region string `json:"region,omitempty"`
+	vaultClaims
+
 	// The token is renewed a Period after From.
 	From   time.Time     `json:"from"`
 	Period time.Duration `json:"period_ns"`
+}
+
+// vaultClaims are in the tokens that are meant for Vault.
+type vaultClaims struct {
+	VaultRole      string `json:"vault_role,omitempty"`
+	VaultNamespace string `json:"vault_namespace,omitempty"`
 }
 
 type node struct {
@@ -75,7 +87,7 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 		now := n.Env.Now()
 		current, meta := n.Current()
 		update := resource.Update[issuance]{Content: current.Content, Meta: meta, Type: event.Updated, Verb: "updated"}
-		if why, due := n.due(keys.Value, now); due {
+		if why, due := n.due(p, keys.Value, now); due {
 			var err error
 			if update, err = n.issue(keys.Value, now); err != nil {
 				return loop.Result{Err: err}
@@ -93,7 +105,7 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 }
 
 // due says whether a token is needed, and why if not for the usual reason.
-func (n *node) due(keys *issuer.Keys, now time.Time) (string, bool) {
+func (n *node) due(p *loop.Pass, keys *issuer.Keys, now time.Time) (string, bool) {
 	current, had := n.Current()
 	switch {
 	case current.Version == 0:
@@ -102,17 +114,44 @@ func (n *node) due(keys *issuer.Keys, now time.Time) (string, bool) {
 		return "asked for by hand", true
 	case had.Issuer != n.Env.IssuerURL:
 		return "the issuer's URL changed", true
-	case had.Algorithm != n.spec.Algorithm || had.Subject != n.subject() || had.AllocID != n.Task.Instance.AllocID ||
-		!slices.Equal(had.Audience, n.spec.Audience):
+	case n.edited(had):
 		return "its block changed", true
 	case current.Expired(now):
 		return "it had expired", true
-	case !keys.Ring.Vouches(had.KeyID):
+	case !n.vouched(p, keys, had):
 		return "its key was withdrawn", true
 	case now.Before(current.IssuedAt):
 		return "the clock was set back", true
 	}
 	return "", !now.Before(n.renewAt(had))
+}
+
+// edited reports whether the job now asks for another token. A default that has changed
+// since the token was signed is no edit: it waits for the renewal, and disturbs no task.
+func (n *node) edited(had issuance) bool {
+	want := n.wanted()
+	if had.Region == "" {
+		want.Subject, want.vaultClaims = n.subject("global"), vaultClaims{}
+		if !n.spec.AlgorithmStated && had.Algorithm == jobspec.ES256 {
+			want.Algorithm = had.Algorithm
+		}
+		if !n.spec.AudienceStated && had.Audience == nil {
+			want.Audience = nil
+		}
+	}
+	return had.Algorithm != want.Algorithm || had.Subject != want.Subject || had.AllocID != want.AllocID ||
+		had.vaultClaims != want.vaultClaims || !slices.Equal(had.Audience, want.Audience)
+}
+
+// vouched reports whether the key that signed the token is still published.
+func (n *node) vouched(p *loop.Pass, keys *issuer.Keys, had issuance) bool {
+	if had.Algorithm == n.spec.Algorithm {
+		return keys.Ring.Vouches(had.KeyID)
+	}
+	// The other issuer may have been retired, and then its output holds no keys.
+	loop.Observe[issuer.Keys](p, issuer.Address(had.Algorithm))
+	ring, err := keyring.Decode(n.Env.Shared.Get(shared.Issuers + string(had.Algorithm)))
+	return err == nil && ring.Vouches(had.KeyID)
 }
 
 // renewAt lets a shorter ttl bring a renewal forward, and a longer one wait for it.
@@ -121,17 +160,28 @@ func (n *node) renewAt(i issuance) time.Time {
 }
 
 // subject has the form that existing Vault roles match.
-func (n *node) subject() string {
+func (n *node) subject(region string) string {
 	t := n.Task
-	return strings.Join([]string{"global", t.Job.Namespace, t.Job.Name, t.Group.Name, t.Spec.Name, n.spec.Name}, ":")
+	return strings.Join([]string{region, t.Job.Namespace, t.Job.Name, t.Group.Name, t.Spec.Name, n.spec.Name}, ":")
+}
+
+// wanted is what a token signed now would say.
+func (n *node) wanted() issuance {
+	t := n.Task
+	want := issuance{
+		Algorithm: n.spec.Algorithm, Issuer: n.Env.IssuerURL, Region: t.Job.Region, Subject: n.subject(t.Job.Region),
+		AllocID: t.Instance.AllocID, Audience: n.spec.Audience,
+	}
+	if v := t.Spec.Vault; v != nil && strings.HasPrefix(n.spec.Name, "vault_") {
+		want.vaultClaims = vaultClaims{v.Role, v.Namespace}
+	}
+	return want
 }
 
 func (n *node) issue(keys *issuer.Keys, now time.Time) (resource.Update[issuance], error) {
 	t, period := n.Task, n.spec.TTL/2
-	meta := issuance{
-		KeyID: keys.Ring.Active.ID, Algorithm: n.spec.Algorithm, Issuer: n.Env.IssuerURL, Subject: n.subject(),
-		AllocID: t.Instance.AllocID, Audience: n.spec.Audience, From: t.PeriodStart(now, period), Period: period,
-	}
+	meta := n.wanted()
+	meta.KeyID, meta.From, meta.Period = keys.Ring.Active.ID, t.PeriodStart(now, period), period
 	issued := now.Truncate(time.Second)
 	expires := issued.Add(n.spec.TTL + time.Second - 1).Truncate(time.Second)
 	token, err := jwt.Signed(keys.Signer).Claims(struct {
@@ -140,12 +190,13 @@ func (n *node) issue(keys *issuer.Keys, now time.Time) (resource.Update[issuance
 		Job       string `json:"nomad_job_id"`
 		Alloc     string `json:"nomad_allocation_id"`
 		Task      string `json:"nomad_task"`
+		vaultClaims
 	}{
 		jwt.Claims{
 			Issuer: meta.Issuer, Subject: meta.Subject, Audience: meta.Audience, ID: n.Env.Random.UUID(),
 			IssuedAt: jwt.NewNumericDate(issued), NotBefore: jwt.NewNumericDate(issued), Expiry: jwt.NewNumericDate(expires),
 		},
-		t.Job.Namespace, t.Job.Name, t.Instance.AllocID, t.Spec.Name,
+		t.Job.Namespace, t.Job.Name, t.Instance.AllocID, t.Spec.Name, meta.vaultClaims,
 	}).Serialize()
 
 	return resource.Update[issuance]{

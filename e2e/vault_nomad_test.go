@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/engine"
 )
 
 func TestVaultSetUpForNomadAcceptsTheDefaultLogin(t *testing.T) {
@@ -29,4 +31,30 @@ func TestVaultSetUpForNomadAcceptsTheDefaultLogin(t *testing.T) {
 	v.do("reload")
 	v.started(2)
 	must.NotEq(t, first, v.read(v.taskPath(vaultTask, "secrets/vault_token")))
+}
+
+func TestTokenOfTheReleaseStandsUntilItsKeyIsWithdrawn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("job.hcl", oneGroup(`region = "eu"`, witness("t", `identity "vault_default" {
+  file        = true
+  change_mode = "restart"
+}`)))
+	token := func() string { return s.read(s.taskPath(vaultTask, "secrets/nomad_vault_default.jwt")) }
+	old := s.startRelease("run", "job.hcl")
+	s.quiesce(vaultTask)
+	before := token()
+	old.kill()
+
+	s.start("run", "job.hcl")
+	s.awaitState("issuer.RS256", engine.Ready)
+	s.awaitState(vaultTask+"/identity.vault_default", engine.Ready)
+	s.quiesce(vaultTask)
+	must.Eq(t, before, token())
+	must.Len(t, 1, s.journal(vaultTask, "start"))
+
+	s.do("rotate", "--revoke", "issuer.ES256")
+	s.eventually("the task has a new token", func() bool { return len(s.journal(vaultTask, "start")) == 2 })
+	must.Eq(t, "RS256", decodeTokenPart[struct{ Alg string }](t, token(), 0).Alg)
+	must.Eq(t, "eu:default:j:g:t:vault_default", decodeTokenPart[struct{ Sub string }](t, token(), 1).Sub)
 }

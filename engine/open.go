@@ -71,7 +71,8 @@ func (r *runner) open(jobs graph.Jobs) (err error) {
 	var drivers *host.Host
 	r.graph = graph.New(r.env, graph.Config{
 		DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL,
-		Driver: func(name string) task.Driver { return drivers.Driver(name) },
+		ProcessFiles: task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Key: r.dir.Key},
+		Driver:       func(name string) task.Driver { return drivers.Driver(name) },
 	})
 	r.openMonitors()
 	r.dir.Store.OnMend(r.tellMended)

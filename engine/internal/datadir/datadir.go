@@ -24,6 +24,9 @@ func Logs(dir, address string) string { return filepath.Join(dir, "logs", filepa
 // Drivers returns the folder of the drivers' state.
 func Drivers(dir string) string { return filepath.Join(dir, "drivers") }
 
+// Processes returns the folder that has a file for each task's process.
+func Processes(dir string) string { return filepath.Join(dir, "processes") }
+
 // Control returns the folder of the control socket.
 func Control(dir string) string { return filepath.Join(dir, "control") }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -36,12 +38,13 @@ type alloc struct {
 type allocator struct {
 	env    *resource.Env
 	stored map[string]alloc // by JOB/GROUP.INDEX
+	live   map[string]alloc // what processes have that are newer than the store
 	wanted map[string]alloc
 	taken  map[int]bool
 }
 
-func loadAllocs(env *resource.Env, jobs []*jobspec.Job) (*allocator, error) {
-	a := &allocator{env: env, stored: map[string]alloc{}, wanted: map[string]alloc{}, taken: map[int]bool{}}
+func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.ProcessFile) (*allocator, error) {
+	a := &allocator{env: env, stored: map[string]alloc{}, live: map[string]alloc{}, wanted: map[string]alloc{}, taken: map[int]bool{}}
 	keys, err := env.Store.Keys(allocPrefix)
 	if err != nil {
 		return nil, err
@@ -59,6 +62,12 @@ func loadAllocs(env *resource.Env, jobs []*jobspec.Job) (*allocator, error) {
 			a.taken[port] = true
 		}
 	}
+	for _, p := range unrecorded {
+		a.live[path.Dir(p.Address)] = alloc{ID: p.AllocID, Ports: p.Ports, Dynamic: slices.Collect(maps.Keys(p.Ports))}
+		for _, port := range p.Ports {
+			a.taken[port] = true
+		}
+	}
 	for _, job := range jobs {
 		for _, group := range job.Groups {
 			for _, port := range group.Ports {
@@ -71,7 +80,10 @@ func loadAllocs(env *resource.Env, jobs []*jobspec.Job) (*allocator, error) {
 
 // get returns an instance's ID and ports, which are the stored ones where it has them.
 func (a *allocator) get(name string, ports []jobspec.Port) (alloc, error) {
-	old := a.stored[name]
+	old, live := a.live[name]
+	if !live {
+		old = a.stored[name]
+	}
 	next := alloc{ID: old.ID}
 	if next.ID == "" {
 		next.ID = a.env.Random.UUID()

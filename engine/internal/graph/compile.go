@@ -46,7 +46,7 @@ type compiler struct {
 // compile builds the jobs' nodes, and nodes to retire what the store has of the
 // jobs in scope and they no longer do.
 func (c *compiler) compile(inScope func(job string) bool) (err error) {
-	if c.allocs, err = loadAllocs(c.env, c.jobs.List); err != nil {
+	if c.allocs, err = loadAllocs(c.env, c.jobs.List, c.sup.Unrecorded()); err != nil {
 		return err
 	}
 	c.writers, c.summaries = map[string]string{}, summary.NewBuilder(c.jobs.Files)

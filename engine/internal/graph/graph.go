@@ -30,6 +30,7 @@ type Config struct {
 	BootID       string
 	IssuerKeyTTL time.Duration
 	Driver       func(name string) task.Driver
+	ProcessFiles task.ProcessFiles
 }
 
 // Jobs is a set of valid jobs, and the drivers that they use.
@@ -81,7 +82,7 @@ func New(env *resource.Env, config Config) *Graph {
 	g := &Graph{env: env, config: config, vault: vault.New(env)}
 	g.active = make(chan struct{}, 1)
 	g.Loop = loop.New(env.Now, g.observe)
-	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, Wake: g.Loop.Poke}
+	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Wake: g.Loop.Poke}
 	return g
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/taskdir"
 )
@@ -59,6 +60,35 @@ type Content struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 
 	Marks []Mark `json:"marks,omitempty"`
+
+	// Credentials is what expires in a value that was built from others.
+	Credentials []Credential `json:"credentials,omitempty"`
+}
+
+// Credential is one version of a value that expires, such as a token or a lease.
+type Credential struct {
+	Address   string    `json:"address"`
+	Version   Version   `json:"version,omitempty"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// CredentialsOf lists what expires in a value: its parts, or else the value itself.
+func CredentialsOf(in loop.Input[Value]) []Credential {
+	v := in.Value
+	if v == nil || (len(v.Credentials) == 0 && v.ExpiresAt.IsZero()) {
+		return nil
+	}
+	if len(v.Credentials) == 0 {
+		return []Credential{{in.Address, v.Version, v.ExpiresAt}}
+	}
+	parts := slices.Clone(v.Credentials)
+	for i := range parts {
+		// The whole ends with its first part, and its end moves when leases are renewed.
+		if parts[i].ExpiresAt.Before(v.ExpiresAt) {
+			parts[i].ExpiresAt = v.ExpiresAt
+		}
+	}
+	return parts
 }
 
 // Expired reports whether the value is past its end.

@@ -113,6 +113,9 @@ func (n *node) holdings(p *pass) (marks []resource.Mark, known bool) {
 		return nil, true
 	}
 	proc, known := n.record.Process, true
+	if proc != nil && proc.Environment != nil {
+		marks = proc.Environment.Marks
+	}
 	for _, in := range p.inputs {
 		var had given
 		if proc != nil {

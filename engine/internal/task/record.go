@@ -66,6 +66,8 @@ type process struct {
 	// Given is what the process has been given of each input, by address.
 	Given map[string]given `json:"given,omitempty"`
 
+	Environment *environment `json:"environment,omitempty"`
+
 	// Signal is the last that we sent, in case the process dies of it.
 	Signal      string    `json:"signal,omitempty"`
 	SignalledAt time.Time `json:"signalled_at,omitzero"`
@@ -134,10 +136,13 @@ func loadRecord(s *store.Store, address string) (r record, damage, err error) {
 	keys, err := s.Keys(prefix)
 	for _, key := range keys {
 		name, id, _ := strings.Cut(strings.TrimPrefix(key, prefix), "/")
-		r.Process = &process{ref: ref{name, id}, KillSignal: "SIGTERM", KillTimeout: 5 * time.Second}
+		r.Process = unknownProcess(ref{name, id})
 	}
 	return r, damage, err
 }
+
+// unknownProcess returns a process of which only the ID has come down.
+func unknownProcess(r ref) *process { return &process{ref: r, KillTimeout: 5 * time.Second} }
 
 // save makes the record durable, if it has changed.
 func (n *node) save() error {

@@ -83,6 +83,9 @@ func (n *node) clearLeftover(p *pass) error {
 	if err == nil || p.phase != Running {
 		p.Blocking(func() { err = n.driver(left.Driver).Forget(p.ctx, left.ID) })
 	}
+	if err == nil {
+		err = n.sup.ProcessFiles.remove(left.ID)
+	}
 	if err != nil {
 		return fmt.Errorf("clearing up after the last process: %w", err)
 	}
@@ -162,9 +165,10 @@ func (n *node) start(p *pass) loop.Result {
 	}
 	proc := &process{
 		ref:  ref{Driver: spec.Driver, ID: n.env.Random.UUID()},
-		Spec: n.def.digest(), BootID: n.sup.BootID, KillSignal: cmp.Or(spec.KillSignal, "SIGTERM"), KillTimeout: spec.KillTimeout,
+		Spec: n.def.digest(), BootID: n.sup.BootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
 	}
 	proc.give(p.inputs)
+	proc.addToEnvironment(p.inputs)
 	n.record.Process, n.dirty = proc, true
 	if err := n.save(); err != nil {
 		n.record.Process = nil
@@ -194,6 +198,10 @@ func (n *node) launch(p *pass) loop.Result {
 	if err != nil {
 		return n.refuse(p, err)
 	}
+	n.dirty = proc.addToEnvironment(p.inputs) || n.dirty
+	if err := errors.Join(n.save(), n.sup.ProcessFiles.put(n.def, proc)); err != nil {
+		return loop.Result{Err: err}
+	}
 	var status driver.Status
 	asked := n.env.Now()
 	p.Blocking(func() {
@@ -203,9 +211,9 @@ func (n *node) launch(p *pass) loop.Result {
 	})
 	p.now = n.env.Now()
 	if errors.Is(err, driver.ErrFatal) || errors.Is(err, driver.ErrUnsupported) {
-		return n.refuse(p, err)
+		return n.refuse(p, redact(err, p.inputs, request.Config, n.def.Config))
 	} else if err != nil {
-		return loop.Result{Err: fmt.Errorf("starting: %w", redact(err, p.inputs))}
+		return loop.Result{Err: fmt.Errorf("starting: %w", redact(err, p.inputs, request.Config, n.def.Config))}
 	}
 
 	if !status.StartedAt.Before(asked) && !status.StartedAt.After(p.now) {
@@ -231,7 +239,7 @@ func (n *node) launch(p *pass) loop.Result {
 // refuse handles a start that can only fail again as things stand. A task that has
 // run may be in the middle of having its program replaced, so its policy decides.
 func (n *node) refuse(p *pass, cause error) loop.Result {
-	err := fmt.Errorf("it could not be started: %w", redact(cause, p.inputs))
+	err := fmt.Errorf("it could not be started: %w", cause)
 	n.dropProcess()
 	n.record.Resume = nil
 	if n.ran {
@@ -241,21 +249,6 @@ func (n *node) refuse(p *pass, cause error) loop.Result {
 		n.emit(event.Failed, n.label+" failed: "+err.Error())
 	}
 	return loop.Result{WakeAt: p.now}
-}
-
-// redact hides the variables that came from inputs, which a driver may quote as
-// part of the command that it could not run.
-func redact(err error, inputs []input) error {
-	const shortest = 4 // hiding less would garble the message and protect nothing
-	text := err.Error()
-	for _, in := range inputs {
-		for name, value := range in.current.Value.Env {
-			if len(value) >= shortest {
-				text = strings.ReplaceAll(text, value, "${"+name+"}")
-			}
-		}
-	}
-	return errors.New(text)
 }
 
 func (n *node) dropProcess() {

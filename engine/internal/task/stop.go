@@ -1,7 +1,6 @@
 package task
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,7 +52,7 @@ func (n *node) whileStopping(p *pass) loop.Result {
 	signal, timeout := proc.KillSignal, proc.KillTimeout
 	if n.def != nil {
 		spec := n.def.Task.Spec
-		signal, timeout = cmp.Or(spec.KillSignal, "SIGTERM"), spec.KillTimeout
+		signal, timeout = spec.KillSignal, spec.KillTimeout
 		if !resource.Elapsed(p.now, proc.Stop.At, spec.ShutdownDelay) && p.phase != Killing && !n.env.DryRun {
 			return loop.Result{WakeAt: proc.Stop.At.Add(spec.ShutdownDelay)}
 		}

@@ -47,6 +47,8 @@ type Supervisor struct {
 	Turns  *roll.Turns
 	BootID string
 
+	ProcessFiles ProcessFiles
+
 	// Wake pokes nodes.
 	Wake func(addresses ...string)
 
@@ -57,6 +59,8 @@ type Supervisor struct {
 	open      int
 	idle      chan struct{}
 	calls     map[string]call // by address
+
+	unrecorded []ProcessFile
 
 	denials    map[string]denial // by address
 	deniedJobs map[string]int    // how many of those each job has
@@ -73,7 +77,7 @@ type sighting struct {
 }
 
 // Survey gives every stored process back to its driver, and returns the tasks
-// that run, or may. It writes nothing.
+// that run, or may. It writes nothing to the store.
 func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
 	keys, err := s.Env.Store.Keys(RecordPrefix)
 	if err != nil {
@@ -83,7 +87,7 @@ func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
 	defer cancel()
 	var group errgroup.Group
 	group.SetLimit(16)
-	alive := make([]bool, len(keys))
+	alive, known := make([]bool, len(keys)), map[string]bool{}
 	for i, key := range keys {
 		address := strings.TrimPrefix(key, RecordPrefix)
 		r, _, err := loadRecord(s.Env.Store, address)
@@ -93,7 +97,11 @@ func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
 		if r.Turn != nil && r.Run == s.Env.Run {
 			s.Turns.Resume(*r.Turn)
 		}
+		if r.Leftover != nil {
+			known[r.Leftover.ID] = true
+		}
 		if r.Process != nil {
+			known[r.Process.ID] = true
 			group.Go(func() error {
 				status, err := s.look(ctx, address, r.Process)
 				alive[i] = status.Exit == nil && !errors.Is(err, driver.ErrGone)
@@ -101,13 +109,21 @@ func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
 			})
 		}
 	}
-	err = group.Wait()
+	_ = group.Wait() // none fails
+	if s.unrecorded, err = s.ProcessFiles.others(known, s.BootID); err != nil {
+		return nil, err
+	}
+	for _, f := range s.unrecorded {
+		if status, err := s.look(ctx, f.Address, unknownProcess(f.ref)); status.Exit == nil && !errors.Is(err, driver.ErrGone) {
+			live = append(live, f.Address)
+		}
+	}
 	for i, key := range keys {
 		if alive[i] {
 			live = append(live, strings.TrimPrefix(key, RecordPrefix))
 		}
 	}
-	return live, err
+	return live, nil
 }
 
 // look returns a process's status, and asks its driver only if it may have changed.
@@ -288,9 +304,14 @@ func (s *Supervisor) setOpen(address string, open bool) {
 	}
 }
 
-// Known lists the tasks that have a node.
+// Known lists the tasks that have a node, or a process that the store does not know.
 func (s *Supervisor) Known() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.tasks))
+	known := slices.Collect(maps.Keys(s.tasks))
+	for _, f := range s.unrecorded {
+		known = append(known, f.Address)
+	}
+	slices.Sort(known)
+	return slices.Compact(known)
 }

@@ -127,12 +127,16 @@ func (n *node) Reconcile(ctx context.Context, lp *loop.Pass) loop.Result {
 	}
 
 	result := n.step(p)
+	expiry := n.checkEnvironment(p)
+	if result.WakeBy(expiry.WakeAt); result.Err == nil && expiry.Err != nil {
+		result.Err, result.Passive = expiry.Err, true
+	}
 	turn := n.tendTurn(p)
 	// A halted roll says why the task is down, and more.
 	if result.WakeBy(turn.WakeAt); result.Err == nil || (result.Passive && turn.Err != nil) {
 		result.Err, result.Passive = turn.Err, turn.Passive
 	}
-	if n.def == nil && n.record.Process == nil && result.Err == nil {
+	if n.def == nil && n.record.Process == nil && (n.record.Leftover == nil || p.state.Ended) && result.Err == nil {
 		return n.vanish(p)
 	}
 	if err := n.save(); err != nil {
@@ -170,7 +174,7 @@ func (n *node) load() error {
 // step does the one thing that the task needs next. What changes the process
 // takes a pass of its own, so that others see each state on the way.
 func (n *node) step(p *pass) loop.Result {
-	if n.record.Process != nil {
+	if n.record.Process != nil || n.adopt() {
 		if err := n.observe(p); err != nil {
 			return loop.Result{Err: err}
 		}
@@ -200,6 +204,8 @@ func (n *node) observe(p *pass) error {
 	}
 	p.now = n.env.Now()
 	switch {
+	case errors.Is(err, driver.ErrGone) && n.adopt():
+		return n.observe(p)
 	case errors.Is(err, driver.ErrGone):
 		if !proc.StartedAt.IsZero() {
 			n.lost(p)
@@ -217,6 +223,9 @@ func (n *node) observe(p *pass) error {
 		if status.Exit == nil {
 			n.spared, n.found = n.spared || !n.ran, proc.ID
 			n.emit(event.Restored, fmt.Sprintf("restored %s (pid %d)", n.label, proc.PID))
+			if n.def != nil {
+				_ = n.sup.ProcessFiles.put(n.def, proc) // the store knows it, and the disk may be full
+			}
 		}
 		n.ran = true
 	}

@@ -30,6 +30,8 @@ var layout = map[string]fs.FileMode{
 	allocPrefix + "/tmp":  folderMode | fs.ModeSticky,
 }
 
+var ownFolders = []string{"local", secretsName, "tmp"}
+
 func isLayout(rel string) bool { return layout[rel] != 0 }
 
 // makingParents keeps one task from finding a parent that another has made and
@@ -41,18 +43,19 @@ func (disk) Create(d Dir, owner Owner) error {
 	if err := errors.Join(writable(), d.check()); err != nil {
 		return err
 	}
+	d.handover().RLock()
+	defer d.handover().RUnlock()
+	return create(d, owner, true)
+}
+
+func create(d Dir, owner Owner, withAlloc bool) error {
 	if err := makeParents(filepath.Dir(d.Path)); err != nil {
 		return err
 	}
-	group, err := openTop(filepath.Dir(d.Path))
-	if err != nil {
-		return err
-	}
-	defer group.Close()
-	if err := createOwn(group, filepath.Base(d.Path), owner); err != nil {
+	if err := d.createOwn(owner); err != nil || !withAlloc {
 		return failed("create", d.Path, err)
 	}
-	return failed("create", d.Alloc(), createShared(group, owner))
+	return d.shareAlloc(owner, false)
 }
 
 func (d Dir) check() error {
@@ -85,24 +88,39 @@ func makeParents(dir string) error {
 	return mkdir(dir)
 }
 
-func createOwn(group *os.Root, name string, owner Owner) error {
-	task, err := makeFolder(group, name, owner, layout["."])
+func (d Dir) createOwn(owner Owner) error {
+	group, err := openTop(filepath.Dir(d.Path))
+	if err != nil {
+		return err
+	}
+	defer group.Close()
+	s := d.standing()
+	topOwner, topMode := owner, layout["."]
+	if s.gated {
+		topOwner = Engine
+	}
+	if s.Container {
+		topMode = gateMode // if the task is no container now, Admit opens it
+	}
+	task, err := makeFolder(group, d.name(), topOwner, topMode)
 	if err != nil {
 		return err
 	}
 	defer task.Close()
-	if err := claim(task, ".", owner); err != nil {
+	if err := claim(task, ".", topOwner, topMode); err != nil {
 		return err
 	}
-	for _, name := range []string{"local", secretsName, "tmp"} {
-		if madePlainly(task, name, owner, layout[name]) {
+	owner = s.ownerFor(owner)
+	for _, name := range ownFolders {
+		mode := s.modeOf(name)
+		if madePlainly(task, name, owner, mode) {
 			continue
 		}
-		folder, err := makeFolder(task, name, owner, layout[name])
+		folder, err := makeFolder(task, name, owner, mode)
 		if err != nil {
 			return err
 		}
-		err = claim(folder, name, owner)
+		err = claim(folder, name, owner, mode)
 		folder.Close()
 		if err != nil {
 			return err
@@ -113,28 +131,35 @@ func createOwn(group *os.Root, name string, owner Owner) error {
 
 // claim hands one of the task's folders to its user. The mode is then the task's
 // to change, except that of secrets.
-func claim(folder *os.Root, rel string, owner Owner) error {
+func claim(folder *os.Root, rel string, owner Owner, mode fs.FileMode) error {
 	info, err := folder.Stat(".")
 	if err != nil {
 		return err
 	}
-	if ownedBy(info, owner) && (rel != secretsName || info.Mode().Perm() == layout[rel]) {
+	if ownedBy(info, owner) && (rel != secretsName || info.Mode().Perm() == mode) {
 		return nil
 	}
-	if owner.UID < 0 {
-		owner.UID = os.Geteuid()
-	}
-	return withFolder(folder, func(f *os.File) error { return setAccess(f, owner, layout[rel]) })
+	return withFolder(folder, func(f *os.File) error { return setAccess(f, owner.orEngine(), mode) })
 }
 
 // sharing has the tasks of a group take turns at its alloc folder. Otherwise one could
 // drop another's entry from the access control list, or void it by setting the mode.
 var sharing [64]sync.Mutex
 
-func createShared(group *os.Root, user Owner) error {
+// shareAlloc makes the shared folder, for all of the group to write to. Only for a
+// start does it shut others out, or fail if it cannot: a live process is left as it is.
+func (d Dir) shareAlloc(owner Owner, starting bool) (err error) {
+	defer func() { err = failed("create", d.Alloc(), err) }()
+	group, err := openTop(filepath.Dir(d.Path))
+	if err != nil {
+		return err
+	}
+	defer group.Close()
 	turn := &sharing[crc32.ChecksumIEEE([]byte(group.Name()))%uint32(len(sharing))]
 	turn.Lock()
 	defer turn.Unlock()
+
+	writers, _ := d.neighbours(owner)
 	alloc, err := makeFolder(group, allocName, Engine, layout[allocPrefix])
 	if err != nil {
 		return err
@@ -142,7 +167,7 @@ func createShared(group *os.Root, user Owner) error {
 	defer alloc.Close()
 	for _, name := range []string{"data", "logs", "tmp"} {
 		mode := layout[path.Join(allocPrefix, name)]
-		if !isGuest(user) && madePlainly(alloc, name, Engine, mode) {
+		if writers.none() && madePlainly(alloc, name, Engine, mode) {
 			continue
 		}
 		folder, err := makeFolder(alloc, name, Engine, mode)
@@ -150,14 +175,38 @@ func createShared(group *os.Root, user Owner) error {
 			return err
 		}
 		if name != "logs" {
-			err = share(folder, user)
+			err = share(folder, mode, writers, starting)
 		}
 		folder.Close()
 		if err != nil {
 			return err
 		}
 	}
-	return share(alloc, user)
+	return share(alloc, layout[allocPrefix], writers, starting)
+}
+
+// share lets guests write to a folder of the given mode, and with only set, no others.
+func share(root *os.Root, mode fs.FileMode, writers guests, only bool) error {
+	info, err := root.Stat(".")
+	if err != nil || (writers.none() && (!only || hasAccess(info, File{Owner: Engine, Mode: mode}))) {
+		return err
+	}
+	return withFolder(root, func(folder *os.File) error {
+		if err := setWriters(folder, writers, only); !errors.Is(err, errNoACL) {
+			return err
+		}
+		if !only {
+			return nil
+		}
+		owner, grouped, err := writers.asOwner(Engine)
+		if err != nil {
+			return err
+		}
+		if grouped {
+			mode |= 0o070
+		}
+		return setAccess(folder, owner.orEngine(), mode)
+	})
 }
 
 // madePlainly reports whether name is a folder with the given owner and mode, and makes
@@ -209,11 +258,14 @@ func makeFolder(root *os.Root, name string, owner Owner, mode fs.FileMode) (*os.
 }
 
 // makePath opens a task-relative folder, making what is missing for owner.
-func (d Dir) makePath(rel string, owner Owner) (*os.Root, error) {
+func (d Dir) makePath(s standing, rel string, owner Owner) (*os.Root, error) {
 	top, rest := d.split(rel)
 	root, err := openTop(top)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = (disk{}).Create(d, owner); err == nil {
+		if err = d.check(); err == nil {
+			err = create(d, d.member(owner).owner, true)
+		}
+		if err == nil {
 			root, err = openTop(top)
 		}
 	}
@@ -221,11 +273,16 @@ func (d Dir) makePath(rel string, owner Owner) (*os.Root, error) {
 		return nil, err
 	}
 	at, _ := d.Rel(top)
+	if self := d.member(owner); self.container && top != d.Path && owner == Engine {
+		owner = self.owner // its files there are the engine's, but it may add its own beside them
+	}
 	return descend(root, rest, func(root *os.Root, name string) (*os.Root, error) {
 		at = path.Join(at, name)
 		mode, standard := layout[at]
 		if !standard {
 			mode = folderMode
+		} else if top == d.Path {
+			mode = s.modeOf(at)
 		}
 		return makeFolder(root, name, owner, mode)
 	})

@@ -1,12 +1,9 @@
 package taskdir
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"io"
-	"io/fs"
 	"os"
 	"path"
 	"syscall"
@@ -21,12 +18,15 @@ func (disk) Put(d Dir, f Files) (wrote bool, err error) {
 	if err := errors.Join(writable(), f.check(d)); err != nil || len(f.List) == 0 {
 		return false, err
 	}
+	d.handover().RLock()
+	defer d.handover().RUnlock()
+	s := d.standingFor(f.List)
 	if f.Folder != "" {
-		wrote, err = putFolder(d, f)
+		wrote, err = putFolder(d, s, f.Folder, d.placeAll(s, f.List))
 		return wrote, failed("write", d.Abs(f.Folder), err)
 	}
 	for _, file := range f.List {
-		changed, err := putFile(d, file)
+		changed, err := putFile(d, s, d.place(s, file))
 		wrote = wrote || changed
 		if err != nil {
 			return wrote, failed("write", d.Abs(file.Path), err)
@@ -35,15 +35,19 @@ func (disk) Put(d Dir, f Files) (wrote bool, err error) {
 	return wrote, nil
 }
 
-func putFile(d Dir, f File) (wrote bool, err error) {
-	folder, err := d.makePath(path.Dir(f.Path), f.Owner)
+func putFile(d Dir, s standing, f placed) (wrote bool, err error) {
+	folder, err := d.makePath(s, path.Dir(f.Path), f.Owner)
 	if err != nil {
 		return false, err
 	}
 	defer folder.Close()
 	name, aside := path.Base(f.Path), asideName(f.Path)
-	if err := discardLeftovers(folder, f.Path); err != nil || holdsFile(folder, f) {
+	if err := discardLeftovers(folder, f.Path); err != nil {
 		return false, err
+	}
+	found := compare(folder, f)
+	if found == same {
+		return false, nil
 	}
 	file, err := writeNew(folder, aside, f)
 	if err != nil {
@@ -56,7 +60,7 @@ func putFile(d Dir, f File) (wrote bool, err error) {
 		_ = folder.Remove(aside)
 		return false, err
 	}
-	return true, syncFolder(folder)
+	return found != otherReaders, syncFolder(folder)
 }
 
 // asideName is where a file is written before it is renamed into place. It is
@@ -80,28 +84,9 @@ func discardLeftovers(folder *os.Root, rel string) error {
 	return errors.Join(discard(folder, asideName(rel)), discard(folder, stagedName(rel)))
 }
 
-// holdsFile reports whether folder has f as it should be.
-func holdsFile(folder *os.Root, f File) bool {
-	file, info, err := openRegular(folder, path.Base(f.Path))
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	if info.Size() != int64(len(f.Data)) || !hasAccess(info, f) {
-		return false
-	}
-	data := make([]byte, len(f.Data))
-	_, err = io.ReadFull(file, data)
-	return err == nil && bytes.Equal(data, f.Data)
-}
-
-func hasAccess(info fs.FileInfo, f File) bool {
-	return info.Mode()&modeBits == f.Mode&modeBits && ownedBy(info, f.Owner)
-}
-
 // writeNew creates a file with f's bytes, owner and mode, and returns it open
 // and not yet synced.
-func writeNew(folder *os.Root, name string, f File) (*os.File, error) {
+func writeNew(folder *os.Root, name string, f placed) (*os.File, error) {
 	if f.Mode&0o400 == 0 && os.Geteuid() != 0 {
 		return nil, fmt.Errorf("mode %04o would keep reconcile from reading it back", f.Mode.Perm())
 	}
@@ -118,22 +103,22 @@ func writeNew(folder *os.Root, name string, f File) (*os.File, error) {
 	return file, nil
 }
 
-func fill(file *os.File, f File) error {
+func fill(file *os.File, f placed) error {
 	if _, err := file.Write(f.Data); err != nil {
 		return err
 	}
-	if err := setAccess(file, f.Owner, f.Mode&modeBits); err != nil {
+	if err := f.apply(file); err != nil {
 		return err
 	}
 	// A file that can never match would be written again for ever.
 	info, err := file.Stat()
-	if err == nil && !hasAccess(info, f) {
+	if err == nil && !f.fits(file, info) {
 		return fmt.Errorf("the file system does not keep its owner or its mode %04o", f.Mode.Perm())
 	}
 	return err
 }
 
-// holds reports whether Put would write nothing.
+// holds reports whether Put would report no write.
 func (disk) holds(d Dir, f Files) bool {
 	in := func(rel string, test func(*os.Root) bool) bool {
 		folder, err := d.openFolder(rel)
@@ -143,13 +128,14 @@ func (disk) holds(d Dir, f Files) bool {
 		defer folder.Close()
 		return test(folder)
 	}
+	files := d.placeAll(d.standingFor(f.List), f.List)
 	if f.Folder != "" {
 		return in(f.Folder, func(folder *os.Root) bool {
-			return currentVersion(folder, f.List) != "" && len(unlinked(folder, f.List)) == 0
+			return currentVersion(folder, files) != "" && len(unlinked(folder, files)) == 0
 		})
 	}
-	for _, file := range f.List {
-		if !in(path.Dir(file.Path), func(folder *os.Root) bool { return holdsFile(folder, file) }) {
+	for _, file := range files {
+		if !in(path.Dir(file.Path), func(folder *os.Root) bool { return compare(folder, file) >= otherReaders }) {
 			return false
 		}
 	}
@@ -211,7 +197,11 @@ func (disk) Stage(d Dir, f File) (string, func(), error) {
 }
 
 func stage(d Dir, parent, name string, f File) error {
-	folder, err := d.makePath(parent, f.Owner)
+	d.handover().RLock()
+	defer d.handover().RUnlock()
+	s := d.standingFor([]File{f})
+	p := d.place(s, f)
+	folder, err := d.makePath(s, parent, p.Owner)
 	if err != nil {
 		return err
 	}
@@ -219,7 +209,7 @@ func stage(d Dir, parent, name string, f File) error {
 	if err := discard(folder, name); err != nil {
 		return err
 	}
-	file, err := writeNew(folder, name, f)
+	file, err := writeNew(folder, name, p)
 	if err != nil {
 		return err
 	}

@@ -19,17 +19,17 @@ const (
 	versionPrefix  = reservedPrefix + "v"
 )
 
-func putFolder(d Dir, f Files) (wrote bool, err error) {
-	folder, err := d.makePath(f.Folder, f.List[0].Owner)
+func putFolder(d Dir, s standing, rel string, files []placed) (wrote bool, err error) {
+	folder, err := d.makePath(s, rel, files[0].Owner)
 	if err != nil {
 		return false, err
 	}
 	defer folder.Close()
 
-	version, wrong := currentVersion(folder, f.List), unlinked(folder, f.List)
+	version, wrong := currentVersion(folder, files), unlinked(folder, files)
 	if version == "" {
 		version = versionPrefix + rand.Text()[:12]
-		if err = writeVersion(folder, version, f.List); err == nil {
+		if err = writeVersion(folder, version, files); err == nil {
 			// New names dangle until the switch, so that they appear with it.
 			wrong = slices.DeleteFunc(wrong, func(name string) bool {
 				return folder.Symlink(dataLink+"/"+name, name) == nil
@@ -54,12 +54,12 @@ func putFolder(d Dir, f Files) (wrote bool, err error) {
 		}
 	}
 	return wrote, sweep(folder, func(name string) bool {
-		return name == dataLink || name == version || lists(f.List, name)
+		return name == dataLink || name == version || lists(files, name)
 	})
 }
 
-func lists(files []File, name string) bool {
-	return slices.ContainsFunc(files, func(f File) bool { return path.Base(f.Path) == name })
+func lists(files []placed, name string) bool {
+	return slices.ContainsFunc(files, func(f placed) bool { return path.Base(f.Path) == name })
 }
 
 // openVersion opens the version that is in use.
@@ -73,13 +73,13 @@ func openVersion(folder *os.Root) (string, *os.Root, error) {
 }
 
 // currentVersion returns the name of the version in use if it holds exactly files, or "".
-func currentVersion(folder *os.Root, files []File) string {
+func currentVersion(folder *os.Root, files []placed) string {
 	name, version, err := openVersion(folder)
 	if err != nil {
 		return ""
 	}
 	defer version.Close()
-	if slices.ContainsFunc(files, func(f File) bool { return !holdsFile(version, f) }) {
+	if slices.ContainsFunc(files, func(f placed) bool { return compare(version, f) != same }) {
 		return ""
 	}
 	if names, err := listFolder(version); err != nil || len(names) != len(files) {
@@ -89,7 +89,7 @@ func currentVersion(folder *os.Root, files []File) string {
 }
 
 // unlinked returns the names of the files that lack their link.
-func unlinked(folder *os.Root, files []File) (names []string) {
+func unlinked(folder *os.Root, files []placed) (names []string) {
 	for _, f := range files {
 		if name := path.Base(f.Path); !linked(folder, name) {
 			names = append(names, name)
@@ -103,7 +103,7 @@ func linked(folder *os.Root, name string) bool {
 	return err == nil && target == dataLink+"/"+name
 }
 
-func writeVersion(folder *os.Root, name string, files []File) (err error) {
+func writeVersion(folder *os.Root, name string, files []placed) (err error) {
 	version, err := makeFolder(folder, name, files[0].Owner, folderMode)
 	if err != nil {
 		return err

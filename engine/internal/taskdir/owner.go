@@ -3,6 +3,7 @@ package taskdir
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/user"
 	"strconv"
 	"strings"
@@ -17,6 +18,24 @@ type Owner struct {
 
 // Engine is the owner of files that stay as the engine creates them.
 var Engine = Owner{-1, -1}
+
+// orEngine names the engine's user outright, for a file that may now be another's.
+func (o Owner) orEngine() Owner {
+	if o.UID < 0 {
+		o.UID = os.Geteuid()
+	}
+	return o
+}
+
+// ContainerOwner is [LookupOwner] for a container. Its users are its image's, so only
+// a number means anything here, and only to an engine that can give files away.
+// The rest is settled by [FS.Admit].
+func ContainerOwner(user string) (Owner, error) {
+	if strings.Trim(user, "0123456789:") != "" || os.Geteuid() != 0 {
+		return Engine, nil
+	}
+	return LookupOwner(user)
+}
 
 // LookupOwner resolves a task's user: "" for [Engine], USER or USER:GROUP, each
 // part a name or a number. A number need not be known to this host, as it may be

@@ -1,12 +1,8 @@
 package taskdir
 
 import (
-	"cmp"
-	"encoding/binary"
-	"errors"
 	"io/fs"
 	"os"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -29,80 +25,5 @@ func startWriteback(file *os.File) {
 	_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 }
 
-// The kernel's form of an access control list is a version, then entries in
-// order of tag and ID.
-const (
-	aclAttribute = "system.posix_acl_access"
-	aclVersion   = 2
-	aclNoID      = 1<<32 - 1
-	aclMaxBytes  = 4096
-
-	aclOwner = 0x01
-	aclUser  = 0x02
-	aclGroup = 0x04
-	aclMask  = 0x10
-	aclOther = 0x20
-)
-
-type aclEntry struct {
-	Tag, Perm uint16
-	ID        uint32
-}
-
-// isGuest reports whether a user needs leave to write to the engine's folders.
+// isGuest reports whether a user needs leave to use the engine's files.
 func isGuest(user Owner) bool { return user.UID > 0 && user.UID != engineUID }
-
-// share lets one more user write to a folder. The users of a group's tasks have
-// no Unix group in common, so it takes an access control list; on a file system
-// without them, the folder is opened to everyone.
-func share(root *os.Root, user Owner) error {
-	if !isGuest(user) {
-		return nil
-	}
-	return withFolder(root, func(folder *os.File) error {
-		err := grant(int(folder.Fd()), uint32(user.UID))
-		if !errors.Is(err, unix.ENOTSUP) {
-			return err
-		}
-		info, err := folder.Stat()
-		if err != nil || info.Mode().Perm() == fs.ModePerm {
-			return err
-		}
-		return folder.Chmod(info.Mode() | fs.ModePerm)
-	})
-}
-
-func grant(fd int, uid uint32) error {
-	entries, err := readACL(fd)
-	if err != nil {
-		return err
-	}
-	user, mask := aclEntry{aclUser, 7, uid}, aclEntry{aclMask, 7, aclNoID}
-	if slices.Contains(entries, user) && slices.Contains(entries, mask) {
-		return nil
-	}
-	entries = slices.DeleteFunc(entries, func(e aclEntry) bool {
-		return e.Tag == aclMask || (e.Tag == aclUser && e.ID == uid)
-	})
-	entries = append(entries, user, mask)
-	slices.SortFunc(entries, func(a, b aclEntry) int { return cmp.Or(cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.ID, b.ID)) })
-	raw, err := binary.Append(binary.LittleEndian.AppendUint32(nil, aclVersion), binary.LittleEndian, entries)
-	if err != nil {
-		return err
-	}
-	return unix.Fsetxattr(fd, aclAttribute, raw, 0)
-}
-
-func readACL(fd int) ([]aclEntry, error) {
-	raw := make([]byte, aclMaxBytes)
-	n, err := unix.Fgetxattr(fd, aclAttribute, raw)
-	if errors.Is(err, unix.ENODATA) {
-		return []aclEntry{{aclOwner, 7, aclNoID}, {aclGroup, 5, aclNoID}, {aclOther, 5, aclNoID}}, nil
-	} else if err != nil {
-		return nil, err
-	}
-	raw = raw[min(n, 4):n]
-	entries := make([]aclEntry, len(raw)/binary.Size(aclEntry{}))
-	_, err = binary.Decode(raw, binary.LittleEndian, entries)
-	return entries, err
-}

@@ -16,4 +16,8 @@ func startWriteback(*os.File) {}
 
 func isGuest(Owner) bool { return false }
 
-func share(*os.Root, Owner) error { return writable() }
+func setWriters(*os.File, guests, bool) error { return writable() }
+
+func setReaders(*os.File, fs.FileMode, guests) error { return writable() }
+
+func hasReaders(*os.File, fs.FileMode, guests) (bool, error) { return false, errNoACL }

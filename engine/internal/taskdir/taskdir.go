@@ -7,6 +7,10 @@
 // A task can put anything in these, at any moment. Every access goes through an
 // [os.Root] and opens regular files only, so that nothing there reaches outside
 // or blocks. No descriptor is held between calls.
+//
+// A task on the host may have processes of several users, so its folders can be
+// entered, and each file is closed by itself. A container's user means nothing on
+// the host, so its task directory is closed as a whole.
 package taskdir
 
 import (
@@ -37,6 +41,10 @@ type FS interface {
 	// owner write to them. It changes nothing that is already so.
 	Create(d Dir, owner Owner) error
 
+	// Admit is Create for a process that is about to start. It also gives that process
+	// the task's files, and takes away whatever access only an earlier one needed.
+	Admit(d Dir, p Process, files []Files) error
+
 	// Put makes the files match f in bytes, mode and owner, and reports whether
 	// that took a write. Readers see whole files only. It makes missing parents,
 	// and replaces whatever is in the way.
@@ -56,7 +64,8 @@ type FS interface {
 
 // Dir is the directory of one instance of a task.
 type Dir struct {
-	Path string // absolute
+	Path  string // absolute
+	group *Group // nil for a task that is alone, and on the host
 }
 
 // Alloc returns the folder that the tasks of the group's instance share.
@@ -110,7 +119,8 @@ type File struct {
 	Owner Owner       `json:"owner"`
 
 	// Private is for a file whose job gives no mode. Whatever Mode says, its task can
-	// read it, and in the shared folder the other tasks of the group too.
+	// read it, and in the shared folder the other tasks of the group too. If it is
+	// open to all, and its task has not been admitted, it stays so until then.
 	Private bool `json:"private,omitempty"`
 }
 

@@ -109,12 +109,13 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
+			neighbours := new(taskdir.Group)
 			for _, spec := range group.Tasks {
 				t := &resource.Task{
 					Address: name + "/" + spec.Name, Job: job, Group: group, Writers: c.writers,
 					Instance: jobspec.Instance{Index: index, AllocID: a.ID, Node: c.env.Node, Ports: a.Ports},
 				}
-				if err := c.addTask(t, spec); err != nil {
+				if err := c.addTask(t, spec, neighbours); err != nil {
 					return fmt.Errorf("%s: %w", t.Address, err)
 				}
 			}
@@ -125,7 +126,7 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 }
 
 // addTask completes t for one instance of spec, and adds it with its inputs.
-func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task) (err error) {
+func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *taskdir.Group) (err error) {
 	info := c.jobs.Drivers[spec.Driver]
 	def := &task.Definition{
 		Task: t, Schema: info.Schema, Container: info.Capabilities.Container,
@@ -148,6 +149,7 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task) (err error) {
 	if t.Owner, err = owner(t.Spec.User, info); err != nil {
 		return err
 	}
+	t.Dir = neighbours.Join(t.Dir.Path, t.Owner, def.Container)
 
 	for _, kind := range kinds(c.vault) {
 		def.Inputs = append(def.Inputs, kind(c.env, t)...)
@@ -185,12 +187,11 @@ func (c *compiler) claim(t *resource.Task, in resource.Input) error {
 	return nil
 }
 
-// owner returns who owns a task's files. A container's users are its image's, so
-// only a number means anything on the host.
+// owner returns who owns a task's files.
 func owner(user string, info DriverInfo) (taskdir.Owner, error) {
 	user = cmp.Or(user, info.DefaultUser)
-	if info.Capabilities.Container && strings.Trim(user, "0123456789:") != "" {
-		return taskdir.Engine, nil
+	if info.Capabilities.Container {
+		return taskdir.ContainerOwner(user)
 	}
 	return taskdir.LookupOwner(user)
 }

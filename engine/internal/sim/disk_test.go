@@ -118,6 +118,10 @@ type files struct{ e *engine }
 
 func (f files) Create(d taskdir.Dir, o taskdir.Owner) error { return f.e.w.files.Create(d, o) }
 
+func (f files) Admit(d taskdir.Dir, p taskdir.Process, all []taskdir.Files) error {
+	return f.e.w.files.Admit(d, p, all)
+}
+
 func (f files) Read(s taskdir.Scope, abs string) ([]byte, error) { return f.e.w.files.Read(s, abs) }
 
 func (f files) Stage(d taskdir.Dir, file taskdir.File) (string, func(), error) {

@@ -160,9 +160,6 @@ func (n *node) changedSinceDeath(p *pass) bool {
 
 func (n *node) start(p *pass) loop.Result {
 	spec := n.def.Task.Spec
-	if err := n.env.Files.Create(n.def.Task.Dir, n.def.Task.Owner); err != nil {
-		return loop.Result{Err: err}
-	}
 	proc := &process{
 		ref:  ref{Driver: spec.Driver, ID: n.env.Random.UUID()},
 		Spec: n.def.digest(), BootID: n.sup.BootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
@@ -205,6 +202,9 @@ func (n *node) launch(p *pass) loop.Result {
 	var status driver.Status
 	asked := n.env.Now()
 	p.Blocking(func() {
+		if err = n.admit(p, n.driver(proc.Driver), request); err != nil {
+			return
+		}
 		status, err = n.sup.sight(n.address, proc.ref, true, func() (driver.Status, error) {
 			return n.driver(proc.Driver).Start(p.ctx, request)
 		})

@@ -3,11 +3,13 @@ package taskdir
 import (
 	"path/filepath"
 	"slices"
+
+	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 // ContainerGID is the supplementary group through which containers reach the shared
 // folder. A container's own uid may be anyone's on the host, so that is let into nothing.
-const ContainerGID = 65530
+const ContainerGID = driver.AllocGroup
 
 // Group is the tasks that share a folder. They all join before any file is written.
 type Group struct{ members map[string]member }
@@ -51,7 +53,7 @@ func (g *guests) add(user Owner) {
 }
 
 // neighbours returns who shares the task's alloc folder, the task included, and whether
-// one of them is a container that was started without [Admit] and so may lack [ContainerGID].
+// one of them is a container that was started without [FS.Admit] and so may lack [ContainerGID].
 func (d Dir) neighbours(owner Owner) (all guests, unadmitted bool) {
 	if d.group == nil {
 		all.add(owner)

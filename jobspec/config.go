@@ -184,7 +184,7 @@ func (c *configReader) primitive(o option, want cty.Type, path string) any {
 	case want == cty.Number:
 		return json.Number(v.AsBigFloat().Text('f', -1))
 	}
-	return v.AsString()
+	return c.text(o, v, path)
 }
 
 func (c *configReader) sequence(o option, element cty.Type, path string) any {

@@ -196,7 +196,9 @@ func (d *decoder) entries(e *entries, as view) map[string]string {
 	}
 	maps.Copy(all, inherited)
 	for _, a := range e.attrs {
-		if v, ok := d.value(a, as); ok {
+		if v, ok := d.value(a, as); ok && as == forProcess {
+			all[a.name] = d.resolved.unescape(d.verbatim(a, v).AsString())
+		} else if ok {
 			all[a.name] = v.AsString()
 		}
 	}

@@ -19,6 +19,7 @@ type decoder struct {
 	budget   *budget
 	source   *taskSource // nil outside a task
 	instance *Instance
+	resolved *resolution // nil except in Resolve
 	views    [viewCount]*variables
 	nomad    map[string]string
 	writes   []write

@@ -28,6 +28,7 @@ type Instance struct {
 type resolution struct {
 	instance Instance
 	config   map[*attr]cty.Value
+	escapes  bool // strings in config are escaped; see verbatim.go
 }
 
 // Resolve evaluates the task for one instance, and checks the values that could
@@ -42,6 +43,10 @@ func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
 	out := *s.loaded
 	out.resolved = &resolution{instance: in}
 	d := s.decoder(&out.resolved.instance, &report{errorsOnly: true})
+	d.resolved = out.resolved
+	for _, text := range in.Env {
+		out.resolved.escapes = out.resolved.escapes || needsEscape(text)
+	}
 	d.process(&out)
 	if s.runtimeInputs {
 		d.inputs(&out)
@@ -52,7 +57,8 @@ func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
 		if out.resolved.config == nil {
 			out.resolved.config = map[*attr]cty.Value{}
 		}
-		out.resolved.config[a], _ = d.variables(forProcess).attribute(a)
+		v, _ := d.variables(forProcess).attribute(a)
+		out.resolved.config[a] = d.verbatim(a, v)
 	})
 	return &out, d.sorted()
 }

@@ -23,6 +23,8 @@ const (
 	forInputs view = iota
 	// forProcess has them all.
 	forProcess
+	// forVerbatim is forProcess with the values escaped that HCL would alter.
+	forVerbatim
 	// forPaths has the task's folders relative to its directory. It is also
 	// used on loading, with the variables that are known by then.
 	forPaths
@@ -63,9 +65,12 @@ func (v *variables) value(ref reference) cty.Value {
 }
 
 func (v *variables) find(name string) (string, bool) {
-	if v.view == forProcess {
+	if v.view == forProcess || v.view == forVerbatim {
 		if text, ok := v.instance.Env[name]; ok {
 			v.secret = true
+			if v.view == forVerbatim && needsEscape(text) {
+				text = escape(text)
+			}
 			return text, true
 		}
 	}

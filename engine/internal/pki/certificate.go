@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // maxBackdate is how far behind a peer's clock may be.
@@ -64,8 +66,12 @@ func Encode(certs ...*x509.Certificate) []byte {
 
 // Decode reads every certificate in PEM text, of which there must be one at least.
 func Decode(text []byte) ([]*x509.Certificate, error) {
+	text, err := jobspec.DecodeText(text)
+	if err != nil {
+		return nil, err
+	}
 	var certs []*x509.Certificate
-	for block, rest := pem.Decode(trimBOM(text)); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
 			continue
 		}
@@ -84,8 +90,6 @@ func Decode(text []byte) ([]*x509.Certificate, error) {
 	}
 	return certs, nil
 }
-
-func trimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
 
 // Bundle sorts certificates and drops duplicates, so that the same set always
 // gives the same bytes.

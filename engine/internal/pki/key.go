@@ -46,7 +46,11 @@ func EncodeKey(key crypto.Signer) ([]byte, error) {
 
 // DecodeKey reads the first private key in PEM text: PKCS #8, PKCS #1 or SEC 1.
 func DecodeKey(text []byte) (crypto.Signer, error) {
-	for block, rest := pem.Decode(trimBOM(text)); block != nil; block, rest = pem.Decode(rest) {
+	text, err := jobspec.DecodeText(text)
+	if err != nil {
+		return nil, err
+	}
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if !strings.HasSuffix(block.Type, "PRIVATE KEY") {
 			continue
 		}

@@ -103,6 +103,9 @@ func backup(ctx context.Context, c *cli.Command) error {
 	path := c.Args().First()
 	if path == "-" {
 		_, err := os.Stdout.Write(file)
+		if info, statErr := os.Stdout.Stat(); err == nil && statErr == nil && info.Mode().IsRegular() {
+			err = os.Stdout.Sync()
+		}
 		return err
 	}
 	if err := writeBackup(path, file); err != nil {

@@ -5,109 +5,127 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime/debug"
-	"time"
+	"sync"
+	"sync/atomic"
 
 	bolt "go.etcd.io/bbolt"
 )
 
 var bucket = []byte("records")
 
-// lockWait outlasts a command that has the file open for one read or write.
-const lockWait = 5 * time.Second
-
 type boltBackend struct {
-	db *bolt.DB
+	db   *bolt.DB
+	path string
+
+	// committed is the ID of the last commit. A file that shows an earlier one has
+	// been overwritten, and what bbolt remembers of its free pages would ruin it.
+	committed atomic.Int64
+
+	// broken is closed, with fault set, once the file is found damaged while open.
+	broken   chan struct{}
+	fault    error
+	breaking sync.Once
 }
 
-// OpenBolt opens a bbolt file, and creates it unless readOnly is set.
-func OpenBolt(path string, readOnly bool) (Backend, error) {
-	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) && !readOnly {
-		if err := createBolt(path); err != nil {
-			return nil, fmt.Errorf("creating the store %s: %w", path, err)
-		}
-	} else if empty(path) {
-		// bbolt would take it for a new file, and every key would be made again.
-		return nil, fmt.Errorf("the store %s is empty; restore it from a backup, or delete it to start afresh", path)
-	}
-	var db *bolt.DB
-	err := guard(func() (err error) {
-		db, err = bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, ReadOnly: readOnly, FreelistType: bolt.FreelistMapType})
-		return err
+func (b *boltBackend) giveUp(cause error) error {
+	b.breaking.Do(func() {
+		b.fault = fmt.Errorf("the store %s was damaged while in use (%w); end the engine and start it again", b.path, cause)
+		close(b.broken)
 	})
-	if err != nil {
-		return nil, fmt.Errorf("opening the store %s: %w", path, err)
-	}
-	return boltBackend{db}, nil
-}
-
-func empty(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Size() == 0
-}
-
-// createBolt makes the file aside, so that a crash leaves no half of one.
-func createBolt(path string) error {
-	aside := path + ".new"
-	if err := os.RemoveAll(aside); err != nil {
-		return err
-	}
-	db, err := bolt.Open(aside, 0o600, nil)
-	if err != nil {
-		return err
-	}
-	if err := db.Close(); err != nil {
-		return err
-	}
-	return errors.Join(os.Rename(aside, path), syncDir(filepath.Dir(path)))
+	return b.fault
 }
 
 // guard turns into an error the panic or fault with which bbolt meets a bad page.
-func guard(fn func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("the store's file is damaged; restore it from a backup: %v", r)
-		}
+// bbolt may hold a lock for good after one, so every call under way is given up
+// then, and no other is made.
+func guard[T any](b *boltBackend, fn func() (T, error)) (T, error) {
+	var none T
+	select {
+	case <-b.broken:
+		return none, b.fault
+	default:
+	}
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		debug.SetPanicOnFault(true)
+		defer func() {
+			if recover() != nil {
+				// What it panicked with may quote a page.
+				_ = b.giveUp(errors.New("it is cut short or garbled"))
+			}
+		}()
+		var err error
+		result, err = fn()
+		done <- err
 	}()
-	return fn()
+	select {
+	case err := <-done:
+		return result, err
+	case <-b.broken:
+		return none, b.fault
+	}
 }
 
-func (b boltBackend) view(name []byte, fn func(*bolt.Bucket)) error {
-	return guard(func() error {
-		return b.db.View(func(tx *bolt.Tx) error {
-			if records := tx.Bucket(name); records != nil {
-				fn(records)
+var errOverwritten = errors.New("an older file was written over it")
+
+func view[T any](b *boltBackend, fn func(*bolt.Tx) T) (T, error) {
+	return guard(b, func() (result T, err error) {
+		committed := b.committed.Load()
+		err = b.db.View(func(tx *bolt.Tx) error {
+			if int64(tx.ID()) < committed {
+				return b.giveUp(errOverwritten)
 			}
+			result = fn(tx)
 			return nil
 		})
+		return result, err
 	})
 }
 
-func (b boltBackend) Get(key string) (value []byte, err error) {
-	err = b.view(bucket, func(records *bolt.Bucket) { value = bytes.Clone(records.Get([]byte(key))) })
-	return value, err
-}
-
-func (b boltBackend) Keys(prefix string) ([]string, error) { return b.keys(bucket, prefix) }
-
-func (b boltBackend) keys(name []byte, prefix string) (keys []string, err error) {
-	err = b.view(name, func(records *bolt.Bucket) {
-		c, p := records.Cursor(), []byte(prefix)
-		for k, _ := c.Seek(p); k != nil && bytes.HasPrefix(k, p); k, _ = c.Next() {
-			keys = append(keys, string(k))
-		}
-	})
-	return keys, err
-}
-
-func (b boltBackend) Commit(changes []Change) error {
-	return guard(func() error {
-		return b.db.Update(func(tx *bolt.Tx) error {
-			return cmp.Or(change(tx, bucket, changes), change(tx, spares, changes))
+func (b *boltBackend) update(fn func(*bolt.Tx) error) error {
+	_, err := guard(b, func() (struct{}, error) {
+		return struct{}{}, b.db.Update(func(tx *bolt.Tx) error {
+			id := int64(tx.ID())
+			if id <= b.committed.Load() {
+				return b.giveUp(errOverwritten)
+			}
+			tx.OnCommit(func() { b.committed.Store(id) })
+			return fn(tx)
 		})
+	})
+	return err
+}
+
+func get(tx *bolt.Tx, name []byte, key string) []byte {
+	if records := tx.Bucket(name); records != nil {
+		return bytes.Clone(records.Get([]byte(key)))
+	}
+	return nil
+}
+
+func (b *boltBackend) Get(key string) ([]byte, error) {
+	return view(b, func(tx *bolt.Tx) []byte { return get(tx, bucket, key) })
+}
+
+func (b *boltBackend) Keys(prefix string) ([]string, error) { return b.keys(bucket, prefix) }
+
+func (b *boltBackend) keys(name []byte, prefix string) ([]string, error) {
+	return view(b, func(tx *bolt.Tx) (keys []string) {
+		if records := tx.Bucket(name); records != nil {
+			c, p := records.Cursor(), []byte(prefix)
+			for k, _ := c.Seek(p); k != nil && bytes.HasPrefix(k, p); k, _ = c.Next() {
+				keys = append(keys, string(k))
+			}
+		}
+		return keys
+	})
+}
+
+func (b *boltBackend) Commit(changes []Change) error {
+	return b.update(func(tx *bolt.Tx) error {
+		return cmp.Or(change(tx, bucket, changes), change(tx, spares, changes))
 	})
 }
 
@@ -125,4 +143,7 @@ func change(tx *bolt.Tx, name []byte, changes []Change) error {
 	return err
 }
 
-func (b boltBackend) Close() error { return b.db.Close() }
+func (b *boltBackend) Close() error {
+	_, err := guard(b, func() (struct{}, error) { return struct{}{}, b.db.Close() })
+	return err
+}

@@ -19,7 +19,12 @@ func OpenBoltAsFarAsAllowed(path string) (Backend, error) {
 	if readErr != nil {
 		return nil, err
 	}
-	return &reopening{path: path, open: b.(boltBackend)}, nil
+	return &reopening{path: path, open: b.(sparingBackend)}, nil
+}
+
+type sparingBackend interface {
+	Backend
+	sparing
 }
 
 // reopening is a file that was opened for reading, and is opened again for
@@ -28,7 +33,7 @@ type reopening struct {
 	path string
 
 	mu       sync.RWMutex
-	open     boltBackend
+	open     sparingBackend
 	writable bool
 }
 
@@ -51,7 +56,7 @@ func (r *reopening) makeWritable() error {
 		b, _ = OpenBolt(r.path, true) // failing that, reads fail until a commit gets through
 	}
 	if b != nil {
-		r.open = b.(boltBackend)
+		r.open = b.(sparingBackend)
 	}
 	return err
 }
@@ -92,6 +97,15 @@ func (r *reopening) spareKeys(prefix string) []string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.open.spareKeys(prefix)
+}
+
+func (r *reopening) unlike() []string {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if b, ok := r.open.(scrubbing); ok {
+		return b.unlike()
+	}
+	return nil
 }
 
 func (r *reopening) Close() error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -24,32 +25,103 @@ type sparing interface {
 	mend(key string) error
 }
 
-func (b boltBackend) copies(key string) (value, spare []byte) {
-	_ = b.view(spares, func(all *bolt.Bucket) {
-		spare = bytes.Clone(all.Get([]byte(key)))
-		if records := all.Tx().Bucket(bucket); records != nil {
-			value = bytes.Clone(records.Get([]byte(key)))
-		}
-	})
-	return value, spare
+// scrubbing is a [sparing] backend on a disk, where a copy can decay unread.
+type scrubbing interface {
+	sparing
+
+	// unlike lists the keys whose two copies differ.
+	unlike() []string
 }
 
-func (b boltBackend) spareKeys(prefix string) []string {
+// scrubGap is how long after one scrub a commit brings the next.
+const scrubGap = time.Hour
+
+func (b *boltBackend) copies(key string) (value, spare []byte) {
+	both, _ := view(b, func(tx *bolt.Tx) [2][]byte { return [2][]byte{get(tx, bucket, key), get(tx, spares, key)} })
+	return both[0], both[1]
+}
+
+func (b *boltBackend) spareKeys(prefix string) []string {
 	keys, _ := b.keys(spares, prefix) // those that cannot be read are as good as none
 	return keys
 }
 
 // mend reads the spare inside its own commit, so it undoes no write that came since.
-func (b boltBackend) mend(key string) error {
-	return guard(func() error {
-		return b.db.Update(func(tx *bolt.Tx) error {
-			value := tx.Bucket(spares).Get([]byte(key))
-			if value == nil {
-				return nil
-			}
-			return tx.Bucket(bucket).Put([]byte(key), bytes.Clone(value))
-		})
+func (b *boltBackend) mend(key string) error {
+	return b.update(func(tx *bolt.Tx) error {
+		if value := get(tx, spares, key); value != nil {
+			return change(tx, bucket, []Change{{key, value}})
+		}
+		return nil
 	})
+}
+
+func (b *boltBackend) unlike() []string {
+	keys, _ := view(b, func(tx *bolt.Tx) (keys []string) {
+		first, second := tx.Bucket(bucket), tx.Bucket(spares)
+		if first == nil || second == nil {
+			return nil
+		}
+		for _, pair := range [][2]*bolt.Bucket{{first, second}, {second, first}} {
+			c := pair[0].Cursor()
+			for key, value := c.First(); key != nil; key, value = c.Next() {
+				if !bytes.Equal(value, pair[1].Get(key)) {
+					keys = append(keys, string(key))
+				}
+			}
+		}
+		return keys
+	})
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+// scrub makes the two copies of each record alike again, so that damage to one is
+// mended before the other is needed. Only copies that differ are unsealed. No commit
+// may be under way.
+func (s *Store) scrub() {
+	s.scrubbedAt = time.Now()
+	b, ok := s.backend.(scrubbing)
+	if !ok {
+		return
+	}
+	var changes []Change
+	for _, key := range b.unlike() {
+		if value, spare := b.copies(key); s.sound(key, value) {
+			changes = append(changes, Change{key, value})
+		} else if s.sound(key, spare) {
+			changes = append(changes, Change{key, spare})
+		}
+	}
+	if len(changes) == 0 {
+		return
+	}
+	_ = s.backend.Commit(changes) // the next scrub tries again
+	for _, c := range changes {
+		s.noteMended(c.Key)
+	}
+}
+
+func (s *Store) sound(key string, value []byte) bool {
+	sealer := s.sealer
+	switch key {
+	case formatKey:
+		return checkFormat(value) == nil
+	case dataKeyKey:
+		sealer = s.wrapper
+	}
+	_, err := sealer.Open(key, value)
+	return !errors.Is(err, ErrDamaged)
+}
+
+func (s *Store) noteMended(key string) {
+	s.mu.Lock()
+	first, tell := !s.mended[key], s.onMend
+	s.mended[key] = true
+	s.mu.Unlock()
+	if first && tell != nil {
+		tell(key)
+	}
 }
 
 // read has decode accept a key's value or else its spare, and reports whether
@@ -77,13 +149,7 @@ func (s *Store) read(key string, decode func([]byte) error) (bool, error) {
 		return true, nil // it was written or mended meanwhile
 	}
 	_ = b.mend(key) // the next read tries again
-	s.mu.Lock()
-	first, tell := !s.mended[key], s.onMend
-	s.mended[key] = true
-	s.mu.Unlock()
-	if first && tell != nil {
-		tell(key)
-	}
+	s.noteMended(key)
 	return true, nil
 }
 
@@ -113,8 +179,8 @@ func (s *Store) Keys(prefix string) ([]string, error) {
 	return keys, nil
 }
 
-// OnMend has tell called once for each record that was found damaged and read
-// from its spare, so far or from now on.
+// OnMend has tell called once for each record of which one copy was found
+// damaged, so far or from now on.
 func (s *Store) OnMend(tell func(key string)) {
 	s.mu.Lock()
 	s.onMend = tell

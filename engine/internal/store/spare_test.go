@@ -16,7 +16,7 @@ func TestDamagedValueIsReadFromItsLatestSpareAndMended(t *testing.T) {
 	must.NoError(t, err)
 	defer s.Close()
 	damage := func(name []byte) {
-		must.NoError(t, s.backend.(boltBackend).db.Update(func(tx *bolt.Tx) error {
+		must.NoError(t, s.backend.(*boltBackend).db.Update(func(tx *bolt.Tx) error {
 			return tx.Bucket(name).Put([]byte("a"), []byte("junk"))
 		}))
 	}
@@ -39,13 +39,13 @@ func TestDamagedValueIsReadFromItsLatestSpareAndMended(t *testing.T) {
 	must.ErrorIs(t, err, ErrDamaged)
 
 	must.NoError(t, s.Delete("a"))
-	must.Len(t, 0, s.backend.(boltBackend).spareKeys("a"))
+	must.Len(t, 0, s.backend.(*boltBackend).spareKeys("a"))
 }
 
 // damageName alters the name under which one copy of a record is kept.
 func damageName(t *testing.T, s *Store, copies []byte, key string) {
 	t.Helper()
-	must.NoError(t, s.backend.(boltBackend).db.Update(func(tx *bolt.Tx) error {
+	must.NoError(t, s.backend.(*boltBackend).db.Update(func(tx *bolt.Tx) error {
 		b := tx.Bucket(copies)
 		value := bytes.Clone(b.Get([]byte(key)))
 		return errors.Join(b.Delete([]byte(key)), b.Put([]byte("x"+key[1:]), value))
@@ -86,7 +86,7 @@ func TestCopiesOfAStoreReadADamagedRecordFromItsSpare(t *testing.T) {
 	defer s.Close()
 	must.NoError(t, s.Apply(Write{"a", "kept"}, Write{"b", "kept"}))
 	damageName(t, s, bucket, "b")
-	must.NoError(t, s.backend.(boltBackend).db.Update(func(tx *bolt.Tx) (err error) {
+	must.NoError(t, s.backend.(*boltBackend).db.Update(func(tx *bolt.Tx) (err error) {
 		for _, name := range []string{"a", formatKey, dataKeyKey} {
 			err = errors.Join(err, tx.Bucket(bucket).Put([]byte(name), []byte("junk")))
 		}

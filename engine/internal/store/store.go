@@ -4,11 +4,13 @@
 package store
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"sync"
+	"time"
 )
 
 // format is the version of the store as a whole. A release that changes what a
@@ -44,10 +46,12 @@ type Store struct {
 	backend Backend
 	dataKey Key
 	sealer  *Sealer
+	wrapper *Sealer // seals the data key
 
 	mu         sync.Mutex
 	open       *batch     // gathers writes while an earlier batch commits
 	committing sync.Mutex // held for the length of a commit
+	scrubbedAt time.Time  // under committing
 
 	mended map[string]bool // under mu
 	onMend func(key string)
@@ -71,7 +75,7 @@ func Open(b Backend, key Key) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{backend: b, mended: map[string]bool{}}
+	s := &Store{backend: b, wrapper: wrapper, mended: map[string]bool{}}
 	found, err := s.read(formatKey, checkFormat)
 	switch {
 	case err != nil:
@@ -86,6 +90,7 @@ func Open(b Backend, key Key) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.scrub()
 	return s, nil
 }
 
@@ -93,7 +98,7 @@ func initialise(b Backend, wrapper *Sealer) (Key, error) {
 	if fresh, err := IsNew(b); err != nil {
 		return Key{}, err
 	} else if !fresh {
-		return Key{}, errors.New("the store has records but no format number; restore it from a backup")
+		return Key{}, errors.New("the store is damaged (it has records but no format number); " + wayOut)
 	}
 	key := NewKey()
 	return key, b.Commit([]Change{
@@ -105,7 +110,7 @@ func initialise(b Backend, wrapper *Sealer) (Key, error) {
 func checkFormat(stored []byte) error {
 	n, err := strconv.Atoi(string(stored))
 	if err != nil {
-		return fmt.Errorf("the store's format number is %q; restore it from a backup", stored)
+		return fmt.Errorf("the store is damaged (its format number is %.20q); %s", stored, wayOut)
 	}
 	if n > format {
 		return fmt.Errorf("the store has format %d, and this release reads up to %d: it was %w", n, format, ErrNewer)
@@ -123,7 +128,12 @@ func (s *Store) unwrap(wrapper *Sealer) error {
 		return nil
 	})
 	if err == nil && !found {
-		return ErrWrongKey
+		return errors.New("the store is damaged (its data key is missing); " + wayOut)
+	}
+	if b, ok := s.backend.(sparing); ok && errors.Is(err, ErrWrongKey) {
+		if value, spare := b.copies(dataKeyKey); spare != nil && !bytes.Equal(value, spare) {
+			return fmt.Errorf("%w; if that is the key, the store is damaged: %s", err, wayOut)
+		}
 	}
 	return err
 }
@@ -134,7 +144,13 @@ func (s *Store) Rewrap(key Key) error {
 	if err != nil {
 		return err
 	}
-	return s.commit([]Change{{dataKeyKey, wrapper.Seal(dataKeyKey, s.dataKey[:])}})
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	if err := s.backend.Commit([]Change{{dataKeyKey, wrapper.Seal(dataKeyKey, s.dataKey[:])}}); err != nil {
+		return fmt.Errorf("writing to the store: %w", err)
+	}
+	s.wrapper = wrapper
+	return nil
 }
 
 // Get decodes a record into a pointer, and reports whether there is one.
@@ -205,6 +221,9 @@ func (s *Store) commit(changes []Change) error {
 		b.err = fmt.Errorf("writing to the store: %w", err)
 	}
 	close(b.done)
+	if time.Since(s.scrubbedAt) >= scrubGap {
+		s.scrub()
+	}
 	return b.err
 }
 
@@ -216,7 +235,7 @@ func (s *Store) Fork() (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{backend: memory, dataKey: s.dataKey, sealer: s.sealer, mended: map[string]bool{}}, nil
+	return &Store{backend: memory, dataKey: s.dataKey, sealer: s.sealer, wrapper: s.wrapper, mended: map[string]bool{}}, nil
 }
 
 // Close closes the backend.

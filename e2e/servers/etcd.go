@@ -83,6 +83,38 @@ func (e *Etcd) URL(prefix string) string {
 	return "etcd://" + strings.Join(e.Addresses, ",") + "/" + prefix
 }
 
+// StartProxy starts etcd's gRPC proxy before the cluster, and returns its address.
+func (e *Etcd) StartProxy() string {
+	e.t.Helper()
+	address := FreeAddress(e.t)
+	cmd := exec.Command(e.program, "grpc-proxy", "start", "--endpoints", strings.Join(e.Addresses, ","), "--listen-addr", address, "--data-dir", e.t.TempDir())
+	cmd.Env = []string{"ETCD_UNSUPPORTED_ARCH=" + runtime.GOARCH}
+	runDaemon(e.t, cmd, os.Kill, func() bool {
+		conn, err := net.Dial("tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	return address
+}
+
+// Snapshot stops the cluster, copies its data, and starts it again. The function that
+// it returns puts that data back in the same way.
+func (e *Etcd) Snapshot() (putBack func()) {
+	e.t.Helper()
+	saved := make([]string, len(e.Dirs))
+	e.KillAll()
+	for i, dir := range e.Dirs {
+		saved[i] = filepath.Join(e.t.TempDir(), "data")
+		must.NoError(e.t, os.Mkdir(saved[i], 0o700))
+		must.NoError(e.t, os.CopyFS(saved[i], os.DirFS(dir)))
+	}
+	e.StartAll()
+	return func() {
+		e.KillAll()
+		e.Dirs = saved
+		e.StartAll()
+	}
+}
+
 func (e *Etcd) endpoint(i int) string {
 	if e.tls != nil {
 		return "https://" + e.Addresses[i]

@@ -105,22 +105,7 @@ func (s *Store) beat(ctx context.Context, n *session, watch etcdserverpb.Watch_W
 		case <-ticker.C:
 		}
 		began := time.Now()
-		select {
-		case <-n.answered:
-		default:
-		}
-		err := n.within(patience, func() error {
-			err := watch.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_ProgressRequest{ProgressRequest: &etcdserverpb.WatchProgressRequest{}}})
-			if err != nil {
-				return err
-			}
-			select {
-			case <-n.answered:
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		})
+		err := n.within(patience, func() error { return s.probe(ctx, n, watch) })
 		if err == nil && renew != nil {
 			err = renew()
 		}
@@ -134,5 +119,39 @@ func (s *Store) beat(ctx context.Context, n *session, watch etcdserverpb.Watch_W
 		if err != nil {
 			return err
 		}
+	}
+}
+
+// probe has the watch's stream say something. etcd's gRPC proxy ignores a request for
+// progress, so there each beat in turn opens or closes a watch that hears nothing.
+// That is the second choice, since opening one needs a login that has not expired.
+func (s *Store) probe(ctx context.Context, n *session, stream etcdserverpb.Watch_WatchClient) error {
+	select {
+	case <-n.answered:
+	default:
+	}
+	request, ignored := &etcdserverpb.WatchRequest{}, time.After(patience/3)
+	if n.progressIgnored {
+		ignored = nil
+		select {
+		case id := <-n.probes:
+			request.RequestUnion = &etcdserverpb.WatchRequest_CancelRequest{CancelRequest: &etcdserverpb.WatchCancelRequest{WatchId: id}}
+		default:
+			request.RequestUnion = &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte(s.claimPath() + "/probe")}}
+		}
+	} else {
+		request.RequestUnion = &etcdserverpb.WatchRequest_ProgressRequest{ProgressRequest: &etcdserverpb.WatchProgressRequest{}}
+	}
+	if err := stream.Send(request); err != nil {
+		return err
+	}
+	select {
+	case <-n.answered:
+		return nil
+	case <-ignored:
+		n.progressIgnored = true
+		return s.probe(ctx, n, stream)
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }

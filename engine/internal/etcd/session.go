@@ -19,10 +19,10 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/store"
 )
 
-var (
-	errReplaced = errors.New("the store or this host's place in it has changed")
-	errFilling  = errors.New("a `reconcile store migrate` or `restore` is under way, or was interrupted and must be run again")
-)
+var errReplaced = errors.New("the store or this host's place in it has changed")
+
+// ErrFilling says that the first import into a store is not whole.
+var ErrFilling = errors.New("a `reconcile store migrate` or `restore` is under way, or was interrupted and must be run again")
 
 // session is a connection on which the view is current.
 type session struct {
@@ -40,6 +40,12 @@ type session struct {
 
 	// answered gets a token for each message of the watch.
 	answered chan struct{}
+
+	// watches has the IDs of the watches that matter, and probes those of others
+	// that are open. progressIgnored belongs to the heartbeat.
+	watches         []int64
+	probes          chan int64
+	progressIgnored bool
 }
 
 // connect makes one session and keeps it for as long as it lasts.
@@ -54,7 +60,7 @@ func (s *Store) connect(ctx context.Context) error {
 	if err := s.admit(ctx, c); err != nil {
 		return err
 	}
-	n := &session{conn: c, guards: []clientv3.Cmp{c.sameStore()}, end: end, answered: make(chan struct{}, 1)}
+	n := &session{conn: c, guards: []clientv3.Cmp{c.sameStore()}, end: end, answered: make(chan struct{}, 1), probes: make(chan int64, beatsPerLease)}
 	began := time.Now()
 	var renew func() error
 	if s.host.Local != nil {
@@ -108,7 +114,7 @@ func (s *Store) admit(ctx context.Context, c *conn) error {
 		return err
 	}
 	if c.meta.Filling {
-		return errFilling
+		return ErrFilling
 	}
 	if err := s.membership.accepts(c.meta.Origins, s.List("")); err != nil {
 		return err
@@ -171,7 +177,9 @@ func (s *Store) watch(ctx context.Context, n *session) (stream etcdserverpb.Watc
 				if len(answer.Events) > 0 {
 					return errReplaced
 				}
-				created = answer.Created
+				if created = answer.Created; created {
+					n.watches = append(n.watches, answer.WatchId)
+				}
 			}
 		}
 		return nil
@@ -190,7 +198,7 @@ func (n *session) receive(stream etcdserverpb.Watch_WatchClient) (*etcdserverpb.
 		return nil, err
 	case answer.CompactRevision != 0:
 		return nil, errors.New("its history was compacted")
-	case answer.Canceled:
+	case answer.Canceled && (answer.Created || answer.WatchId < 0 || slices.Contains(n.watches, answer.WatchId)):
 		return nil, errors.New(innermost(answer.CancelReason))
 	}
 	answer.Events = slices.DeleteFunc(answer.Events, func(e *mvccpb.Event) bool { return e.Kv.ModRevision <= n.listed })
@@ -202,6 +210,12 @@ func (s *Store) follow(n *session, stream etcdserverpb.Watch_WatchClient) error 
 		answer, err := n.receive(stream)
 		if err != nil {
 			return err
+		}
+		if answer.Created {
+			select {
+			case n.probes <- answer.WatchId:
+			default: // it ends with the session
+			}
 		}
 		select {
 		case n.answered <- struct{}{}:

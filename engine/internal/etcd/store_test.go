@@ -5,6 +5,7 @@ package etcd
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -285,4 +286,23 @@ func TestConnectionToAQuietStoreLasts(t *testing.T) {
 		}
 		return n != nil && heard.After(since)
 	})
+}
+
+func TestConnectionThroughTheGRPCProxyLasts(t *testing.T) {
+	t.Parallel()
+	cluster := servers.StartEtcd(t, 1)
+	s := join(t, Config{URL: "etcd://" + cluster.StartProxy() + "/p", Lease: 5 * time.Second}, Host{Node: "a"})
+	var last *session
+	var beats []time.Time
+	eventually(t, "one session has opened, closed and opened a probe", func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.session != last {
+			last, beats = s.session, nil
+		}
+		beats = slices.Compact(append(beats, s.heard))
+		return last != nil && len(beats) > 3
+	})
+	put(t, join(t, Config{URL: cluster.URL("p")}, Host{Node: "b"}), "variables/a", `1`)
+	awaitValue(t, s, "variables/a", `1`)
 }

@@ -47,7 +47,7 @@ func Read(ctx context.Context, config Config, key store.Key) (Contents, error) {
 		case err != nil:
 			return err
 		case c.meta.Filling:
-			return errFilling
+			return ErrFilling
 		}
 		contents.Origins = c.meta.Origins
 		if contents.Entries, _, err = c.list(ctx); err != nil {
@@ -105,7 +105,7 @@ func (c *conn) fill(ctx context.Context, snapshot shared.Snapshot, overwrite boo
 	if errors.Is(err, ErrNoStore) {
 		err = c.create(ctx, true)
 	} else if err == nil && c.meta.Filling && len(snapshot.Values) == 0 {
-		err = errFilling
+		err = ErrFilling
 	}
 	if err != nil {
 		return nil, err

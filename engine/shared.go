@@ -8,11 +8,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/datadir"
 	"github.com/reconcile/reconcile/engine/internal/etcd"
 	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/keyring"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/shared"
@@ -29,6 +31,9 @@ const (
 	// startWindow is how long after the start a refusal by etcd ends the run. One
 	// that comes later finds tasks that depend on their renewals.
 	startWindow = 10 * time.Second
+
+	// clockGap is how often a host of a shared store looks for a jump of its clock.
+	clockGap = 4 * time.Second
 )
 
 // StoreAccess is how to get into a store that hosts share.
@@ -100,7 +105,14 @@ func openEmbedded(local *store.Store, wake func(...string)) (*shared.Embedded, e
 func (r *runner) openShared() (err error) {
 	local, poke := r.dir.Store, r.graph.Loop.Poke
 	if r.config.Store == "" {
-		r.env.Shared, err = openEmbedded(local, poke)
+		embedded, err := openEmbedded(local, poke)
+		if err != nil {
+			return err
+		}
+		guard, err := r.guard(embedded)
+		if err == nil {
+			_ = guard.Repair(context.Background()) // until the disk takes it, each read is corrected
+		}
 		return err
 	}
 	config, key, err := r.config.etcd()
@@ -120,9 +132,13 @@ func (r *runner) openShared() (err error) {
 			r.env.DenyRead = append(r.env.DenyRead, path)
 		}
 	}
-	r.env.Shared = n.store
+	if n.guard, err = r.guard(n.store); err != nil {
+		return err
+	}
+	n.guard.Clocks = keyring.NewClocks(n.store, r.config.Node, r.env.Now)
 	r.graph.AddNodes(loop.Spec{Address: storeAddress, Kind: storeAddress, Node: n})
 	r.onClose(n.close)
+	r.onClose(n.watchClock())
 	return nil
 }
 
@@ -130,6 +146,7 @@ func (r *runner) openShared() (err error) {
 type storeNode struct {
 	runner *runner
 	store  *etcd.Store
+	guard  *keyring.Guard
 	unused bool // the local store held nothing when this run began
 
 	startedAt time.Time
@@ -138,12 +155,12 @@ type storeNode struct {
 
 func (n *storeNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	r := n.runner
-	n.store.Watch(storeAddress, shared.Turns)
+	n.store.Watch(storeAddress, shared.Turns, shared.Signers, shared.Issuers, shared.Clocks)
 	if n.startedAt.IsZero() {
 		n.startedAt = time.Now()
 		n.store.Start(ctx)
 	}
-	err := n.store.Health()
+	err, clockErr := n.store.Health(), n.guard.Clocks.Check()
 	switch {
 	case errors.Is(err, shared.ErrSyncing):
 		return loop.Result{Waiting: []string{r.config.Store}}
@@ -155,10 +172,36 @@ func (n *storeNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		r.env.Emit(storeAddress, event.Engine, fmt.Sprintf("joined %s as node %s", r.config.Store, r.config.Node))
 	}
 	if err == nil {
-		p.Blocking(func() { err = r.graph.Tasks.Turns.Sweep(ctx) })
+		p.Blocking(func() { err = errors.Join(n.guard.Repair(ctx), r.graph.Tasks.Turns.Sweep(ctx)) })
+	}
+	if err == nil && !errors.Is(clockErr, keyring.ErrClockUnchecked) {
+		err = clockErr
 	}
 	// The output is the local copy, which stands whatever etcd does.
 	return loop.Result{Output: n, Err: err}
+}
+
+// watchClock wakes the node when the clock jumps, until stop is called.
+func (n *storeNode) watchClock() (stop func() error) {
+	done := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ticks := time.Tick(clockGap); ; {
+			select {
+			case <-done:
+				return
+			case <-ticks:
+			}
+			if n.guard.Clocks.Jumped() {
+				n.runner.graph.Loop.Poke(storeAddress)
+			}
+		}
+	})
+	return func() error {
+		close(done)
+		running.Wait()
+		return nil
+	}
 }
 
 // close stays live in etcd while any task runs on, so that a rotation waits for

@@ -131,32 +131,46 @@ func backUp(local *store.Store, key store.Key) (backupReply, error) {
 // otherwise into the data directory, on which no engine may be running. It returns
 // the keys that it wrote, and deletes none. Without force it changes nothing if a
 // key has another value, or if the data directory follows a shared store.
-func Restore(ctx context.Context, l Location, file []byte, force bool) (restored []string, err error) {
+// A ring that has had a key revoked since the backup stays as it is, and is in kept.
+func Restore(ctx context.Context, l Location, file []byte, force bool) (restored, kept []string, err error) {
 	if l, err = l.withDefaults(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	key, err := store.ReadKey(cmp.Or(l.KeyFile, datadir.KeyFile(l.DataDir)))
 	if err != nil {
-		return nil, fmt.Errorf("%w; pass the --key-file that the backup was made with", err)
+		return nil, nil, fmt.Errorf("%w; pass the --key-file that the backup was made with", err)
 	}
-	snapshot, err := shared.OpenSnapshot(file, key)
-	if err != nil {
-		return nil, fmt.Errorf("reading the backup: %w", err)
+	b := restoring{key: key}
+	if b.Snapshot, err = shared.OpenSnapshot(file, key); err != nil {
+		return nil, nil, fmt.Errorf("reading the backup: %w", err)
 	}
 	if l.Store == "" {
-		restored, err = l.restoreEmbedded(snapshot, force)
-	} else if config, _, bad := l.etcd(); bad != nil {
-		return nil, bad
+		restored, err = l.restoreEmbedded(&b, force)
 	} else {
-		restored, err = etcd.Import(ctx, config, key, snapshot, force)
+		restored, err = l.restoreEtcd(ctx, &b, force)
 	}
 	if errors.Is(err, shared.ErrDiffers) {
 		err = fmt.Errorf("%w, so nothing was restored; pass --force to replace them", err)
 	}
-	return restored, err
+	return restored, b.kept, err
 }
 
-func (l Location) restoreEmbedded(snapshot shared.Snapshot, force bool) (restored []string, err error) {
+func (l Location) restoreEtcd(ctx context.Context, b *restoring, force bool) ([]string, error) {
+	config, key, err := l.etcd()
+	if err != nil {
+		return nil, err
+	}
+	held, err := etcd.Read(ctx, config, key)
+	if err != nil && !errors.Is(err, etcd.ErrFilling) {
+		return nil, err
+	}
+	if err := b.keepRevocations("", held.Entries); err != nil {
+		return nil, err
+	}
+	return etcd.Import(ctx, config, key, b.Snapshot, force)
+}
+
+func (l Location) restoreEmbedded(b *restoring, force bool) (restored []string, err error) {
 	dir, err := datadir.Open(l.DataDir, l.KeyFile)
 	if err != nil {
 		return nil, err
@@ -170,16 +184,19 @@ func (l Location) restoreEmbedded(snapshot shared.Snapshot, force bool) (restore
 	if err != nil {
 		return nil, err
 	}
-	writes, err := snapshot.Writes(s.List(""), force)
-	if err != nil {
-		return nil, err
-	}
 	changes, err := etcd.Leaving(dir.Store)
 	if err != nil {
 		return nil, err
 	}
 	// A host that leaves etcd keeps what it had from there and the backup lacks.
 	copied, err := etcd.Copied(dir.Store)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.keepRevocations(l.DataDir, append(s.List(""), copied...)); err != nil {
+		return nil, err
+	}
+	writes, err := b.Writes(s.List(""), force)
 	if err != nil {
 		return nil, err
 	}

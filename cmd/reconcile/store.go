@@ -147,11 +147,16 @@ func restore(ctx context.Context, c *cli.Command) (err error) {
 	if len(file) > maxBackup {
 		return errors.New("the file is over the limit of 1 GiB for a backup")
 	}
-	keys, err := engine.Restore(ctx, location(c), file, c.Bool("force"))
+	keys, kept, err := engine.Restore(ctx, location(c), file, c.Bool("force"))
 	if err != nil {
 		return err
 	}
-	return printKeys(c, "restored", keys, "the store now holds all that the backup does")
+	last := "the store now holds all that the backup does"
+	for _, key := range kept {
+		fmt.Fprintf(os.Stderr, "kept the newer %s: the one in the backup has a key that was revoked since\n", printable(key))
+		last = "the store now holds all else that the backup does"
+	}
+	return printKeys(c, "restored", keys, last)
 }
 
 func printKeys(c *cli.Command, verb string, keys []string, last string) error {

@@ -2,6 +2,7 @@ package issuer
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"strings"
 	"time"
@@ -18,6 +19,9 @@ import (
 func Stored(s shared.Store) []jobspec.Algorithm {
 	var algorithms []jobspec.Algorithm
 	for _, e := range s.List(shared.Issuers) {
+		if ring, err := keyring.Decode(e); err == nil && len(ring.Keys()) == 0 {
+			continue
+		}
 		algorithms = append(algorithms, jobspec.Algorithm(strings.TrimPrefix(e.Key, shared.Issuers)))
 	}
 	return algorithms
@@ -52,17 +56,21 @@ func (n *retired) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	keyring.Leave(n.env, n.address)
 	entry := n.env.Shared.Get(n.key)
 	ring, err := keyring.Decode(entry)
-	_, alone := n.env.Shared.(*shared.Embedded)
+	write := shared.Write{Key: n.key, Revision: entry.Revision}
 	switch {
 	case n.revoked:
+		// The names of the keys stay, so that no older copy brings them back.
+		if write.Value, err = json.Marshal(ring.Emptied()); err != nil {
+			return loop.Result{Err: err}
+		}
 	case err != nil:
 		return loop.Result{Err: err}
-	case ring.Active == nil || ring.Shared || !alone:
+	case ring.Active == nil || ring.Shared || !keyring.Alone(n.env.Shared):
 		return loop.Result{Gone: true}
 	case !resource.Elapsed(n.env.Now(), n.since, ring.Retain):
 		return loop.Result{Output: &n.unused, WakeAt: n.since.Add(ring.Retain)}
 	}
-	p.Blocking(func() { err = n.env.Shared.Swap(ctx, shared.Write{Key: n.key, Revision: entry.Revision}) })
+	p.Blocking(func() { err = n.env.Shared.Swap(ctx, write) })
 	if err != nil {
 		return loop.Result{Err: err}
 	}

@@ -24,6 +24,7 @@ const (
 	confirm        // note that everyone trusts the next key
 	promote        // sign with the next key
 	drop           // stop trusting an old key
+	revert         // give up a key that a wrong clock made
 )
 
 // step is what a ring should do now.
@@ -132,6 +133,9 @@ func decideNext(r Ring, f facts) step {
 func decideOld(r Ring, f facts) step {
 	var s step
 	for _, k := range r.Old {
+		if k.Private != nil {
+			continue // the fallback
+		}
 		end := k.NotAfter
 		if r.Retain > 0 {
 			end = k.RetiredAt.Add(r.Retain)

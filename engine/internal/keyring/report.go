@@ -34,6 +34,7 @@ type census struct {
 	subject string
 	holders func() resource.Holders // costs a walk of the graph, so only a rotation asks
 	peers   map[string]Report       // by node
+	clock   standing
 }
 
 func reportPrefix(subject string) string { return shared.Reports + subject + "/" }
@@ -82,7 +83,7 @@ func (c census) report(r Ring, spec string) Report {
 		}
 		report.Lagging = lagging[:min(len(lagging), maxNamed)]
 	}
-	if r.Shared && len(r.Old) > 0 {
+	if r.Shared && r.Active != nil && len(r.Old) > 0 {
 		if lagging := c.holders().Lacking(c.subject, r.Active.ID); len(lagging) > 0 {
 			report.Behind, report.Lagging = true, lagging[:min(len(lagging), maxNamed)]
 		}
@@ -105,11 +106,9 @@ type Lag struct {
 func Lags(entries []shared.Entry) map[string][]Lag {
 	next := map[string]string{} // by address
 	for _, e := range entries {
-		// The ring under signers/NAME has the address signer.NAME, and likewise for issuers.
-		kind, name, _ := strings.Cut(e.Key, "s/")
-		if strings.HasPrefix(e.Key, shared.Signers) || strings.HasPrefix(e.Key, shared.Issuers) {
+		if isRing(e.Key) {
 			if ring, err := Decode(e); err == nil && ring.Next != nil {
-				next[kind+"."+name] = ring.Next.ID
+				next[AddressOf(e.Key)] = ring.Next.ID
 			}
 		}
 	}

@@ -17,7 +17,7 @@ const format = 1
 // Key is one generation of a signing key.
 type Key struct {
 	ID      string `json:"id"`
-	Private []byte `json:"private,omitempty"` // PEM; dropped once it no longer signs
+	Private []byte `json:"private,omitempty"` // PEM; dropped once it can never sign again
 
 	// Public is what others must trust: a signer's chain in PEM, or a JWK.
 	Public []byte `json:"public"`
@@ -28,6 +28,9 @@ type Key struct {
 	// Imported keys came from the user's files, and only the user replaces them.
 	Imported bool `json:"imported,omitempty"`
 	Revoked  bool `json:"revoked,omitempty"`
+
+	// Unwitnessed keys were made by a clock that no other host has borne out.
+	Unwitnessed bool `json:"unwitnessed,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	NotBefore time.Time `json:"not_before"`
@@ -52,7 +55,7 @@ type Ring struct {
 	// Retain is the longest life of anything signed that can outlast its key.
 	Retain time.Duration `json:"retain_ns,omitempty"`
 
-	// Banned is the imported keys that were revoked, which a file may still hold.
+	// Banned is every key that was ever revoked, which a file or a backup may still hold.
 	Banned []string `json:"banned,omitempty"`
 
 	// Shared is set once a second host has been seen to use the ring.
@@ -90,8 +93,14 @@ func (r Ring) SameKeys(o Ring) bool {
 func (r Ring) activate(key Key, now time.Time) Ring {
 	if r.Active != nil {
 		old := *r.Active
-		old.Private, old.RetiredAt = nil, now
-		r.Old = append(slices.Clone(r.Old), old)
+		if old.RetiredAt = now; !r.Shared || !key.Unwitnessed || old.Unwitnessed || old.Revoked {
+			old.Private = nil
+		}
+		r.Old = slices.Clone(r.Old)
+		for i := range r.Old {
+			r.Old[i].Private = nil // a fallback lasts for one generation
+		}
+		r.Old = append(r.Old, old)
 	}
 	r.Active, r.Next, r.TrustedAt = &key, nil, time.Time{}
 	return r.without(key.ID)

@@ -87,7 +87,7 @@ func Decode(e shared.Entry) (Ring, error) {
 	switch {
 	case e.Err != nil:
 		return Ring{}, e.Err
-	case e.Revision == 0:
+	case e.Revision == 0 && e.Value == nil:
 	case json.Unmarshal(e.Value, &r) != nil:
 		return Ring{}, fmt.Errorf("%w %q: it does not decode", store.ErrDamaged, e.Key)
 	case r.Format > format:
@@ -98,8 +98,9 @@ func Decode(e shared.Entry) (Ring, error) {
 
 // Turn takes every step that is due, and returns the ring as it then stands.
 func (ro *Rotor) Turn(ctx context.Context, p *loop.Pass, supply Supply) (Ring, loop.Result) {
-	defer func() { ro.byHand, ro.revoke = false, false }()
-	ro.Env.Shared.Watch(ro.Address, ro.Key, reportPrefix(ro.Address))
+	var putOff bool
+	defer func() { ro.byHand, ro.revoke = ro.byHand && putOff, ro.revoke && putOff }()
+	ro.Env.Shared.Watch(ro.Address, ro.Key, reportPrefix(ro.Address), shared.Clocks)
 	c := census{subject: ro.Address, holders: sync.OnceValue(func() resource.Holders { return resource.HoldersOf(p) })}
 
 	var ring Ring
@@ -124,8 +125,10 @@ func (ro *Rotor) Turn(ctx context.Context, p *loop.Pass, supply Supply) (Ring, l
 			return ring, loop.Result{Err: err, Passive: true}
 		}
 
-		s, next, err := ro.plan(ring, supply, c)
-		if err != nil {
+		s, next, err := ro.planByClock(ring, supply, c)
+		if putOff = errors.Is(err, ErrClockUnchecked); putOff {
+			return ring, loop.Result{Waiting: []string{err.Error()}, WakeAt: ro.Env.Now().Add(askGap)}
+		} else if err != nil {
 			return ring, loop.Result{Err: err}
 		}
 		if next == nil {
@@ -158,7 +161,7 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 	case r.Active == nil:
 	case r.Shared && !ro.byHand && slices.ContainsFunc(r.Keys(), func(k Key) bool { return now.Before(k.NotBefore) }):
 		// Alone, a host would replace the key. Here that would take it from the others.
-		return step{}, nil, fmt.Errorf("this host's clock says %s, which is before one of the keys that the hosts share; set the clock", now.UTC().Format(time.DateOnly))
+		return step{}, nil, errBeforeKeys(now, ro.Address)
 	case len(c.peers) > 0 && !r.Shared:
 		r.Shared = true
 		return step{}, &r, nil
@@ -166,19 +169,7 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 		r.Retain = ro.Retain
 		return step{}, &r, nil
 	case ro.revoke && !r.Active.Revoked:
-		// The next key was stored beside it, so it counts as leaked too.
-		active := *r.Active
-		active.Revoked = true
-		r.Active = &active
-		if r.Next != nil && !r.Next.Imported {
-			r.Next, r.TrustedAt = nil, time.Time{}
-		}
-		r.Old = revokeAll(r.Old)
-		for _, k := range r.Keys() {
-			if k.Imported && k.Revoked && !slices.Contains(r.Banned, k.ID) {
-				r.Banned = append(r.Banned, k.ID)
-			}
-		}
+		r = r.revoke()
 		return step{}, &r, nil
 	case r.Next != nil && f.wanted != "":
 		r.Next, r.TrustedAt = nil, time.Time{}
@@ -199,6 +190,7 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 		if err != nil {
 			return s, nil, err
 		}
+		key.Unwitnessed = c.clock == lone && !key.Imported
 		if s.action == replace {
 			r = r.activate(key, now)
 		} else {
@@ -217,15 +209,6 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 	return s, &r, nil
 }
 
-func revokeAll(keys []Key) []Key {
-	revoked := make([]Key, len(keys))
-	for i, k := range keys {
-		k.Revoked = true
-		revoked[i] = k
-	}
-	return revoked
-}
-
 func (ro *Rotor) rest(s step, c census) loop.Result {
 	ro.mu.Lock()
 	ro.phase = s.phase
@@ -233,6 +216,9 @@ func (ro *Rotor) rest(s step, c census) loop.Result {
 	result := loop.Result{Waiting: s.waiting, WakeAt: s.wakeAt}
 	if others := c.disagreeing(ro.Spec); len(others) > 0 {
 		result.Err = fmt.Errorf("it is declared as %s here, and otherwise on %s; make the job files agree", ro.Spec, nameSome(others))
+	}
+	if g, ok := ro.Env.Shared.(*Guard); ok && result.Err == nil {
+		result.Err = g.flush()
 	}
 	return result
 }
@@ -267,6 +253,8 @@ func (ro *Rotor) announce(s step, r Ring) {
 		}
 	case drop:
 		emit(event.Rotation, "dropped an old key of "+ro.Address)
+	case revert:
+		emit(event.Warning, "gave up the key in use of "+ro.Address)
 	case rest, confirm:
 	}
 }

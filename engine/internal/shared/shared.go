@@ -18,6 +18,7 @@ const (
 	Reports   = "reports/"   // ADDRESS/NODE, ephemeral
 	Services  = "services/"  // NODE/ADDRESS, ephemeral
 	Turns     = "turns/"     // JOB/GROUP/SLOT, ephemeral
+	Clocks    = "clocks/"    // NODE, ephemeral
 	Statuses  = "statuses/"  // NODE, ephemeral, and in no view but that host's
 )
 

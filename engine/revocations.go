@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/keyring"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/store"
+)
+
+// revokedFile is where a host remembers revocations. It exists from the first one.
+func revokedFile(dataDir string) string { return filepath.Join(dataDir, "revoked") }
+
+func loadRevocations(guard *keyring.Guard, dataDir string) error {
+	file, err := os.ReadFile(revokedFile(dataDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return guard.Load(file)
+}
+
+// guard makes s the run's shared store, behind this host's memory of revocations.
+func (r *runner) guard(s shared.Store) (*keyring.Guard, error) {
+	guard, err := keyring.NewGuard(s, r.dir.Key)
+	if err != nil {
+		return nil, err
+	}
+	path := revokedFile(r.config.DataDir)
+	if err := loadRevocations(guard, r.config.DataDir); err != nil {
+		r.env.Emit("", event.Warning, fmt.Sprintf("making %s afresh from the store: %v", path, err))
+	}
+	guard.Save = func(file []byte) error { return store.WriteFile(path, file) }
+	guard.WentBack = func(key string) {
+		address := keyring.AddressOf(key)
+		r.env.Emit(address, event.Warning, fmt.Sprintf("the store has gone back to a key of %s that was revoked; this host refuses it, and repairs the store", address))
+	}
+	r.env.Shared = guard
+	if guard.Behind() {
+		return guard, forgetRevokedOutputs(r.dir.Store, guard)
+	}
+	return guard, nil
+}
+
+// forgetRevokedOutputs is for a local store that has gone back. What it holds of the
+// tasks' files would be put on disk for as long as they cannot be made again.
+func forgetRevokedOutputs(local *store.Store, guard *keyring.Guard) error {
+	keys, err := local.Keys(resource.OutputPrefix)
+	if err != nil {
+		return err
+	}
+	var writes []store.Write
+	for _, key := range keys {
+		var value resource.Value
+		if _, err := local.Get(key, &value); err != nil && !errors.Is(err, store.ErrDamaged) {
+			return err
+		}
+		if slices.ContainsFunc(value.Marks, func(m resource.Mark) bool { return guard.Revoked(m.Subject, m.ID) }) {
+			writes = append(writes, store.Write{Key: key})
+		}
+	}
+	if len(writes) == 0 {
+		return nil
+	}
+	return local.Apply(writes...)
+}
+
+// restoring is a backup on its way into a store.
+type restoring struct {
+	shared.Snapshot
+	key  store.Key
+	kept []string
+}
+
+// keepRevocations takes out of the backup what a store that holds entries, or the data
+// directory if one is named, knows to have been revoked.
+func (b *restoring) keepRevocations(dataDir string, held []shared.Entry) error {
+	guard, err := keyring.NewGuard(nil, b.key)
+	if err != nil {
+		return err
+	}
+	if dataDir != "" {
+		_ = loadRevocations(guard, dataDir) // the next run warns of it
+	}
+	for _, e := range held {
+		guard.Admit(e)
+	}
+	for _, key := range b.Keys() {
+		e, wentBack := guard.Admit(shared.Entry{Key: key, Value: b.Values[key]})
+		if b.Values[key] = e.Value; wentBack {
+			b.kept = append(b.kept, key)
+		}
+	}
+	return nil
+}

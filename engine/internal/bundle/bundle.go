@@ -88,7 +88,7 @@ func (n *node) readFiles(p *loop.Pass) (certs []*x509.Certificate, marks []resou
 			result = *blocked
 			continue
 		}
-		found, err := pki.Decode(file.Text(in.Value.Answer.Text))
+		found, err := pki.Decode(in.Value.Answer.Text)
 		if err != nil {
 			result = loop.Result{Err: fmt.Errorf("%s: %w", path, err)}
 		}

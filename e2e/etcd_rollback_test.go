@@ -94,6 +94,7 @@ func TestOldStoreOrBackupBringsBackNoRevokedKey(t *testing.T) {
 	must.NoError(t, os.Remove(h.path("gate")))
 
 	h.write(".reconcile/store.db", old)
+	h.do("store", "backup", "of-the-old-store")
 	r = boot()
 	r.expect(refusesRevoked, 1)
 	h.trustsOnly(root)
@@ -108,6 +109,12 @@ func TestOldStoreOrBackupBringsBackNoRevokedKey(t *testing.T) {
 	boot()
 	h.trustsOnly(root)
 	must.Eq(t, keys.Keys[0].KeyID, fleetKeys(t, listen).Keys[0].KeyID)
+
+	other, keyFile := &fleetHost{site: newSite(t)}, h.path(".reconcile/key")
+	other.write("job.hcl", fleetJob("", "", ""))
+	other.do("store", "restore", h.path("of-the-old-store"), "--key-file", keyFile)
+	other.start("run", "job.hcl", "--key-file", keyFile)
+	other.trustsOnly(root)
 }
 
 func TestEveryCommandRefusesAStoreThatIsCutShort(t *testing.T) {
@@ -126,4 +133,19 @@ func TestEveryCommandRefusesAStoreThatIsCutShort(t *testing.T) {
 			must.StrContains(t, output, "move it aside")
 		}
 	}
+}
+
+func TestEngineWhoseStoreIsCutShortUnderItSaysSoAndStillStops(t *testing.T) {
+	t.Parallel()
+	h := &fleetHost{site: newSite(t)}
+	h.write("job.hcl", fleetJob("", "", ""))
+	r := h.start("run", "job.hcl")
+	h.awaitNote(fleetTask, "start", "")
+	pid := h.awaitState(fleetTask, engine.Running).PID
+	must.NoError(t, os.Truncate(h.path(".reconcile/store.db"), 0))
+	h.fails("damaged while in use", "var", "put", "a", "k=v")
+	must.True(t, alive(pid))
+	must.Eq(t, 1, r.interrupt())
+	must.StrContains(t, r.output(), "damaged while in use")
+	must.False(t, alive(pid))
 }

@@ -72,7 +72,7 @@ func (r *runner) handleShared(mux *http.ServeMux) {
 		if err != nil {
 			return backupReply{}, err
 		}
-		return backUp(local, r.dir.Key)
+		return r.config.backUp(local, r.dir.Key)
 	})
 	nodesMethod.Handle(mux, func(ctx context.Context, _ none) ([]Node, error) {
 		if r.config.Store != "" {

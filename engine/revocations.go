@@ -73,16 +73,16 @@ func forgetRevokedOutputs(local *store.Store, guard *keyring.Guard) error {
 	return local.Apply(writes...)
 }
 
-// restoring is a backup on its way into a store.
-type restoring struct {
+// transfer is a snapshot on its way into or out of a store.
+type transfer struct {
 	shared.Snapshot
 	key  store.Key
 	kept []string
 }
 
-// keepRevocations takes out of the backup what a store that holds entries, or the data
+// keepRevocations takes out of the snapshot what a store that holds entries, or the data
 // directory if one is named, knows to have been revoked.
-func (b *restoring) keepRevocations(dataDir string, held []shared.Entry) error {
+func (b *transfer) keepRevocations(dataDir string, held []shared.Entry) error {
 	guard, err := keyring.NewGuard(nil, b.key)
 	if err != nil {
 		return err

@@ -46,7 +46,7 @@ func Migrate(ctx context.Context, l Location, discard bool) (moved []string, err
 	defer func() { err = errors.Join(err, dir.Close()) }()
 	var snapshot shared.Snapshot
 	if !discard {
-		if snapshot, err = snapshotOf(dir.Store); err != nil {
+		if snapshot, err = l.snapshotOf(dir.Store, dir.Key); err != nil {
 			return nil, err
 		}
 	}
@@ -61,8 +61,18 @@ func Migrate(ctx context.Context, l Location, discard bool) (moved []string, err
 }
 
 // snapshotOf returns what a local store holds of the shared state: its own, or
-// its copy of etcd's.
-func snapshotOf(local *store.Store) (shared.Snapshot, error) {
+// its copy of etcd's. It has no key that the data directory knows to be revoked.
+func (l Location) snapshotOf(local *store.Store, key store.Key) (shared.Snapshot, error) {
+	stored, err := storedSnapshot(local)
+	if err != nil {
+		return shared.Snapshot{}, err
+	}
+	t := transfer{Snapshot: stored, key: key}
+	err = t.keepRevocations(l.DataDir, nil)
+	return t.Snapshot, err
+}
+
+func storedSnapshot(local *store.Store) (shared.Snapshot, error) {
 	if url, err := etcd.Follows(local); err != nil {
 		return shared.Snapshot{}, err
 	} else if url != "" {
@@ -99,7 +109,7 @@ func (l Location) backup(ctx context.Context) (backupReply, error) {
 		if err != nil {
 			return backupReply{}, err
 		}
-		return backUp(local, key)
+		return l.backUp(local, key)
 	}
 	config, key, err := l.etcd()
 	if err != nil {
@@ -118,8 +128,8 @@ func (l Location) backup(ctx context.Context) (backupReply, error) {
 	return backupReply{file, snapshot.Keys()}, err
 }
 
-func backUp(local *store.Store, key store.Key) (backupReply, error) {
-	snapshot, err := snapshotOf(local)
+func (l Location) backUp(local *store.Store, key store.Key) (backupReply, error) {
+	snapshot, err := l.snapshotOf(local, key)
 	if err != nil {
 		return backupReply{}, err
 	}
@@ -140,7 +150,7 @@ func Restore(ctx context.Context, l Location, file []byte, force bool) (restored
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w; pass the --key-file that the backup was made with", err)
 	}
-	b := restoring{key: key}
+	b := transfer{key: key}
 	if b.Snapshot, err = shared.OpenSnapshot(file, key); err != nil {
 		return nil, nil, fmt.Errorf("reading the backup: %w", err)
 	}
@@ -155,7 +165,7 @@ func Restore(ctx context.Context, l Location, file []byte, force bool) (restored
 	return restored, b.kept, err
 }
 
-func (l Location) restoreEtcd(ctx context.Context, b *restoring, force bool) ([]string, error) {
+func (l Location) restoreEtcd(ctx context.Context, b *transfer, force bool) ([]string, error) {
 	config, key, err := l.etcd()
 	if err != nil {
 		return nil, err
@@ -170,7 +180,7 @@ func (l Location) restoreEtcd(ctx context.Context, b *restoring, force bool) ([]
 	return etcd.Import(ctx, config, key, b.Snapshot, force)
 }
 
-func (l Location) restoreEmbedded(b *restoring, force bool) (restored []string, err error) {
+func (l Location) restoreEmbedded(b *transfer, force bool) (restored []string, err error) {
 	dir, err := datadir.Open(l.DataDir, l.KeyFile)
 	if err != nil {
 		return nil, err

@@ -79,5 +79,5 @@ func (r *runner) tellReady(refusal error) {
 }
 
 func (r *runner) tellMended(key string) {
-	r.env.Emit("", event.Warning, fmt.Sprintf("damaged record %q: using its spare copy; check the disk", key))
+	r.env.Emit("", event.Warning, fmt.Sprintf("damaged record %q: using its other copy; check the disk", key))
 }

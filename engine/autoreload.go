@@ -35,7 +35,9 @@ type editWatcher struct {
 	changed chan struct{}
 
 	mu       sync.Mutex
-	included []string // files that the jobs were found to read
+	included []string     // the sources of templates
+	set      *jobspec.Set // as last loaded, for what its functions looked at
+	folders  []string     // those that are watched
 	loaded   digests
 }
 
@@ -62,27 +64,61 @@ func (w *editWatcher) doubt() {
 	}
 }
 
-// look watches the files, and then reads them.
-func (w *editWatcher) look() digests {
+// look watches the files, and then reads them. It returns their content, and the
+// answers of the lookups that would now come out otherwise.
+func (w *editWatcher) look() (files, answers digests) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	paths := slices.Clone(w.included)
+	var folders, lookedAt []string
 	for _, path := range w.given {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			w.watcher.SetFolder(path, path)
-			paths = append(paths, jobspec.FilesIn(path)...)
+			folders, paths = append(folders, path), append(paths, jobspec.FilesIn(path)...)
 		} else {
 			paths = append(paths, path)
 		}
 	}
-	slices.Sort(paths)
-	paths = slices.Compact(paths)
-	w.watcher.Set("files", paths...)
-	found := digests{}
-	for _, path := range paths {
-		found.add(path)
+	var lookups []jobspec.Lookup
+	if w.set != nil {
+		lookups = w.set.Lookups()
 	}
-	return found
+	for _, l := range lookups {
+		if searched := l.Folders(); searched != nil {
+			folders = append(folders, searched...)
+		} else {
+			lookedAt = append(lookedAt, l.Path)
+		}
+	}
+	w.watchFolders(folders)
+	w.watcher.Set("files", slices.Compact(slices.Sorted(slices.Values(append(lookedAt, paths...))))...)
+
+	files, answers = digests{}, digests{}
+	for _, path := range paths {
+		files.add(path)
+	}
+	for _, l := range lookups {
+		if digest, changed := l.Again(); changed {
+			answers[l.Path] = digest
+		}
+	}
+	return files, answers
+}
+
+func (w *editWatcher) watchFolders(folders []string) {
+	slices.Sort(folders)
+	for _, folder := range folders {
+		w.watcher.SetFolder(folder, folder)
+	}
+	for _, folder := range w.folders {
+		if _, still := slices.BinarySearch(folders, folder); !still {
+			w.watcher.Set(folder)
+		}
+	}
+	if !slices.Equal(folders, w.folders) {
+		w.doubt() // one may have got a folder of its own before it was watched
+	}
+	w.folders = folders
 }
 
 func (d digests) add(path string) {
@@ -107,17 +143,17 @@ func (w *editWatcher) beforeLoad() func(Report) {
 	if w == nil {
 		return func(Report) {}
 	}
-	before := w.look()
+	before, _ := w.look()
 	return func(report Report) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		for _, path := range absolute(slices.Collect(maps.Keys(report.Files))) {
+		for _, path := range report.sources {
 			if _, seen := before[path]; !seen && !slices.Contains(w.included, path) {
 				w.included = append(w.included, path)
 				before.add(path)
 			}
 		}
-		w.loaded = before
+		w.loaded, w.set = before, report.set
 		w.doubt() // the next look watches what has been included
 	}
 }
@@ -133,10 +169,11 @@ func (w *editWatcher) awaitEdit(ctx context.Context) bool {
 				return false
 			}
 		}
-		current := w.look()
+		current, answers := w.look()
 		w.mu.Lock()
-		edited := !maps.Equal(current, w.loaded)
+		edited := len(answers) > 0 || !maps.Equal(current, w.loaded)
 		w.mu.Unlock()
+		maps.Copy(current, answers)
 		switch {
 		case !edited:
 			previous = nil

@@ -45,3 +45,48 @@ func TestEditIsReportedOnlyOnceItsFilesHaveComeToRest(t *testing.T) {
 		must.True(t, <-edited)
 	})
 }
+
+func TestWatchFollowsAllThatFunctionsLookAt(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ expression, write, remove string }{
+		"a file inside a call":       {`trimspace(file("conf/a.txt"))`, "conf/a.txt", ""},
+		"filebase64":                 {`filebase64("conf/a.txt")`, "", "conf/a.txt"},
+		"a file that broke the load": {`file("new/b.txt")`, "new/b.txt", ""},
+		"a file that was tried":      {`try(file("b.txt"), "")`, "b.txt", ""},
+		"a file of an instance":      {`try(file("${NOMAD_ALLOC_INDEX}.txt"), "")`, "0.txt", ""},
+		"fileexists, coming":         {`fileexists("b.txt")`, "b.txt", ""},
+		"fileexists, going":          {`fileexists("conf/a.txt")`, "", "conf/a.txt"},
+		"fileset":                    {`length(fileset("conf", "*.txt"))`, "conf/b.txt", ""},
+		"fileset of no folder":       {`length(fileset("new", "*.txt"))`, "new/b.txt", ""},
+		"fileset one level down":     {`length(fileset(".", "*/*.txt"))`, "conf/b.txt", ""},
+		"fileset at any depth":       {`length(fileset(".", "**/*.txt"))`, "conf/deep/er/b.txt", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			in := offlineInput(t, map[string]string{"job.hcl": jobWith("env { A = " + c.expression + " }"), "conf/a.txt": "one", "conf/deep/x": ""})
+			at := func(name string) string { return filepath.Join(filepath.Dir(in.Paths[0]), name) }
+			w, err := newEditWatcher(Config{Input: in, Logger: hclog.NewNullLogger()})
+			must.NoError(t, err)
+			defer w.watcher.Close()
+			loaded := w.beforeLoad()
+			_, report, _ := loadToRun(t.Context(), in)
+			loaded(report)
+
+			must.NoError(t, os.WriteFile(at("conf/run.log"), nil, 0o600))
+			files, answers := w.look()
+			must.Eq(t, w.loaded, files)
+			must.MapEmpty(t, answers)
+
+			<-w.changed // only the file system's notice can end the wait now
+			if c.remove != "" {
+				must.NoError(t, os.Remove(at(c.remove)))
+			} else {
+				must.NoError(t, os.MkdirAll(filepath.Dir(at(c.write)), 0o700))
+				must.NoError(t, os.WriteFile(at(c.write), []byte("two"), 0o600))
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			must.True(t, w.awaitEdit(ctx))
+		})
+	}
+}

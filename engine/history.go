@@ -80,6 +80,7 @@ func (r *runner) openHistory() {
 	})
 	r.onClose(r.history.Close)
 	r.env.Publish = func(e event.Event) {
+		e = r.conceal().event(e)
 		r.history.Add(e)
 		r.metrics.Count(e)
 		r.feed.publish(e)

@@ -23,11 +23,24 @@ type Input struct {
 	// AllowUnknownDrivers leaves the options of a driver that is not installed
 	// unchecked. A run and a plan need every driver, and ignore it.
 	AllowUnknownDrivers bool
+
+	// AllowUnsupported has [Validate] give only a warning for what a run would refuse.
+	AllowUnsupported bool
 }
 
 // Validate reports every problem in job files, their templates and their drivers'
 // options. It uses no network and no data directory.
-func Validate(ctx context.Context, in Input) Report { return load(ctx, in, 0).Report }
+func Validate(ctx context.Context, in Input) Report {
+	l := load(ctx, in, 0)
+	if !l.Diagnostics.HasErrors() {
+		l.Diagnostics = append(l.Diagnostics, check.Instances(l.groups, l.drivers)...)
+	}
+	l.Diagnostics = l.set.Screen(append(l.Diagnostics, jobspec.SkippedFolders(in.Paths)...))
+	if !in.AllowUnsupported {
+		l.refuseUnsupported()
+	}
+	return l.Report
+}
 
 // loaded is job files, read and checked.
 type loaded struct {
@@ -48,26 +61,41 @@ func load(ctx context.Context, in Input, index int) loaded {
 	outliner := outline.Builder{Container: l.drivers.Container, Files: set.Files, Index: index}
 	l.groups = outliner.Build(set.Jobs)
 	diags = append(diags, check.Jobs(l.groups, l.drivers, diags)...)
-	// A line of a variable file is likely to hold a secret, so none is shown.
-	for _, name := range in.Options.VarFiles {
-		delete(set.Files, name)
-	}
-	diags.Sort()
-	l.Report = Report{Diagnostics: diags, Files: set.Files}
+	l.Report = Report{Diagnostics: set.Screen(diags), Checked: set.Checked, Files: set.Files, set: set, sources: outliner.Sources()}
 	return l
 }
 
-// loadToRun reads and checks job files as validation does, and also refuses what
-// validation only warns that this engine cannot do.
+// masked outlines the jobs again, with a mask for each sensitive value that templates
+// can see. It has a note if there is any.
+func (l loaded) masked(index int) (groups []*outline.Group, notes jobspec.Diagnostics) {
+	for _, g := range l.groups {
+		for _, t := range g.Tasks {
+			if notes == nil && len(t.Spec.Templates) > 0 && t.Spec.Masked() != t.Spec {
+				notes = jobspec.Diagnostics{{
+					Severity: jobspec.SeverityNote, Summary: "Sensitive values masked",
+					Detail: "Templates see " + jobspec.Mask + " in place of each. To render with the values, pass --show-sensitive.",
+				}}
+			}
+		}
+	}
+	return (&outline.Builder{Container: l.drivers.Container, Index: index, Masked: true}).Build(l.jobs), notes
+}
+
+// refuseUnsupported makes an error of each diagnostic that keeps a job from running.
+func (r *Report) refuseUnsupported() {
+	for i, d := range r.Diagnostics {
+		if d.BlocksRun {
+			r.Diagnostics[i].Severity = jobspec.SeverityError
+		}
+	}
+}
+
+// loadToRun reads and checks job files as validation does, and waives nothing. The jobs
+// are fit to run once they have been through [Location.withSecret].
 func loadToRun(ctx context.Context, in Input) (graph.Jobs, Report, error) {
 	in.AllowUnknownDrivers = false
 	l := load(ctx, in, 0)
-	for i, d := range l.Diagnostics {
-		if d.BlocksRun {
-			l.Diagnostics[i].Severity = jobspec.SeverityError
-		}
-	}
-	if l.Diagnostics.HasErrors() {
+	if l.refuseUnsupported(); l.Diagnostics.HasErrors() {
 		return graph.Jobs{}, l.Report, ErrInvalid
 	}
 	jobs := graph.Jobs{List: l.jobs, Drivers: map[string]graph.DriverInfo{}, Files: l.Files}

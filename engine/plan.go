@@ -141,7 +141,7 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (Plan, er
 		}
 		result.Timeline = publicTimeline(line)
 	}
-	return result, nil
+	return concealer{}.with(jobs.List).plan(result), nil
 }
 
 func publicPlan(o plan.Outcome) Plan {

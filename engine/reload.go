@@ -38,11 +38,14 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 	if err == nil {
 		err = r.graph.Apply(jobs, prune, func(tasks []*task.Definition) {
 			r.refusal.Store(nil)
+			if r.edits != nil {
+				r.edits.doubt() // making the instances may have read more files
+			}
 			r.env.Emit("", event.Engine, "reloaded the job files")
 			r.follow(tasks)
 		})
 	}
-	if err != nil {
+	if err = r.conceal().error(err); err != nil {
 		message, where := "refused to reload, and running on as before: "+err.Error(), firstError(report)
 		r.refusal.Store(new(strings.Join(append([]string{message}, where...), "; ")))
 		r.env.Emit(jobFilesAddress, event.Failed, message, where...)

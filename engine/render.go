@@ -30,6 +30,9 @@ type RenderConfig struct {
 
 	// AllowRead holds folders that templates may read, besides the job file's.
 	AllowRead []string
+
+	// ShowSensitive renders with the values of sensitive variables, and not with masks.
+	ShowSensitive bool
 }
 
 // Rendering is the output of one template.
@@ -53,6 +56,9 @@ func Render(ctx context.Context, c RenderConfig) ([]Rendering, Report, error) {
 	if len(report.Diagnostics) > 0 {
 		return nil, report, ErrInvalid
 	}
+	if !c.ShowSensitive {
+		l.groups, report.Diagnostics = l.masked(c.Index)
+	}
 	addresses, blocks, err := c.choose(l.groups)
 	if err != nil {
 		return nil, report, err
@@ -72,7 +78,7 @@ func Render(ctx context.Context, c RenderConfig) ([]Rendering, Report, error) {
 			})
 		}
 	}
-	report.Diagnostics.Sort()
+	report.Diagnostics = l.set.Screen(report.Diagnostics)
 	return renderings, report, err
 }
 

@@ -13,8 +13,14 @@ import (
 type Report struct {
 	Diagnostics jobspec.Diagnostics
 
+	// Checked names the job files that were checked.
+	Checked []string
+
 	// Files has the text that the diagnostics point into, but for variable files.
 	Files map[string]*hcl.File
+
+	set     *jobspec.Set
+	sources []string // of templates, also those that are missing
 }
 
 // Count returns how many of the diagnostics have a severity.
@@ -32,11 +38,11 @@ func (r Report) WriteText(w io.Writer, colour bool) error {
 	return report.Text(w, r.Diagnostics, r.Files, colour)
 }
 
-// WriteJSON writes the diagnostics as {"diagnostics": [...]}.
-func (r Report) WriteJSON(w io.Writer) error { return report.JSON(w, r.Diagnostics) }
+// WriteJSON writes the diagnostics as {"diagnostics": [...], "files": [...]}.
+func (r Report) WriteJSON(w io.Writer) error { return report.JSON(w, r.Diagnostics, r.Checked) }
 
 // WriteSARIF writes the diagnostics as a SARIF 2.1.0 log.
-func (r Report) WriteSARIF(w io.Writer) error { return report.SARIF(w, r.Diagnostics) }
+func (r Report) WriteSARIF(w io.Writer) error { return report.SARIF(w, r.Diagnostics, r.Checked) }
 
 // WriteGitHub writes the diagnostics as annotations for GitHub Actions.
 func (r Report) WriteGitHub(w io.Writer) error { return report.GitHub(w, r.Diagnostics) }

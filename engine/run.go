@@ -45,6 +45,8 @@ type runner struct {
 	systemd *systemd.Notifier // nil unless it asks for notices
 	edits   *editWatcher      // nil without Watch
 
+	concealer atomic.Pointer[concealer]
+
 	onSpareSocket bool
 
 	ready    chan struct{} // closed once the first jobs are applied
@@ -108,7 +110,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	r.systemd.Stopping()
 	cancel()
 	group.Wait()
-	return errors.Join(err, r.outcome())
+	return r.conceal().error(errors.Join(err, r.outcome()))
 }
 
 func (r *runner) load(ctx context.Context) (graph.Jobs, Report, error) {
@@ -117,6 +119,7 @@ func (r *runner) load(ctx context.Context) (graph.Jobs, Report, error) {
 	loaded := r.edits.beforeLoad()
 	jobs, report, err := loadToRun(ctx, in)
 	loaded(report)
+	r.concealer.Store(new(r.conceal().with(jobs.List)))
 	if r.config.OnReport != nil && len(report.Diagnostics) > 0 {
 		r.config.OnReport(report)
 	}

@@ -70,7 +70,7 @@ func (r *runner) status() Status {
 	status, now := Status{Resources: []Resource{}}, r.env.Now()
 	for _, v := range r.graph.Loop.Views() {
 		if v.Kind != "" {
-			status.Resources = append(status.Resources, describe(v, now))
+			status.Resources = append(status.Resources, r.conceal().resource(describe(v, now)))
 		}
 	}
 	// Task output is being lost, though no resource may need a write for days.

@@ -72,9 +72,9 @@ func mistakes() []mistake {
 		{"unknown function in a source file", sourced, map[string]string{"conf/a.tpl": "\ufeffa\r\nb\r\n{{ nope }} " + here}, failure, `Unknown function "nope"`, ""},
 		{"unknown function in a source with CR line ends", sourced, map[string]string{"conf/a.tpl": "a\rb\r{{ nope }} " + here + "\r"}, failure, `Unknown function "nope"`, ""},
 		{"unknown function in a file that the job reads", jobWith("template {\ndestination = \"a\"\ndata = file(\"a.tpl\")\n}"), map[string]string{"a.tpl": "a\n{{ nope }} " + here + "\n"}, failure, `Unknown function "nope"`, ""},
-		{"unsupported function", jobWith(templateOf("a", "{{ plugin \"x\" }} "+here)), nil, warning, `Function "plugin" is not supported`, "cannot run programs"},
+		{"unsupported function", jobWith(templateOf("a", "{{ plugin \"x\" }} "+here)), nil, failure, `Function "plugin" is not supported`, "cannot run programs"},
 		{"missing source", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), nil, warning, "Template source not checked", "There is no file"},
-		{"source rendered in place", jobWith("template {\nsource = \"local/a\" " + here + "\ndestination = \"local/a\"\nchange_mode = \"noop\"\n}"), nil, warning, "Template would overwrite its source", "another destination"},
+		{"source rendered in place", jobWith("template {\nsource = \"local/a\" " + here + "\ndestination = \"local/a\"\nchange_mode = \"noop\"\n}"), nil, failure, "Template would overwrite its source", "another destination"},
 		{"source is a folder", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), map[string]string{"conf/a.tpl/x": ""}, failure, "Cannot read template source", "a.tpl"},
 		{"unknown identity", jobWith(`identity "registry" {}` + "\n" + templateOf("secrets/a", "\n{{ identity \"regstry\" }} "+here)), nil, failure, "Unknown identity", `Did you mean "registry"?`},
 		{"unknown certificate", jobWith(`certificate "web" {}` + "\n" + templateOf("a", "{{ (certificate \"db\").CA }} "+here)), nil, failure, "Unknown certificate", `no certificate "db"`},
@@ -130,7 +130,7 @@ func TestValidateReportsEachMistakeOnItsLine(t *testing.T) {
 			must.StrContains(t, text.String(), here+"\n")
 
 			_, _, err := loadToRun(t.Context(), in)
-			must.Eq(t, m.severity == jobspec.SeverityError || d.BlocksRun, err != nil)
+			must.Eq(t, m.severity == jobspec.SeverityError, err != nil)
 		})
 	}
 }
@@ -182,6 +182,39 @@ func TestUnknownDriversCanBeWaivedButNotForARun(t *testing.T) {
 	must.Eq(t, jobspec.SeverityNote, report.Diagnostics[0].Severity)
 	_, _, err := loadToRun(t.Context(), in)
 	must.ErrorIs(t, err, ErrInvalid)
+}
+
+func TestValidateFailsForWhatARunRefuses(t *testing.T) {
+	for name, job := range map[string]string{
+		"a block":    jobWith("csi_plugin {}"),
+		"a function": jobWith(templateOf("a", `{{ plugin "x" }}`)),
+		"a port":     groupWith("count = 2\nnetwork {\nport \"a\" { static = 80 }\n}\n" + taskWith("t", "")),
+		"all ports":  groupWith("count = 6001\nnetwork {\nport \"a\" {}\nport \"b\" {}\n}\n" + taskWith("t", "")),
+	} {
+		for allow, want := range map[bool]jobspec.Severity{false: jobspec.SeverityError, true: jobspec.SeverityWarning} {
+			in := offlineInput(t, map[string]string{"job.hcl": job})
+			in.AllowUnsupported = allow
+			diags := Validate(t.Context(), in).Diagnostics
+			must.Len(t, 1, diags, must.Sprint(name))
+			must.Eq(t, want, diags[0].Severity)
+			must.True(t, diags[0].BlocksRun)
+		}
+	}
+}
+
+func TestValidateChecksEveryInstance(t *testing.T) {
+	for _, task := range []string{
+		taskWith("t", "template {\ndata = \"x\"\ndestination = \"local/${NOMAD_ALLOC_INDEX}\"\n}\n"+templateOf("local/2", "x")),
+		taskWith("t", `env { A = ["a", "b"][NOMAD_ALLOC_INDEX] }`),
+		"task \"t\" {\ndriver = \"raw_exec\"\nconfig { command = jsondecode(NOMAD_ALLOC_INDEX == \"2\" ? \"[]\" : \"1\") }\n}",
+	} {
+		validate := func(count string) jobspec.Diagnostics {
+			return Validate(t.Context(), offlineInput(t, map[string]string{"job.hcl": groupWith("count = " + count + "\n" + task)})).Diagnostics
+		}
+		must.SliceEmpty(t, validate("2"))
+		must.True(t, validate("4").HasErrors())
+		must.StrContains(t, validate("4").Error(), "instance 2.")
+	}
 }
 
 func TestLinesOfVariableFilesAreNotShown(t *testing.T) {

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agext/levenshtein"
 	"github.com/hashicorp/hcl/v2"
@@ -31,10 +33,25 @@ type Diagnostic struct {
 	// either when it is a command-line argument.
 	Range hcl.Range
 
-	// BlocksRun marks a warning about a job that is valid, but that cannot be
-	// run as it is written.
+	// BlocksRun marks a job that Nomad would take, but that cannot be run here as
+	// it is written. Loading gives these as warnings.
 	BlocksRun bool
 }
+
+// Title returns the part of the summary that all diagnostics of its rule share. A
+// summary puts its particulars in quotes, or after a colon.
+func (d Diagnostic) Title() string { return particulars().ReplaceAllString(d.Summary, "") }
+
+// Rule names the kind of a diagnostic, as "unknown-function". Users write these in
+// comments and scripts, so a title must not be reworded.
+func (d Diagnostic) Rule() string {
+	return strings.Join(strings.FieldsFunc(strings.ToLower(d.Title()), func(c rune) bool { return c == '_' || !isWordCharacter(c) }), "-")
+}
+
+var particulars = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?s) ?"(\\.|[^"])*"|:.*`) })
+
+// Silenceable reports whether a job runs in spite of the diagnostic.
+func (d Diagnostic) Silenceable() bool { return d.Severity != SeverityError && !d.BlocksRun }
 
 func (d Diagnostic) text() string {
 	text := d.Summary

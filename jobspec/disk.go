@@ -1,7 +1,7 @@
 package jobspec
 
 import (
-	"errors"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"maps"
@@ -24,6 +24,7 @@ type disk struct {
 	contents map[string]string // by absolute path
 	paths    map[string]string // by content, as file() returns it
 	answers  map[string]cty.Value
+	lookups  map[string]Lookup
 }
 
 func (d *disk) abs(path string) string {
@@ -33,27 +34,35 @@ func (d *disk) abs(path string) string {
 	return filepath.Join(d.dir, path)
 }
 
-func (d *disk) read(path string) (string, error) {
-	abs := d.abs(path)
+// expand is abs for a path that may start in the home folder.
+func (d *disk) expand(path string) string {
 	if home, err := os.UserHomeDir(); err == nil && len(path) > 1 && path[:2] == "~/" {
-		abs = filepath.Join(home, path[2:])
+		return filepath.Join(home, path[2:])
 	}
+	return d.abs(path)
+}
+
+// note records a lookup. The caller holds the lock.
+func (d *disk) note(key string, l Lookup) {
+	if d.lookups == nil {
+		d.lookups = map[string]Lookup{}
+	}
+	if _, known := d.lookups[key]; !known {
+		d.lookups[key] = l
+	}
+}
+
+func (d *disk) read(path string) (string, error) {
+	abs := d.expand(path)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if content, ok := d.contents[abs]; ok {
 		return content, nil
 	}
-	var content []byte
-	info, err := os.Stat(abs)
-	switch {
-	case err != nil:
-	case !info.Mode().IsRegular(): // opening a FIFO would hang
-		err = errors.New("it is not a regular file")
-	default:
-		content, err = readFile(abs)
-	}
+	content, err := readRegular(abs)
+	d.note(abs, Lookup{Path: abs, saw: answerDigest(content, err), again: func() [sha256.Size]byte { return answerDigest(readRegular(abs)) }})
 	if err != nil {
-		return "", fmt.Errorf("cannot read %s: %w", abs, cause(err))
+		return "", fmt.Errorf("cannot read %s: %w", abs, err)
 	}
 	if d.contents == nil {
 		d.contents, d.paths = map[string]string{}, map[string]string{}
@@ -68,7 +77,7 @@ func (d *disk) read(path string) (string, error) {
 	return d.contents[abs], nil
 }
 
-// remembered makes a function of strings that gives its first answer for good.
+// remembered makes a function of a path, and perhaps a pattern below it, that gives its first answer for good.
 func (d *disk) remembered(name string, arity int, result cty.Type, build func(dir string) function.Function) function.Function {
 	return stringFunction(arity, result, func(args []string) (cty.Value, error) {
 		key := fmt.Sprintf("%s%q", name, args)
@@ -82,6 +91,11 @@ func (d *disk) remembered(name string, arity int, result cty.Type, build func(di
 			values[i] = cty.StringVal(arg)
 		}
 		v, err := build(d.dir).Call(values)
+		lookup := Lookup{Path: d.expand(args[0]), saw: valueDigest(v, err), again: func() [sha256.Size]byte { return valueDigest(build(d.dir).Call(values)) }}
+		if len(args) > 1 {
+			lookup.Path, lookup.pattern = filepath.Join(d.abs(args[0]), args[1]), true
+		}
+		d.note(key, lookup)
 		if err == nil {
 			if d.answers == nil {
 				d.answers = map[string]cty.Value{}
@@ -90,6 +104,13 @@ func (d *disk) remembered(name string, arity int, result cty.Type, build func(di
 		}
 		return v, err
 	})
+}
+
+func valueDigest(v cty.Value, err error) [sha256.Size]byte {
+	if err != nil {
+		return answerDigest(nil, err)
+	}
+	return answerDigest(canonical(v), nil)
 }
 
 // pathOf returns the path of a file that was read and has this content.

@@ -22,6 +22,7 @@ type evaluator struct {
 	runtime func(reference) cty.Value
 	loading bool // the first of the two; it alone writes to the file's definitions
 	lenient bool
+	masked  bool // sensitive variables are unknown
 	secret  bool // runtime has returned a secret, which no message may repeat
 
 	// cuts counts the references that runtime left as typed to break a cycle. A
@@ -60,6 +61,9 @@ func (e *evaluator) evaluate(s site) (cty.Value, bool) {
 				return cty.DynamicVal, false
 			}
 			ctx.Variables[ref.name] = v
+			if e.loading && e.file.isSensitive(ref, s.scope) {
+				x.sensitive = true
+			}
 		}
 		if x.usesUUID {
 			ctx.Functions = map[string]function.Function{"uuidv4": stableUUID(e.file.seed, s)}
@@ -72,6 +76,8 @@ func (e *evaluator) evaluate(s site) (cty.Value, bool) {
 	for _, d := range diags {
 		if e.secret {
 			d.Detail = "The expression uses a variable that may be secret, so the details are left out."
+		} else if x.sensitive {
+			d.Detail = detailsLeftOut
 		} else if before, _, found := strings.Cut(d.Detail, "\ngoroutine "); found {
 			d.Detail = before + "." // cty turns a function's panic into an error with a stack trace
 		}
@@ -129,6 +135,9 @@ func (e *evaluator) overBudget() bool {
 }
 
 func (e *evaluator) iterator(s *scope, ref reference) (cty.Value, bool) {
+	if e.masked && s.collection.sensitive {
+		return e.maskedIterator(s), true
+	}
 	value := s.value
 	if s.forEach != nil && !e.loading {
 		all, ok := e.once(site{s.forEach, s.parent})
@@ -149,7 +158,12 @@ func element(collection, key cty.Value) (cty.Value, bool) {
 }
 
 func (e *evaluator) definition(def *definition) (cty.Value, bool) {
-	if def.settled {
+	switch {
+	case e.masked && def.sensitive && def.settled:
+		return withUnknownLeaves(def.value), !def.failed
+	case e.masked && def.sensitive:
+		return cty.DynamicVal, true
+	case def.settled && (def.failed || !e.masked || !def.derived()):
 		return def.value, !def.failed
 	}
 	s := site{expr: def.expr}

@@ -17,10 +17,11 @@ import (
 // expression uses has to be computed. And each place where a value can grow is
 // wrapped in a meter.
 type expression struct {
-	syntax   hclsyntax.Expression
-	refs     []reference
-	usesUUID bool
-	broken   bool // an error has been reported
+	syntax    hclsyntax.Expression
+	refs      []reference
+	usesUUID  bool
+	sensitive bool // it refers to a sensitive variable, perhaps not directly; set when it is first evaluated
+	broken    bool // an error has been reported
 }
 
 type referenceKind int
@@ -71,7 +72,10 @@ func (f *file) prepare(syntax hclsyntax.Expression, in *scope, r *report) *expre
 				x.broken = !f.checkReference(ref, r) || x.broken
 			}
 		case *hclsyntax.FunctionCallExpr:
-			x.usesUUID = x.usesUUID || n.Name == "uuidv4"
+			if n.Name == "uuidv4" {
+				x.usesUUID = true
+				f.uuids.used.Store(true)
+			}
 			x.broken = !f.checkCall(n, r) || x.broken
 			if n.Name == "convert" && len(n.Args) == 2 {
 				_ = hclsyntax.VisitAll(n.Args[1], func(n hclsyntax.Node) hcl.Diagnostics {
@@ -172,7 +176,8 @@ type scope struct {
 	name       string
 	index      int
 	key, value cty.Value
-	forEach    *expression // evaluated again when value is not known on loading
+	collection *expression
+	forEach    *expression // the collection, if it is evaluated again when value is not known on loading
 }
 
 func (s *scope) find(name string) *scope {

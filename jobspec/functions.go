@@ -1,15 +1,12 @@
 package jobspec
 
 import (
-	"crypto/sha256"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"strings"
 	"sync"
 
-	"github.com/google/uuid"
 	"github.com/hashicorp/go-cty-funcs/cidr"
 	"github.com/hashicorp/go-cty-funcs/crypto"
 	"github.com/hashicorp/go-cty-funcs/encoding"
@@ -154,21 +151,6 @@ func stringFunction(arity int, result cty.Type, impl func(args []string) (cty.Va
 
 func predicate(test func(s, part string) bool) function.Function {
 	return stringFunction(2, cty.Bool, func(args []string) (cty.Value, error) { return cty.BoolVal(test(args[0], args[1])), nil })
-}
-
-// stableUUID is uuidv4 for one evaluation of one expression. Its results follow
-// from the file, its variables and the place of the call, so reading the same
-// job again changes nothing.
-func stableUUID(seed [32]byte, s site) function.Function {
-	origin := fmt.Appendf(seed[:], "%d", s.expr.syntax.Range().Start.Byte)
-	for turn := s.scope; turn != nil; turn = turn.parent {
-		origin = fmt.Appendf(origin, "/%d", turn.index)
-	}
-	calls := 0
-	return stringFunction(0, cty.String, func([]string) (cty.Value, error) {
-		calls++
-		return cty.StringVal(uuid.NewHash(sha256.New(), uuid.Nil, fmt.Appendf(origin, "#%d", calls), 4).String()), nil
-	})
 }
 
 // fileFunctions are those that take paths from the job file's folder.

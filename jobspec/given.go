@@ -15,6 +15,7 @@ import (
 // givenValues are the values of variables from outside the job files.
 type givenValues struct {
 	values     map[string]givenValue
+	uuids      *uuids
 	incomplete bool // a source could not be read, so a missing value proves nothing
 }
 
@@ -28,24 +29,19 @@ type givenValue struct {
 const variablePrefix = "NOMAD_VAR_"
 
 // readGiven reads the environment, the variable files and the flags, each overriding the last.
-func readGiven(opts Options, files map[string]*hcl.File, r *report) *givenValues {
-	g := &givenValues{values: map[string]givenValue{}}
+func readGiven(o *origin, set *Set, r *report) *givenValues {
+	g, opts := &givenValues{values: map[string]givenValue{}, uuids: set.uuids}, o.opts
 	for _, pair := range opts.Environ {
 		key, text, _ := strings.Cut(pair, "=")
 		if name, ok := strings.CutPrefix(key, variablePrefix); ok {
 			g.values[name] = givenValue{value: cty.StringVal(text), origin: key}
 		}
 	}
-	for _, path := range opts.VarFiles {
-		name, src, err := readInput(path, opts.Stdin)
-		if err != nil {
-			r.errorf(hcl.Range{Filename: name}, "Cannot read variable file", "%s.", sentence(err))
-			continue
-		}
-		src, ok := cleanText(src, name, r)
-		files[name] = &hcl.File{Bytes: src, Body: hcl.EmptyBody()}
-		if ok {
-			g.readFile(src, name, r)
+	for _, saved := range o.varFiles {
+		if saved.err != nil {
+			r.errorf(hcl.Range{Filename: saved.name}, "Cannot read variable file", "%s.", sentence(saved.err))
+		} else if src, ok := cleanText(saved.src, saved.name, r); ok {
+			g.readFile(src, saved.name, r)
 		}
 	}
 	for i, pair := range opts.Vars {
@@ -72,9 +68,9 @@ func (g *givenValues) readFile(src []byte, name string, r *report) {
 	for _, b := range body.Blocks {
 		r.errorf(b.TypeRange, "Unexpected block", "A variable file holds only NAME = VALUE lines.")
 	}
-	e := constantEvaluator(r)
+	shared := new(budget)
 	for _, a := range sortedAttributes(body) {
-		if v, ok := e.constant(a.Expr); ok {
+		if v, ok := g.constant(a.Name, a.Expr, shared, r); ok {
 			g.values[a.Name] = givenValue{value: v, rng: a.SrcRange}
 		}
 	}
@@ -88,6 +84,7 @@ func (g *givenValues) readJSON(src []byte, name string, r *report) {
 	}
 	f, diags := hcljson.Parse(src, name)
 	if diags.HasErrors() {
+		diags[0].Detail = "The file is not valid JSON here. Text goes in double quotes." // HCL's would quote the value
 		r.addHCL(diags[:1], whole)
 		return
 	}
@@ -104,22 +101,29 @@ func (g *givenValues) readJSON(src []byte, name string, r *report) {
 	}
 }
 
-// constantEvaluator computes values that belong to no job file.
-func constantEvaluator(r *report) *evaluator {
-	return &evaluator{file: &file{context: pureFunctions()}, report: r, budget: new(budget)}
-}
-
-func (e *evaluator) constant(syntax hclsyntax.Expression) (cty.Value, bool) {
-	x := e.file.prepare(syntax, nil, e.report)
-	if len(x.refs) > 0 && !x.broken {
-		e.report.errorf(x.refs[0].rng, "Variables not allowed", "A variable's value cannot refer to %s. For text, use quotes and write \"${\" as \"$${\".", x.refs[0].name)
+// constant computes a variable's value, which belongs to no job file. Its errors quote
+// nothing: what looks like a name or a call may be a password that lacks its quotes.
+func (g *givenValues) constant(name string, syntax hclsyntax.Expression, b *budget, r *report) (cty.Value, bool) {
+	f := &file{context: pureFunctions(), uuids: g.uuids, seed: g.uuids.keyed([32]byte{}, name)}
+	e := &evaluator{file: f, report: new(report), budget: b}
+	x := f.prepare(syntax, nil, e.report)
+	if len(x.refs) > 0 {
+		r.errorf(x.refs[0].rng, "Variables not allowed", `The value of %s cannot refer to anything. For text, use quotes and write "${" as "$${".`, name)
 		return cty.DynamicVal, false
 	}
-	return e.evaluate(site{expr: x})
+	v, ok := e.evaluate(site{expr: x})
+	for _, d := range e.report.list {
+		if b.err == nil && !d.BlocksRun {
+			d.Detail = fmt.Sprintf("The value of %s cannot be computed. It may be secret, so the details are left out. For text, use quotes.", name)
+		}
+		r.add(d)
+	}
+	return v, ok
 }
 
-// constant computes an expression that was given as text.
-func constant(src []byte, name string, r *report) (cty.Value, bool) {
+// constantText computes an expression that was given as text.
+func (g *givenValues) constantText(name string, src []byte) (cty.Value, bool) {
+	r := new(report)
 	// The parser takes an expression on its own as if it were in parentheses.
 	if !checkShape(fmt.Appendf(nil, "(%s)", src), name, r) {
 		return cty.DynamicVal, false
@@ -128,7 +132,7 @@ func constant(src []byte, name string, r *report) (cty.Value, bool) {
 	if diags.HasErrors() {
 		return cty.DynamicVal, false
 	}
-	return constantEvaluator(r).constant(syntax)
+	return g.constant(name, syntax, new(budget), r)
 }
 
 // checkDeclared reports the values that no job file has a variable for.

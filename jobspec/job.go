@@ -41,6 +41,9 @@ type Job struct {
 	// Digest changes when the job's text or the values of its variables do.
 	Digest [32]byte
 
+	// Sensitive is what must not be shown of the job. It may be nil.
+	Sensitive *Sensitive
+
 	Range hcl.Range
 }
 

@@ -5,14 +5,12 @@ import (
 	"io"
 	"maps"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
-	"golang.org/x/sync/errgroup"
 )
 
 // Options are what job files are given from outside.
@@ -27,48 +25,54 @@ type Options struct {
 
 	// Stdin is read for the path "-".
 	Stdin io.Reader
+
+	// OnlyJobs skips, with a note, each .hcl file that holds no job, even if it does not
+	// parse. It is then no error to be left with no job at all.
+	OnlyJobs bool
+
+	// Ignore lists the rules whose notes and warnings are silenced. See [Diagnostic.Rule].
+	Ignore []string
 }
 
 // Set is the jobs of some files.
 type Set struct {
 	Jobs []*Job
 
-	// Files holds, by the name used in ranges, the text that the ranges refer to.
-	// Only Bytes is meant for use.
+	// Checked names the job files, less those that were skipped or could not be read.
+	Checked []string
+
+	// Files holds, by the name used in ranges, the text that the ranges refer to. Variable
+	// files are left out, and the defaults of sensitive variables are blanked. Only Bytes
+	// is meant for use.
 	Files map[string]*hcl.File
+
+	origin *origin
+	loaded []*file
+	uuids  *uuids
 }
 
 // Load reads job files, and the job files in folders. The set is never nil. If
 // there are errors it holds the jobs as far as they could be decoded, for
 // further checks but not for running. The diagnostics are sorted.
-func Load(paths []string, opts Options) (*Set, Diagnostics) {
-	set := &Set{Files: map[string]*hcl.File{}}
-	var r report
-	given := readGiven(opts, set.Files, &r)
-	inherited := map[string]string{}
-	for _, pair := range opts.Environ {
-		if name, value, _ := strings.Cut(pair, "="); name == "PATH" || name == "LANG" || name == "TZ" {
-			inherited[name] = value
-		}
-	}
+func Load(paths []string, opts Options) (*Set, Diagnostics) { return readOrigin(paths, opts).load(nil) }
 
-	inputs := expand(paths)
-	loaders := make([]*loader, len(inputs))
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, in := range inputs {
-		group.Go(func() error {
-			loaders[i] = newLoader(in.path, inherited)
-			loaders[i].load(in, opts.Stdin, given)
-			return nil
-		})
-	}
-	_ = group.Wait() // failures are diagnostics
+func (o *origin) load(secret []byte) (*Set, Diagnostics) {
+	set := &Set{Files: map[string]*hcl.File{}, origin: o, uuids: &uuids{secret: secret}}
+	var r report
+	given, inherited := readGiven(o, set, &r), o.inherited()
+	loaders := make([]*loader, len(o.jobFiles))
+	inParallel(len(loaders), func(i int) {
+		loaders[i] = newLoader(o.jobFiles[i].disk, inherited, set.uuids)
+		loaders[i].load(o.jobFiles[i], given, o.opts.OnlyJobs)
+	})
 
 	var diags Diagnostics
 	complete, declared := true, map[string]bool{}
 	for _, l := range loaders {
-		set.Jobs = append(set.Jobs, l.jobs...)
+		set.Jobs, set.loaded = append(set.Jobs, l.jobs...), append(set.loaded, l.file)
+		if l.checked {
+			set.Checked = append(set.Checked, l.file.name)
+		}
 		maps.Copy(set.Files, l.files)
 		diags = append(diags, l.list...)
 		complete = complete && l.complete
@@ -78,17 +82,34 @@ func Load(paths []string, opts Options) (*Set, Diagnostics) {
 			}
 		}
 	}
-	if complete {
+	// With OnlyJobs the files are a chance selection, and the variable may be another's.
+	if complete && !o.opts.OnlyJobs {
 		given.checkDeclared(declared, &r)
 	}
 	checkJobNames(set.Jobs, &r)
 	checkStaticPorts(set.Jobs, &r)
 	checkSigners(set.Jobs, complete, &r)
-	if diags = append(diags, r.list...); len(set.Jobs) == 0 && !diags.HasErrors() {
+	if diags = append(diags, r.list...); len(set.Jobs) == 0 && !diags.HasErrors() && !o.opts.OnlyJobs {
 		diags = append(diags, Diagnostic{Severity: SeverityError, Summary: "No job", Detail: "None of the files given has a job block."})
 	}
+	return set, set.Screen(diags)
+}
+
+// Screen makes diagnostics about the set fit to be shown, in place. It drops those that
+// are silenced, takes sensitive values out of the rest, and sorts them.
+func (s *Set) Screen(diags Diagnostics) Diagnostics {
+	diags = slices.DeleteFunc(diags, func(d Diagnostic) bool {
+		if !d.Silenceable() {
+			return false
+		}
+		rule := d.Rule()
+		return slices.Contains(s.origin.opts.Ignore, rule) || slices.ContainsFunc(s.loaded, func(f *file) bool { return f.ignores(rule, d.Range) })
+	})
+	for _, f := range s.loaded {
+		diags = f.conceal(diags)
+	}
 	diags.Sort()
-	return set, diags
+	return diags
 }
 
 // file is what a job file's expressions need in order to be evaluated again.
@@ -101,6 +122,9 @@ type file struct {
 	order       []*definition
 	inherited   map[string]string
 	seed        [32]byte // of the text and the values given to its variables
+	uuids       *uuids
+	sensitive   *Sensitive // nil if no variable is
+	ignored     []ignored
 }
 
 // asTyped returns an expression as it would be written inside a string.
@@ -109,26 +133,24 @@ func (f *file) asTyped(at hcl.Range) string { return "${" + string(at.SliceBytes
 // loader loads one file.
 type loader struct {
 	*report
-	file            *file
-	budget          *budget
-	strict, lenient *evaluator
-	prepared        map[hclsyntax.Expression]*expression // inside dynamic blocks
-	items           int
+	file               *file
+	budget             *budget
+	strict, lenient    *evaluator
+	masked, maskedText *evaluator                           // those two, but for the sensitive values
+	prepared           map[hclsyntax.Expression]*expression // inside dynamic blocks
+	items              int
 
 	noted   map[string]bool
 	notedAt hcl.Range
 
 	jobs     []*Job
 	files    map[string]*hcl.File
+	checked  bool // it was read, and taken for a job file
 	complete bool // all that the file declares is known
 }
 
-func newLoader(path string, inherited map[string]string) *loader {
-	dir, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		dir = filepath.Dir(path)
-	}
-	f := &file{disk: &disk{dir: dir}, context: pureFunctions().NewChild(), definitions: map[string]*definition{}, inherited: inherited}
+func newLoader(d *disk, inherited map[string]string, u *uuids) *loader {
+	f := &file{disk: d, context: pureFunctions().NewChild(), definitions: map[string]*definition{}, inherited: inherited, uuids: u}
 	f.context.Functions = fileFunctions(f.disk)
 	l := &loader{
 		report: new(report), file: f, budget: new(budget),
@@ -136,23 +158,31 @@ func newLoader(path string, inherited map[string]string) *loader {
 	}
 	l.strict = &evaluator{file: f, report: l.report, budget: l.budget, loading: true,
 		runtime: func(reference) cty.Value { return cty.UnknownVal(cty.String) }}
-	l.lenient = &evaluator{file: f, report: new(report), budget: l.budget, lenient: true,
-		runtime: func(ref reference) cty.Value { return cty.StringVal(f.asTyped(ref.rng)) }}
+	l.lenient = &evaluator{file: f, report: new(report), budget: l.budget, lenient: true, runtime: f.typed}
+	l.masked, l.maskedText = f.masking(false, f.typed), f.masking(true, f.typed)
 	return l
 }
 
-func (l *loader) load(in input, stdin io.Reader, given *givenValues) {
-	body := l.read(in, stdin)
+func (l *loader) load(in jobFile, given *givenValues, onlyJobs bool) {
+	whole := hcl.Range{Filename: in.name}
+	skip := func() {
+		l.checked, l.complete = false, true
+		l.add(Diagnostic{Severity: SeverityNote, Summary: "Skipped", Detail: "The file has no job block.", Range: whole})
+	}
+	if onlyJobs && in.err == nil && isForeign(in.name, in.src) {
+		skip()
+		return
+	}
+	body := l.read(in.savedFile)
 	if body == nil {
 		return
 	}
-	whole := hcl.Range{Filename: l.file.name}
-	isJob := func(b *hclsyntax.Block) bool { return b.Type == "job" }
+	l.readIgnores(body)
 	mayBeJob := func(b *hclsyntax.Block) bool { return l.closest(b.Type, slices.Values([]string{"job"})) != "" }
 	if !slices.ContainsFunc(body.Blocks, mayBeJob) {
 		// Variable files and Nomad's volume files share the .hcl ending with jobs.
-		if l.complete = in.inFolder && strings.EqualFold(filepath.Ext(in.path), ".hcl"); l.complete {
-			l.add(Diagnostic{Severity: SeverityNote, Summary: "Skipped", Detail: "The file has no job block.", Range: whole})
+		if in.inFolder && strings.EqualFold(filepath.Ext(in.name), ".hcl") {
+			skip()
 		} else {
 			l.errorf(whole, "No job", "The file has no job block. A file of variables is given with --var-file.")
 		}
@@ -166,7 +196,7 @@ func (l *loader) load(in input, stdin io.Reader, given *givenValues) {
 			n := &node{name: b.Type, labels: b.Labels, rng: b.DefRange()}
 			l.fill(position{node: n, kind: kinds()["job"]}, b.Body)
 			l.complete = l.complete && !n.partial
-			if !l.stopped() {
+			if l.markSensitive(n); !l.stopped() {
 				l.jobs = append(l.jobs, l.job(n))
 			}
 		}
@@ -177,23 +207,21 @@ func (l *loader) load(in input, stdin io.Reader, given *givenValues) {
 	l.finish()
 }
 
-func (l *loader) read(in input, stdin io.Reader) *hclsyntax.Body {
-	name, err := in.path, in.err
-	var src []byte
-	if err == nil {
-		name, src, err = readInput(in.path, stdin)
-	}
-	if err != nil {
-		l.errorf(hcl.Range{Filename: name}, "Cannot read job file", "%s.", sentence(err))
+func (l *loader) read(saved savedFile) (body *hclsyntax.Body) {
+	if saved.err != nil {
+		l.errorf(hcl.Range{Filename: saved.name}, "Cannot read job file", "%s.", sentence(saved.err))
 		return nil
 	}
-	src, ok := cleanText(src, name, l.report)
-	l.files[name] = &hcl.File{Bytes: src, Body: hcl.EmptyBody()}
-	if !ok {
-		return nil
+	src, ok := cleanText(saved.src, saved.name, l.report)
+	l.file.name, l.file.src, l.checked = saved.name, src, true
+	if ok {
+		body = parse(src, saved.name, l.report)
 	}
-	l.file.name, l.file.src = name, src
-	return parse(src, name, l.report)
+	if body == nil || l.errors > 0 {
+		src = withoutDefaults(src)
+	}
+	l.files[saved.name] = &hcl.File{Bytes: src, Body: hcl.EmptyBody()}
+	return body
 }
 
 // declare reads the top level of the file, but for its jobs.
@@ -219,6 +247,9 @@ func (l *loader) declare(body *hclsyntax.Body) {
 
 // note adds a setting to the file's one note.
 func (l *loader) note(name string, at hcl.Range) {
+	if l.file.ignores("settings-with-no-effect", at) {
+		return
+	}
 	if len(l.noted) == 0 || at.Start.Byte < l.notedAt.Start.Byte {
 		l.notedAt = at
 	}
@@ -237,6 +268,7 @@ func (l *loader) finish() {
 	l.file.disk.digest(digest)
 	for _, job := range l.jobs {
 		digest.Sum(job.Digest[:0])
+		job.Sensitive = l.file.sensitive
 	}
 }
 

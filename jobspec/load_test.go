@@ -14,15 +14,14 @@ import (
 // asSaved returns a text in the ways that editors save it.
 func asSaved(t *testing.T, text string) map[string]string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
-	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy) string {
-		encoded, err := unicode.UTF16(order, bom).NewEncoder().String(crlf)
+	utf16 := func(order unicode.Endianness) string {
+		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
 		must.NoError(t, err)
 		return encoded
 	}
 	return map[string]string{
 		"BOM": "\ufeff" + text, "CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r"), "no last newline": strings.TrimSuffix(text, "\n"),
-		"UTF-16LE": utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16BE": utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 with no mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-16LE": utf16(unicode.LittleEndian), "UTF-16BE": utf16(unicode.BigEndian),
 	}
 }
 
@@ -46,6 +45,7 @@ func TestFilesAsPeopleSaveThemLoadAlike(t *testing.T) {
 func TestWhatIsNotAJobGetsOneClearError(t *testing.T) {
 	for src, want := range map[string]string{
 		"\x7fELF\x02\x01\x00\x00\x00": "<stdin>: Not a text file",
+		"j\x00o\x00b\x00":             "UTF-16 without a byte-order mark",
 		"# a\n# caf\xe9\n":            "<stdin>:2:6: Invalid character encoding: The byte 0xE9",
 		"\n {\"Job\": {}}":            "<stdin>:2:2: JSON jobs are not supported",
 		"":                            "<stdin>: No job",

@@ -27,7 +27,7 @@ func (t *Template) Locate(line, column int) hcl.Range {
 
 // dataFile returns the path of the file that Data is the content of, if there is one.
 func (t *Template) dataFile() string {
-	if t.data == nil || t.data.expr == nil || isLiteral(t.data.expr.syntax) {
+	if t.data == nil || t.data.expr == nil || t.data.sensitive || isLiteral(t.data.expr.syntax) {
 		return ""
 	}
 	return t.file.disk.pathOf(t.Data)

@@ -137,6 +137,9 @@ func (m *meter) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 		return cty.DynamicVal, nil
 	}
 	if m.interpolated && e.lenient && (diags.HasErrors() || !v.IsKnown()) {
+		if e.masked {
+			return cty.StringVal(Mask), nil
+		}
 		return cty.StringVal(e.file.asTyped(m.Range())), nil
 	}
 	// A loop can fail once for each turn; each failure costs memory.

@@ -35,6 +35,8 @@ type attr struct {
 	// unknown when it has an error or cannot be shown before run time.
 	value   cty.Value
 	runtime bool
+
+	sensitive bool // the value is computed from a sensitive variable
 }
 
 func (a *attr) usable() bool { return a != nil && a.value.IsKnown() && !a.value.IsNull() }

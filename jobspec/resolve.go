@@ -60,7 +60,7 @@ func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
 		v, _ := d.variables(forProcess).attribute(a)
 		out.resolved.config[a] = d.verbatim(a, v)
 	})
-	return &out, d.sorted()
+	return &out, d.file.conceal(d.sorted())
 }
 
 func (s *taskSource) decoder(in *Instance, r *report) *decoder {

@@ -17,7 +17,6 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
-	"golang.org/x/text/encoding/unicode"
 )
 
 // stdinName is the file name in the ranges of what is read from "-".
@@ -52,17 +51,21 @@ func expand(paths []string) []input {
 	seen := map[string]bool{}
 	for _, path := range paths {
 		for _, in := range expandOne(path) {
-			key := in.path
-			if abs, err := filepath.Abs(key); err == nil && key != "-" {
-				key = abs
-			}
-			if !seen[key] {
+			if key := absolute(in.path); !seen[key] {
 				seen[key] = true
 				all = append(all, in)
 			}
 		}
 	}
 	return all
+}
+
+// absolute returns what tells a path from others.
+func absolute(path string) string {
+	if abs, err := filepath.Abs(path); err == nil && path != "-" {
+		return abs
+	}
+	return path
 }
 
 func expandOne(path string) []input {
@@ -78,8 +81,7 @@ func expandOne(path string) []input {
 	}
 	var found []input
 	for _, e := range entries {
-		ext := strings.ToLower(filepath.Ext(e.Name()))
-		if strings.HasPrefix(e.Name(), ".") || ext != ".hcl" && ext != ".nomad" && ext != ".job" {
+		if !hasJobFileName(e.Name()) {
 			continue
 		}
 		name := filepath.Join(path, e.Name())
@@ -120,34 +122,40 @@ func readFile(path string) ([]byte, error) {
 	return readAll(f)
 }
 
-// readInput reads a job or variable file, and returns its name for ranges.
-func readInput(path string, stdin io.Reader) (name string, src []byte, err error) {
+// readRegular is readFile for a path that nobody named, where opening a FIFO would hang.
+func readRegular(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, cause(err)
+	} else if !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	return readFile(path)
+}
+
+// readInput reads a job or variable file.
+func readInput(path string, stdin io.Reader) savedFile {
 	switch {
 	case path != "-":
-		src, err = readFile(path)
-		return path, src, err
+		src, err := readFile(path)
+		return savedFile{path, src, err}
 	case stdin == nil:
-		return stdinName, nil, errors.New("standard input is not available here")
+		return savedFile{name: stdinName, err: errors.New("standard input is not available here")}
 	}
-	src, err = readAll(stdin)
-	return stdinName, src, err
+	src, err := readAll(stdin)
+	return savedFile{stdinName, src, err}
 }
 
 // cleanText turns a file as it was saved into UTF-8 with no byte-order mark,
 // and with a line feed at the end of every line. Ranges refer to the result,
 // also if it is not fit to be parsed.
-func cleanText(src []byte, name string, r *report) ([]byte, bool) {
-	whole := hcl.Range{Filename: name}
-	if order, ok := utf16Order(src); ok {
-		if decoded, err := unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(src); err == nil {
-			src = decoded
-		}
-	}
-	if bytes.IndexByte(src, 0) >= 0 {
-		r.errorf(whole, "Not a text file", "The file holds binary data. It must be text, in UTF-8 or UTF-16.")
+func cleanText(saved []byte, name string, r *report) ([]byte, bool) {
+	src, err := DecodeText(saved)
+	if err != nil || bytes.IndexByte(src, 0) >= 0 {
+		r.errorf(hcl.Range{Filename: name}, "Not a text file",
+			"The file holds NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte-order mark. Save it as UTF-8.")
 		return nil, false
 	}
-	src = bytes.TrimPrefix(src, []byte("\ufeff"))
 	if bytes.IndexByte(src, '\n') < 0 {
 		src = bytes.ReplaceAll(src, []byte("\r"), []byte("\n"))
 	} else if bytes.IndexByte(src, '\r') >= 0 {
@@ -165,18 +173,6 @@ func cleanText(src []byte, name string, r *report) ([]byte, bool) {
 		src = append(src[:len(src):len(src)], '\n')
 	}
 	return src, true
-}
-
-// utf16Order recognises UTF-16 by its mark, or by two ASCII characters at the start.
-func utf16Order(src []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(src) < 4 || len(src)%2 != 0:
-	case src[0] == 0xff && src[1] == 0xfe, src[0] != 0 && src[1] == 0 && src[2] != 0 && src[3] == 0:
-		return unicode.LittleEndian, true
-	case src[0] == 0xfe && src[1] == 0xff, src[0] == 0 && src[1] != 0 && src[2] == 0 && src[3] != 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.LittleEndian, false
 }
 
 // rangeAt is the range of the character at a byte offset.

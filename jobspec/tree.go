@@ -161,7 +161,7 @@ func (e *evaluator) attribute(a *attr) (cty.Value, bool) {
 			return cty.NullVal(cty.DynamicPseudoType), true
 		}
 	}
-	if !ok || v.IsNull() {
+	if !ok || v.IsNull() || e.masked && !v.IsWhollyKnown() {
 		return v, ok
 	}
 	v, err := a.typ.convert(v)
@@ -330,7 +330,7 @@ func (l *loader) expandTurns(p position, b *hclsyntax.Block) bool {
 	index := 0
 	for it := collection.ElementIterator(); it.Next() && !l.stopped(); index++ {
 		turn := p
-		turn.scope = &scope{parent: p.scope, name: iterator, index: index}
+		turn.scope = &scope{parent: p.scope, name: iterator, index: index, collection: forEach.expr}
 		if turn.scope.key, turn.scope.value = it.Element(); !turn.scope.value.IsWhollyKnown() {
 			turn.scope.forEach = forEach.expr
 		}
@@ -342,6 +342,10 @@ func (l *loader) expandTurns(p position, b *hclsyntax.Block) bool {
 			}
 		}
 		if !labels.usable() {
+			return false
+		}
+		if labels.expr != nil && labels.expr.sensitive && p.kind.free != typeAny && l.masked.dependsOnUnknown(labels) {
+			l.refuseSensitive("The label", labels.rng)
 			return false
 		}
 		l.addBlock(turn, header{name, stringsOf(labels.value), b.DefRange()}, b.Body.Blocks[0].Body)

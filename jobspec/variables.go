@@ -28,11 +28,15 @@ type definition struct {
 	defaults    *typeexpr.Defaults
 	validations []*hclsyntax.Block
 	given       bool // the value comes from outside the file
+	sensitive   bool // it is declared so
 
 	// A definition is settled unless it depends on a run-time variable.
 	settled, failed bool
 	value           cty.Value
 }
+
+// derived reports whether the definition's own expression refers to a sensitive variable.
+func (def *definition) derived() bool { return !def.given && def.expr != nil && def.expr.sensitive }
 
 func (def *definition) settle(v cty.Value, ok bool) {
 	def.settled, def.failed, def.value = true, !ok, v
@@ -95,11 +99,11 @@ func (l *loader) declareVariable(b *hclsyntax.Block) {
 	if !l.checkNames(b, []string{"default", "description", "sensitive", "type"}, "validation") {
 		def.settle(cty.DynamicVal, false)
 	}
-	if a := b.Body.Attributes["sensitive"]; a != nil {
-		l.note("variable.sensitive", a.NameRange)
-	}
 	if a := b.Body.Attributes["default"]; a != nil {
 		def.syntax = a.Expr
+	}
+	if a := b.Body.Attributes["sensitive"]; a != nil {
+		l.declareSensitive(def, a)
 	}
 	if a := b.Body.Attributes["type"]; a != nil {
 		typ, defaults, diags := typeexpr.TypeConstraintWithDefaults(a.Expr)
@@ -112,6 +116,25 @@ func (l *loader) declareVariable(b *hclsyntax.Block) {
 		if inner.Type == "validation" && l.checkNames(inner, []string{"condition", "error_message"}, "") && l.require(inner, "condition", "error_message") {
 			def.validations = append(def.validations, inner)
 		}
+	}
+}
+
+// declareSensitive reads a variable's sensitive argument. In doubt the variable is.
+func (l *loader) declareSensitive(def *definition, a *hclsyntax.Attribute) {
+	v, diags := a.Expr.Value(nil)
+	v, err := primitive(v, cty.Bool)
+	if diags.HasErrors() || err != nil {
+		l.errorf(a.Expr.Range(), "Invalid value", "sensitive: write true or false.")
+	} else if v.IsNull() || v.False() {
+		return
+	}
+	def.sensitive = true
+	shown := l.files[l.file.name]
+	if l.file.sensitive == nil {
+		l.file.sensitive, shown.Bytes = &Sensitive{values: map[string]bool{}}, slices.Clone(shown.Bytes)
+	}
+	if def.syntax != nil {
+		blank(shown.Bytes, def.syntax.Range())
 	}
 }
 
@@ -151,13 +174,14 @@ func (l *loader) settleDefinitions(given *givenValues) {
 	for _, def := range f.order {
 		if def.syntax != nil {
 			def.expr = f.prepare(def.syntax, nil, l.report)
+			def.expr.sensitive = def.sensitive
 		}
 		name, isVariable := strings.CutPrefix(def.name, "var.")
 		switch g, ok := given.values[name]; {
 		case !isVariable || def.settled:
 		case ok:
 			def.given = true
-			def.settle(l.givenValue(def, g))
+			def.settle(l.givenValue(def, g, given))
 			fmt.Fprintf(seed, "%q=%s", name, canonical(def.value))
 		case def.syntax == nil:
 			if !given.incomplete {
@@ -166,9 +190,11 @@ func (l *loader) settleDefinitions(given *givenValues) {
 			def.settle(cty.DynamicVal, false)
 		}
 	}
-	seed.Sum(f.seed[:0])
+	f.seed = f.uuids.keyed([32]byte(seed.Sum(nil)), "")
 	for _, def := range f.order {
-		l.strict.definition(def)
+		if v, _ := l.strict.definition(def); def.sensitive {
+			f.sensitive.addDifference(v, withUnknownLeaves(v))
+		}
 	}
 	for _, def := range f.order {
 		for _, b := range def.validations {
@@ -177,7 +203,7 @@ func (l *loader) settleDefinitions(given *givenValues) {
 	}
 }
 
-func (l *loader) givenValue(def *definition, g givenValue) (cty.Value, bool) {
+func (l *loader) givenValue(def *definition, g givenValue, given *givenValues) (cty.Value, bool) {
 	if g.origin == "" {
 		return def.conform(g.value, g.rng, l.report)
 	}
@@ -196,7 +222,7 @@ func (l *loader) givenValue(def *definition, g givenValue) (cty.Value, bool) {
 	}
 	if wanted != cty.DynamicPseudoType && !wanted.IsPrimitiveType() {
 		var ok bool
-		if v, ok = constant([]byte(text), g.origin, new(report)); !ok {
+		if v, ok = given.constantText(def.name, []byte(text)); !ok {
 			l.errorf(def.rng, "Invalid value for variable", `%s is a collection, so %s must be written as in a job file, such as ["a", "b"] or {a = 1}.`, def.name, g.origin)
 			return v, false
 		}
@@ -207,7 +233,13 @@ func (l *loader) givenValue(def *definition, g givenValue) (cty.Value, bool) {
 func (l *loader) validate(def *definition, b *hclsyntax.Block) {
 	evaluate := func(name string, typ cty.Type) (cty.Value, bool) {
 		syntax := b.Body.Attributes[name].Expr
-		v, ok := l.strict.evaluate(site{expr: l.file.prepare(syntax, nil, l.report)})
+		s := site{expr: l.file.prepare(syntax, nil, l.report)}
+		v, ok := l.strict.evaluate(s)
+		if ok && typ == cty.String && s.expr.sensitive {
+			if v, ok = l.maskedText.evaluate(s); !ok || !v.IsKnown() {
+				return cty.StringVal(detailsLeftOut), true
+			}
+		}
 		if !ok || !v.IsKnown() {
 			return v, false
 		}

@@ -31,6 +31,7 @@ func fmtCommand() *cli.Command {
   reconcile fmt --check jobs/`,
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "check", Usage: "write nothing; list the files that would change, and fail if there are any"},
+			onlyJobsFlag(),
 			jsonFlag(),
 		},
 		Action: formatFiles,
@@ -46,6 +47,9 @@ func formatFiles(_ context.Context, c *cli.Command) error {
 		return usagef(c, "with - the output is the formatted text, so it goes with no other file and no --json")
 	}
 	paths, failure := jobspec.Expand(c.Args().Slice())
+	if c.Bool("only-jobs") {
+		paths = slices.DeleteFunc(paths, jobspec.IsForeign)
+	}
 	changed := []string{}
 	var invalid bool
 	for _, path := range paths {
@@ -89,17 +93,18 @@ func formatFile(path string, check bool) (bool, error) {
 	}
 	formatted, diags := jobspec.Format(src, name)
 	if diags.HasErrors() {
-		report := engine.Report{Diagnostics: diags}
-		if bytes.IndexByte(src, 0) < 0 { // the lines of UTF-16 would be shown as noise
-			report.Files = map[string]*hcl.File{name: {Bytes: bytes.TrimPrefix(src, []byte("\ufeff"))}}
-		}
+		report := engine.Report{Diagnostics: diags, Files: map[string]*hcl.File{name: {Bytes: jobspec.Excerptable(src)}}}
 		if err := report.WriteText(os.Stderr, bool(paletteFor(os.Stderr))); err != nil {
 			return false, err
 		}
 		return false, errReported
 	}
 	// A checkout on Windows has CRLF throughout, which is no matter of layout.
-	if lines := bytes.Count(src, []byte("\n")); lines > 0 && lines == bytes.Count(src, []byte("\r\n")) {
+	text, err := jobspec.DecodeText(src)
+	if err != nil {
+		return false, err
+	}
+	if lines := bytes.Count(text, []byte("\n")); lines > 0 && lines == bytes.Count(text, []byte("\r\n")) {
 		formatted = bytes.ReplaceAll(formatted, []byte("\n"), []byte("\r\n"))
 	}
 	switch {

@@ -29,6 +29,7 @@ func renderCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "values", Usage: "take values from the YAML or JSON `FILE`", TakesFile: true},
 			&cli.StringFlag{Name: "template", Usage: "print only the template whose destination or address ends in `NAME`"},
 			&cli.IntFlag{Name: "index", Usage: "render for instance `N` of each group"},
+			&cli.BoolFlag{Name: "show-sensitive", Usage: "print the values of sensitive variables, which are otherwise masked"},
 			allowReadFlag(),
 			jsonFlag(),
 		}),
@@ -42,7 +43,7 @@ func render(ctx context.Context, c *cli.Command) error {
 		return err
 	}
 	renderings, report, err := engine.Render(ctx, engine.RenderConfig{
-		Input: in, Template: c.String("template"), Index: c.Int("index"),
+		Input: in, Template: c.String("template"), Index: c.Int("index"), ShowSensitive: c.Bool("show-sensitive"),
 		ValueFiles: c.StringSlice("values"), Values: c.StringSlice("set"), AllowRead: c.StringSlice("allow-read"),
 	})
 	showReport(report)

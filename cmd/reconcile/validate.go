@@ -18,13 +18,16 @@ func validateCommand() *cli.Command {
 		Name:      "validate",
 		Usage:     "check job files, their templates and their driver options, offline",
 		ArgsUsage: "FILE...",
-		Description: `The status is 1 if there is an error, or with --strict a warning.
+		Description: `The status is 1 for anything that run would refuse, and with --strict for a warning.
 
   reconcile validate job.hcl
   reconcile validate --strict --format github jobs/`,
 		Flags: slices.Concat(inputFlags(), []cli.Flag{
 			&cli.BoolFlag{Name: "strict", Usage: "fail on warnings too"},
 			&cli.BoolFlag{Name: "allow-unknown-drivers", Usage: "pass tasks whose driver is not installed, with their options unchecked"},
+			&cli.BoolFlag{Name: "allow-unsupported", Usage: "only warn of what Nomad takes and run would refuse"},
+			&cli.StringSliceFlag{Name: "ignore", Usage: "silence the notes and warnings of `RULE`"},
+			onlyJobsFlag(),
 			formatFlag("text", "json", "sarif", "github"),
 			jsonFlag(),
 		}),
@@ -41,7 +44,9 @@ func validate(ctx context.Context, c *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	in.AllowUnknownDrivers = c.Bool("allow-unknown-drivers")
+	in.AllowUnknownDrivers, in.AllowUnsupported = c.Bool("allow-unknown-drivers"), c.Bool("allow-unsupported")
+	in.Options.OnlyJobs = c.Bool("only-jobs")
+	in.Options.Ignore = strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice("ignore"), " "), ",", " "))
 	report := engine.Validate(ctx, in)
 	errs, warnings := report.Count(jobspec.SeverityError), report.Count(jobspec.SeverityWarning)
 	valid := errs == 0 && (warnings == 0 || !c.Bool("strict"))
@@ -54,13 +59,31 @@ func validate(ctx context.Context, c *cli.Command) error {
 		err = report.WriteGitHub(os.Stdout)
 	default:
 		if err = report.WriteText(os.Stdout, bool(paletteFor(os.Stdout))); err == nil {
-			_, err = fmt.Println(verdict(valid, errs, warnings))
+			_, err = fmt.Printf("%sChecked %s.\n%s\n", howToSilence(report.Diagnostics), counted(len(report.Checked), "file"), verdict(valid, errs, warnings))
 		}
 	}
 	if err == nil && !valid {
 		return errReported
 	}
 	return err
+}
+
+func onlyJobsFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "only-jobs", Usage: "skip each .hcl file that holds no job, such as another tool's"}
+}
+
+// howToSilence returns a paragraph that names the rules of the notes and warnings, if there are any.
+func howToSilence(diags jobspec.Diagnostics) string {
+	var rules []string
+	for _, d := range diags {
+		if d.Silenceable() && !slices.Contains(rules, d.Rule()) {
+			rules = append(rules, d.Rule())
+		}
+	}
+	if rules == nil {
+		return ""
+	}
+	return fmt.Sprintf("To silence a rule, write \"# %s RULE\" above the line, or pass --ignore RULE.\nRules seen: %s\n\n", jobspec.IgnoreDirective, strings.Join(rules, ", "))
 }
 
 func verdict(valid bool, errs, warnings int) string {

@@ -4,8 +4,10 @@
 package outline
 
 import (
+	"maps"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -107,6 +109,9 @@ type Builder struct {
 	// Index is the instance that is outlined.
 	Index int
 
+	// Masked outlines tasks as they may be shown. See [jobspec.Task.Masked].
+	Masked bool
+
 	sources map[string]source
 	parsed  map[parseKey]*parsed
 }
@@ -119,7 +124,7 @@ func (b *Builder) Build(jobs []*jobspec.Job) []*Group {
 		for _, spec := range job.Groups {
 			g := &Group{Job: job, Spec: spec, writers: map[place]*Block{}}
 			for _, t := range spec.Tasks {
-				g.Tasks = append(g.Tasks, g.newTask(t, sample(spec, b.Index, b.Container(t.Driver))))
+				g.Tasks = append(g.Tasks, g.newTask(t, sample(spec, b.Index, b.Container(t.Driver)), b.Masked))
 			}
 			for _, t := range g.Tasks {
 				b.link(t)
@@ -129,6 +134,9 @@ func (b *Builder) Build(jobs []*jobspec.Job) []*Group {
 	}
 	return groups
 }
+
+// Sources returns the absolute paths at which the last Build looked for templates' sources.
+func (b *Builder) Sources() []string { return slices.Sorted(maps.Keys(b.sources)) }
 
 // sample returns a stand-in for an instance of a task of a group.
 func sample(g *jobspec.Group, index int, container bool) jobspec.Instance {
@@ -147,10 +155,14 @@ func sample(g *jobspec.Group, index int, container bool) jobspec.Instance {
 	return in
 }
 
-func (g *Group) newTask(loaded *jobspec.Task, in jobspec.Instance) *Task {
+func (g *Group) newTask(loaded *jobspec.Task, in jobspec.Instance, mask bool) *Task {
 	t := &Task{Group: g, Loaded: loaded, Instance: in, named: map[[2]string]*Block{}}
 	if t.Spec, t.Problems = loaded.Resolve(in); t.Spec == nil || t.Problems.HasErrors() {
 		t.Spec = loaded
+	}
+	masked := t.Spec.Masked()
+	if mask {
+		t.Spec = masked
 	}
 	add := func(kind, name string, change jobspec.ChangeMode, at hcl.Range, paths ...string) {
 		b := &Block{Task: t, Kind: kind, Name: name, Change: change, Range: at}
@@ -183,9 +195,9 @@ func (g *Group) newTask(loaded *jobspec.Task, in jobspec.Instance) *Task {
 	for _, s := range t.Spec.RegistryAuths {
 		add(RegistryAuth, s.Name, s.Change, s.Range, "secrets/"+s.Name+"/config.json")
 	}
-	for _, s := range t.Spec.Templates {
+	for i, s := range t.Spec.Templates {
 		add(Template, s.Destination, s.Change, s.Range, s.Destination)
-		t.Blocks[len(t.Blocks)-1].Text = &Text{Spec: s}
+		t.Blocks[len(t.Blocks)-1].Text = &Text{Spec: s, masked: masked.Templates[i].Data}
 	}
 	return t
 }

@@ -26,6 +26,7 @@ type Text struct {
 	parsed
 
 	filename string // of the source, in ranges
+	masked   string // the data, less its sensitive parts
 }
 
 type parsed struct {
@@ -78,11 +79,18 @@ func (b *Builder) load(t *Task, text *Text) {
 			b.Files[text.filename] = &hcl.File{Bytes: []byte(s.text), Body: hcl.EmptyBody()}
 		}
 	}
-	key := parseKey{text.Body, spec.LeftDelimiter, spec.RightDelimiter}
+	text.parsed = *b.parseOnce(text.Body, spec)
+	if spec.Source == "" && text.masked != text.Body {
+		text.parsed = text.concealed(b.parseOnce(text.masked, spec), t.Group.Job.Sensitive)
+	}
+}
+
+func (b *Builder) parseOnce(text string, spec *jobspec.Template) *parsed {
+	key := parseKey{text, spec.LeftDelimiter, spec.RightDelimiter}
 	if b.parsed[key] == nil {
 		b.parsed[key] = parse(key)
 	}
-	text.parsed = *b.parsed[key]
+	return b.parsed[key]
 }
 
 func parse(key parseKey) *parsed {

@@ -17,18 +17,20 @@ type jsonDiagnostic struct {
 	EndLine   int              `json:"end_line"`
 	EndColumn int              `json:"end_column"`
 	BlocksRun bool             `json:"blocks_run,omitempty"`
+	Rule      string           `json:"rule"`
 }
 
-// JSON writes {"diagnostics": [...]}. A place that is not known is zero.
-func JSON(w io.Writer, diags jobspec.Diagnostics) error {
+// JSON writes the diagnostics, and the files that were checked. A place that is not known is zero.
+func JSON(w io.Writer, diags jobspec.Diagnostics, checked []string) error {
 	list := make([]jsonDiagnostic, len(diags))
 	for i, d := range diags {
 		r := d.Range
-		list[i] = jsonDiagnostic{d.Severity, d.Summary, d.Detail, r.Filename, r.Start.Line, r.Start.Column, r.End.Line, r.End.Column, d.BlocksRun}
+		list[i] = jsonDiagnostic{d.Severity, d.Summary, d.Detail, r.Filename, r.Start.Line, r.Start.Column, r.End.Line, r.End.Column, d.BlocksRun, d.Rule()}
 	}
 	return encode(w, struct {
 		Diagnostics []jsonDiagnostic `json:"diagnostics"`
-	}{list})
+		Files       []string         `json:"files"`
+	}{list, append([]string{}, checked...)})
 }
 
 func encode[T any](w io.Writer, document T) error {

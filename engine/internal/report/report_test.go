@@ -67,20 +67,20 @@ func TestGitHubWritesOneCommandForEachDiagnostic(t *testing.T) {
 
 func TestJSONKeepsTextAsItIs(t *testing.T) {
 	var out strings.Builder
-	must.NoError(t, JSON(&out, awkward))
+	must.NoError(t, JSON(&out, awkward, nil))
 	var document struct{ Diagnostics []jsonDiagnostic }
 	must.NoError(t, json.Unmarshal([]byte(out.String()), &document))
 	d := awkward[0]
-	must.Eq(t, []jsonDiagnostic{{"error", d.Summary, d.Detail, d.Range.Filename, 2, 3, 2, 5, false}, {Severity: "note", Summary: "No job"}}, document.Diagnostics)
+	must.Eq(t, []jsonDiagnostic{{"error", d.Summary, d.Detail, d.Range.Filename, 2, 3, 2, 5, false, "unknown-function"}, {Severity: "note", Summary: "No job", Rule: "no-job"}}, document.Diagnostics)
 
 	out.Reset()
-	must.NoError(t, JSON(&out, nil))
-	must.EqJSON(t, `{"diagnostics": []}`, out.String())
+	must.NoError(t, JSON(&out, nil, []string{"a.hcl"}))
+	must.EqJSON(t, `{"diagnostics": [], "files": ["a.hcl"]}`, out.String())
 }
 
 func TestSARIFHasRulesAndEscapedLocations(t *testing.T) {
 	var out strings.Builder
-	must.NoError(t, SARIF(&out, awkward))
+	must.NoError(t, SARIF(&out, awkward, []string{"first.hcl", "second.hcl"}))
 	must.EqJSON(t, `{"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [{
 	  "tool": {"driver": {"name": "reconcile", "rules": [
 	    {"id": "unknown-function", "shortDescription": {"text": "Unknown function"}}, {"id": "no-job", "shortDescription": {"text": "No job"}}]}},
@@ -90,5 +90,6 @@ func TestSARIFHasRulesAndEscapedLocations(t *testing.T) {
 	     "message": {"text": "Unknown function \"a:b,c\". 100%\n::error::\\[x\\](y) {{0}} ##\\[group\\]\u001b\\[2J\r"},
 	     "locations": [{"physicalLocation": {"artifactLocation": {"uri": "my%20jobs/a,b:%C3%A9%0A.hcl"},
 	       "region": {"startLine": 2, "startColumn": 3, "endLine": 2, "endColumn": 5}}}]},
-	    {"ruleId": "no-job", "level": "note", "message": {"text": "No job"}}]}]}`, out.String())
+	    {"ruleId": "no-job", "level": "note", "message": {"text": "No job"},
+	     "locations": [{"physicalLocation": {"artifactLocation": {"uri": "first.hcl"}, "region": {"startLine": 1}}}]}]}]}`, out.String())
 }

@@ -1,10 +1,10 @@
 package report
 
 import (
+	"cmp"
 	"io"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -42,7 +42,7 @@ type sarifResult struct {
 	RuleID    string           `json:"ruleId"`
 	Level     jobspec.Severity `json:"level"`
 	Message   sarifText        `json:"message"`
-	Locations []sarifLocation  `json:"locations,omitempty"`
+	Locations []sarifLocation  `json:"locations"`
 }
 
 type sarifLocation struct {
@@ -50,7 +50,7 @@ type sarifLocation struct {
 		Artifact struct {
 			URI string `json:"uri"`
 		} `json:"artifactLocation"`
-		Region sarifRegion `json:"region,omitzero"`
+		Region sarifRegion `json:"region"`
 	} `json:"physicalLocation"`
 }
 
@@ -61,26 +61,25 @@ type sarifRegion struct {
 	EndColumn   int `json:"endColumn,omitempty"`
 }
 
-var (
-	// particulars is the part of a summary that differs between results of one rule.
-	particulars = regexp.MustCompile(`(?s) ?"(\\.|[^"])*"|:.*`)
-	notInID     = regexp.MustCompile(`[^a-z0-9]+`)
+// In a SARIF message, brackets can make a link and braces a placeholder.
+var sarifMarkup = strings.NewReplacer("[", `\[`, "]", `\]`, "{", "{{", "}", "}}")
 
-	// In a SARIF message, brackets can make a link and braces a placeholder.
-	sarifMarkup = strings.NewReplacer("[", `\[`, "]", `\]`, "{", "{{", "}", "}}")
-)
-
-// SARIF writes a SARIF 2.1.0 log, as code scanning takes it.
-func SARIF(w io.Writer, diags jobspec.Diagnostics) error {
+// SARIF writes a SARIF 2.1.0 log, as code scanning takes it. That refuses a whole log for
+// one result with no place, so what is about a flag goes on the first file that was checked.
+func SARIF(w io.Writer, diags jobspec.Diagnostics, checked []string) error {
+	fallback := "."
+	if len(checked) > 0 {
+		fallback = checked[0]
+	}
 	run := sarifRun{ColumnKind: "unicodeCodePoints", Results: make([]sarifResult, len(diags))}
 	tool := &run.Tool.Driver
 	tool.Name, tool.Rules = "reconcile", []sarifRule{}
 	listed := map[string]bool{}
 	for i, d := range diags {
-		title := particulars.ReplaceAllString(d.Summary, "")
-		id := strings.Trim(notInID.ReplaceAllString(strings.ToLower(title), "-"), "-")
+		id := d.Rule()
+		d.Range.Filename = cmp.Or(d.Range.Filename, fallback)
 		if !listed[id] {
-			listed[id], tool.Rules = true, append(tool.Rules, sarifRule{id, sarifText{sarifMarkup.Replace(title)}})
+			listed[id], tool.Rules = true, append(tool.Rules, sarifRule{id, sarifText{sarifMarkup.Replace(d.Title())}})
 		}
 		run.Results[i] = sarifResult{RuleID: id, Level: d.Severity, Message: sarifText{sarifMarkup.Replace(sentences(d))}, Locations: locations(d.Range)}
 	}
@@ -88,15 +87,12 @@ func SARIF(w io.Writer, diags jobspec.Diagnostics) error {
 }
 
 func locations(r hcl.Range) []sarifLocation {
-	if r.Filename == "" {
-		return nil
-	}
 	uri := url.URL{Path: repositoryPath(r.Filename)}
 	if filepath.IsAbs(filepath.FromSlash(uri.Path)) {
 		uri.Scheme, uri.Path = "file", "/"+strings.TrimPrefix(uri.Path, "/")
 	}
 	var l sarifLocation
 	l.Physical.Artifact.URI = uri.String()
-	l.Physical.Region = sarifRegion{r.Start.Line, r.Start.Column, r.End.Line, r.End.Column}
+	l.Physical.Region = sarifRegion{max(1, r.Start.Line), r.Start.Column, r.End.Line, r.End.Column}
 	return []sarifLocation{l}
 }

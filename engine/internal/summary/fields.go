@@ -34,7 +34,7 @@ func (b *Builder) sheet(job *jobspec.Job) sheet {
 	if b.literals[name] == nil && b.files[name] != nil {
 		b.literals[name] = literalsOf(b.files[name].Bytes)
 	}
-	return sheet{Fields{}, b.literals[name][job.Range.Start.Byte]}
+	return sheet{Fields{}, b.literals[name][job.Range.Start.Byte], job.Sensitive}
 }
 
 // AddSigner adds a signer that a job declares.
@@ -45,7 +45,7 @@ func (b *Builder) AddSigner(job *jobspec.Job, spec *jobspec.Signer) {
 	s.plain("key_type", string(spec.KeyType))
 	s.text("cert_file", spec.CertFile)
 	s.text("key_file", spec.KeyFile)
-	b.Set[signer.Address(spec.Name)] = record{format, map[string]Fields{"": s.Fields}}
+	b.Set[signer.Address(spec.Name)] = newRecord(map[string]Fields{"": s.Fields})
 }
 
 // Task is one instance of a task.
@@ -62,7 +62,7 @@ func (b *Builder) AddTask(t Task) {
 	if b.tasks[t.Loaded] == nil {
 		b.tasks[t.Loaded] = b.describe(t)
 	}
-	r, fields := record{format, map[string]Fields{}}, b.tasks[t.Loaded]
+	r, fields := newRecord(map[string]Fields{}), b.tasks[t.Loaded]
 	if names := endings(t.Resolved); len(names) == len(fields) {
 		for i, name := range names {
 			r.Resources[name] = fields[i]
@@ -192,6 +192,7 @@ func (s sheet) service(at string, in *jobspec.ServiceBlock) {
 		s.number(at+"success_before_passing", c.SuccessBeforePassing)
 		s.number(at+"failures_before_critical", c.FailuresBeforeCritical)
 		s.number(at+"check_restart.limit", c.RestartLimit)
+		s.flag(at+"check_restart.ignore_warnings", c.IgnoreWarnings)
 		s.duration(at+"check_restart.grace", c.RestartGrace)
 		s.plain(at+"protocol", c.Protocol)
 		s.plain(at+"method", c.Method)

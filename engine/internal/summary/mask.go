@@ -12,6 +12,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // maxShown is the longest text that is shown. What is longer is a script or a key.
@@ -65,7 +67,8 @@ func literalsOf(src []byte) map[int]literals {
 // sheet gathers the fields of one resource. Each method leaves out a zero value.
 type sheet struct {
 	Fields
-	literals literals
+	literals  literals
+	sensitive *jobspec.Sensitive
 }
 
 // hide records a value that is never shown.
@@ -77,7 +80,7 @@ func (s sheet) hide(name, value string) {
 // reveal records a value, and shows it if it may be. The digest is there either
 // way, so that moving a value into a variable is no change.
 func (s sheet) reveal(name, value, shown string, may bool) {
-	if s.hide(name, value); may {
+	if s.hide(name, value); may && !s.sensitive.In(value) {
 		s.Fields[name] = Field{Shown: shown, Digest: s.Fields[name].Digest}
 	}
 }
@@ -85,7 +88,7 @@ func (s sheet) reveal(name, value, shown string, may bool) {
 // plain records a value that is one of a few choices, or the name of a block.
 func (s sheet) plain(name, value string) {
 	if value != "" {
-		s.reveal(name, value, value, true)
+		s.reveal(name, value, value, !s.sensitive.InSettings())
 	}
 }
 

@@ -37,7 +37,13 @@ type Fields map[string]Field
 type record struct {
 	Format    int               `json:"format"`
 	Resources map[string]Fields `json:"resources"`
+
+	// StatedPerms says that perms is there only where it was written. Without it, the
+	// default is there too.
+	StatedPerms bool `json:"stated_perms,omitempty"`
 }
+
+func newRecord(resources map[string]Fields) record { return record{format, resources, true} }
 
 // Set is the summaries of some tasks and signers.
 type Set map[string]record
@@ -70,7 +76,7 @@ func (set Set) Writes(s *store.Store, inScope func(job string) bool) ([]store.Wr
 	}
 	var writes []store.Write
 	for _, owner := range slices.Sorted(maps.Keys(set)) {
-		if !maps.EqualFunc(stored[owner].Resources, set[owner].Resources, maps.Equal) {
+		if !stored[owner].StatedPerms || !maps.EqualFunc(stored[owner].Resources, set[owner].Resources, maps.Equal) {
 			writes = append(writes, store.Write{Key: prefix + owner, Record: set[owner]})
 		}
 	}
@@ -100,7 +106,8 @@ func Diff(before, after Set) map[string][]Difference {
 			names := slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(next))
 			slices.Sort(names)
 			for _, name := range slices.Compact(names) {
-				if old[name].Digest != next[name].Digest {
+				wasDefault := name == "perms" && !before[owner].StatedPerms && old[name].Shown == "-rw-r--r--" && next[name] == Field{}
+				if old[name].Digest != next[name].Digest && !wasDefault {
 					diffs[owner+ending] = append(diffs[owner+ending], Difference{name, old[name].Shown, next[name].Shown})
 				}
 			}

@@ -5,21 +5,16 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/moby/moby/api/pkg/authconfig"
 	"github.com/moby/moby/api/types/registry"
 
 	"github.com/reconcile/reconcile/plugins/driver"
 )
-
-const maxAuthFile = 1 << 20
 
 // credentials gives the task's credentials for a registry as the API takes them,
 // or "" if it has none. They go to no registry but the one they are meant for.
@@ -28,7 +23,7 @@ func (c *config) credentials(spec driver.Task, domain string) (string, error) {
 		return authconfig.Encode(registry.AuthConfig{Username: a.Username, Password: a.Password, ServerAddress: domain})
 	}
 	for _, path := range spec.RegistryAuth {
-		entries, err := readAuthFile(spec.Dir, path)
+		entries, err := readAuthFile(spec, path)
 		if err != nil {
 			return "", driver.Errorf(driver.ErrRetry, "read registry credentials from %s: %w", path, err)
 		}
@@ -40,6 +35,19 @@ func (c *config) credentials(spec driver.Task, domain string) (string, error) {
 		}
 	}
 	return "", nil
+}
+
+// withoutCredentials hides what a registry's answer repeats of them.
+func withoutCredentials(err error, credentials string) error {
+	auth, _ := authconfig.Decode(credentials) // it is never nil
+	text := err.Error()
+	basic := base64.StdEncoding.EncodeToString([]byte(auth.Username + ":" + auth.Password))
+	for _, secret := range []string{credentials, basic, auth.Password, auth.IdentityToken, auth.RegistryToken} {
+		if quoted := strconv.Quote(secret); secret != "" {
+			text = strings.NewReplacer(secret, "[hidden]", quoted[1:len(quoted)-1], "[hidden]").Replace(text)
+		}
+	}
+	return errors.New(text)
 }
 
 // registryOf reduces the ways to write a registry to the one in an image's name.
@@ -54,32 +62,17 @@ func registryOf(server string) string {
 	return server
 }
 
-// readAuthFile reads a Docker config.json in the task directory, where the task
-// may have left a link or a FIFO in its place.
-func readAuthFile(taskDir, path string) (map[string]registry.AuthConfig, error) {
-	rel, err := filepath.Rel(taskDir, path)
+// readAuthFile reads a Docker config.json.
+func readAuthFile(spec driver.Task, path string) (map[string]registry.AuthConfig, error) {
+	text, err := readFile(spec, path)
 	if err != nil {
 		return nil, err
 	}
-	root, err := os.OpenRoot(taskDir)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	file, err := root.OpenFile(rel, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file")
-	}
-
 	errMalformed := errors.New("it is not a Docker config.json") // a parser's error may quote it
 	var content struct {
 		Auths map[string]registry.AuthConfig `json:"auths"`
 	}
-	if json.NewDecoder(io.LimitReader(file, maxAuthFile)).Decode(&content) != nil {
+	if json.Unmarshal(text, &content) != nil {
 		return nil, errMalformed
 	}
 	for server, entry := range content.Auths {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,11 +55,11 @@ type config struct {
 
 	Ports            []string          `json:"ports"`
 	PortMap          map[string]uint16 `json:"port_map"`
-	PublishAddress   netip.Addr        `json:"publish_address"`
+	PublishAddress   address           `json:"publish_address"`
 	NetworkMode      string            `json:"network_mode"`
 	NetworkAliases   []string          `json:"network_aliases"`
-	IPv4Address      netip.Addr        `json:"ipv4_address"`
-	IPv6Address      netip.Addr        `json:"ipv6_address"`
+	IPv4Address      address           `json:"ipv4_address"`
+	IPv6Address      address           `json:"ipv6_address"`
 	MACAddress       string            `json:"mac_address"`
 	Hostname         string            `json:"hostname"`
 	ExtraHosts       []string          `json:"extra_hosts"`
@@ -105,18 +106,37 @@ type duration time.Duration
 func (d *duration) UnmarshalText(text []byte) error {
 	parsed, err := time.ParseDuration(string(text))
 	if err != nil || parsed <= 0 {
-		return fmt.Errorf("%q is not a positive duration, such as \"10m\"", text)
+		return errors.New(`it is not a positive duration, such as "10m"`)
 	}
 	*d = duration(parsed)
 	return nil
 }
 
-// container turns a task into the request that creates its container.
+type address netip.Addr
+
+func (a *address) UnmarshalText(text []byte) error {
+	if (*netip.Addr)(a).UnmarshalText(text) != nil {
+		return errors.New("publish_address, ipv4_address and ipv6_address take an IP address")
+	}
+	return nil
+}
+
+// container turns a task into the request that creates its container. Any option may have
+// been made from a secret, so errors and warnings say where a value is, never what.
 func (c *config) container(spec driver.Task, log hclog.Logger) (client.ContainerCreateOptions, error) {
+	o, err := c.unmounted(spec)
+	if err != nil {
+		return o, err
+	}
+	return o, c.addMounts(o.HostConfig, spec, log)
+}
+
+// unmounted is the part of the request that needs no look at the task's folders.
+func (c *config) unmounted(spec driver.Task) (client.ContainerCreateOptions, error) {
 	// Nomad allows a scheme, which Docker does not.
 	c.Image = strings.TrimPrefix(c.Image, "https://")
 	if _, err := reference.ParseAnyReference(c.Image); err != nil {
-		return client.ContainerCreateOptions{}, fmt.Errorf("image %q: %w", c.Image, err)
+		return client.ContainerCreateOptions{}, errors.New("image: it is not NAME, NAME:TAG or NAME@DIGEST, with the name in lower case")
 	}
 	logs, err := json.Marshal(logTarget{spec.Logs.Dir, spec.Logs.MaxFiles, spec.Logs.MaxFileBytes, spec.Logs.Root})
 	if err != nil {
@@ -126,6 +146,7 @@ func (c *config) container(spec driver.Task, log hclog.Logger) (client.Container
 	maps.Copy(labels, c.Labels)
 	labels[labelID], labels[labelTask], labels[labelLogs] = spec.ID, spec.Name, string(logs)
 
+	memory := int64(c.MemoryHardLimit) << 20
 	o := client.ContainerCreateOptions{
 		Name: namePrefix + spec.ID,
 		Config: &container.Config{
@@ -148,7 +169,8 @@ func (c *config) container(spec driver.Task, log hclog.Logger) (client.Container
 			PidMode: container.PidMode(c.PIDMode), UsernsMode: container.UsernsMode(c.UsernsMode), UTSMode: container.UTSMode(c.UTSMode),
 
 			OomScoreAdj: c.OOMScoreAdj, ShmSize: c.ShmSize,
-			Resources: container.Resources{CpusetCpus: c.CpusetCPUs, Memory: int64(c.MemoryHardLimit) << 20, PidsLimit: c.PidsLimit},
+			// MemorySwap counts memory and swap together.
+			Resources: container.Resources{CpusetCpus: c.CpusetCPUs, Memory: memory, MemorySwap: memory, PidsLimit: c.PidsLimit},
 		},
 	}
 	if c.Command != "" {
@@ -171,7 +193,7 @@ func (c *config) container(spec driver.Task, log hclog.Logger) (client.Container
 			CgroupPermissions: cmp.Or(device.CgroupPermissions, "rwm"),
 		})
 	}
-	err = errors.Join(c.addUlimits(&o), c.addNetwork(&o), c.addPorts(&o, spec), c.addMounts(o.HostConfig, spec, log))
+	err = errors.Join(c.addUlimits(&o), c.addNetwork(&o), c.addPorts(&o, spec))
 	return o, err
 }
 
@@ -181,7 +203,7 @@ func (c *config) addUlimits(o *client.ContainerCreateOptions) error {
 		soft, softErr := strconv.ParseInt(softText, 10, 64)
 		hard, hardErr := strconv.ParseInt(cmp.Or(hardText, softText), 10, 64)
 		if softErr != nil || hardErr != nil {
-			return fmt.Errorf("ulimit %s: %q is neither a number nor SOFT:HARD", name, c.Ulimit[name])
+			return fmt.Errorf("ulimit %s: it is neither a number nor SOFT:HARD", name)
 		}
 		o.HostConfig.Ulimits = append(o.HostConfig.Ulimits, &container.Ulimit{Name: name, Soft: soft, Hard: hard})
 	}
@@ -189,21 +211,21 @@ func (c *config) addUlimits(o *client.ContainerCreateOptions) error {
 }
 
 func (c *config) addNetwork(o *client.ContainerCreateOptions) error {
-	for _, server := range c.DNSServers {
+	for i, server := range c.DNSServers {
 		addr, err := netip.ParseAddr(server)
 		if err != nil {
-			return fmt.Errorf("dns_servers: %q is not an IP address", server)
+			return fmt.Errorf("dns_servers: entry %d is not an IP address", i+1)
 		}
 		o.HostConfig.DNS = append(o.HostConfig.DNS, addr)
 	}
 	endpoint := &network.EndpointSettings{Aliases: c.NetworkAliases}
-	if c.IPv4Address.IsValid() || c.IPv6Address.IsValid() {
-		endpoint.IPAMConfig = &network.EndpointIPAMConfig{IPv4Address: c.IPv4Address, IPv6Address: c.IPv6Address}
+	if v4, v6 := netip.Addr(c.IPv4Address), netip.Addr(c.IPv6Address); v4.IsValid() || v6.IsValid() {
+		endpoint.IPAMConfig = &network.EndpointIPAMConfig{IPv4Address: v4, IPv6Address: v6}
 	}
 	if c.MACAddress != "" {
 		mac, err := net.ParseMAC(c.MACAddress)
 		if err != nil {
-			return fmt.Errorf("mac_address: %w", err)
+			return errors.New("mac_address: it is not a MAC address")
 		}
 		endpoint.MacAddress = network.HardwareAddr(mac)
 	}
@@ -214,6 +236,9 @@ func (c *config) addNetwork(o *client.ContainerCreateOptions) error {
 	}
 	return nil
 }
+
+// notInName matches what a port's label loses in the name of a variable.
+var notInName = regexp.MustCompile(`\W`)
 
 // addPorts publishes ports, for TCP and UDP, at the address that the task and its
 // neighbours were told of.
@@ -232,12 +257,12 @@ func (c *config) addPorts(o *client.ContainerCreateOptions, spec driver.Task) er
 		port := spec.Ports[i]
 		inside := cmp.Or(c.PortMap[label], uint16(max(port.To, 0)), uint16(port.Host))
 		if c.PortMap[label] != 0 {
-			name := "NOMAD_PORT_" + label + "="
+			name := "NOMAD_PORT_" + notInName.ReplaceAllString(label, "_") + "="
 			others := slices.DeleteFunc(slices.Clone(o.Config.Env), func(entry string) bool { return strings.HasPrefix(entry, name) })
 			o.Config.Env = append(others, name+strconv.Itoa(int(inside))) //nolint:gocritic // others is a copy of Env
 		}
 		binding := network.PortBinding{
-			HostIP:   cmp.Or(c.PublishAddress, netip.AddrFrom4([4]byte{127, 0, 0, 1})),
+			HostIP:   cmp.Or(netip.Addr(c.PublishAddress), netip.AddrFrom4([4]byte{127, 0, 0, 1})),
 			HostPort: strconv.Itoa(port.Host),
 		}
 		for _, protocol := range []network.IPProtocol{network.TCP, network.UDP} {

@@ -44,10 +44,10 @@ func TestPortsArePublishedOnLoopbackUnlessTheJobSaysOtherwise(t *testing.T) {
 
 func TestBadOptionsAreNamed(t *testing.T) {
 	for want, config := range map[string]options{
-		`image "Not An Image"`:    {"image": "Not An Image"},
+		`image: it is not NAME`:   {"image": "Not An Image"},
 		`no port "http"`:          {"ports": []string{"http"}},
-		`volumes: "data"`:         {"volumes": []string{"data"}},
-		`dns_servers: "dns"`:      {"dns_servers": []string{"dns"}},
+		`volumes: entry 1`:        {"volumes": []string{"data"}},
+		`dns_servers: entry 1`:    {"dns_servers": []string{"dns"}},
 		`ulimit nofile`:           {"ulimit": options{"nofile": "1:x"}},
 		`mac_address`:             {"mac_address": "x"},
 		`not a positive duration`: {"image_pull_timeout": "5"},

@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -49,7 +50,7 @@ func Plugin() driver.Plugin {
 		Info: driver.Info{
 			Name:         "docker",
 			Version:      "1.0.0",
-			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Container: true},
+			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Container: true, StopSignal: true},
 			Options:      driver.OptionsOf[config](),
 			Unsupported: []string{
 				"advertise_ipv6_address", "container_exists_attempts", "cpu_cfs_period", "cpu_hard_limit", "isolation", "load",
@@ -66,7 +67,7 @@ func Plugin() driver.Plugin {
 	}
 }
 
-// docker implements [driver.Driver] and [driver.Scripter].
+// docker implements [driver.Driver], [driver.Scripter] and [driver.UserResolver].
 type docker struct {
 	api *client.Client
 	dir string
@@ -78,6 +79,11 @@ type docker struct {
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+
+	daemon     atomic.Pointer[daemon]
+	pinsUnseen atomic.Bool // the daemon has mounts of its own
+	users      sync.Map    // imageUser to driver.User
+	pulled     sync.Map    // IDs of tasks whose image needs no further pull
 
 	mu       sync.Mutex
 	tasks    map[string]*task
@@ -127,46 +133,6 @@ func (d *docker) Start(ctx context.Context, spec driver.Task) (driver.Status, er
 	return t.status(ctx)
 }
 
-// launch creates and starts a container. Names are unique, so the daemon itself
-// rules out a second one for the same ID.
-func (d *docker) launch(ctx context.Context, spec driver.Task) error {
-	var c config
-	if err := spec.Decode(&c); err != nil {
-		return err
-	}
-	options, err := c.container(spec, d.log)
-	if err != nil {
-		return driver.Errorf(driver.ErrFatal, "%w", err)
-	}
-	if err := d.ensureImage(ctx, spec, &c); err != nil {
-		return err
-	}
-	if err := os.WriteFile(d.positionFile(spec.ID), nil, 0o600); err != nil {
-		return err
-	}
-	created, err := d.api.ContainerCreate(ctx, options)
-	if err != nil {
-		// A driver that died may have had a request on its way.
-		if _, absent := d.inspect(ctx, spec.ID, options.Name); !errors.Is(absent, driver.ErrGone) || !refused(err) {
-			return driver.Errorf(driver.ErrRetry, "create the container: %w", err)
-		}
-		return driver.Errorf(driver.ErrFatal, "create the container: %w", err)
-	}
-	if _, err = d.api.ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err == nil {
-		return nil
-	}
-	if refused(err) && d.remove(ctx, created.ID) == nil {
-		return driver.Errorf(driver.ErrFatal, "start the container: %w", err)
-	}
-	return driver.Errorf(driver.ErrRetry, "start the container: %w", err)
-}
-
-// refused reports whether the daemon answered no, rather than not at all.
-func refused(err error) bool {
-	return errdefs.IsInvalidArgument(err) || errdefs.IsNotFound(err) || errdefs.IsInternal(err) ||
-		errdefs.IsPermissionDenied(err) || errdefs.IsNotImplemented(err)
-}
-
 func (d *docker) Recover(ctx context.Context, id string, handle []byte) (driver.Status, error) {
 	t, err := d.find(ctx, id, handle)
 	if err != nil {
@@ -201,7 +167,7 @@ func (d *docker) Stop(ctx context.Context, id, signal string, timeout time.Durat
 	if err != nil {
 		return err
 	}
-	if err := t.signal(ctx, cmp.Or(signal, "SIGTERM")); err != nil && !errors.Is(err, driver.ErrGone) {
+	if err := t.signal(ctx, cmp.Or(signal, t.stopSignal, "SIGTERM")); err != nil && !errors.Is(err, driver.ErrGone) {
 		return err
 	}
 	// The timer is not the call's: the task ends even if the engine does first.
@@ -229,6 +195,8 @@ func (d *docker) Forget(ctx context.Context, id string) error {
 	if err != nil && !errors.Is(err, driver.ErrGone) {
 		return err
 	}
+	d.unpin(id)
+	d.pulled.Delete(id)
 	if err := os.Remove(d.positionFile(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

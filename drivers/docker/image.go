@@ -35,8 +35,9 @@ func (d *docker) ensureImage(ctx context.Context, spec driver.Task, c *config) e
 	}
 	parsed, _ := reference.ParseAnyReference(c.Image) // checked with the config
 	name, named := parsed.(reference.Named)
+	_, pulled := d.pulled.Load(spec.ID)
 	switch {
-	case present && (!named || !c.ForcePull && !floats(name)):
+	case present && (pulled || !named || !c.ForcePull && !floats(name)):
 		return nil
 	case !named:
 		return driver.Errorf(driver.ErrFatal, "there is no image with the ID %s", c.Image)
@@ -44,7 +45,8 @@ func (d *docker) ensureImage(ctx context.Context, spec driver.Task, c *config) e
 
 	err = d.pull(ctx, spec, c, name)
 	if err != nil && present && !c.ForcePull && !errors.Is(err, errPulling) {
-		d.log.Warn("using the image that is already here", "task", spec.Name, "error", err)
+		// The log is kept on disk, and the error may name an image that was made from a secret.
+		d.log.Warn("the pull failed, so the image that is already here is used; with force_pull the start would fail and say why", "task", spec.Name)
 		return nil
 	}
 	return err
@@ -70,6 +72,7 @@ func (d *docker) pull(ctx context.Context, spec driver.Task, c *config, name ref
 	d.mu.Lock()
 	p := cmp.Or(d.awaiting[spec.ID], d.pulls[image])
 	if p == nil {
+		d.log.Info("pulling an image", "task", spec.Name)
 		p = d.beginPull(image, credentials, c)
 	}
 	d.awaiting[spec.ID] = p
@@ -91,17 +94,19 @@ func (d *docker) pull(ctx context.Context, spec driver.Task, c *config, name ref
 	delete(d.awaiting, spec.ID)
 	d.mu.Unlock()
 
-	switch {
-	case p.err == nil:
+	if p.err == nil {
 		return nil
+	}
+	why := withoutCredentials(p.err, p.credentials)
+	switch {
 	case denied(p.err) && p.credentials != credentials:
 		return pending // those were another task's, or have been renewed since
 	case denied(p.err) && credentials == "":
-		return driver.Errorf(driver.ErrFatal, "pull image %s: %w; the task has no auth or registry_auth for %s", c.Image, p.err, reference.Domain(name))
+		return driver.Errorf(driver.ErrFatal, "pull image %s: %w; the task has no auth or registry_auth for %s", c.Image, why, reference.Domain(name))
 	case denied(p.err) || errdefs.IsNotFound(p.err) || mentions(p.err, "manifest unknown", "name unknown", "no matching manifest"):
-		return driver.Errorf(driver.ErrFatal, "pull image %s: %w", c.Image, p.err)
+		return driver.Errorf(driver.ErrFatal, "pull image %s: %w", c.Image, why)
 	}
-	return driver.Errorf(driver.ErrRetry, "pull image %s: %w", c.Image, p.err)
+	return driver.Errorf(driver.ErrRetry, "pull image %s: %w", c.Image, why)
 }
 
 // beginPull is called with d.mu held.
@@ -112,7 +117,6 @@ func (d *docker) beginPull(image, credentials string, c *config) *pull {
 		timeout := cmp.Or(time.Duration(c.ImagePullTimeout), defaultPullTimeout)
 		ctx, cancel := context.WithTimeout(d.ctx, timeout)
 		defer cancel()
-		d.log.Info("pulling", "image", image)
 		p.err = d.download(ctx, image, credentials)
 		if denied(p.err) && c.AuthSoftFail && credentials != "" {
 			p.err = d.download(ctx, image, "")

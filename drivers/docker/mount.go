@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/moby/api/types/container"
@@ -42,24 +43,24 @@ type mountOption struct {
 
 func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hclog.Logger) error {
 	var targets []string
-	for _, volume := range c.Volumes {
+	for i, volume := range c.Volumes {
 		source, rest, _ := strings.Cut(volume, ":")
 		target, _, _ := strings.Cut(rest, ":")
 		if source == "" || !path.IsAbs(target) {
-			return fmt.Errorf("volumes: %q is not SOURCE:/TARGET or SOURCE:/TARGET:OPTIONS", volume)
+			return fmt.Errorf("volumes: entry %d is not SOURCE:/TARGET or SOURCE:/TARGET:OPTIONS", i+1)
 		}
 		if c.VolumeDriver == "" {
 			var err error
-			if source, err = hostPath(spec, source, log); err != nil {
-				return fmt.Errorf("volumes: %w", err)
+			if source, err = hostPath(spec, source, log.With("volumes", i+1)); err != nil {
+				return fmt.Errorf("volumes: entry %d: %w", i+1, err)
 			}
 		}
 		host.Binds, targets = append(host.Binds, source+":"+rest), append(targets, path.Clean(target))
 	}
-	for _, option := range slices.Concat(c.Mount, c.Mounts) {
-		m, err := option.mount(spec, log)
+	for i, option := range slices.Concat(c.Mount, c.Mounts) {
+		m, err := option.mount(spec, log.With("mount", i+1))
 		if err != nil {
-			return fmt.Errorf("mount at %s: %w", option.Target, err)
+			return fmt.Errorf("mount %d: %w", i+1, err)
 		}
 		host.Mounts, targets = append(host.Mounts, m), append(targets, path.Clean(m.Target))
 	}
@@ -80,7 +81,7 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hcl
 		}
 		source, err := hostPath(spec, dir[0], log)
 		if err != nil {
-			return err
+			return fmt.Errorf("mount %s: %w", dir[1], err)
 		}
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: source, Target: dir[1]})
 	}
@@ -107,37 +108,61 @@ func (o mountOption) mount(spec driver.Task, log hclog.Logger) (m mount.Mount, e
 	case m.Type == mount.TypeBind:
 		m.Source, err = hostPath(spec, m.Source, log)
 	case m.Type != mount.TypeVolume && m.Type != mount.TypeTmpfs:
-		err = fmt.Errorf("the type must be bind, volume or tmpfs, not %q", o.Type)
+		err = errors.New("the type must be bind, volume or tmpfs")
 	}
 	return m, err
 }
 
-// hostPath makes a mount's source absolute. The daemon follows links as root, so
-// a source among the task's own files, which it can replace, must stay among them.
-// Such a source is made as a folder if it does not exist.
+// hostPath makes a mount's source absolute. The daemon follows links as root, so a source
+// in a folder that a task can change must stay inside it; a [hold] keeps it so. Such a
+// source is made as a folder if it does not exist.
 func hostPath(spec driver.Task, source string, log hclog.Logger) (string, error) {
-	if !filepath.IsAbs(source) {
-		source = filepath.Join(spec.Dir, source)
+	source = absolute(spec, source)
+	top, rel := taskFolder(spec, source)
+	if top == "" {
+		return source, nil
 	}
-	for _, dir := range []string{spec.Dir, spec.AllocDir} {
-		rel, err := filepath.Rel(dir, source)
-		if err != nil || !filepath.IsLocal(rel) {
-			continue
-		}
-		root, err := os.OpenRoot(dir)
-		if err != nil {
-			return "", err
-		}
-		info, err := root.Stat(rel)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = root.MkdirAll(rel, 0o755)
-		} else if err == nil && !info.IsDir() {
-			log.Warn("a file that is mounted by itself does not change in the container until it restarts; mount its folder to see it renewed",
-				"task", spec.Name, "file", rel)
-		}
-		if err = errors.Join(err, root.Close()); err != nil {
-			return "", fmt.Errorf("cannot mount %s: %w", source, err)
-		}
+	root, err := os.OpenRoot(top)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+	info, err := root.Stat(rel)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = makeSource(spec, root, rel)
+	} else if err == nil && !info.IsDir() {
+		log.Warn("a file that is mounted by itself does not change in the container until it restarts; mount its folder to see it renewed",
+			"task", spec.Name)
+	}
+	if err != nil {
+		return "", fmt.Errorf("its source cannot be used: %w", withoutPath(err))
 	}
 	return source, nil
+}
+
+// makeSource makes a folder that the container can write to, as it can to /local and /alloc.
+func makeSource(spec driver.Task, root *os.Root, rel string) error {
+	if err := root.MkdirAll(rel, 0o755); err != nil {
+		return err
+	}
+	uid, gid, mode := -1, driver.AllocGroup, fs.FileMode(0o775)
+	if root.Name() != spec.AllocDir {
+		local, err := root.Lstat("local")
+		if err != nil || !local.IsDir() || root.Name() != spec.Dir {
+			return nil //nolint:nilerr // there is no folder to take after
+		}
+		uid, gid = ownerOf(local)
+		mode = local.Mode().Perm()
+	}
+	folder, err := root.OpenFile(rel+"/.", os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if err := folder.Chown(uid, gid); errors.Is(err, fs.ErrPermission) {
+		return nil // only root gives folders away
+	} else if err != nil {
+		return err
+	}
+	return folder.Chmod(mode)
 }

@@ -136,7 +136,7 @@ func TestOptionsReachTheContainer(t *testing.T) {
 	must.NoError(t, os.Chmod(filepath.Join(spec.Dir, "local/conf"), 0o777))
 	must.NoError(t, os.WriteFile(filepath.Join(spec.Dir, "local/conf/a"), []byte("A\n"), 0o644))
 	must.NoError(t, os.WriteFile(filepath.Join(spec.AllocDir, "b"), []byte("B\n"), 0o644))
-	must.Eq(t, "/bin:/image /local box 12 34 77 100\nA\nB\n203.0.113.2\tdb\nnameserver 203.0.113.1\na\n2\n", complete(t, d, spec))
+	must.Eq(t, "/bin:/image /local box 12 34 77 65530 100\nA\nB\n203.0.113.2\tdb\nnameserver 203.0.113.1\na\n2\n", complete(t, d, spec))
 
 	must.Eq(t, "a\nb", strings.ReplaceAll(complete(t, d, newTask(t, shell(`test -t 1 && printf 'a\nb'`, options{"tty": true}))), "\r", ""))
 }

@@ -22,6 +22,9 @@ type task struct {
 	pid       int
 	startedAt time.Time
 
+	// stopSignal is the image's, if it names one.
+	stopSignal string
+
 	// done is closed when the container has exited and its output is in the logs.
 	done chan struct{}
 	exit driver.Exit
@@ -30,7 +33,7 @@ type task struct {
 func (d *docker) adopt(id string, found container.InspectResponse) *task {
 	t := &task{
 		d: d, id: id, container: found.ID, pid: found.State.Pid,
-		startedAt: parseTime(found.State.StartedAt), done: make(chan struct{}),
+		startedAt: parseTime(found.State.StartedAt), stopSignal: found.Config.StopSignal, done: make(chan struct{}),
 	}
 	d.workers.Go(func() { t.watch(found.Config) })
 	return t

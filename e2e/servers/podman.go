@@ -20,7 +20,7 @@ import (
 )
 
 // PodmanImage is the one image that a new [Podman] has. It holds busybox, and its
-// PATH is /bin:/image.
+// PATH is /bin:/image. It knows the user app (60010) and the groups app (60020) and staff (60050).
 const PodmanImage = "localhost/busybox:test"
 
 // Containers share the host's network and have no cgroup, so that a test changes
@@ -53,6 +53,8 @@ type Podman struct {
 
 	// Client is connected to Host.
 	Client *client.Client
+
+	rootFS []byte
 }
 
 // StartPodman starts Podman for the length of a test, after which it removes all
@@ -80,9 +82,10 @@ func StartPodman(t testing.TB) *Podman {
 	must.NoError(t, err)
 	defer log.Close()
 
-	// crun refuses a host with hybrid cgroups, so the private view hides the second kind.
+	// crun refuses a host with hybrid cgroups, so Podman's own view hides the second kind.
+	// Like a service's, it has what the host mounts later below a shared mount.
 	p := &Podman{Host: "unix://" + in("sock")}
-	cmd := exec.Command("unshare", "-m", "sh", "-c", `umount /sys/fs/cgroup/unified 2>/dev/null; exec "$@"`, "sh",
+	cmd := exec.Command("unshare", "-m", "--propagation", "slave", "sh", "-c", `umount /sys/fs/cgroup/unified 2>/dev/null; exec "$@"`, "sh",
 		podman, "--root", in("root"), "--runroot", in("run"), "--tmpdir", in("tmp"), "--network-config-dir", in("networks"),
 		"--storage-driver", "vfs", "system", "service", "--time", "0", p.Host)
 	cmd.Env = append(os.Environ(), "CONTAINERS_CONF="+in("containers.conf"), "CONTAINERS_REGISTRIES_CONF="+in("registries.conf"), "NO_PROXY=*")
@@ -107,13 +110,20 @@ func StartPodman(t testing.TB) *Podman {
 		return err == nil
 	})
 
-	source := client.ImageImportSource{Source: bytes.NewReader(rootFS(t, busybox)), SourceName: "-"}
-	progress, err := p.Client.ImageImport(t.Context(), source, PodmanImage, client.ImageImportOptions{Changes: []string{"ENV PATH=/bin:/image"}})
+	p.rootFS = rootFS(t, busybox)
+	p.AddImage(t, PodmanImage)
+	return p
+}
+
+// AddImage adds an image like [PodmanImage], with further Dockerfile instructions.
+func (p *Podman) AddImage(t testing.TB, name string, instructions ...string) {
+	t.Helper()
+	source := client.ImageImportSource{Source: bytes.NewReader(p.rootFS), SourceName: "-"}
+	progress, err := p.Client.ImageImport(t.Context(), source, name, client.ImageImportOptions{Changes: append(instructions, "ENV PATH=/bin:/image")})
 	must.NoError(t, err)
 	defer progress.Close()
 	_, err = io.Copy(io.Discard, progress)
 	must.NoError(t, err)
-	return p
 }
 
 // Containers returns the IDs of all containers, running or not.
@@ -175,6 +185,15 @@ func rootFS(t testing.TB, busybox string) []byte {
 		if name != "busybox" {
 			must.NoError(t, w.WriteHeader(&tar.Header{Name: "bin/" + name, Typeflag: tar.TypeSymlink, Linkname: "busybox"}))
 		}
+	}
+	must.NoError(t, w.WriteHeader(&tar.Header{Name: "etc/", Typeflag: tar.TypeDir, Mode: 0o755}))
+	for _, file := range [][2]string{
+		{"etc/passwd", "root:x:0:0::/:/bin/sh\napp:x:60010:60020::/:/bin/sh\n"},
+		{"etc/group", "root:x:0:\napp:x:60020:\nstaff:x:60050:\n"},
+	} {
+		must.NoError(t, w.WriteHeader(&tar.Header{Name: file[0], Mode: 0o644, Size: int64(len(file[1]))}))
+		_, err = io.WriteString(w, file[1])
+		must.NoError(t, err)
 	}
 	must.NoError(t, w.Close())
 	return archive.Bytes()

@@ -12,6 +12,10 @@ func (n *node) admit(p *pass, by Driver, request driver.Task) error {
 	t := n.def.Task
 	next := taskdir.Process{Owner: t.Owner}
 	if resolver, ok := by.(driver.UserResolver); ok && n.def.Container {
+		// A request promises that the task's folders exist.
+		if err := t.Prepare(n.env.Files); err != nil {
+			return err
+		}
 		user, err := resolver.ResolveUser(p.ctx, request)
 		if err != nil && !errors.Is(err, driver.ErrUnsupported) {
 			return err

@@ -163,7 +163,7 @@ func (c *config) unmounted(spec driver.Task) (client.ContainerCreateOptions, err
 
 			VolumeDriver: c.VolumeDriver, ReadonlyRootfs: c.ReadonlyRootfs, StorageOpt: c.StorageOpt,
 
-			Privileged: c.Privileged, CapAdd: c.CapAdd, CapDrop: c.CapDrop, SecurityOpt: c.SecurityOpt,
+			Privileged: c.Privileged, CapAdd: c.CapAdd, CapDrop: c.dropped(), SecurityOpt: c.SecurityOpt,
 			GroupAdd: c.GroupAdd, Runtime: c.Runtime, Sysctls: c.Sysctl,
 			CgroupnsMode: container.CgroupnsMode(c.CgroupnsMode), IpcMode: container.IpcMode(c.IPCMode),
 			PidMode: container.PidMode(c.PIDMode), UsernsMode: container.UsernsMode(c.UsernsMode), UTSMode: container.UTSMode(c.UTSMode),
@@ -195,6 +195,19 @@ func (c *config) unmounted(spec driver.Task) (client.ContainerCreateOptions, err
 	}
 	err = errors.Join(c.addUlimits(&o), c.addNetwork(&o), c.addPorts(&o, spec))
 	return o, err
+}
+
+// dropped adds NET_RAW to what the job drops, unless the job has its say on that. With it
+// a container could read the traffic of its network, which may be the host's.
+func (c *config) dropped() []string {
+	named := slices.ContainsFunc(slices.Concat(c.CapAdd, c.CapDrop), func(name string) bool {
+		name = strings.TrimPrefix(strings.ToUpper(name), "CAP_")
+		return name == "NET_RAW" || name == "ALL"
+	})
+	if named || c.Privileged {
+		return c.CapDrop
+	}
+	return append(slices.Clone(c.CapDrop), "NET_RAW")
 }
 
 func (c *config) addUlimits(o *client.ContainerCreateOptions) error {

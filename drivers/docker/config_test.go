@@ -108,3 +108,21 @@ func TestTheCgroupNamespaceGoesByNomadsName(t *testing.T) {
 	must.NoError(t, err)
 	must.Eq(t, "host", o.HostConfig.CgroupnsMode)
 }
+
+func TestRawSocketsAreForJobsThatAskForThem(t *testing.T) {
+	for _, c := range []struct {
+		config options
+		want   string
+	}{
+		{options{}, "NET_RAW"},
+		{options{"cap_add": []string{"sys_time"}, "cap_drop": []string{"chown"}}, "chown NET_RAW"},
+		{options{"cap_add": []string{"cap_net_raw"}}, ""},
+		{options{"cap_add": []string{"all"}}, ""},
+		{options{"cap_drop": []string{"all"}}, "all"},
+		{options{"privileged": true}, ""},
+	} {
+		o, err := request(newTask(t, c.config))
+		must.NoError(t, err)
+		must.Eq(t, c.want, strings.Join(o.HostConfig.CapDrop, " "))
+	}
+}

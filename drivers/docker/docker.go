@@ -8,10 +8,12 @@
 package docker
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"sync"
@@ -112,6 +114,15 @@ func (d *docker) Close() error {
 type handle struct {
 	Format    int    `json:"format"`
 	Container string `json:"container"`
+	Task      string `json:"task,omitempty"`
+	PID       int    `json:"pid,omitempty"`
+}
+
+// runs reports whether the container's process lives, without asking a daemon. Each
+// mounts files into a container from a folder that is named after it.
+func (h handle) runs() bool {
+	mounts, _ := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", h.PID)) // it has none if it has ended
+	return h.Container != "" && bytes.Contains(mounts, []byte(h.Container))
 }
 
 func (d *docker) Start(ctx context.Context, spec driver.Task) (driver.Status, error) {
@@ -269,6 +280,10 @@ func (d *docker) load(ctx context.Context, id string, encoded []byte) (*task, er
 	found, err := d.inspect(ctx, id, cmp.Or(h.Container, namePrefix+id))
 	if errors.Is(err, driver.ErrGone) && h.Container != "" {
 		found, err = d.inspect(ctx, id, namePrefix+id)
+	}
+	if errors.Is(err, driver.ErrGone) && h.Task == id && h.runs() {
+		return nil, driver.Errorf(driver.ErrRetry, "its container runs as pid %d, but %s does not know it; set DOCKER_HOST to the daemon that started it, or stop it there",
+			h.PID, d.api.DaemonHost())
 	}
 	if err != nil && len(encoded) == 0 && !d.askedFor(id) {
 		// Otherwise a task that waits for an absent daemon could never be stopped.

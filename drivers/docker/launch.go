@@ -126,6 +126,9 @@ func refused(err error) bool {
 // final reports whether asking again is of no use. A 500 is what a busy daemon answers,
 // but Podman gives a mistake in the job that status too, and only its words differ.
 func final(err error) bool {
+	if mentions(err, "no such image", "image not known") {
+		return false // it was there a moment ago, and is pulled again
+	}
 	return refused(err) || errdefs.IsInternal(err) && mentions(err,
 		"executable file", "invoke a command that was not found", "OCI permission denied", "exec format error",
 		"unknown capability", "unable to find user", "unable to find group", "no command or entrypoint", "seccomp profile")

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"os"
@@ -41,18 +40,6 @@ func inFrontOf(t *testing.T, podman *servers.Podman, intercept func(http.Respons
 			proxy.ServeHTTP(w, r)
 		}
 	})
-}
-
-func serve(t *testing.T, handler http.HandlerFunc) string {
-	server := httptest.NewServer(handler)
-	t.Cleanup(server.Close)
-	return "tcp://" + server.Listener.Addr().String()
-}
-
-func answer(w http.ResponseWriter, status int, message string) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(options{"message": message})
 }
 
 func TestStartingAndStopping(t *testing.T) {

@@ -197,6 +197,12 @@ func TestRecovery(t *testing.T) {
 		must.ErrorIs(t, err, driver.ErrRetry)
 		must.ErrorIs(t, open(t, absent, first.dir).Forget(ctx, spec.ID), driver.ErrRetry)
 	})
+	t.Run("nor does another daemon's ignorance, while the process lives", func(t *testing.T) {
+		other := open(t, serve(t, func(w http.ResponseWriter, _ *http.Request) { answer(w, http.StatusNotFound, "no such container") }), t.TempDir())
+		_, err := other.Recover(ctx, spec.ID, status.Handle)
+		must.ErrorIs(t, err, driver.ErrRetry)
+		must.ErrorContains(t, err, "DOCKER_HOST")
+	})
 	t.Run("a newer handle is refused", func(t *testing.T) {
 		_, err := next().Recover(ctx, spec.ID, []byte(`{"format":2}`))
 		must.ErrorContains(t, err, "newer")
@@ -225,6 +231,8 @@ func TestRecovery(t *testing.T) {
 		exit, err := d.Wait(ctx, spec.ID)
 		must.NoError(t, err)
 		must.NonZero(t, exit.Code)
+		_, err = next().Recover(ctx, spec.ID, status.Handle)
+		must.ErrorIs(t, err, driver.ErrGone)
 		must.NoError(t, d.Forget(ctx, spec.ID))
 	})
 }
@@ -327,4 +335,16 @@ func writeAuth(t *testing.T, spec driver.Task, name, server, pair string) string
 	content := fmt.Appendf(nil, `{"auths": {%q: {"auth": %q}}}`, server, base64.StdEncoding.EncodeToString([]byte(pair)))
 	must.NoError(t, os.WriteFile(path, content, 0o600))
 	return path
+}
+
+func serve(t *testing.T, handler http.HandlerFunc) string {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return "tcp://" + server.Listener.Addr().String()
+}
+
+func answer(w http.ResponseWriter, status int, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(options{"message": message})
 }

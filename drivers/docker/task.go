@@ -126,7 +126,7 @@ func (t *task) running(ctx context.Context) (bool, error) {
 }
 
 func (t *task) status(ctx context.Context) (driver.Status, error) {
-	encoded, err := json.Marshal(handle{Format: handleFormat, Container: t.container})
+	encoded, err := json.Marshal(handle{Format: handleFormat, Container: t.container, Task: t.id, PID: t.pid})
 	if err != nil {
 		return driver.Status{}, err
 	}

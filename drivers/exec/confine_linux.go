@@ -90,11 +90,7 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 		Handled_access_fs: rightsOf("rwxc") | unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK,
 	}
 	if abi >= scopeABI {
-		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
-		// A script gets a sandbox of its own, from which it must be able to signal its task.
-		if !launch.Script {
-			attr.Scoped |= unix.LANDLOCK_SCOPE_SIGNAL
-		}
+		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
 	}
 	fd, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	if errno != 0 {
@@ -107,7 +103,7 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 	if err != nil {
 		return process.Sandbox{}, errors.Join(err, r.file.Close())
 	}
-	return process.Sandbox{Ruleset: r.file, Filter: filter}, nil
+	return process.Sandbox{Ruleset: r.file, Filter: filter, RelaySignals: abi >= scopeABI}, nil
 }
 
 func checkABI(abi int, errno unix.Errno) error {

@@ -29,6 +29,7 @@ func Plugin() driver.Plugin {
 	info := driver.Info{
 		Name:        "exec",
 		Version:     "1.0.0",
+		Confined:    true,
 		Options:     driver.OptionsOf[config](),
 		Unsupported: []string{"cap_add", "cap_drop", "ipc_mode", "pid_mode"},
 		Sample:      []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),

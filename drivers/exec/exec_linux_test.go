@@ -35,6 +35,12 @@ func TestMain(m *testing.M) {
 		err = driver.Serve(Plugin())
 	case "dial":
 		_, err = net.Dial(os.Args[2], os.Args[3])
+	case "signal": // through a pidfd
+		pid, _ := strconv.Atoi(os.Args[2])
+		var fd int
+		if fd, err = unix.PidfdOpen(pid, 0); err == nil {
+			err = unix.PidfdSendSignal(fd, 0, nil, 0)
+		}
 	case "pair":
 		kind, _ := strconv.Atoi(os.Args[2])
 		_, err = unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
@@ -328,6 +334,58 @@ func TestScriptIsConfinedAndCanSignalItsTask(t *testing.T) {
 	must.NoError(t, err)
 	must.StrHasPrefix(t, "signalled\n", string(result.Output))
 	must.StrContains(t, string(result.Output), "Permission denied")
+}
+
+func TestScriptCanSignalItsOwnTaskAndNothingElse(t *testing.T) {
+	w := newWorld(t)
+	if abi, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); abi < scopeABI {
+		t.Skip("signals are confined from Linux 6.12 on")
+	}
+	task := w.task(engineUser, `trap 'exit 7' HUP; setsid sleep 600 & echo $! >worker; wait`, config{})
+	own, err := w.client.Start(t.Context(), task)
+	must.NoError(t, err)
+	neighbour, err := w.client.Start(t.Context(), w.task(engineUser, "exec sleep 600", config{}))
+	must.NoError(t, err)
+	driverPID, err := w.client.PID(t.Context())
+	must.NoError(t, err)
+	script := func(format string, args ...any) driver.ScriptResult {
+		result, err := w.client.Script(t.Context(), task.ID, []string{"sh", "-c", fmt.Sprintf(format, args...)})
+		must.NoError(t, err)
+		return result
+	}
+
+	for _, send := range []string{"kill -0 %d", "kill -0 -%d", "./tool signal %d"} {
+		must.Eq(t, driver.ScriptResult{}, script(send, own.PID), must.Sprint(send))
+		for _, other := range []int{neighbour.PID, driverPID} {
+			must.StrContains(t, string(script(send, other).Output), "not permitted", must.Sprint(send))
+		}
+	}
+	must.Eq(t, driver.ScriptResult{}, script("until test -s worker; do sleep 0.01; done; kill -0 $(cat worker)"))
+	must.Eq(t, driver.ScriptResult{}, script("sleep 600 & kill $!"))
+
+	// The script may end with its task.
+	_, _ = w.client.Script(t.Context(), task.ID, []string{"sh", "-c", fmt.Sprint("kill -HUP ", own.PID)})
+	must.Wait(t, wait.InitialSuccess(wait.Timeout(time.Minute), wait.Gap(5*time.Millisecond), wait.BoolFunc(func() bool {
+		status, _ := w.client.Recover(t.Context(), task.ID, nil)
+		return status.Exit != nil && status.Exit.Code == 7
+	})))
+}
+
+func TestRunIsConfinedAsTheTaskWouldBe(t *testing.T) {
+	eachUser(t, func(w *world, user string) {
+		const script = `id -u; grep -E '^(Cap(Eff|Prm)|NoNewPrivs|Seccomp):' /proc/self/status
+			for f in secrets/token $ROOT/srv/page $ROOT/data/key; do cat $f; done
+			echo a >$ROOT/out/new; kill -0 $PPID 2>/dev/null; echo $?`
+		c := config{Unveil: []string{"r:" + w.path("srv")}}
+		var output strings.Builder
+		_, err := w.client.Run(w.t.Context(), w.task(user, "", c),
+			driver.Command{Argv: []string{"sh", "-c", "exec 2>&1; " + script}, Stdout: &output})
+		must.NoError(w.t, err)
+		must.StrContains(w.t, output.String(), "text\ntext\ncat: ")
+		must.FileNotExists(w.t, w.path("out/new"))
+		_, asTask := w.run(user, script, c)
+		must.Eq(w.t, asTask, output.String())
+	})
 }
 
 func TestKernelThatCannotConfineIsRefused(t *testing.T) {

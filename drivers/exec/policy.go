@@ -22,11 +22,11 @@ type grant struct {
 
 func parseUnveil(entries []string) ([]grant, error) {
 	var grants []grant
-	for _, entry := range entries {
+	for i, entry := range entries {
 		modes, path, _ := strings.Cut(entry, ":")
 		if modes == "" || strings.Trim(modes, "rwxc") != "" || !filepath.IsAbs(path) {
 			return nil, driver.Errorf(driver.ErrFatal,
-				`unveil %q: want some of the letters rwxc, a colon and an absolute path, as in "r:/srv/www"`, entry)
+				`unveil, entry %d: want some of the letters rwxc, a colon and an absolute path, as in "r:/srv/www"`, i+1)
 		}
 		grants = append(grants, grant{modes: modes, path: filepath.Clean(path)})
 	}

@@ -194,7 +194,8 @@ type Port struct {
 
 // Logs says where a task's output goes: to the files stdout.N and stderr.N in
 // Dir, where N counts up from 0 and carries on from the task's earlier starts.
-// The driver creates Dir. An empty Dir discards the output.
+// A file ends between lines. The driver creates Dir, for its own user alone.
+// An empty Dir discards the output.
 type Logs struct {
 	Dir          string
 	MaxFiles     int

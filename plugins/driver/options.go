@@ -7,8 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -123,16 +125,72 @@ func validateType(path string, t *Type) error {
 }
 
 // Decode reads the task's config into the struct that was given to [OptionsOf].
-// A field keeps its value if the config leaves it out. An error is [ErrFatal].
+// A field keeps its value if the config leaves it out. An error is [ErrFatal],
+// and quotes no value, as any may be a secret.
 func (t Task) Decode(into any) error {
 	if len(t.Config) == 0 {
 		return nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(t.Config))
+	err := decodeStrictly(t.Config, into)
+	if err == nil {
+		return nil
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return Errorf(ErrFatal, "config: the value of %q does not fit its type, %s", mismatch.Field, mismatch.Type)
+	}
+	var options map[string]json.RawMessage
+	if json.Unmarshal(t.Config, &options) != nil {
+		return Errorf(ErrFatal, "config: it is not a JSON object")
+	}
+	// The error does not say which option it is about, so each is tried alone.
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		alone, _ := json.Marshal(map[string]json.RawMessage{name: options[name]}) // it was just decoded
+		if err := decodeStrictly(alone, into); err != nil {
+			return Errorf(ErrFatal, "config: %s: %s", name, withoutValues(err.Error(), options[name]))
+		}
+	}
+	return Errorf(ErrFatal, "config: its options do not fit together")
+}
+
+func decodeStrictly(config []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(config))
 	// A driver process can be older than the schema that the job was checked against.
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(into); err != nil {
-		return Errorf(ErrFatal, "config: %w", err)
+	return decoder.Decode(into)
+}
+
+// withoutValues takes an option's strings out of what an UnmarshalText method said
+// of it. A message that still shows a part of one is given up.
+func withoutValues(message string, option json.RawMessage) string {
+	const part = 4
+	var value any
+	_ = json.Unmarshal(option, &value) // it was just decoded
+	texts := stringsIn(value)
+	for _, text := range texts {
+		message = strings.ReplaceAll(message, strconv.Quote(text), "(hidden)")
 	}
-	return nil
+	for _, text := range texts {
+		for i := 0; i+part <= len(text); i++ {
+			if strings.Contains(message, text[i:i+part]) {
+				return "the value is not valid"
+			}
+		}
+	}
+	return message
+}
+
+func stringsIn(value any) (texts []string) {
+	switch v := value.(type) {
+	case string:
+		return []string{v}
+	case []any:
+		for _, element := range v {
+			texts = append(texts, stringsIn(element)...)
+		}
+	case map[string]any:
+		for _, element := range v {
+			texts = append(texts, stringsIn(element)...)
+		}
+	}
+	return texts
 }

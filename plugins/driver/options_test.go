@@ -68,3 +68,14 @@ func TestDecodeKeepsDefaultsAndRefusesWhatDoesNotFit(t *testing.T) {
 		must.ErrorIs(t, driver.Task{Config: []byte(bad)}.Decode(&c), driver.ErrFatal)
 	}
 }
+
+func TestDecodeNamesTheOptionAndNotItsValue(t *testing.T) {
+	for option, bad := range map[string]string{
+		"limits":  `{"limits": {"a": 7654.5}}`,
+		"address": `{"debug": true, "address": "1.2.3.\"7654"}`,
+	} {
+		err := driver.Task{Config: []byte(bad)}.Decode(new(config))
+		must.ErrorContains(t, err, option)
+		must.StrNotContains(t, err.Error(), "7654")
+	}
+}

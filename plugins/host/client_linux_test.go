@@ -199,11 +199,11 @@ func TestDriversOutputIsBoundedAndItsWarningsReachTheEngine(t *testing.T) {
 
 	logs := filepath.Join(r.config.StateDir, "model", "logs")
 	eventually(t, func() bool {
-		kept, _ := os.ReadFile(filepath.Join(logs, "output.4"))
+		kept, _ := os.ReadFile(filepath.Join(logs, "output.5"))
 		passed, _ := os.ReadFile(log.Name())
 		return strings.Contains(string(kept), "flooded") && strings.Contains(string(passed), "[WARN]  model: look here")
 	})
-	must.FileNotExists(t, filepath.Join(logs, "output.2"))
+	must.FileNotExists(t, filepath.Join(logs, "output.3"))
 }
 
 func TestOldDriverIsReplacedOnlyOnceItHasNoTask(t *testing.T) {

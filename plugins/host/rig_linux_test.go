@@ -26,7 +26,12 @@ func TestMain(m *testing.M) {
 		goleak.VerifyTestMain(m)
 		return
 	}
-	err := driver.Serve(driver.Plugin{Info: modelInfo, Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {
+	info := modelInfo
+	info.Capabilities.StopSignal = os.Getenv("MODEL_STOP_SIGNAL") != ""
+	err := driver.Serve(driver.Plugin{Info: info, Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {
+		if os.Getenv("MODEL_RUNS") != "" {
+			return runningModel{&model{env: env}}, nil
+		}
 		return &model{env: env}, nil
 	}})
 	if err != nil {
@@ -82,7 +87,7 @@ var kinds = map[string]error{
 	"gone": driver.ErrGone, "unsupported": driver.ErrUnsupported, "retry": driver.ErrRetry, "fatal": driver.ErrFatal,
 }
 
-func (m *model) Signal(ctx context.Context, id, signal string) error {
+func (m *model) Signal(_ context.Context, id, signal string) error {
 	task, ok := m.tasks.Load(id)
 	switch {
 	case !ok:
@@ -94,7 +99,7 @@ func (m *model) Signal(ctx context.Context, id, signal string) error {
 	case signal == "crash":
 		panic("on purpose")
 	case signal == "hang":
-		<-ctx.Done()
+		<-task.(modelTask).Done() // past the deadline, or the answer could race it
 	case signal == "warn":
 		m.env.Logger.Warn("look here")
 	case signal == "flood":
@@ -108,7 +113,10 @@ func (m *model) Signal(ctx context.Context, id, signal string) error {
 	return nil
 }
 
-func (m *model) Stop(ctx context.Context, id, _ string, _ time.Duration) error {
+func (m *model) Stop(ctx context.Context, id, signal string, timeout time.Duration) error {
+	if timeout < 0 {
+		return fmt.Errorf("given %q", signal)
+	}
 	return m.Signal(ctx, id, "SIGKILL")
 }
 

@@ -41,6 +41,8 @@ func checks() []check {
 		{name: "logs", run: checkLogs},
 		{name: "signals", run: checkSignals, skip: needsSignals},
 		{name: "scripts", run: checkScripts, skip: needsScripts},
+		{name: "run", run: checkRun, skip: needsRun},
+		{name: "end of a run", run: checkEndOfRun, skip: needsRun},
 		{name: "stop", run: checkStop},
 		{name: "stop timeout", run: checkStopTimeout},
 		{name: "forget", run: checkForget},

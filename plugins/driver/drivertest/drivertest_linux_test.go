@@ -126,6 +126,16 @@ func (f *faulty) Script(ctx context.Context, id string, argv []string) (driver.S
 	return f.Driver.(driver.Scripter).Script(ctx, id, argv)
 }
 
+func (f *faulty) Run(ctx context.Context, task driver.Task, command driver.Command) (driver.RunResult, error) {
+	switch f.fault {
+	case "abandons commands":
+		ctx = context.WithoutCancel(ctx)
+	case "runs commands elsewhere":
+		task.Config = []byte(`{"command": "true", "work_dir": "/"}`)
+	}
+	return f.Driver.(driver.Runner).Run(ctx, task, command)
+}
+
 func plugin(fault string) []string { return []string{os.Args[0], "serve", fault} }
 
 // expectNoLeftovers has the suite work in a folder of its own, which every
@@ -162,6 +172,8 @@ func TestBrokenDriversFailForTheRightReason(t *testing.T) {
 		{"never rotates", "logs", "larger than its limit"},
 		{"drops signals", "signals", "did not receive SIGHUP"},
 		{"abandons scripts", "scripts", "runs on after its call"},
+		{"runs commands elsewhere", "run", "does not run as its task does"},
+		{"abandons commands", "end of a run", "runs on after the engine has gone"},
 		{"always kills", "stop", "did not let the task handle SIGUSR2"},
 		{"does not wait", "stop timeout", "still runs after Stop"},
 		{"never kills", "stop timeout", "Stop: it did not return"},
@@ -202,7 +214,7 @@ func TestChecksOfUndeclaredCapabilitiesAreSkipped(t *testing.T) {
 			skipped = append(skipped, r.Name)
 		}
 	}))
-	must.Eq(t, []string{"signals", "scripts"}, skipped)
+	must.Eq(t, []string{"signals", "scripts", "run", "end of a run"}, skipped)
 }
 
 func TestADriverThatCannotStartFailsOnce(t *testing.T) {

@@ -63,7 +63,7 @@ func TestAdoptedTaskGetsSignalsAndKeepsItsStatus(t *testing.T) {
 
 func TestNoLogLineIsLostWhenTheDriverIsKilled(t *testing.T) {
 	r := newRig(t)
-	task := r.shell(`i=0; until test -e go; do echo $i; i=$((i+1)); done; echo end`)
+	task := r.shell(`i=0; until test -e go; do printf $i; echo; i=$((i+1)); done; echo end`)
 	task.Logs.MaxFiles, task.Logs.MaxFileBytes = 1<<20, 50_000
 	r.start(task)
 	for range 5 {
@@ -83,6 +83,15 @@ func TestNoLogLineIsLostWhenTheDriverIsKilled(t *testing.T) {
 		}
 	}
 	must.Eq(t, "end", lines[len(lines)-1])
+
+	files, err := filepath.Glob(filepath.Join(task.Logs.Dir, "stdout.*"))
+	must.NoError(t, err)
+	must.Greater(t, 1, len(files))
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		must.NoError(t, err)
+		must.True(t, bytes.HasSuffix(data, []byte("\n")) && len(data) <= 50_000, must.Sprint(file))
+	}
 }
 
 func TestTaskRunsOnWhenItsOutputCannotBeWritten(t *testing.T) {

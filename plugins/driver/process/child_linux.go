@@ -35,6 +35,8 @@ type step struct {
 	what string
 	trap uintptr
 	args [5]uintptr
+
+	result *int32 // if set, gets what the call returns
 }
 
 // failure is what a child reports if it cannot exec. Step -1 is the recording.
@@ -81,7 +83,10 @@ func (c *child) run() {
 	}
 	for i := 0; i < len(c.steps) && c.failure.errno == 0; i++ {
 		s := &c.steps[i]
-		_, _, errno := syscall.RawSyscall6(s.trap, s.args[0], s.args[1], s.args[2], s.args[3], s.args[4], 0)
+		result, _, errno := syscall.RawSyscall6(s.trap, s.args[0], s.args[1], s.args[2], s.args[3], s.args[4], 0)
+		if s.result != nil {
+			*s.result = int32(result)
+		}
 		if len(s.what) != len(optional) {
 			c.failure = failure{step: i, errno: errno}
 		}

@@ -2,16 +2,14 @@ package process
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/reconcile/reconcile/plugins/account"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 )
@@ -20,11 +18,19 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 
 func fatalf(format string, args ...any) error { return driver.Errorf(driver.ErrFatal, format, args...) }
 
-// prepare works out how to run argv, the task's own or a script's.
-func prepare(spec driver.Task, command Command, argv []string) (*program, error) {
-	p := &program{argv: argv, env: mergeEnv(spec.Env, command.Env), dir: command.Dir}
+// role is what a process is to its task.
+type role int
+
+const (
+	mainProcess role = iota
+	helper           // a script, or a command given to Run
+)
+
+// prepare works out how to run argv.
+func prepare(spec driver.Task, command Command, argv []string, r role) (*program, error) {
+	p := &program{argv: argv, env: mergeEnv(spec.Env, command.Env), dir: command.Dir, userName: spec.User}
 	if !filepath.IsAbs(p.dir) {
-		p.dir = filepath.Join(spec.Dir, p.dir)
+		p.dir = below(spec.Dir, p.dir)
 	}
 	if slices.ContainsFunc(slices.Concat(argv, []string{p.dir}), hasNUL) {
 		return nil, fatalf("the command, an argument or the working directory holds a NUL byte")
@@ -34,14 +40,15 @@ func prepare(spec driver.Task, command Command, argv []string) (*program, error)
 		return nil, fatalf("the variable %q holds a NUL byte", name)
 	}
 	var err error
-	if p.path, err = lookPath(argv[0], spec.Dir, p.dir, p.env); err != nil {
+	if p.path, err = lookPath(argv[0], spec.Dir, p.dir, p.env, r); err != nil {
 		return nil, err
 	}
 	p.user, err = lookUser(spec.User)
 	return p, err
 }
 
-func (p *program) confineAndSpawn(ls *lanes, spec driver.Task, command Command, launch Launch) (*proc.Handle, error) {
+func (p *program) confineAndSpawn(s *supervisor, spec driver.Task, command Command, launch Launch) (*proc.Handle, error) {
+	launch.StateDir = s.dir
 	if command.Confine != nil {
 		if launch.UID = os.Geteuid(); p.user != nil {
 			launch.UID = int(p.user.Uid)
@@ -55,16 +62,33 @@ func (p *program) confineAndSpawn(ls *lanes, spec driver.Task, command Command, 
 		}
 		p.sandbox = &sandbox
 	}
-	if p.sandbox != nil && p.user != nil && os.Geteuid() == 0 {
-		var err error
-		if p.passage, err = openPassage(p.user, []string{spec.Dir, spec.AllocDir}); err != nil {
-			return nil, err
-		}
-		if p.passage != nil {
-			defer closeAll(p.passage.mounts)
-		}
+	switch err := p.openPassage(spec.Dir, spec.AllocDir); {
+	case err == nil:
+	case p.sandbox != nil || within(p.dir, spec.Dir):
+		return nil, err
+	default:
+		// It works elsewhere, and may have no need of its directories.
+		s.log.Warn("a task cannot reach its own files", "task", spec.Name, "error", err)
 	}
-	return p.spawn(ls)
+	if p.passage != nil {
+		defer closeAll(p.passage.mounts)
+	}
+	return p.spawn(s.lanes)
+}
+
+// below joins without cleaning. An error then holds a name from the job just as it
+// was given, which is how the engine knows a secret in it.
+func below(dir, name string) string {
+	if dir == "" || name == "" {
+		return dir + name
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + name
+}
+
+// within reports whether path is dir or lies below it, by their names alone.
+func within(path, dir string) bool {
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
 }
 
 func hasNUL(s string) bool { return strings.IndexByte(s, 0) >= 0 }
@@ -85,42 +109,37 @@ func mergeEnv(lists ...[]string) []string {
 	return env
 }
 
-func lookPath(name, taskDir, workDir string, env []string) (string, error) {
+// lookPath looks among the task's own files first for its main process, and last
+// for a helper. So a task cannot stand in for the kill or nginx that a job names.
+func lookPath(name, taskDir, workDir string, env []string, r role) (string, error) {
 	if name == "" {
 		return "", fatalf("the command is empty")
 	}
-	dirs, where := []string{filepath.Join(taskDir, "local"), taskDir}, " in the task's local/, its directory or "
+	own, where := []string{filepath.Join(taskDir, "local"), taskDir}, " in the task's local/, its directory or "
+	var others []string
 	switch {
 	case filepath.IsAbs(name):
-		dirs, where = []string{""}, ""
+		own, where = []string{""}, ""
 	case strings.Contains(name, "/"):
-		dirs, where = append(dirs, workDir), where+"its working directory"
+		others, where = []string{workDir}, where+"its working directory"
 	default:
-		search := defaultPath
-		for _, entry := range env {
-			if value, ok := strings.CutPrefix(entry, "PATH="); ok {
-				search = value
-			}
-		}
-		for _, dir := range filepath.SplitList(search) {
-			if !filepath.IsAbs(dir) {
-				dir = filepath.Join(workDir, dir)
-			}
-			dirs = append(dirs, dir)
-		}
-		where += "its PATH"
+		others, where = searchPath(env, workDir), where+"its PATH"
+	}
+	dirs := slices.Concat(own, others)
+	if r == helper {
+		dirs = slices.Concat(others, own)
 	}
 
 	var nearest error
 	for _, dir := range dirs {
-		candidate := filepath.Join(dir, name)
+		candidate := below(dir, name)
 		info, err := os.Stat(candidate)
 		switch {
 		case err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0:
 			return candidate, nil
 		case nearest != nil:
 		case err == nil:
-			nearest = fatalf("command %q: %s is not an executable file", name, candidate)
+			nearest = fatalf("command %s is not an executable file", candidate)
 		case errors.Is(err, fs.ErrPermission) && dir == "":
 			nearest = fatalf("command %q: permission denied", name)
 		}
@@ -134,68 +153,41 @@ func lookPath(name, taskDir, workDir string, env []string) (string, error) {
 	return "", fatalf("command %q was not found%s", name, where)
 }
 
-// lookUser resolves USER or USER:GROUP, by name or number. It returns nil if
-// there is nothing to change.
+func searchPath(env []string, workDir string) []string {
+	search := defaultPath
+	for _, entry := range env {
+		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
+			search = value
+		}
+	}
+	dirs := filepath.SplitList(search)
+	for i, dir := range dirs {
+		if !filepath.IsAbs(dir) {
+			dirs[i] = below(workDir, dir)
+		}
+	}
+	return dirs
+}
+
+// lookUser returns nil if there is nothing to change.
 func lookUser(spec string) (*syscall.Credential, error) {
 	if spec == "" {
 		return nil, nil
 	}
-	name, group, hasGroup := strings.Cut(spec, ":")
-	cred, err := lookAccount(name)
-	if err != nil {
-		return nil, err
-	}
-	if hasGroup {
-		gid, ok := parseID(group)
-		if !ok {
-			g, err := user.LookupGroup(group)
-			if err != nil {
-				return nil, fatalf("user %q: %w", spec, err)
-			}
-			gid, _ = parseID(g.Gid)
-		}
-		cred.Gid, cred.Groups = gid, nil
-	}
-	if int(cred.Uid) == os.Geteuid() && (!hasGroup || int(cred.Gid) == os.Getegid()) {
-		return nil, nil
-	}
-	return cred, nil
-}
-
-func lookAccount(name string) (*syscall.Credential, error) {
-	id, numeric := parseID(name)
-	lookup := user.Lookup
-	if numeric {
-		lookup = user.LookupId
-	}
-	account, err := lookup(name)
+	a, err := account.Lookup(spec)
 	switch {
-	case err == nil:
-	case numeric:
-		return &syscall.Credential{Uid: id, Gid: id}, nil
-	case errors.As(err, new(user.UnknownUserError)):
-		return nil, fatalf("user %q does not exist", name)
-	default:
-		return nil, fmt.Errorf("look up user %q: %w", name, err)
+	case errors.Is(err, account.ErrInvalid):
+		return nil, fatalf("%w", err)
+	case err != nil:
+		return nil, err
+	case a.UID == os.Geteuid() && (!a.GroupStated || a.GID == os.Getegid()):
+		return nil, nil
+	case a.GID < 0:
+		a.GID = a.UID
 	}
-
-	uid, uidOK := parseID(account.Uid)
-	gid, gidOK := parseID(account.Gid)
-	if !uidOK || !gidOK {
-		return nil, fatalf("user %q has an unusable ID", name)
-	}
-	cred := &syscall.Credential{Uid: uid, Gid: gid}
-	groups, _ := account.GroupIds() // without a group file there is the primary one
-	for _, group := range groups {
-		if gid, ok := parseID(group); ok {
-			cred.Groups = append(cred.Groups, gid)
-		}
+	cred := &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
+	for _, gid := range a.Groups() {
+		cred.Groups = append(cred.Groups, uint32(gid))
 	}
 	return cred, nil
-}
-
-// parseID refuses the highest ID, which tells the kernel to change nothing.
-func parseID(text string) (uint32, bool) {
-	id, err := strconv.ParseUint(text, 10, 32)
-	return uint32(id), err == nil && id != 1<<32-1
 }

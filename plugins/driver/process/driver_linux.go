@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,11 +25,12 @@ import (
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 )
 
-// supervisor implements [driver.Driver] and [driver.Scripter]. A running task
-// costs it three descriptors, and neither a thread nor a goroutine.
+// supervisor implements [driver.Driver], [driver.Scripter] and [driver.Runner]. A
+// running task costs it three descriptors, and neither a thread nor a goroutine.
 type supervisor struct {
 	dir         string
 	boot        string
+	key         []byte
 	log         hclog.Logger
 	defaultUser string
 	command     func(driver.Task) (Command, error)
@@ -64,11 +66,14 @@ func open(env driver.Env, defaultUser string, command func(driver.Task) (Command
 		return nil, err
 	}
 	s := &supervisor{
-		dir: env.StateDir, boot: string(bytes.TrimSpace(boot)), log: env.Logger,
+		dir: env.StateDir, key: env.Key, boot: string(bytes.TrimSpace(boot)), log: env.Logger,
 		defaultUser: defaultUser, command: command,
 		slots: make(chan struct{}, min(runtime.GOMAXPROCS(0), 14)+2),
 		tasks: make(map[string]*task),
 		busy:  make(map[string]chan struct{}),
+	}
+	if len(s.key) == 0 {
+		s.key = []byte(rand.Text())
 	}
 	if s.log == nil {
 		s.log = hclog.NewNullLogger()
@@ -86,6 +91,7 @@ func open(env driver.Env, defaultUser string, command func(driver.Task) (Command
 	s.reaper = newReaper(s.log)
 	s.workers.Go(func() { s.poller.run(&s.workers) })
 	s.workers.Go(func() { s.reaper.run(s.ctx) })
+	s.endAbandonedRuns()
 	return s, nil
 }
 

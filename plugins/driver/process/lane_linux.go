@@ -8,8 +8,8 @@ import (
 )
 
 // laneWidth is the most files that a child needs: its three streams, the pipe for
-// its failure, a ruleset, and the two mounts of a passage.
-const laneWidth = 7
+// its failure, a ruleset, the two mounts of a passage, and the socket of a relay.
+const laneWidth = 8
 
 // lanes keeps the cost of a start from growing with the number of tasks.
 //

@@ -155,10 +155,7 @@ func (p *pump) drain() {
 // move takes up to size bytes from the FIFO. What cannot be written is dropped,
 // so that a full disk does not stall the task.
 func (p *pump) move(size int) int {
-	n, err := p.files.Append(func(file *os.File, room int64) (int, error) {
-		n, err := unix.Splice(p.fd, nil, int(file.Fd()), nil, int(min(int64(size), room)), unix.SPLICE_F_NONBLOCK)
-		return max(int(n), 0), err
-	})
+	n, err := p.files.Append(fifo(p.fd), size)
 	if err != nil && n == 0 {
 		// Some file systems take a write but no splice.
 		buf := make([]byte, min(size, 64<<10))
@@ -186,4 +183,31 @@ func (p *pump) close() {
 	_ = unix.Close(p.fd)
 	_ = p.files.Close()
 	p.fd = -1
+}
+
+// fifo is a [rotate.Source] that holds some bytes.
+type fifo int
+
+func (f fifo) MoveTo(file *os.File, n int) (int, error) {
+	moved, err := unix.Splice(int(f), nil, int(file.Fd()), nil, n, unix.SPLICE_F_NONBLOCK)
+	return max(int(moved), 0), err
+}
+
+// Peek reads a copy, which tee makes in a pipe.
+func (f fifo) Peek(n int) ([]byte, error) {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return nil, os.NewSyscallError("pipe2", err)
+	}
+	defer unix.Close(pipe[0])
+	defer unix.Close(pipe[1])
+	copied, err := unix.Tee(int(f), pipe[1], n, unix.SPLICE_F_NONBLOCK)
+	if err != nil {
+		return nil, os.NewSyscallError("tee", err)
+	}
+	buf := make([]byte, copied)
+	if n, err = unix.Read(pipe[0], buf); err != nil {
+		return nil, os.NewSyscallError("read", err)
+	}
+	return buf[:n], nil
 }

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -11,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// passage lets a sandboxed process reach its own directories through a folder
+// passage lets a process reach its own directories through a folder
 // that is closed to its user, as /root is to nobody. In a mount namespace of its
 // own, that folder is covered by one that holds only the way to them.
 type passage struct {
@@ -20,37 +21,49 @@ type passage struct {
 	mounts []*os.File // a detached copy of each of dirs
 }
 
-// openPassage returns nil if the user needs none.
-func openPassage(user *syscall.Credential, own []string) (*passage, error) {
-	p := new(passage)
+// openPassage sets p.passage if the user needs one.
+func (p *program) openPassage(own ...string) error {
+	if p.user == nil || os.Geteuid() != 0 || p.user.Uid == 0 && p.sandbox == nil {
+		return nil
+	}
+	way := new(passage)
 	for _, dir := range own {
 		dir, err := filepath.EvalSymlinks(dir)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		closed := closedAbove(dir, user)
-		if closed != "" && (p.closed == "" || p.closed == closed) {
-			p.closed, p.dirs = closed, append(p.dirs, dir)
+		// An access control list may open a folder, and then covering it would take
+		// something from a process that no sandbox keeps out of it.
+		closed := closedAbove(dir, p.user, func(dir string) bool { return p.sandbox == nil && hasACL(dir) })
+		if closed != "" && (way.closed == "" || way.closed == closed) {
+			way.closed, way.dirs = closed, append(way.dirs, dir)
 		}
 	}
-	if p.closed == "" {
-		return nil, nil
+	if way.closed == "" {
+		return nil
 	}
-	for _, dir := range p.dirs {
+	for _, dir := range way.dirs {
 		fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 		if err != nil {
-			closeAll(p.mounts)
-			return nil, fatalf("uid %d cannot pass through %s to the task's directory, and no mount can lead it there (%w): "+
-				"run chmod o+x on that folder, or move the data directory", user.Uid, p.closed, err)
+			closeAll(way.mounts)
+			return fatalf("user %q cannot pass through %s to the task's directory, and no mount can lead it there (%w): "+
+				"run chmod o+x on that folder, or move the data directory", p.userName, way.closed, err)
 		}
-		p.mounts = append(p.mounts, os.NewFile(uintptr(fd), dir))
+		way.mounts = append(way.mounts, os.NewFile(uintptr(fd), dir))
 	}
-	return p, nil
+	p.passage = way
+	return nil
 }
 
-// closedAbove returns the highest folder above dir that the user cannot search.
-func closedAbove(dir string, user *syscall.Credential) (closed string) {
-	for dir = filepath.Dir(dir); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+func hasACL(dir string) bool {
+	size, err := unix.Getxattr(dir, "system.posix_acl_access", nil)
+	return err == nil && size > 0
+}
+
+// closedAbove returns the highest folder above path whose mode does not let the
+// user search it, and that is not excepted.
+func closedAbove(path string, user *syscall.Credential, except func(dir string) bool) (closed string) {
+	for dir := filepath.Dir(path); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		var st unix.Stat_t
 		if unix.Stat(dir, &st) != nil {
 			continue
@@ -61,16 +74,33 @@ func closedAbove(dir string, user *syscall.Credential) (closed string) {
 		} else if st.Gid == user.Gid || slices.Contains(user.Groups, st.Gid) {
 			search = 0o010
 		}
-		if st.Mode&search == 0 {
+		if st.Mode&search == 0 && !except(dir) {
 			closed = dir
 		}
 	}
 	return closed
 }
 
+// obstacle returns the folder that keeps the process from a path that exists, if one does.
+func (p *program) obstacle(path string) string {
+	resolved, err := filepath.EvalSymlinks(path)
+	if p.user == nil || err != nil {
+		return ""
+	}
+	leadsThere := func(path string) bool {
+		return p.passage != nil && slices.ContainsFunc(p.passage.dirs, func(dir string) bool { return within(path, dir) })
+	}
+	for _, path := range []string{path, resolved} {
+		if closed := closedAbove(path, p.user, func(string) bool { return leadsThere(path) }); closed != "" {
+			return closed
+		}
+	}
+	return ""
+}
+
 // plan adds the steps that build the passage, which need root.
-func (p *passage) plan(c *child, pins *runtime.Pinner, l *lane) {
-	what := "mount a passage through " + p.closed
+func (p *passage) plan(c *child, pins *runtime.Pinner, l *lane, user string) {
+	what := fmt.Sprintf("mount a passage for user %q through %s", user, p.closed)
 	c.add(what, unix.SYS_UNSHARE, unix.CLONE_NEWNS)
 	// From here on no mount spreads back to the host.
 	c.add(what, unix.SYS_MOUNT, 0, pinString(pins, "/"), 0, unix.MS_REC|unix.MS_SLAVE)

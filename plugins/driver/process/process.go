@@ -6,6 +6,9 @@
 // of its own, starts with default signal handling, and writes to FIFOs that
 // outlive the driver. When it ends, whatever it left behind is killed.
 //
+// If a folder above a task's directories is closed to its user, the process sees
+// one in its place that holds only the way to them.
+//
 // Tasks need Linux 5.4 or later on a 64-bit machine.
 package process
 
@@ -32,7 +35,8 @@ type Command struct {
 	// Dir is the working directory: absolute, or relative to the task directory.
 	Dir string
 
-	// Confine, if set, is called for the task's process and for each of its scripts.
+	// Confine, if set, is called for the task's process, for each of its scripts,
+	// and for each command that is run as the task would run.
 	Confine func(Launch) (Sandbox, error)
 }
 
@@ -41,7 +45,7 @@ type Launch struct {
 	// UID is the user that it will run as.
 	UID int
 
-	// Script says that it is a script, and not the task itself.
+	// Script says that it is a script or another command, and not the task itself.
 	Script bool
 
 	// Output holds the FIFOs behind a task's /dev/stdout and /dev/stderr.
@@ -52,22 +56,25 @@ type Launch struct {
 }
 
 // Sandbox is what a process is confined by. Any sandbox, even an empty one, also
-// drops all capabilities and sets no_new_privs. If a folder above the task's
-// directories is closed to its user, the process sees one in its place that holds
-// only the way to them.
+// drops all capabilities and sets no_new_privs.
 type Sandbox struct {
 	// Ruleset is a Landlock ruleset, or nil. It is closed after use.
 	Ruleset *os.File
 
 	// Filter is a seccomp program, or empty.
 	Filter []bpf.RawInstruction
+
+	// RelaySignals is for a Ruleset that keeps signals within the sandbox. A script
+	// has a sandbox of its own, so the driver sends for it the signals that it aims
+	// at its task's processes.
+	RelaySignals bool
 }
 
 // Plugin returns a driver that runs what command returns, with the capabilities
-// for signals and scripts filled in. command is called when a task starts and
-// before each of its scripts, with Task.User already set to any default.
+// for signals, scripts and Run filled in. command is called when a task starts
+// and before each of its other commands, with Task.User already set to any default.
 func Plugin(info driver.Info, command func(driver.Task) (Command, error)) driver.Plugin {
-	info.Capabilities = driver.Capabilities{Signals: true, Scripts: true}
+	info.Capabilities = driver.Capabilities{Signals: true, Scripts: true, Run: true}
 	return driver.Plugin{
 		Info: info,
 		Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {

@@ -4,7 +4,8 @@ import (
 	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
-	"crypto/rand"
+	"crypto/hmac"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +22,9 @@ import (
 
 // format is that of records and handles.
 const format = 1
+
+// configLabel keeps a sealed config from passing for an environment.
+const configLabel = "config"
 
 var (
 	errUnknown  = driver.Errorf(driver.ErrGone, "there is no such task")
@@ -40,9 +44,8 @@ type handle struct {
 	StartedAt time.Time  `json:"started_at"`
 	Logs      storedLogs `json:"logs"`
 
-	// Key opens the environment in the record. The engine keeps the one and the
-	// driver the other, so that neither can read it alone. The config is not sealed:
-	// without it, a task whose handle was lost could run no script.
+	// Key opens the config and environment in the record. The engine keeps the one
+	// and the driver the other, so that neither can read them alone.
 	Key []byte `json:"key,omitempty"`
 }
 
@@ -66,9 +69,12 @@ type header struct {
 	User     string       `json:"user"`
 	Dir      rawPath      `json:"dir"`
 	AllocDir rawPath      `json:"alloc_dir"`
-	Config   []byte       `json:"config"`
 	Ports    []storedPort `json:"ports,omitempty"`
 	Env      []byte       `json:"env"` // sealed
+
+	// A record holds one of these, and is written with the first.
+	SealedConfig []byte `json:"sealed_config,omitempty"`
+	PlainConfig  []byte `json:"config,omitempty"`
 }
 
 type storedLogs struct {
@@ -141,8 +147,9 @@ func encodeHeader(h handle, spec driver.Task) ([]byte, error) {
 	}
 	head := header{
 		Format: format, Boot: h.Boot, Mark: h.Mark, StartedAt: h.StartedAt, Logs: h.Logs,
-		Name: spec.Name, User: spec.User, Dir: rawPath(spec.Dir), AllocDir: rawPath(spec.AllocDir), Config: spec.Config,
-		Env: aead.Seal(nil, nil, []byte(strings.Join(spec.Env, "\x00")), nil),
+		Name: spec.Name, User: spec.User, Dir: rawPath(spec.Dir), AllocDir: rawPath(spec.AllocDir),
+		SealedConfig: aead.Seal(nil, nil, spec.Config, []byte(configLabel)),
+		Env:          aead.Seal(nil, nil, []byte(strings.Join(spec.Env, "\x00")), nil),
 	}
 	for _, p := range spec.Ports {
 		head.Ports = append(head.Ports, storedPort(p))
@@ -212,29 +219,35 @@ func (r record) handle(id string) handle {
 	}
 }
 
-// spec returns the task as it was started, but for its environment.
+// spec returns the task as it was started, but for what is sealed.
 func (r record) spec(id string) driver.Task {
 	h := r.header
-	spec := driver.Task{ID: id, Name: h.Name, User: h.User, Dir: string(h.Dir), AllocDir: string(h.AllocDir), Config: h.Config}
+	spec := driver.Task{ID: id, Name: h.Name, User: h.User, Dir: string(h.Dir), AllocDir: string(h.AllocDir), Config: h.PlainConfig}
 	for _, p := range h.Ports {
 		spec.Ports = append(spec.Ports, driver.Port(p))
 	}
 	return spec
 }
 
-// environ opens the task's environment, as entries that NUL separates.
-func (r record) environ(key []byte) ([]byte, error) {
+// unseal opens the task's config, and its environment as entries that NUL separates.
+func (r record) unseal(key []byte) (config, environ []byte, err error) {
 	aead, err := newCipher(key)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return aead.Open(nil, nil, r.header.Env, nil)
+	if environ, err = aead.Open(nil, nil, r.header.Env, nil); err != nil || r.header.SealedConfig == nil {
+		return r.header.PlainConfig, environ, err
+	}
+	config, err = aead.Open(nil, nil, r.header.SealedConfig, []byte(configLabel))
+	return config, environ, err
 }
 
-func newKey() []byte {
-	key := make([]byte, 32)
-	_, _ = rand.Read(key) // never fails
-	return key
+// keyFor returns the key of a task's record. Made from the engine's, it can be made
+// again when the handle is lost.
+func (s *supervisor) keyFor(id string) []byte {
+	mac := hmac.New(sha256.New, s.key)
+	mac.Write([]byte(id))
+	return mac.Sum(nil)
 }
 
 func newCipher(key []byte) (cipher.AEAD, error) {

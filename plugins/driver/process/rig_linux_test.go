@@ -67,6 +67,7 @@ func (r *rig) attach() {
 	must.NoError(r.t, err)
 	r.host = host.New(host.Config{
 		StateDir: filepath.Join(r.dir, "drivers"),
+		Key:      []byte("the engine's"),
 		Builtins: []host.Builtin{{Info: rawexec.Plugin().Info, Command: []string{self, "serve"}}},
 	})
 	r.Client = r.host.Driver("raw_exec")

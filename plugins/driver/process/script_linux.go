@@ -83,7 +83,7 @@ func (t *task) startScript(argv []string, m mark, output *os.File) (*proc.Handle
 		return nil, err
 	}
 	defer t.s.slot()()
-	p, err := prepare(spec, command, argv)
+	p, err := prepare(spec, command, argv, helper)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,22 @@ func (t *task) startScript(argv []string, m mark, output *os.File) (*proc.Handle
 		return nil, err
 	}
 	p.stdio, p.mark = [3]*os.File{t.s.null, output, output}, m
-	return p.confineAndSpawn(t.s.lanes, spec, command, Launch{Script: true, StateDir: t.s.dir})
+	if command.Confine == nil {
+		return p.confineAndSpawn(t.s, spec, command, Launch{Script: true})
+	}
+
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	defer unix.Close(pair[0])
+	p.relay = os.NewFile(uintptr(pair[1]), "relay")
+	defer p.relay.Close()
+	script, err := p.confineAndSpawn(t.s, spec, command, Launch{Script: true})
+	if err == nil && p.sandbox.RelaySignals {
+		t.startRelay(pair[0], m)
+	}
+	return script, err
 }
 
 // spec reads back what the task was started with.
@@ -105,9 +120,18 @@ func (t *task) spec() (driver.Task, error) {
 	t.mu.Lock()
 	key := t.handle.Key
 	t.mu.Unlock()
+	if key == nil {
+		key = t.s.keyFor(t.id)
+	}
 
-	environ, err := rec.environ(key)
-	if err != nil {
+	spec := rec.spec(t.id)
+	config, environ, err := rec.unseal(key)
+	switch {
+	case err == nil:
+		spec.Config = config
+	case rec.header.SealedConfig != nil:
+		return driver.Task{}, fatalf("no script can run until the task is restarted: the store that it was started from is lost")
+	default:
 		// The handle was lost. This is second best, as a process can overwrite it.
 		if environ, err = os.ReadFile(fmt.Sprintf("/proc/%d/environ", t.main.PID)); t.exited() {
 			return driver.Task{}, errExited
@@ -115,7 +139,6 @@ func (t *task) spec() (driver.Task, error) {
 			return driver.Task{}, fmt.Errorf("read the task's environment: %w", err)
 		}
 	}
-	spec := rec.spec(t.id)
 	for entry := range strings.SplitSeq(string(environ), "\x00") {
 		if strings.Contains(entry, "=") {
 			spec.Env = append(spec.Env, entry)

@@ -24,12 +24,19 @@ type program struct {
 	dir       string
 	stdio     [3]*os.File
 	user      *syscall.Credential
+	userName  string
 	mark      mark
 	sandbox   *Sandbox
 	passage   *passage
 
 	// record, if set, gets the process's /proc/self/stat before it may exec.
 	record *os.File
+
+	// mortal has the process killed if the driver dies.
+	mortal bool
+
+	// relay, if set, is a socket that is sent the listener for the process's signals.
+	relay *os.File
 }
 
 // spawn returns once the process has exec'd, or with the reason why it did not.
@@ -122,7 +129,7 @@ func (p *program) plan(pins *runtime.Pinner, ls *lanes, l *lane) (*child, error)
 	// Against descriptors that the driver itself inherited. Before Linux 5.11 this fails.
 	c.add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)
 	if p.passage != nil {
-		p.passage.plan(c, pins, l)
+		p.passage.plan(c, pins, l, p.userName)
 	}
 	if u := p.user; u != nil {
 		groups := append([]uint32{u.Gid}, u.Groups...)
@@ -139,10 +146,17 @@ func (p *program) plan(pins *runtime.Pinner, ls *lanes, l *lane) (*child, error)
 		if s.Ruleset != nil {
 			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, l.carry(s.Ruleset.Fd()))
 		}
+		if s.RelaySignals && p.relay != nil {
+			planRelay(c, pins, l.carry(p.relay.Fd()))
+		}
 		if len(s.Filter) > 0 {
 			filter := &unix.SockFprog{Len: uint16(len(s.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&s.Filter[0]))}
 			c.add("apply the seccomp filter", unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, pin(pins, filter))
 		}
+	}
+	if p.mortal {
+		// This comes late, as a change of user would undo it.
+		c.add("tie the process to the driver", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	}
 	c.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(pins, new(uint64)), 0, sigsetSize)
 	c.add(execute, unix.SYS_EXECVE, pinString(pins, p.path), pin(pins, &argv[0]), pin(pins, &env[0]))
@@ -185,12 +199,14 @@ func (p *program) explain(c *child, f failure) error {
 		}
 	case enterDir:
 		what += " " + p.dir
-		if f.errno == unix.EACCES {
-			hint = " (the task's user must be able to pass through each folder above it)"
+		hint = p.closedHint(p.dir, f.errno)
+		if hint == "" && f.errno == unix.EACCES {
+			hint = " (the task's user must be able to pass through it and each folder above it)"
 		}
 	case execute:
 		what += " " + p.path
-		switch {
+		switch hint = p.closedHint(p.path, f.errno); {
+		case hint != "":
 		case f.errno == unix.ENOENT:
 			hint = " (the file is there, so its interpreter is missing)"
 		case f.errno == unix.ENOEXEC:
@@ -206,4 +222,15 @@ func (p *program) explain(c *child, f failure) error {
 		return err
 	}
 	return fatalf("%w", err)
+}
+
+// closedHint names the folder that is in the way. Under a passage, what that
+// folder holds seems not to exist.
+func (p *program) closedHint(path string, errno syscall.Errno) string {
+	if errno == unix.EACCES || errno == unix.ENOENT && p.passage != nil {
+		if closed := p.obstacle(path); closed != "" {
+			return fmt.Sprintf(" (the folder %s is closed to user %q)", closed, p.userName)
+		}
+	}
+	return ""
 }

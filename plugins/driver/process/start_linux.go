@@ -20,13 +20,13 @@ func (s *supervisor) start(spec driver.Task) (_ *task, err error) {
 		return nil, err
 	}
 	defer s.slot()()
-	p, err := prepare(spec, command, append([]string{command.Path}, command.Args...))
+	p, err := prepare(spec, command, append([]string{command.Path}, command.Args...), mainProcess)
 	if err != nil {
 		return nil, err
 	}
 
 	t := s.newTask(handle{
-		Format: format, ID: spec.ID, Boot: s.boot, Mark: newMark(), Key: newKey(),
+		Format: format, ID: spec.ID, Boot: s.boot, Mark: newMark(), Key: s.keyFor(spec.ID),
 		StartedAt: time.Now().UTC(), Logs: storeLogs(spec.Logs),
 	})
 	t.child = true
@@ -60,7 +60,7 @@ func (s *supervisor) start(spec driver.Task) (_ *task, err error) {
 		copy(p.stdio[1:], output)
 	}
 	p.mark = t.handle.Mark
-	main, err := p.confineAndSpawn(s.lanes, spec, command, Launch{Output: output, StateDir: s.dir})
+	main, err := p.confineAndSpawn(s, spec, command, Launch{Output: output})
 	if err != nil {
 		return nil, err
 	}

@@ -191,11 +191,7 @@ func TestTaskRunsAsItsUser(t *testing.T) {
 func TestScriptRunsInTheTasksContextAfterAdoption(t *testing.T) {
 	for _, withHandle := range []bool{true, false} {
 		r := newRig(t)
-		// Only the handle brings back an environment that the process has dropped.
-		task := r.shell(`echo ready; exec sleep 600`)
-		if withHandle {
-			task = r.shell(`exec env -i /bin/sh -c 'echo ready; exec /bin/sleep 600'`)
-		}
+		task := r.shell(`exec env -i /bin/sh -c 'echo ready; exec /bin/sleep 600'`)
 		task.Env = append(task.Env, "SECRET=canary")
 		handle := r.start(task).Handle
 		awaitOutput(t, task, "ready")
@@ -208,10 +204,9 @@ func TestScriptRunsInTheTasksContextAfterAdoption(t *testing.T) {
 			_, err = r.Recover(t.Context(), task.ID, handle)
 			must.NoError(t, err)
 		}
-		eventually(t, func() bool { // /proc shows no environment in the midst of an exec
-			result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `echo $SECRET; basename "$PWD" >&2; exit 3`})
-			return err == nil && result.Code == 3 && string(result.Output) == "canary\n"+task.ID+"\n"
-		})
+		result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `echo $SECRET; basename "$PWD" >&2; exit 3`})
+		must.NoError(t, err)
+		must.Eq(t, driver.ScriptResult{Code: 3, Output: []byte("canary\n" + task.ID + "\n")}, result)
 	}
 }
 

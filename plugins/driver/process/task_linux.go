@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -119,15 +120,17 @@ func (t *task) exitStatus() driver.Exit {
 	} else if t.main != nil {
 		status, known = adoptedStatus(t.main, t.handle.Start)
 	}
-	switch {
-	case known && status.Signaled():
-		if exit.Signal = unix.SignalName(status.Signal()); exit.Signal == "" {
-			exit.Signal = fmt.Sprintf("SIG%d", status.Signal())
-		}
-	case known:
-		exit.Code = status.ExitStatus()
+	if known {
+		exit.Code, exit.Signal = describeStatus(status)
 	}
 	return exit
+}
+
+func describeStatus(status syscall.WaitStatus) (code int, signal string) {
+	if !status.Signaled() {
+		return status.ExitStatus(), ""
+	}
+	return -1, cmp.Or(unix.SignalName(status.Signal()), fmt.Sprintf("SIG%d", status.Signal()))
 }
 
 // adoptedStatus learns how another's child ended: from /proc while it is a

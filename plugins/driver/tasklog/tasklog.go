@@ -18,8 +18,9 @@ const (
 	Stderr = "stderr"
 )
 
-// Writer writes one stream. Files are cut at their size limit, also within a
-// line. It is safe for concurrent use, and a write after a failed one tries afresh.
+// Writer writes one stream. Files end between lines, however those are split
+// into writes. Only a line longer than 1 MiB, or than a file, is cut. A Writer is
+// safe for concurrent use, and a write after a failed one tries afresh.
 type Writer struct {
 	mu     sync.Mutex
 	files  rotate.Files

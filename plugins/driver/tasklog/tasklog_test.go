@@ -4,8 +4,11 @@ package tasklog_test
 
 import (
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -77,5 +80,54 @@ func TestWhatATaskPlantsReachesNothing(t *testing.T) {
 			must.Eq(t, map[string]string{"stdout.0": "canary"}, contents(t, outside))
 			must.MapContainsValue(t, contents(t, dir), "text")
 		})
+	}
+}
+
+// Each write is by a new writer, as after a crash of the driver.
+func TestFilesEndBetweenLinesHoweverThoseAreWritten(t *testing.T) {
+	const limit = 400
+	for seed := range uint64(20) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		longest := []int{limit / 8, limit}[seed%2]
+		var text strings.Builder
+		for text.Len() < 10*limit {
+			text.WriteString(strings.Repeat("x", random.IntN(longest)) + "\n")
+		}
+		logs := driver.Logs{Dir: t.TempDir(), MaxFiles: 100, MaxFileBytes: limit}
+		for rest := text.String(); rest != ""; {
+			n := min(1+random.IntN(limit), len(rest))
+			write(t, logs, rest[:n])
+			rest = rest[n:]
+		}
+
+		files, all := contents(t, logs.Dir), ""
+		for i := range len(files) {
+			file := files["stdout."+strconv.Itoa(i)]
+			must.StrHasSuffix(t, "\n", file, must.Sprint("seed ", seed))
+			must.LessEq(t, limit-limit/8+longest, len(file), must.Sprint("seed ", seed))
+			must.True(t, len(file) >= limit-limit/8 || i == len(files)-1, must.Sprint("seed ", seed))
+			all += file
+		}
+		must.Eq(t, text.String(), all)
+	}
+}
+
+func TestOnlyALineOverAMebibyteIsCut(t *testing.T) {
+	const mebibyte, limit = 1 << 20, 8 << 20
+	filler := strings.Repeat("x\n", (limit-mebibyte)/2-1)
+	for length, want := range map[int]int{mebibyte: len(filler) + mebibyte, 3 * mebibyte: limit} {
+		logs := driver.Logs{Dir: t.TempDir(), MaxFileBytes: limit}
+		write(t, logs, filler+strings.Repeat("y", length-1)+"\nnext\n")
+		must.Eq(t, want, len(contents(t, logs.Dir)["stdout.0"]))
+	}
+}
+
+func TestNoOtherUserCanReadTheLogs(t *testing.T) {
+	made, found := filepath.Join(t.TempDir(), "logs"), t.TempDir()
+	must.NoError(t, os.Chmod(found, 0o750))
+	for _, dir := range []string{made, found} {
+		write(t, driver.Logs{Dir: dir}, "text")
+		must.DirMode(t, dir, os.ModeDir|0o700)
+		must.FileMode(t, filepath.Join(dir, "stdout.0"), 0o600)
 	}
 }

@@ -3,6 +3,7 @@
 package rotate
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -14,8 +15,16 @@ import (
 	"strings"
 )
 
+// maxLine is the longest line that is kept whole, if a file may be as large.
+const maxLine = 1 << 20
+
 // Files is the series Name.0, Name.1 and so on in Dir. It touches the disk only
 // when written to, and is not safe for concurrent use.
+//
+// A file ends with the first line that reaches its reserve, which is its last
+// eighth, or maxLine if that is less. So only bytes in the reserve need be looked
+// at, no line is held back, and the files alone say where to go on after a crash.
+// A line that is longer than the reserve can take a file past MaxBytes.
 type Files struct {
 	// Root is a trusted folder above Dir, which no link can lead out of. Empty
 	// means Dir's parent.
@@ -28,7 +37,17 @@ type Files struct {
 	MaxBytes int64
 
 	file *os.File
-	room int64
+	size int64
+	end  int64 // where the file's last line is cut; zero until the reserve is reached
+}
+
+// Source is bytes that wait to be appended.
+type Source interface {
+	// Peek returns up to n of them, and at least one, and leaves them waiting.
+	Peek(n int) ([]byte, error)
+
+	// MoveTo writes up to n of them to the file.
+	MoveTo(file *os.File, n int) (int, error)
 }
 
 // Prepare creates Dir.
@@ -41,34 +60,84 @@ func (f *Files) Prepare() error {
 }
 
 // Write implements [io.Writer].
-func (f *Files) Write(p []byte) (int, error) {
-	written := 0
-	for written < len(p) {
-		n, err := f.Append(func(file *os.File, room int64) (int, error) {
-			rest := p[written:]
-			return file.Write(rest[:min(int64(len(rest)), room)])
-		})
+func (f *Files) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		var n int
+		n, err = f.Append(memory(p[written:]), len(p)-written)
 		written += n
-		if err != nil {
-			return written, err
-		}
 	}
-	return written, nil
+	return written, err
 }
 
-// Append lets write add at most room bytes to the newest file.
-func (f *Files) Append(write func(file *os.File, room int64) (int, error)) (int, error) {
+type memory []byte
+
+func (m memory) Peek(n int) ([]byte, error)               { return m[:n], nil }
+func (m memory) MoveTo(file *os.File, n int) (int, error) { return file.Write(m[:n]) }
+
+// Append moves up to size bytes to the newest file.
+func (f *Files) Append(from Source, size int) (int, error) {
 	if f.file == nil {
 		if err := f.open(); err != nil {
 			return 0, err
 		}
 	}
-	n, err := write(f.file, f.room)
-	f.room -= int64(n)
-	if f.room <= 0 {
+	if f.end == 0 {
+		n, err := from.MoveTo(f.file, int(min(int64(size), f.reserveStart()-f.size)))
+		if f.size += int64(n); f.finished() {
+			err = errors.Join(err, f.Close())
+		}
+		return n, err
+	}
+
+	next, err := from.Peek(int(min(int64(size), f.end-f.size)))
+	if err != nil {
+		return 0, err
+	}
+	size = len(next)
+	if i := bytes.IndexByte(next, '\n'); i >= 0 {
+		size = i + 1
+	}
+	n, err := from.MoveTo(f.file, size)
+	if f.size += int64(n); f.size >= f.end || n > 0 && next[n-1] == '\n' {
 		err = errors.Join(err, f.Close())
 	}
 	return n, err
+}
+
+func (f *Files) reserveStart() int64 { return f.MaxBytes - min(f.MaxBytes/8, maxLine) }
+
+// finished reports whether the open file takes no more. If only the rest of its last
+// line is to come, it sets f.end.
+func (f *Files) finished() bool {
+	if f.size < f.reserveStart() {
+		return false
+	}
+	// A line that began before floor has had all its room by MaxBytes.
+	longest := min(f.MaxBytes, maxLine)
+	floor := f.MaxBytes - longest
+	if f.size >= f.MaxBytes+longest {
+		return true
+	}
+	start, err := f.lastLineStart(max(floor-1, 0))
+	f.end = max(start, floor) + longest
+	return err != nil || start == f.size || f.size >= f.end
+}
+
+// lastLineStart returns the offset after the file's last newline, or 0 if there is
+// none at or after from.
+func (f *Files) lastLineStart(from int64) (int64, error) {
+	buf := make([]byte, min(f.size-from, 16<<10))
+	for to := f.size; to > from; to -= int64(len(buf)) {
+		buf = buf[:min(int64(len(buf)), to-from)]
+		at := to - int64(len(buf))
+		if _, err := f.file.ReadAt(buf, at); err != nil {
+			return 0, err
+		}
+		if bytes.IndexByte(buf, '\n') >= 0 { // far quicker than the search backwards
+			return at + int64(bytes.LastIndexByte(buf, '\n')) + 1, nil
+		}
+	}
+	return 0, nil
 }
 
 // Close closes the newest file. A later write opens it again.
@@ -77,7 +146,7 @@ func (f *Files) Close() error {
 		return nil
 	}
 	err := f.file.Close()
-	f.file = nil
+	f.file, f.size, f.end = nil, 0, 0
 	return err
 }
 
@@ -87,7 +156,7 @@ func (f *Files) openDir() (*os.Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(top, 0o750); err != nil {
+	if err := os.MkdirAll(top, 0o700); err != nil {
 		return nil, err
 	}
 	root, err := os.OpenRoot(top)
@@ -100,9 +169,11 @@ func (f *Files) openDir() (*os.Root, error) {
 		if err == nil {
 			_ = root.Remove(rel) // MkdirAll reports what is still in the way
 		}
-		if err := root.MkdirAll(rel, 0o750); err != nil {
+		if err := root.MkdirAll(rel, 0o700); err != nil {
 			return nil, fmt.Errorf("create %s: %w", f.Dir, err)
 		}
+	} else if info.Mode().Perm()&0o077 != 0 {
+		_ = root.Chmod(rel, 0o700) // new files are private even if this fails
 	}
 	// The final dot makes a FIFO that was just swapped in fail rather than block.
 	return root.OpenRoot(rel + string(filepath.Separator) + ".")
@@ -149,29 +220,28 @@ func (f *Files) open() error {
 	if resumed {
 		return nil
 	}
-	f.file, err = dir.OpenFile(f.name(newest), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
-	f.room = f.MaxBytes
+	f.file, err = dir.OpenFile(f.name(newest), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	return err
 }
 
 // resume opens name if it has room left and is a plain file with no other name.
 func (f *Files) resume(dir *os.Root, name string) bool {
 	seen, err := dir.Lstat(name)
-	if err != nil || !seen.Mode().IsRegular() || seen.Size() >= f.MaxBytes {
+	if err != nil || !seen.Mode().IsRegular() {
 		return false
 	}
 	// No O_APPEND: splice refuses it.
-	file, err := dir.OpenFile(name, os.O_WRONLY|nonblock, 0)
+	file, err := dir.OpenFile(name, os.O_RDWR|nonblock, 0)
 	if err != nil {
 		return false
 	}
+	f.file = file
 	if opened, err := file.Stat(); err == nil && os.SameFile(seen, opened) && !linked(opened) {
-		if size, err := file.Seek(0, io.SeekEnd); err == nil && size < f.MaxBytes {
-			f.file, f.room = file, f.MaxBytes-size
+		if f.size, err = file.Seek(0, io.SeekEnd); err == nil && !f.finished() {
 			return true
 		}
 	}
-	_ = file.Close()
+	_ = f.Close()
 	return false
 }
 

@@ -201,17 +201,20 @@ func TestAsPID1OrphansAreReapedStatusesAreKeptAndTheStopIsClean(t *testing.T) {
 	}
 	const task = "j/g.0/w"
 	s.write("value", "one")
-	// The verify command is the engine's own child. It leaves an orphan, and rejects "bad".
-	s.write("job.hcl", oneGroup("", witness("w", s.valueFrom("value", `change_mode = "signal"
+	// One task leaves an orphan, and the other's verify command rejects "bad".
+	s.write("job.hcl", oneGroup("", shellTask("parent", "(sleep 600 &); exec tail -f /dev/null", "")+witness("w", s.valueFrom("value", `change_mode = "signal"
 verify {
   command = "/bin/sh"
-  args    = ["-c", "sleep 600 >/dev/null 2>&1 & if grep -q bad $0; then exit 7; fi"]
+  args    = ["-c", "if grep -q bad $0; then exit 7; fi"]
 }`))))
 	r := contained("job.hcl")
 	s.awaitNote(task, "start", "one")
 	first := operateChildren(r.cmd.Process.Pid)[0]
-	orphans := slices.DeleteFunc(operateChildren(first), func(pid int) bool { return s.read(fmt.Sprintf("/proc/%d/comm", pid)) != "sleep\n" })
-	must.Len(t, 1, orphans)
+	var orphans []int
+	s.eventually("the orphan is the engine's child", func() bool {
+		orphans = slices.DeleteFunc(operateChildren(first), func(pid int) bool { return s.read(fmt.Sprintf("/proc/%d/cmdline", pid)) != "sleep\x00600\x00" })
+		return len(orphans) == 1
+	})
 	must.NoError(t, syscall.Kill(orphans[0], syscall.SIGKILL))
 	s.eventually("the orphan is reaped", func() bool { return !slices.Contains(operateChildren(first), orphans[0]) })
 

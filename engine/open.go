@@ -78,8 +78,9 @@ func (r *runner) open(jobs graph.Jobs) (err error) {
 	r.dir.Store.OnMend(r.tellMended)
 	drivers = host.New(host.Config{
 		StateDir: datadir.Drivers(c.DataDir), PluginDir: c.Drivers.PluginDir, Builtins: c.Drivers.Builtins,
-		Logger: c.Logger, Changed: r.graph.Tasks.Changed,
+		Logger: c.Logger, Changed: r.graph.Tasks.Changed, Key: []byte(r.dir.Store.Digest("driver key", nil)),
 	})
+	r.env.Exec = execWith(drivers)
 	r.onClose(drivers.Close)
 	r.warmUp(drivers, jobs)
 

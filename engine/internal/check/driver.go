@@ -99,6 +99,12 @@ func (c *checker) capabilities(t *outline.Task, can driver.Capabilities) {
 			c.errorf(b.Change.Range, summary, "The %s driver cannot run scripts. Use change_mode = \"restart\".", t.Spec.Driver)
 		}
 	}
+	for _, template := range t.Spec.Templates {
+		// A warning, as a task that already has its file runs on.
+		if template.Verify != nil && can.Container && !can.Run {
+			c.warnf(template.Range, summary, "The %s driver cannot run a verify command, so this template will never be written. Upgrade the driver.", t.Spec.Driver)
+		}
+	}
 	for _, service := range t.Spec.Services {
 		for _, check := range service.Checks {
 			if check.Type == jobspec.CheckScript && !can.Scripts {

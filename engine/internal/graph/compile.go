@@ -149,6 +149,10 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *tas
 	if t.Owner, err = owner(t.Spec.User, info); err != nil {
 		return err
 	}
+	if t.Login, err = task.Login(t.Spec.User, t.Dir.Path, info.Info); err != nil {
+		return err
+	}
+	t.Runner = def
 	t.Dir = neighbours.Join(t.Dir.Path, t.Owner, def.Container)
 
 	for _, kind := range kinds(c.vault) {

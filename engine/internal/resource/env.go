@@ -38,6 +38,9 @@ type Env struct {
 	// Watch replaces the files whose changes wake the node at address.
 	Watch func(address string, paths ...string)
 
+	// Exec runs a command as a task would run. Nodes call [Task.Runner].
+	Exec Exec
+
 	// Publish records an event. Nodes call Emit.
 	Publish func(event.Event)
 

@@ -25,6 +25,11 @@ type Task struct {
 	Dir   taskdir.Dir
 	Owner taskdir.Owner
 
+	// Login holds HOME, USER and LOGNAME, which the job's variables override.
+	Login map[string]string
+
+	Runner Runner
+
 	// Writers gives the address of the resource that writes a file, by its
 	// absolute path, for all the tasks of the group's instance.
 	Writers map[string]string

@@ -123,6 +123,7 @@ func (d *Definition) request(id string, inputs []input) (driver.Task, error) {
 			environ[name] = value
 		}
 	}
+	maps.Copy(environ, t.Login)
 	maps.Copy(environ, spec.Environ())
 	request := driver.Task{
 		ID: id, Name: t.Address, Config: config, User: spec.User,

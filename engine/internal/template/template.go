@@ -233,8 +233,8 @@ func (n *node) render(ctx context.Context, p *loop.Pass, text string, meta rende
 			u.Env = nil
 		}
 	}
-	if err := n.verify(ctx, p, u.Files.List[0]); err != nil {
-		return loop.Result{Err: err}
+	if held := n.verify(ctx, p, u.Content); held != nil {
+		return *held
 	}
 	if err := n.Commit(u); err != nil {
 		return loop.Result{Err: err}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine"
 )
 
@@ -75,6 +76,37 @@ func TestVerifyUnderExecIsConfined(t *testing.T) {
 	must.Eq(t, 0, r.wait())
 	must.Eq(t, "content\n", s.read(s.taskPath("j/g.0/t", "saw")))
 	must.FileNotExists(t, s.path("outside/written"))
+}
+
+func TestVerifyUnderDockerRunsInTheImageAsItsUser(t *testing.T) {
+	t.Parallel()
+	podman := servers.StartPodman(t)
+	podman.AddImage(t, "localhost/with-user:1", "USER 1234")
+	s := newSite(t)
+	s.env = []string{"DOCKER_HOST=" + podman.Host}
+	s.write("value", "one")
+	s.write("job.hcl", oneGroup("", `task "t" {
+  driver = "docker"
+  config {
+    image        = "localhost/with-user:1"
+    network_mode = "host"
+    command      = "sh"
+    args         = ["-c", "trap exit TERM; sleep 600 & wait"]
+    volumes      = ["local/value:/etc/value:ro"]
+  }
+`+s.valueFrom("value", `change_mode = "noop"
+verify {
+  command = "sh"
+  args    = ["-c", "echo $(id -u) $0 $(cat $0); test $(cat $0) != bad"]
+  timeout = "1m"
+}`)+"\n}"))
+	s.start("run", "job.hcl")
+	s.awaitState(theTask, engine.Running)
+	s.write("value", "bad")
+	s.awaitStale(theTask+"/template.local/value", "rejected the new content: exit status 1")
+	must.Eq(t, "1234 /etc/value bad\n", s.read(s.taskPath(theTask, "secrets/.verify.log")))
+	must.Eq(t, "one", s.read(s.taskPath(theTask, "local/value")))
+	s.do("stop")
 }
 
 func TestVerifyEndsWithAnEngineThatIsKilled(t *testing.T) {

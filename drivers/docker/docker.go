@@ -52,7 +52,7 @@ func Plugin() driver.Plugin {
 		Info: driver.Info{
 			Name:         "docker",
 			Version:      "1.0.0",
-			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Container: true, StopSignal: true},
+			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Run: true, Container: true, StopSignal: true},
 			Options:      driver.OptionsOf[config](),
 			Unsupported: []string{
 				"advertise_ipv6_address", "container_exists_attempts", "cpu_cfs_period", "cpu_hard_limit", "isolation", "load",
@@ -64,12 +64,14 @@ func Plugin() driver.Plugin {
 			if err != nil {
 				return nil, err
 			}
-			return newDocker(api, env), nil
+			d := newDocker(api, env)
+			d.endAbandonedRuns()
+			return d, nil
 		},
 	}
 }
 
-// docker implements [driver.Driver], [driver.Scripter] and [driver.UserResolver].
+// docker implements [driver.Driver], [driver.Scripter], [driver.Runner] and [driver.UserResolver].
 type docker struct {
 	api *client.Client
 	dir string

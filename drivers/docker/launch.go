@@ -30,6 +30,11 @@ func (d *docker) launch(ctx context.Context, spec driver.Task) error {
 	if err := os.WriteFile(d.positionFile(spec.ID), nil, 0o600); err != nil {
 		return err
 	}
+	unlock, err := d.lockFolder(ctx, spec.Dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	_, err = d.run(ctx, spec, options, false)
 	return err
 }

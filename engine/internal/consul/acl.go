@@ -16,17 +16,40 @@ import (
 // but it is not a promised API, so a server that lacks it is no failure.
 const authorizePath = "/v1/internal/acl/authorize"
 
-// judgeEmpty returns nil if an empty list can be believed. Consul refuses a list by
+// judge returns nil if an answer can be believed to be whole. Consul refuses a list by
 // leaving out what may not be read, and not every version says that it did.
-func (c *connection) judgeEmpty(ctx context.Context, q query.Query, meta *api.QueryMeta) *failure {
-	lacks, err := "", error(nil)
+func (c *connection) judge(ctx context.Context, q query.Query, answer query.Answer, meta *api.QueryMeta) *failure {
+	hidden := meta.ResultsFilteredByACLs
+	if hidden && q.Kind == query.ConsulTree && !strings.HasSuffix(q.Path, "/") {
+		// The prefix "app" also matches "app-secrets/", which is not part of the folder.
+		options := &api.QueryOptions{Datacenter: q.Datacenter, AllowStale: true}
+		_, inside, err := c.KV().List(q.Path+"/", options.WithContext(ctx))
+		if err != nil {
+			return c.explain(q, err)
+		}
+		hidden = inside.ResultsFilteredByACLs
+	}
+	empty := len(answer.Pairs)+len(answer.Instances)+len(answer.Catalog) == 0
 	switch {
-	case meta.ResultsFilteredByACLs:
+	case q.Kind == query.ConsulKey:
+	case hidden && empty:
 		return c.denied(q, "its ACLs hide every result")
-	case q.Kind == query.ConsulServices:
+	case hidden:
+		return c.denied(q, "its ACLs hide some of the results")
+	case empty:
+		return c.judgeEmpty(ctx, q)
+	}
+	return nil
+}
+
+// judgeEmpty returns nil if the token would see what an empty list lacks.
+func (c *connection) judgeEmpty(ctx context.Context, q query.Query) *failure {
+	lacks, err := "", error(nil)
+	switch q.Kind {
+	case query.ConsulServices:
 		// A catalog holds Consul itself, but for a moment after its first start.
 		lacks, err = "read on any service that exists", c.mayRead(ctx, q, "service", "consul")
-	case q.Kind == query.ConsulTree:
+	case query.ConsulTree:
 		lacks = "read on that prefix"
 		err = c.mayRead(ctx, q, "key", q.Path, strings.TrimSuffix(q.Path, "/")+"/")
 	default:
@@ -71,7 +94,7 @@ func (c *connection) seesNodes(ctx context.Context, q query.Query) error {
 	if err := c.mayRead(ctx, q, "node", ""); !errors.Is(err, errMayNot) {
 		return err
 	}
-	nodes, _, err := c.Catalog().Nodes((&api.QueryOptions{Datacenter: q.Datacenter}).WithContext(ctx))
+	nodes, _, err := c.Catalog().Nodes((&api.QueryOptions{Datacenter: q.Datacenter, AllowStale: true}).WithContext(ctx))
 	if err == nil && len(nodes) == 0 {
 		return errMayNot
 	}

@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"context"
 	"net/http"
 	"strings"
 	"sync"
@@ -9,23 +8,29 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
-
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"golang.org/x/time/rate"
 )
 
 const (
-	// blockFor is how long Consul may hold a query, and so bounds how late a server
+	// maxWait is how long Consul may hold a query, and so bounds how late a server
 	// that hangs, or a token that was revoked, is noticed.
-	blockFor = 30 * time.Second
+	maxWait = 30 * time.Second
+	minWait = 250 * time.Millisecond
 
 	// patience is how long an answer may take beyond that.
 	patience = 10 * time.Second
 
-	// An agent takes 200 connections from one address. The queries that find no
-	// room to block are sent every pollInterval instead.
-	maxBlocking  = 128
-	maxBrief     = 16
-	pollInterval = 3 * time.Second
+	// An agent takes 200 connections from one address, for all the programs there. The
+	// queries that find no room to block take turns to poll instead.
+	maxBlocking  = 24
+	maxBrief     = 8
+	pollInterval = time.Second
+	pollsASecond = 200
+
+	// The answer of a server that has not heard from its leader for maxLag is put to the
+	// leader, who gets leaderPatience to correct it.
+	maxLag         = 5 * time.Second
+	leaderPatience = time.Second
 
 	maxAnswerMiB = 32
 )
@@ -34,9 +39,11 @@ const (
 type client struct {
 	log             hclog.Logger
 	blocking, brief chan struct{}
+	polls           *rate.Limiter
 	maxAnswer       int64
 
 	mu    sync.Mutex
+	began time.Time // of the first blocking query
 	conn  *connection
 	users int
 }
@@ -50,7 +57,10 @@ type connection struct {
 }
 
 func newClient(log hclog.Logger) *client {
-	return &client{log: log, blocking: make(chan struct{}, maxBlocking), brief: make(chan struct{}, maxBrief), maxAnswer: maxAnswerMiB << 20}
+	return &client{
+		log: log, blocking: make(chan struct{}, maxBlocking), brief: make(chan struct{}, maxBrief),
+		polls: rate.NewLimiter(pollsASecond, maxBrief), maxAnswer: maxAnswerMiB << 20,
+	}
 }
 
 // use counts a watch. The last to end closes the connections.
@@ -125,46 +135,3 @@ func (c *connection) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func (c *connection) close() { (&http.Client{Transport: c.transport}).CloseIdleConnections() }
-
-// ask returns the answer to a query once it is newer than index, or after a while.
-func (c *client) ask(ctx context.Context, q query.Query, index uint64) (_ query.Answer, next uint64, _ *failure) {
-	options, limit := &api.QueryOptions{Datacenter: q.Datacenter, Near: q.Near}, patience
-	if index != 0 {
-		select {
-		case c.blocking <- struct{}{}:
-			defer func() { <-c.blocking }()
-			// Consul adds up to a sixteenth, to spread its answers.
-			options.WaitIndex, options.WaitTime, limit = index, blockFor, blockFor+blockFor/16+patience
-		default:
-			sleep(ctx, pollInterval)
-		}
-	}
-	conn, err := c.connect()
-	if err != nil {
-		return query.Answer{}, 0, misconfigured(err)
-	}
-	defer c.release(conn)
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	if options.WaitIndex == 0 {
-		select {
-		case c.brief <- struct{}{}:
-			defer func() { <-c.brief }()
-		case <-ctx.Done():
-			return query.Answer{}, 0, conn.explain(q, ctx.Err())
-		}
-	}
-
-	answer, meta, err := conn.read(q, options.WithContext(ctx))
-	if err != nil {
-		c.discard(conn)
-		return query.Answer{}, 0, conn.explain(q, err)
-	}
-	if q.Kind != query.ConsulKey && len(answer.Pairs)+len(answer.Instances)+len(answer.Catalog) == 0 {
-		if f := conn.judgeEmpty(ctx, q, meta); f != nil {
-			c.discard(conn)
-			return query.Answer{}, 0, f
-		}
-	}
-	return answer, meta.LastIndex, nil
-}

@@ -56,6 +56,12 @@ func describe(q query.Query) string {
 	return strings.TrimSpace(strings.TrimPrefix(string(q.Kind), kind+".") + " " + subject(q))
 }
 
+// record is the stored answer to a query.
+type record struct {
+	resource.Value
+	Index uint64 `json:"index,omitempty"` // Consul's, when it first gave this answer
+}
+
 type node struct {
 	env     *resource.Env
 	client  *client
@@ -65,10 +71,11 @@ type node struct {
 	started bool
 	output  *resource.Value
 	stored  resource.Version
+	index   uint64 // of output
 
 	// These are the last word of the goroutine that follows the query.
 	mu      sync.Mutex
-	latest  *resource.Value
+	latest  *record
 	trouble error
 }
 
@@ -78,7 +85,8 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 			return loop.Result{Err: err}
 		}
 		if n.started = true; !n.env.DryRun {
-			p.Go(ctx, n.follow)
+			seen := n.index
+			p.Go(ctx, func(ctx context.Context, poke func()) { n.follow(ctx, seen, poke) })
 		} else if n.output == nil {
 			n.output = &resource.Value{Unknown: true}
 		}
@@ -91,7 +99,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	switch {
 	case latest != nil:
 		if n.output == nil || n.output.Version != latest.Version {
-			n.output = latest
+			n.output, n.index = &latest.Value, latest.Index
 		}
 		if err := n.save(); trouble == nil {
 			result.Err = err
@@ -107,10 +115,10 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 
 // load reads the last answer. A damaged one is as good as none: Consul has another.
 func (n *node) load() error {
-	var value resource.Value
-	found, err := n.env.Store.Get(resource.SourcePrefix+n.address, &value)
+	var r record
+	found, err := n.env.Store.Get(resource.SourcePrefix+n.address, &r)
 	if found {
-		n.output, n.stored = &value, value.Version
+		n.output, n.stored, n.index = &r.Value, r.Version, r.Index
 	}
 	if errors.Is(err, store.ErrDamaged) {
 		return nil
@@ -122,18 +130,18 @@ func (n *node) save() error {
 	if n.stored == n.output.Version {
 		return nil
 	}
-	err := n.env.Store.Put(resource.SourcePrefix+n.address, n.output)
+	err := n.env.Store.Put(resource.SourcePrefix+n.address, record{*n.output, n.index})
 	if err == nil {
 		n.stored = n.output.Version
 	}
 	return err
 }
 
-func (n *node) follow(ctx context.Context, poke func()) {
-	n.client.watch(ctx, n.query, func(answer query.Answer, err error) {
-		var value *resource.Value
+func (n *node) follow(ctx context.Context, seen uint64, poke func()) {
+	n.client.watch(ctx, n.query, seen, func(answer query.Answer, index uint64, err error) {
+		var value *record
 		if err == nil {
-			value = n.valueOf(answer)
+			value = &record{*n.valueOf(answer), index}
 		}
 		n.mu.Lock()
 		news := !loop.SameError(err, n.trouble)

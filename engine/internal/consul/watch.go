@@ -19,42 +19,35 @@ const (
 	maxRetry = 5 * time.Second
 )
 
-// watch reports each answer to a query, and each failure, until ctx ends.
-func (c *client) watch(ctx context.Context, q query.Query, report func(query.Answer, error)) {
+// watch reports each answer to a query, and each failure, until ctx ends. The last
+// answer that is known had the index seen.
+func (c *client) watch(ctx context.Context, q query.Query, seen uint64, report func(_ query.Answer, index uint64, _ error)) {
 	defer c.use()()
 	limiter := rate.NewLimiter(rate.Every(minInterval), burst)
-	var index uint64
+	at := position{seen: seen}
 	var outage *failure
 	retry := minRetry
 	for limiter.Wait(ctx) == nil {
-		answer, next, f := c.ask(ctx, q, index)
+		answer, next, f := c.ask(ctx, q, at)
 		switch {
 		case ctx.Err() != nil:
 		case f == nil:
-			report(answer, nil)
-			index, outage, retry = nextIndex(index, next), nil, minRetry
-		case index != 0:
+			report(answer, next, nil)
+			// Zero would never block.
+			at, outage, retry = position{wait: max(next, 1), seen: next}, nil, minRetry
+		case at.wait != 0:
 			// A proxy may cut a query that has been quiet. Only a fresh one can tell.
-			index = 0
+			at.wait = 0
 		default:
 			// An outage keeps its first words, as each new text would be an event.
 			if outage == nil || outage.class != f.class {
 				outage = f
 			}
-			report(query.Answer{}, outage)
+			report(query.Answer{}, 0, outage)
 			sleep(ctx, retry/2+rand.N(retry/2))
 			retry = min(2*retry, maxRetry)
 		}
 	}
-}
-
-// nextIndex returns the index to wait on. One that went back means that Consul has
-// started over, and zero would never block.
-func nextIndex(last, answered uint64) uint64 {
-	if answered = max(answered, 1); answered < last {
-		return 0
-	}
-	return answered
 }
 
 func sleep(ctx context.Context, d time.Duration) {

@@ -49,7 +49,7 @@ func TestWatchStartsOverWhenTheIndexGoesBackOrAQueryIsCut(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	const cut = -1
-	indexes, asked := []int{7, 9, 3, 3, cut, 0, 0}, make(chan string, 16)
+	indexes, asked := []int{7, 9, 3, 3, cut, 0, 0, 0}, make(chan string, 16)
 	c := stub(t, func(w http.ResponseWriter, r *http.Request) {
 		asked <- r.URL.Query().Get("index")
 		if n := len(asked); n >= len(indexes) {
@@ -60,8 +60,8 @@ func TestWatchStartsOverWhenTheIndexGoesBackOrAQueryIsCut(t *testing.T) {
 			reply(w, indexes[n-1], "[]")
 		}
 	})
-	c.watch(ctx, tree, func(_ query.Answer, err error) { must.NoError(t, err) })
-	for _, want := range []string{"", "7", "9", "", "3", "", "1"} {
+	c.watch(ctx, tree, 0, func(_ query.Answer, _ uint64, err error) { must.NoError(t, err) })
+	for _, want := range []string{"", "7", "9", "", "3", "", "", "1"} {
 		must.Eq(t, want, <-asked)
 	}
 }
@@ -71,7 +71,7 @@ func TestWatchOfAServerThatNeverBlocksIsRateLimited(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	began, answers := time.Now(), 0
-	c.watch(ctx, tree, func(query.Answer, error) {
+	c.watch(ctx, tree, 0, func(query.Answer, uint64, error) {
 		if answers++; answers == burst+2 {
 			cancel()
 		}
@@ -96,7 +96,7 @@ func TestQueriesBeyondTheConnectionLimitAreStillAnswered(t *testing.T) {
 	defer group.Wait()
 	defer cancel()
 	for range queries {
-		group.Go(func() { c.watch(ctx, tree, func(query.Answer, error) {}) })
+		group.Go(func() { c.watch(ctx, tree, 0, func(query.Answer, uint64, error) {}) })
 	}
 	must.Wait(t, wait.InitialSuccess(wait.Timeout(time.Minute), wait.BoolFunc(func() bool {
 		return polled.Load() >= queries+4 && blocked.Load() >= maxBlocking
@@ -131,7 +131,7 @@ func TestFailuresAreToldApartAndHoldNoSecret(t *testing.T) {
 	} {
 		client := stub(t, c.handler)
 		client.maxAnswer = 1 << 20
-		_, _, f := client.ask(t.Context(), tree, 0)
+		_, _, f := client.ask(t.Context(), tree, position{})
 		must.NotNil(t, f, must.Sprint(want))
 		must.StrContains(t, f.Error(), want)
 		must.StrNotContains(t, f.Error(), "canary")

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/datadir"
@@ -68,10 +69,18 @@ func (s Status) Within(address string) Status {
 
 func (r *runner) status() Status {
 	status, now := Status{Resources: []Resource{}}, r.env.Now()
+	ended := map[string]bool{} // a task comes before its inputs
 	for _, v := range r.graph.Loop.Views() {
-		if v.Kind != "" {
-			status.Resources = append(status.Resources, r.conceal().resource(describe(v, now)))
+		if v.Kind == "" {
+			continue
 		}
+		if t, ok := v.Output.(*resource.TaskState); ok {
+			ended[v.Address] = t.Ended
+		}
+		if value, ok := v.Output.(*resource.Value); ok && (value.Revoked || (value.Expired(now) && ended[taskOf(v.Address)])) {
+			v.Output = nil // no task needs it, so its end is no failure
+		}
+		status.Resources = append(status.Resources, r.conceal().resource(describe(v, now)))
 	}
 	// Task output is being lost, though no resource may need a write for days.
 	if err := datadir.Trouble(r.config.DataDir); err != nil {
@@ -82,6 +91,12 @@ func (r *runner) status() Status {
 		status.Resources = append(status.Resources, Resource{Address: jobFilesAddress, Kind: "engine", State: Stale, Error: *refusal})
 	}
 	return status
+}
+
+// taskOf returns the task that an address belongs to, if it belongs to one.
+func taskOf(address string) string {
+	parts := strings.SplitN(address, "/", 4)
+	return strings.Join(parts[:min(len(parts), 3)], "/")
 }
 
 func describe(v loop.View, now time.Time) Resource {

@@ -120,6 +120,14 @@ func (v *Vault) NewToken(fields map[string]any) string {
 	return secret.Auth.ClientToken
 }
 
+// NewTokenOfRole is `vault token create -role`.
+func (v *Vault) NewTokenOfRole(role string) string {
+	v.t.Helper()
+	secret, err := v.client.Logical().Write("auth/token/create/"+role, nil)
+	must.NoError(v.t, err)
+	return secret.Auth.ClientToken
+}
+
 // Knows reports whether a token is good.
 func (v *Vault) Knows(token string) bool {
 	_, err := v.client.Auth().Token().Lookup(token)

@@ -20,8 +20,10 @@ job "orders" {
         command = "/bin/sh"
         args = ["-c", <<-EOT
           load() {
-            { read -r PGUSER; read -r PGPASSWORD; } < secrets/database
-            export PGUSER PGPASSWORD
+            # The password is all that follows the first line. The dot keeps the shell
+            # from dropping newlines at its end.
+            { IFS= read -r PGUSER; rest=$(cat; echo .); } < secrets/database
+            export PGUSER PGPASSWORD="$${rest%.}"
           }
           trap load HUP
           trap 'exit 0' TERM
@@ -50,13 +52,12 @@ job "orders" {
 
       template {
         destination = "secrets/database"
-        perms       = "0600"
         change_mode = "signal"
         data        = <<-EOT
           {{ with secret "database/creds/orders" -}}
           {{ .Data.username }}
           {{ .Data.password }}
-          {{ end -}}
+          {{- end -}}
         EOT
       }
     }

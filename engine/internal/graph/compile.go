@@ -251,10 +251,10 @@ func (c *compiler) retire(inScope func(job string) bool) error {
 		owner := strings.Join(parts[:3], "/")
 		def := definitions[owner]
 		kind, _, _ := strings.Cut(parts[3], ".")
-		c.specs = append(c.specs, loop.Spec{Address: address, Kind: kind, Node: &resource.Retired{
+		c.specs = append(c.specs, loop.Spec{Address: address, Kind: kind, Node: c.vault.Retire(address, &resource.Retired{
 			Env: c.env, Address: address, Task: owner, Dir: taskdir.Dir{Path: datadir.Task(c.config.DataDir, owner)}, Writers: c.writers,
 			Outdates: func(s *resource.TaskState) bool { return def == nil || def.Outdates(s) },
-		}})
+		})})
 	}
 	return err
 }

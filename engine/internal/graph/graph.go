@@ -79,10 +79,11 @@ type runRecord struct {
 // New returns an empty graph. Its loop can be poked at once, and the env's Shared
 // and Watch, which need that, can be set afterwards.
 func New(env *resource.Env, config Config) *Graph {
-	g := &Graph{env: env, config: config, vault: vault.New(env)}
+	g := &Graph{env: env, config: config}
 	g.active = make(chan struct{}, 1)
 	g.Loop = loop.New(env.Now, g.observe)
 	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Wake: g.Loop.Poke}
+	g.vault = vault.New(env, vault.Graph{Tasks: g.Tasks.Known, Wake: g.Loop.Poke})
 	return g
 }
 
@@ -167,7 +168,7 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 		before(c.definitions)
 	}
 	g.Tasks.Expect(c.tasks)
-	g.Loop.Apply(slices.Concat(c.specs, g.extra, []loop.Spec{newSweeper(g.env, g.Loop)}))
+	g.Loop.Apply(slices.Concat(c.specs, g.extra, []loop.Spec{newSweeper(g.env, g.Loop, g.vault), g.vault.Discards()}))
 	return nil
 }
 
@@ -188,7 +189,8 @@ func (g *Graph) droppedLive(loaded map[string]bool) []string {
 	return slices.Sorted(maps.Keys(dropped))
 }
 
-// Finish ends the run, unless a task has yet to end. It returns the tasks that failed.
+// Finish ends the run and has its Vault credentials revoked, unless a task has yet to
+// end. It is for when the loop has stopped, and returns the tasks that failed.
 func (g *Graph) Finish() (failed []string, err error) {
 	over := true
 	for _, v := range g.Loop.Views() {
@@ -200,11 +202,16 @@ func (g *Graph) Finish() (failed []string, err error) {
 			failed = append(failed, v.Address)
 		}
 	}
-	if over {
-		g.run.Ended = true
-		err = g.env.Store.Put(runKey, g.run)
+	if !over {
+		return failed, nil
 	}
-	return failed, err
+	// In one write, so that no next run can start a task on what is then revoked.
+	writes, unread := g.vault.EndRun()
+	g.run.Ended = true
+	if err = g.env.Store.Apply(append(writes, store.Write{Key: runKey, Record: g.run})...); err == nil {
+		err = g.vault.Revoke()
+	}
+	return failed, errors.Join(unread, err)
 }
 
 func jobOf(address string) string {

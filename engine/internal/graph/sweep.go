@@ -2,12 +2,14 @@ package graph
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/vault"
 )
 
 // sweepAfter leaves every template the time to claim what it reads.
@@ -18,33 +20,86 @@ const sweepAfter = time.Minute
 type sweeper struct {
 	env   *resource.Env
 	loop  *loop.Loop
+	vault *vault.Vault
 	since time.Time
+	early bool // the leases have been seen to
 }
 
-func newSweeper(env *resource.Env, l *loop.Loop) loop.Spec {
-	return loop.Spec{Address: "sweep", Node: &sweeper{env: env, loop: l, since: env.Now()}}
+func newSweeper(env *resource.Env, l *loop.Loop, v *vault.Vault) loop.Spec {
+	return loop.Spec{Address: "sweep", Node: &sweeper{env: env, loop: l, vault: v, since: env.Now()}}
 }
 
-func (s *sweeper) Reconcile(context.Context, *loop.Pass) loop.Result {
-	if !resource.Elapsed(s.env.Now(), s.since, sweepAfter) {
-		return loop.Result{WakeAt: s.since.Add(sweepAfter)}
+// Reconcile hands leases over for revocation once every input has claimed what it last
+// read, as that can be undone, and deletes the rest after sweepAfter.
+func (s *sweeper) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
+	later, due := loop.Result{WakeAt: s.since.Add(sweepAfter)}, resource.Elapsed(s.env.Now(), s.since, sweepAfter)
+	if s.early && !due {
+		return later
 	}
-	keys, err := s.env.Store.Keys(resource.SourcePrefix)
-	if err != nil || len(keys) == 0 {
+	sources, err := s.addresses(resource.SourcePrefix)
+	if err != nil || len(sources) == 0 {
 		return loop.Result{Err: err, Gone: err == nil}
 	}
-	claimed := map[string]bool{}
+	if s.early = !due && !slices.ContainsFunc(sources, vault.IsSecret); s.early {
+		return later
+	}
+	outputs, err := s.addresses(resource.OutputPrefix)
+	if err != nil {
+		return loop.Result{Err: err}
+	}
+	if !due && slices.ContainsFunc(outputs, func(address string) bool { return !s.passed(p, address) }) {
+		return later
+	}
+
+	claimed, loaded, leftAlone := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for _, v := range s.loop.Views() {
-		claimed[v.Address] = true
+		if claimed[v.Address] = true; v.Kind == resource.TaskKind {
+			loaded[jobOf(v.Address)] = true
+		}
+	}
+	// Read again, as an input that has left its job takes its record along.
+	if outputs, err = s.addresses(resource.OutputPrefix); err != nil {
+		return loop.Result{Err: err}
+	}
+	for _, address := range outputs {
+		if !claimed[address] && !loaded[jobOf(address)] {
+			leftAlone[jobOf(address)] = true
+		}
 	}
 	var writes []store.Write
-	for _, key := range keys {
-		if !claimed[strings.TrimPrefix(key, resource.SourcePrefix)] {
-			writes = append(writes, store.Write{Key: key})
+	for _, address := range sources {
+		if claimed[address] {
+			continue
 		}
+		keep, err := s.vault.Sweep(address, func(task string) bool { return leftAlone[jobOf(task)] })
+		if err != nil {
+			return loop.Result{Err: err}
+		}
+		// A job that is left alone may read any source that is not a loaded job's own.
+		if due && !keep && (len(leftAlone) == 0 || loaded[jobOf(address)]) {
+			writes = append(writes, store.Write{Key: resource.SourcePrefix + address})
+		}
+	}
+	if !due {
+		s.early = true
+		return later
 	}
 	if len(writes) > 0 {
 		err = s.env.Store.Apply(writes...)
 	}
 	return loop.Result{Err: err, Gone: err == nil}
+}
+
+// passed reports whether an input has had its first pass, or is none of the graph's.
+func (s *sweeper) passed(p *loop.Pass, address string) bool {
+	in := loop.Observe[resource.Value](p, address)
+	return in.Passed || !in.Defined
+}
+
+func (s *sweeper) addresses(prefix string) ([]string, error) {
+	keys, err := s.env.Store.Keys(prefix)
+	for i, key := range keys {
+		keys[i] = strings.TrimPrefix(key, prefix)
+	}
+	return keys, err
 }

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // Docker looks for its default registry under hubKey only, whatever an image calls it.
@@ -24,7 +24,11 @@ func (n *node) token(in loop.Input[resource.Value]) ([]byte, error) {
 	if secret := in.Value.Answer.Secret; secret != nil {
 		return field(secret.Data, n.spec.VaultField)
 	}
-	return bytes.TrimSpace(file.Text(in.Value.Answer.Text)), nil
+	text, err := jobspec.DecodeText(in.Value.Answer.Text)
+	if err != nil {
+		return nil, errors.New("is not text")
+	}
+	return bytes.TrimSpace(text), nil
 }
 
 // field returns one value of a secret. Version 2 of KV has them one level down.
@@ -38,8 +42,8 @@ func field(data json.RawMessage, name string) ([]byte, error) {
 		fields = inner
 	}
 	var token string
-	if raw := fields[name]; raw != nil && json.Unmarshal(raw, &token) != nil {
-		return nil, errors.New("is not a string")
+	if raw := fields[name]; raw != nil && json.Unmarshal(raw, &token) != nil && json.Unmarshal(raw, (*json.Number)(&token)) != nil {
+		return nil, errors.New("is not a string or a number")
 	}
 	return bytes.TrimSpace([]byte(token)), nil
 }

@@ -19,6 +19,7 @@ func TestFieldIsFoundInEitherVersionOfKV(t *testing.T) {
 		`{"token": " one\n"}`:                        "one",
 		`{"data": {"token": "two"}, "metadata": {}}`: "two",
 		`{"data": "x", "metadata": 1, "token": "3"}`: "3",
+		`{"token": 12345678901234567890}`:            "12345678901234567890",
 		`{"other": "x"}`:                             "",
 		``:                                           "",
 	} {
@@ -26,6 +27,6 @@ func TestFieldIsFoundInEitherVersionOfKV(t *testing.T) {
 		must.NoError(t, err)
 		must.Eq(t, want, string(got))
 	}
-	_, err := field([]byte(`{"token": 12345}`), "token")
-	must.EqError(t, err, "is not a string")
+	_, err := field([]byte(`{"token": [1]}`), "token")
+	must.EqError(t, err, "is not a string or a number")
 }

@@ -72,7 +72,10 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	return n.Keep(func() loop.Result {
 		result := n.update(in, source, token, err)
 		_, last := n.Current()
-		n.Amend(func(v *resource.Value) { v.Outdated = last != n.derivation() })
+		n.Amend(func(v *resource.Value) {
+			// A lease that its source no longer has on record may have been revoked.
+			v.Outdated = last != n.derivation() || (in.Value == nil && n.spec.VaultPath != "" && len(v.Marks) > 0)
+		})
 		return result
 	})
 }
@@ -115,6 +118,9 @@ func (n *node) update(in loop.Input[resource.Value], source string, token []byte
 	switch {
 	case in.Value == nil:
 		return resource.Blocked(in)
+	case in.Value.Revoked:
+		n.Amend(func(v *resource.Value) { v.ExpiresAt = in.Value.ExpiresAt })
+		return result
 	case unusable != nil:
 		return loop.Result{Err: fmt.Errorf("%s %w", source, unusable)}
 	case in.Value.Unknown:

@@ -46,6 +46,10 @@ type Value struct {
 	// what the job and its inputs now call for.
 	Outdated bool `json:"-"`
 
+	// Revoked says that this credential was ended, as its tasks had. Its node gets a new
+	// one when any of them is to start again.
+	Revoked bool `json:"-"`
+
 	// Unknown says that this stands in for what a dry run cannot find out.
 	Unknown bool `json:"-"`
 }
@@ -122,6 +126,13 @@ type Mark struct {
 	Role    Role   `json:"role"`
 	ID      string `json:"id"`
 }
+
+// DiscardPrefix is where the store keeps the tokens and leases that await revocation.
+const DiscardPrefix = "discard/"
+
+// Discard returns the key of the lease that m names, once its subject has let go of it.
+// That is also the address of the node that keeps it alive, whose [Value] says until when.
+func (m Mark) Discard() string { return DiscardPrefix + m.Subject + "#" + m.ID }
 
 // MergeMarks returns the marks of a value that is built from two others. It uses
 // what either uses, and trusts a root only if each that trusts the subject does.

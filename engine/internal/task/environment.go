@@ -1,8 +1,10 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -59,10 +61,24 @@ func (p *process) inferEnvironment(inputs []input) (changed bool) {
 	return changed
 }
 
+// keptUntil returns the end of a subject's old lease that is being renewed for the
+// process's sake, or zero.
+func (e *environment) keptUntil(p *pass, subject string) (end time.Time) {
+	for _, m := range e.Marks {
+		if m.Subject != subject || m.Role != resource.Uses {
+			continue
+		}
+		if kept := loop.Observe[resource.Value](p.Pass, m.Discard()).Value; kept != nil {
+			end = resource.Earliest(end, kept.ExpiresAt)
+		}
+	}
+	return end
+}
+
 // checkEnvironment reports a credential that has expired in the process's environment.
 func (n *node) checkEnvironment(p *pass) (result loop.Result) {
 	proc := n.record.Process
-	if n.def == nil || proc == nil || proc.StartedAt.IsZero() {
+	if n.def == nil || proc == nil || proc.StartedAt.IsZero() || proc.Stop != nil {
 		return result
 	}
 	if n.dirty = proc.inferEnvironment(p.inputs) || n.dirty; proc.Environment == nil {
@@ -79,6 +95,9 @@ func (n *node) checkEnvironment(p *pass) (result loop.Result) {
 			c.Version, n.dirty = 0, true
 		case v == nil && source.Defined && !source.Passed:
 			continue
+		}
+		if v := source.Value; v == nil || v.Version != c.Version {
+			c.ExpiresAt = cmp.Or(proc.Environment.keptUntil(p, c.Address), c.ExpiresAt)
 		}
 		switch {
 		case c.ExpiresAt.IsZero():

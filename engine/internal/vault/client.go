@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// A call that Vault answers by itself gets quickTimeout. One that makes a
-	// credential may wait on another system, and giving up on it can leave a lease
-	// that nobody holds, so it gets slowTimeout.
+	// A call that Vault answers by itself gets quickTimeout. One that makes, renews
+	// or revokes a credential may wait on another system, and giving up on it can leave
+	// a lease that nobody holds, so it gets slowTimeout.
 	quickTimeout = 5 * time.Second
 	slowTimeout  = 30 * time.Second
 
@@ -96,7 +96,8 @@ type client struct {
 
 	mu      sync.Mutex
 	api     *api.Client
-	server  string        // its address, without any password
+	server  string // its address, without any password
+	http    *http.Client
 	timeout time.Duration // from VAULT_CLIENT_TIMEOUT, or zero
 }
 
@@ -135,9 +136,17 @@ func (c *client) connect(ctx context.Context) (*api.Client, error) {
 	// VAULT_WRAP_TTL would turn every answer into a token to unwrap.
 	c.api.SetWrappingLookupFunc(func(string, string) string { return "" })
 	address.User = nil
-	c.server = address.String()
+	c.server, c.http = address.String(), config.HttpClient
 	context.AfterFunc(ctx, config.HttpClient.CloseIdleConnections)
 	return c.api, nil
+}
+
+func (c *client) closeIdle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.http != nil {
+		c.http.CloseIdleConnections()
+	}
 }
 
 // do makes a call. An error from Vault, or on the way there, is a [*failure].

@@ -2,6 +2,7 @@ package vault
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -16,13 +17,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
-const (
-	maxDetail = 300
-
-	// shortestHidden is the shortest argument that is taken out of a message. Hiding
-	// less would garble it and protect nothing.
-	shortestHidden = 4
-)
+const maxDetail = 300
 
 // failure is a call that did not succeed. It holds no secret, and reads the same
 // each time that the same thing goes wrong.
@@ -32,6 +27,7 @@ type failure struct {
 	status    int // zero if there was no answer
 	detail    string
 	denied    bool
+	late      bool // the statements of a lease, which run on another system, may be what hangs
 
 	// foreign says that the answer is from something on the way to Vault, and so says
 	// nothing of whether a secret, a lease or a token exists.
@@ -46,6 +42,8 @@ func (f *failure) Error() string {
 	switch {
 	case f.denied:
 		return fmt.Sprintf("%v: Vault refuses to %s for %s (%s)", resource.ErrDenied, f.what, f.who, answer)
+	case f.late:
+		return fmt.Sprintf("Vault at %s gave no answer in time when asked to %s", f.server, f.what)
 	case f.status == 0:
 		return fmt.Sprintf("Vault at %s is unreachable: %s", f.server, f.detail)
 	case f.outage():
@@ -98,6 +96,7 @@ func (c *client) explain(as caller, r call, err error) error {
 	answer, answered := errors.AsType[*api.ResponseError](err)
 	if !answered {
 		f.detail = tidy(neterr.Cause(err), nil)
+		f.late = r.slow && strings.HasPrefix(r.path, "sys/leases/") && errors.Is(err, context.DeadlineExceeded)
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 			f.detail += "; see VAULT_CACERT and VAULT_TLS_SERVER_NAME"
 		}
@@ -113,13 +112,7 @@ func (c *client) explain(as caller, r call, err error) error {
 
 // tidy makes one short line of Vault's message, without the strings in hide.
 func tidy(message string, hide []string) string {
-	// Longest first, or hiding a part would leave the rest of the whole in view.
-	slices.SortFunc(hide, func(a, b string) int { return len(b) - len(a) })
-	for _, s := range hide {
-		if quoted := strconv.Quote(s); len(s) >= shortestHidden {
-			message = strings.NewReplacer(s, "[hidden]", quoted[1:len(quoted)-1], "[hidden]").Replace(message)
-		}
-	}
+	message = conceal(message, hide)
 	for _, heading := range []string{" error occurred:\n\t* ", " errors occurred:\n\t* "} {
 		if count, rest, ok := strings.Cut(message, heading); ok && len(count) <= 2 {
 			message = rest

@@ -2,7 +2,6 @@ package vault
 
 import (
 	"context"
-	"net/http"
 	"path"
 	"time"
 
@@ -32,11 +31,9 @@ type lease struct {
 	Ends      time.Time     `json:"ends,omitzero"`
 	Renewable bool          `json:"renewable,omitempty"`
 
-	// Capped says that it has met its maximum life: a renewal gave less than TTL.
+	// Capped says that a renewal gave less than TTL. It has met its maximum life, or its
+	// role now grants less.
 	Capped bool `json:"capped,omitempty"`
-
-	// Released is when a replaced lease was first seen to be held by no task.
-	Released time.Time `json:"-"`
 }
 
 // jitter returns when a period ends, brought forward a little.
@@ -49,6 +46,11 @@ func (l *lease) begin(from time.Time, ttl time.Duration) {
 	if l.From, l.TTL = from, ttl; ttl > 0 {
 		l.Ends = from.Add(ttl)
 	}
+}
+
+// granted takes in a renewal.
+func (l *lease) granted(from time.Time, d time.Duration) {
+	l.From, l.Ends, l.Capped = from, from.Add(d), d < l.TTL
 }
 
 func (l *lease) tracked() bool { return l.LeaseID != "" || l.Token != "" }
@@ -67,6 +69,35 @@ func (l *lease) renewAt(j jitter) time.Time {
 		return time.Time{}
 	}
 	return j(l.From, l.Ends.Sub(l.From)/2)
+}
+
+// prolongAt is renewAt for a credential that nothing will replace. A short grant may be
+// all that its role now gives at a time, so it is renewed until nothing is left to gain.
+func (l *lease) prolongAt(now time.Time) time.Time {
+	granted := l.Ends.Sub(l.From)
+	switch {
+	case !l.Renewable || l.Ends.IsZero() || (l.Capped && granted <= minLife):
+		return time.Time{}
+	case l.needsCheck(now, onTime):
+		return now
+	}
+	return l.From.Add(granted / 2)
+}
+
+// stuckSince reports whether two short grants in a row show a maximum life: the second is
+// shorter still, and ends when the first did. Vault counts in whole seconds.
+func (l *lease) stuckSince(before lease) bool {
+	return before.Capped && l.Ends.Sub(l.From) < before.Ends.Sub(before.From) && l.Ends.Sub(before.Ends).Abs() < 2*time.Second
+}
+
+// renewalLimit is how long a renewal that begins now may take. It leaves a sixth of a TTL
+// to replace the credential in, or half of what is left.
+func (l *lease) renewalLimit(now time.Time) time.Duration {
+	if l.Ends.IsZero() {
+		return slowTimeout
+	}
+	left := l.Ends.Sub(now)
+	return max(left-l.TTL/6, left/2, minLife)
 }
 
 // replaceAt leaves a third of a TTL to deliver the replacement in. A lease that is
@@ -106,7 +137,10 @@ func (l *lease) about(as caller, operation string, increment time.Duration) (cal
 	}{l.LeaseID, int(increment / time.Second)})
 	as.Namespace = l.Namespace
 	if l.LeaseID != "" {
-		return as, call{verb: write, path: "sys/leases/" + operation, body: body, what: operation + " a lease of " + path.Dir(l.LeaseID)}
+		return as, call{
+			verb: write, path: "sys/leases/" + operation, body: body, slow: operation != "lookup",
+			what: operation + " a lease of " + path.Dir(l.LeaseID),
+		}
 	}
 	as.Token = l.Token
 	r := call{verb: write, path: "auth/token/" + operation + "-self", body: body, what: operation + " a token"}
@@ -129,13 +163,15 @@ func (c *client) extend(ctx context.Context, as caller, l *lease) error {
 	var refusal error
 	if l.Renewable {
 		by, r := l.about(as, "renew", l.TTL)
-		answer, err := c.do(ctx, by, r)
+		limited, cancel := context.WithTimeout(ctx, l.renewalLimit(c.now()))
+		defer cancel()
+		answer, err := c.do(limited, by, r)
 		if err == nil {
 			granted := seconds(answer.LeaseDuration)
 			if l.LeaseID == "" {
 				granted = seconds(part[grant](answer.Auth).Seconds)
 			}
-			l.From, l.Ends, l.Capped = answer.sent, answer.sent.Add(granted), granted < l.TTL
+			l.granted(answer.sent, granted)
 			return nil
 		}
 		if refusal = err; !isRefusal(err) {
@@ -174,23 +210,4 @@ func (c *client) honours(ctx context.Context, as caller) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// revoke ends a lease. A token that is already gone is no error.
-func (c *client) revoke(ctx context.Context, as caller, l *lease) error {
-	by, r := l.about(as, "revoke", 0)
-	if l.LeaseID == "" {
-		if _, err := c.do(ctx, by, r); !isRefusal(err) {
-			return err
-		}
-		return nil
-	}
-	// With the ID in the path, a policy can allow this for some leases and not all.
-	narrow := r
-	narrow.path += "/" + l.LeaseID
-	_, err := c.do(ctx, by, narrow)
-	if statusOf(err) == http.StatusForbidden {
-		_, err = c.do(ctx, by, r)
-	}
-	return err
 }

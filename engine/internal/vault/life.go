@@ -2,6 +2,7 @@ package vault
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
@@ -66,6 +67,24 @@ func ownEnd(answer reply) time.Time {
 		return time.Unix(end, 0)
 	}
 	return time.Time{}
+}
+
+// tokenLife returns the life of a token that a read has made with no lease, as those of
+// identity/oidc and Google Cloud do, or the zero lease.
+func tokenLife(answer reply) (l lease) {
+	made := part[struct {
+		Token        string `json:"token"`
+		AccessToken  string `json:"access_token"`
+		Seconds      int    `json:"ttl"`
+		TokenSeconds int    `json:"token_ttl"`
+		ExpiresIn    int    `json:"expires_in"`
+	}](answer.Data)
+	_, rotates := countdown(answer.Data)
+	// Version 1 of KV, whose mount may be unknown, gives a duration with whatever is stored.
+	if n := cmp.Or(made.TokenSeconds, made.ExpiresIn, made.Seconds); n > 0 && made.Token+made.AccessToken != "" && !rotates && answer.LeaseDuration == 0 {
+		l.begin(answer.sent, seconds(n))
+	}
+	return l
 }
 
 // countdown returns the time until Vault rotates the password of a static role.

@@ -36,10 +36,15 @@ func (t terms) who() string {
 
 // session is the stored state of a login.
 type session struct {
-	Terms    terms     `json:"terms"`
-	Began    time.Time `json:"began"`
-	Token    lease     `json:"token"`
-	Replaced []lease   `json:"replaced,omitempty"`
+	Terms terms     `json:"terms"`
+	Began time.Time `json:"began"`
+	Token lease     `json:"token"`
+
+	// Replaced is the tokens that are yet to be discarded.
+	Replaced []lease `json:"replaced,omitempty"`
+
+	// Revoked says that Token was given up, as its task had ended.
+	Revoked bool `json:"revoked,omitempty"`
 }
 
 func (s *session) caller() caller {
@@ -52,9 +57,8 @@ type login struct {
 	vault *Vault
 	spec  *jobspec.Vault
 
-	announced  bool // it has had the pass that publishes what was stored
-	checked    bool // Vault has vouched for the token since the engine started
-	undertaker undertaker
+	announced bool // it has had the pass that publishes what was stored
+	checked   bool // Vault has vouched for the token since the engine started
 }
 
 // Inherit implements [loop.Heir].
@@ -74,12 +78,12 @@ func (n *login) terms() terms {
 }
 
 func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	return n.Keep(func() loop.Result {
+	result := n.Keep(func() loop.Result {
 		identity := loop.Read[resource.Value](p, n.identity())
 		_, s := n.Current()
 		defer n.Amend(func(v *resource.Value) {
 			_, now := n.Current()
-			v.Outdated = now.Terms != n.terms()
+			v.Outdated, v.Revoked = now.Terms != n.terms(), now.Revoked
 		})
 		switch {
 		case n.Env.DryRun:
@@ -93,14 +97,44 @@ func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		}
 		return loop.Result{Err: n.commit(s, ""), WakeAt: n.Env.Now(), Renewal: true}
 	})
+	if _, s := n.Current(); s.Token.ID == "" {
+		// What is stored is the token of a run that has ended.
+		result.Output, result.Withdraw = nil, true
+	}
+	return result
+}
+
+// discardReplaced hands the old tokens over for revocation.
+func (n *login) discardReplaced(s *session) error {
+	if s.Replaced == nil {
+		return nil
+	}
+	d := discard{Subject: n.Address, Readers: n.vault.readers.of("", n.Task.Address), Final: s.Revoked}
+	if err := n.vault.apply(d.of(n.Env.Now(), s.Replaced...)...); err != nil {
+		return err
+	}
+	s.Replaced = nil
+	return n.commit(*s, "")
 }
 
 func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity loop.Input[resource.Value]) loop.Result {
+	if err := n.discardReplaced(&s); err != nil {
+		return loop.Result{Err: err}
+	}
+	switch need, now := n.vault.readers.need(p), n.Env.Now(); {
+	case s.Revoked && need != needed:
+		return loop.Result{}
+	case s.Token.ID != "" && need == needOver:
+		s.Replaced, s.Revoked = withReplaced(nil, s.Token, now), true
+		s.Token.end(now)
+		return loop.Result{Err: n.commit(s, ""), WakeAt: now}
+	}
+
 	var result loop.Result
 	result.Err = n.renew(ctx, p, &s)
 	why, due := n.due(&s)
 	switch now := n.Env.Now(); {
-	case !due || isOutage(result.Err):
+	case !due:
 	case identity.Value == nil || identity.Value.Expired(now) || len(identity.Waiting) > 0:
 		result = resource.Blocked(identity)
 	default:
@@ -119,11 +153,6 @@ func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity lo
 	if result.Err == nil && !due {
 		result.WakeAt, result.Renewal = s.Token.nextAt(n.Task.RenewAt), s.Token.replacedNext(n.Task.RenewAt)
 	}
-	if !isOutage(result.Err) {
-		var wake time.Time
-		s.Replaced, wake = n.undertaker.tend(ctx, p, n.vault, n.Address, s.caller(), n.Task.RenewAt, s.Replaced)
-		result.WakeBy(wake)
-	}
 	if err := n.commit(s, ""); err != nil {
 		return loop.Result{Err: err}
 	}
@@ -136,7 +165,7 @@ func (n *login) renew(ctx context.Context, p *loop.Pass, s *session) (err error)
 	if refused, ok := n.vault.refused.LoadAndDelete(n.Address); ok && refused == token.ID {
 		token.end(now)
 	}
-	if token.ID == "" || token.ended(now) || (n.checked && !token.needsCheck(now, n.Task.RenewAt)) {
+	if token.ID == "" || s.Revoked || token.ended(now) || (n.checked && !token.needsCheck(now, n.Task.RenewAt)) {
 		return nil
 	}
 	p.Blocking(func() { err = n.vault.client.extend(ctx, s.caller(), token) })
@@ -149,6 +178,8 @@ func (n *login) due(s *session) (string, bool) {
 	switch now := n.Env.Now(); {
 	case s.Token.ID == "":
 		return "", true
+	case s.Revoked:
+		return startsAgain, true
 	case n.Rotating():
 		return byHand, true
 	case s.Terms != n.terms():
@@ -178,12 +209,10 @@ func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
 	if g.Token == "" {
 		return fmt.Errorf("%s gave no token for %s: a login that needs a second factor cannot be used", path, t.who())
 	}
-	// A process keeps its environment until it is restarted, so a token that it got that
-	// way is left to run out.
-	if !n.spec.Env || n.spec.Change.Mode == jobspec.ModeRestart || n.Rotating() {
+	if !s.Revoked {
 		s.Replaced = withReplaced(s.Replaced, s.Token, answer.sent)
 	}
-	s.Terms, s.Began = t, answer.sent
+	s.Terms, s.Began, s.Revoked = t, answer.sent, false
 	s.Token = lease{ID: n.Env.Random.UUID(), Token: g.Token, Namespace: t.Namespace, Renewable: g.Renewable}
 	s.Token.begin(answer.sent, seconds(g.Seconds))
 	n.checked = true

@@ -50,7 +50,7 @@ func (c *client) mountOf(ctx context.Context, as caller, path string) (mount, er
 func (r request) call(m mount, path string, params url.Values) call {
 	c := call{verb: r.verb, path: path, params: params, what: string(r.verb) + " " + r.path, slow: m.Type != "kv" && r.verb != list}
 	if r.verb == write {
-		c.body, c.hide = []byte(r.args), stringsIn(part[any](json.RawMessage(r.args)))
+		c.body, c.hide = []byte(r.args), valuesIn(json.RawMessage(r.args))
 	}
 	// A path may start with a namespace, which the mount's own leaves out.
 	namespace, rest, found := strings.Cut("/"+path+"/", "/"+m.Path)
@@ -70,21 +70,4 @@ func (r request) call(m mount, path string, params url.Values) call {
 		c.body = []byte(`{"data":` + r.args + `}`)
 	}
 	return c
-}
-
-// stringsIn returns the strings in decoded JSON, and the items of those that are lists.
-func stringsIn(v any) (found []string) {
-	switch v := v.(type) {
-	case string:
-		found = append(strings.Split(v, ","), v)
-	case []any:
-		for _, item := range v {
-			found = append(found, stringsIn(item)...)
-		}
-	case map[string]any:
-		for _, item := range v {
-			found = append(found, stringsIn(item)...)
-		}
-	}
-	return found
 }

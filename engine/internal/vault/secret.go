@@ -1,13 +1,10 @@
 package vault
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/event"
@@ -20,8 +17,13 @@ import (
 const (
 	absentRetry = 3 * time.Second
 
+	// mintedLife is how long a value stands that each read makes anew, and that does not say
+	// when it ends. Templates written for Nomad count on a new one this often.
+	mintedLife = 270 * time.Second
+
 	awaitingVault = "an answer from Vault"
 	byHand        = "asked for by hand"
+	startsAgain   = "its task is to start again"
 )
 
 // record is the stored state of a secret.
@@ -32,7 +34,20 @@ type record struct {
 	IssuedAt  time.Time        `json:"issued_at"`
 	Namespace string           `json:"namespace,omitempty"`
 	Lease     lease            `json:"lease,omitzero"`
-	Replaced  []lease          `json:"replaced,omitempty"`
+
+	// Replaced is the leases that are yet to be discarded, and Readers the tasks that
+	// any of its leases may have reached.
+	Replaced []lease  `json:"replaced,omitempty"`
+	Readers  []string `json:"readers,omitempty"`
+
+	// Revoked says that Lease was given up, as those tasks had ended.
+	Revoked bool `json:"revoked,omitempty"`
+}
+
+// worthKeeping reports whether a record that nothing reads holds a credential, such as a
+// certificate, that Vault keeps no track of and that would serve if it were read again.
+func (r *record) worthKeeping(now time.Time) bool {
+	return r.Lease.ID != "" && !r.Lease.tracked() && !r.Lease.ended(now)
 }
 
 // secret is the node of one request, made with one token.
@@ -63,8 +78,7 @@ type secret struct {
 	// succeeds, so that a denial costs one login and not one for each retry.
 	refused string
 
-	lastErr    error
-	undertaker undertaker
+	lastErr error
 }
 
 // Rotate implements [resource.Rotator].
@@ -76,14 +90,22 @@ func (n *secret) Rotate(revoke bool) error {
 	return nil
 }
 
-// Drop implements [loop.Dropper]. A task may still hold a lease that no template reads
-// any more, so it is left to run out, and stays on record in case one reads it again.
-// A write that gave no lease is forgotten: what it wrote may since have been written over.
+// Drop implements [loop.Dropper]. A write that gave no credential is forgotten: what it
+// wrote may since have been written over.
 func (n *secret) Drop(context.Context) {
-	if l := &n.record.Lease; !n.loaded || (l.ID != "" && !l.ended(n.env.Now())) {
+	v, r, now := n.vault, n.record, n.env.Now()
+	r.Readers = v.readers.of(n.address, r.Readers...)
+	if v.readers.forget(n.address); !n.loaded {
 		return
 	}
-	if err := n.env.Store.Delete(resource.SourcePrefix + n.address); err != nil {
+	s := v.lock(n.address)
+	defer s.Unlock()
+	s.inUse = false
+	writes := v.letGo(r, discard{Subject: n.address, Unread: now})
+	if writes == nil && !r.worthKeeping(now) {
+		writes = []store.Write{{Key: resource.SourcePrefix + n.address}}
+	}
+	if err := v.apply(writes...); err != nil { // a later sweep does it otherwise
 		n.env.Log.Warn("forgetting a secret", "address", n.address, "error", err)
 	}
 }
@@ -98,6 +120,9 @@ func (n *secret) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	switch {
 	case n.env.DryRun:
 		return n.pretend(token)
+	case n.record.Lease.tracked() && len(resource.HoldersOf(p)) == 0:
+		// No template reads it. A task that has it in its environment only watches.
+		return loop.Result{Gone: true}
 	case first:
 		// What was stored goes out before Vault is asked anything, as that may hang.
 		if result.WakeAt, result.Renewal = n.env.Now(), true; n.record.Version == 0 {
@@ -122,29 +147,40 @@ func (n *secret) load() error {
 	if n.loaded {
 		return nil
 	}
-	_, err := n.env.Store.Get(resource.SourcePrefix+n.address, &n.stored)
+	s := n.vault.lock(n.address)
+	defer s.Unlock()
+	found, err := n.env.Store.Get(resource.SourcePrefix+n.address, &n.stored)
+	if !found && err == nil {
+		n.stored, err = n.vault.resume(n.address)
+	}
 	if errors.Is(err, store.ErrDamaged) {
 		n.env.Emit(n.address, event.Warning, fmt.Sprintf("reading %s afresh: %v", n.address, err))
 		n.stored, err = record{}, nil
 	}
-	n.record, n.loaded = n.stored, err == nil
+	n.record, n.loaded, s.inUse = n.stored, err == nil, err == nil
 	return err
 }
 
 func (n *secret) save() error {
-	if reflect.DeepEqual(n.record, n.stored) {
+	next := n.record
+	if next.Lease.tracked() {
+		next.Readers = n.vault.readers.of(n.address, next.Readers...)
+	}
+	d := discard{Subject: n.address, Readers: next.Readers, Final: next.Revoked}
+	writes := d.of(n.env.Now(), next.Replaced...)
+	if next.Replaced = nil; reflect.DeepEqual(next, n.stored) {
 		return nil
 	}
-	if err := n.env.Store.Put(resource.SourcePrefix+n.address, n.record); err != nil {
+	if err := n.vault.apply(append(writes, store.Write{Key: resource.SourcePrefix + n.address, Record: next})...); err != nil {
 		return err
 	}
-	n.stored = n.record
+	n.record, n.stored = next, next
 	return nil
 }
 
 func (n *secret) value() resource.Value {
 	r := &n.stored
-	v := resource.Value{Version: r.Version, Cause: r.Cause}
+	v := resource.Value{Version: r.Version, Cause: r.Cause, Revoked: r.Revoked}
 	v.Answer, v.IssuedAt, v.ExpiresAt = r.Answer, r.IssuedAt, r.Lease.expires()
 	if r.Lease.tracked() {
 		v.Marks = append(v.Marks, resource.Mark{Subject: n.address, Role: resource.Uses, ID: r.Lease.ID})
@@ -177,7 +213,25 @@ func (n *secret) pretend(token loop.Input[resource.Value]) loop.Result {
 	return loop.Result{Output: n.publish(v)}
 }
 
+// rests reports whether the tasks that read the secret have all ended, and gives up its
+// lease when they first have.
+func (n *secret) rests(p *loop.Pass) bool {
+	r, now := &n.record, n.env.Now()
+	if !r.Lease.tracked() {
+		return false
+	}
+	need := n.vault.readers.need(p)
+	if need == needOver && !r.Revoked {
+		r.Replaced, r.Revoked = withReplaced(r.Replaced, r.Lease, now), true
+		r.Lease.end(now)
+	}
+	return r.Revoked && need != needed
+}
+
 func (n *secret) update(ctx context.Context, p *loop.Pass, token loop.Input[resource.Value]) loop.Result {
+	if n.rests(p) || (token.Value != nil && token.Value.Revoked) {
+		return loop.Result{}
+	}
 	if token.Value == nil {
 		return resource.Blocked(token)
 	}
@@ -193,32 +247,25 @@ func (n *secret) update(ctx context.Context, p *loop.Pass, token loop.Input[reso
 
 	err := n.renew(ctx, p, as)
 	why, due := n.due(as)
-	if due && !outdated && !isOutage(err) && n.refused != as.ID {
+	// That a renewal got no answer may be the fault of its own statements, not of Vault.
+	if due && !outdated && n.refused != as.ID {
 		before := n.record.Version
 		if p.Blocking(func() { err = n.fetch(ctx, as, why) }); err == nil && n.record.Version != before {
-			// The next pass sees to the old lease, so that the new one waits for nothing.
+			// The next pass finds out who needs the new lease.
 			return loop.Result{WakeAt: n.env.Now()}
 		}
 	}
-	var result loop.Result
 	switch {
 	case n.refused == as.ID:
 		n.vault.refused.Store(n.token.Address, as.ID)
 		p.Nudge(n.token.Address)
 		return resource.Blocked(token)
-	case isOutage(err):
-		return loop.Result{Err: err}
 	case err != nil:
-		result.Err = err
+		return loop.Result{Err: err}
 	case due && outdated:
-		result = resource.Blocked(token)
-	default:
-		result.WakeAt, result.Renewal = n.nextAt(), l.replacedNext(n.jitter)
+		return resource.Blocked(token)
 	}
-	var wake time.Time
-	n.record.Replaced, wake = n.undertaker.tend(ctx, p, n.vault, n.address, as, n.jitter, n.record.Replaced)
-	result.WakeBy(wake)
-	return result
+	return loop.Result{WakeAt: n.nextAt(), Renewal: l.replacedNext(n.jitter)}
 }
 
 func (n *secret) logsIn() bool { return n.token.Address != engineTokenAddress }
@@ -239,7 +286,7 @@ func (n *secret) nextAt() time.Time {
 // renew extends the lease when that is due, and asks after one that was restored.
 func (n *secret) renew(ctx context.Context, p *loop.Pass, as caller) (err error) {
 	l, now := &n.record.Lease, n.env.Now()
-	if !l.tracked() || l.ended(now) || (n.checked && !l.needsCheck(now, n.jitter)) {
+	if !l.tracked() || n.record.Revoked || l.ended(now) || (n.checked && !l.needsCheck(now, n.jitter)) {
 		return nil
 	}
 	p.Blocking(func() { err = n.weigh(ctx, as, n.vault.client.extend(ctx, as, l)) })
@@ -283,6 +330,8 @@ func (n *secret) due(as caller) (string, bool) {
 	switch {
 	case n.record.Version == 0:
 		return "", true
+	case n.record.Revoked:
+		return startsAgain, true
 	case n.rotate:
 		return byHand, true
 	case n.record.Namespace != as.Namespace:
@@ -297,99 +346,4 @@ func (n *secret) due(as caller) (string, bool) {
 		return "it nears the end of its life", true
 	}
 	return "", false
-}
-
-// fetch makes the request, and takes in the answer.
-func (n *secret) fetch(ctx context.Context, as caller, why string) error {
-	answer, err := n.ask(ctx, as)
-	next, l := query.Answer{}, lease{}
-	refresh := n.env.SecretRefresh
-	switch {
-	case statusOf(err) == http.StatusNotFound:
-		next.Absent, refresh, err = true, min(refresh, absentRetry), nil
-	case err != nil:
-	case n.request.verb == list:
-		next.Names = part[struct {
-			Keys []string `json:"keys"`
-		}](answer.Data).Keys
-		slices.Sort(next.Names)
-	default:
-		next.Secret = &query.Secret{
-			LeaseID: answer.LeaseID, LeaseDuration: answer.LeaseDuration, Renewable: answer.Renewable,
-			Data: answer.Data, Auth: answer.Auth, Warnings: answer.Warnings,
-		}
-		l = leaseOf(n.request, answer, as)
-	}
-	if err := n.weigh(ctx, as, err); err != nil {
-		return err
-	}
-	now := n.env.Now()
-	if l.ended(now) {
-		return fmt.Errorf("what Vault gave for %s had already expired; check its clock, and the life of its issuer", n.request.path)
-	}
-
-	n.readAt, n.readWith, n.readFor = now, as.ID, n.vault.untilTick(now, refresh)
-	if left, rotates := countdown(answer.Data); rotates {
-		n.readFor = min(n.readFor, left+time.Second)
-	}
-	n.rotate, n.checked = false, true
-	r := &n.record
-	r.Namespace = as.Namespace
-	if l != (lease{}) {
-		l.ID = n.env.Random.UUID()
-	}
-	if r.Version != 0 && sameAnswer(r.Answer, next) {
-		l.ID = cmp.Or(r.Lease.ID, l.ID)
-		r.Lease = l
-		return nil
-	}
-	n.announce(next, l, why)
-	r.Version, r.Answer, r.IssuedAt = r.Version.Next(now), next, now
-	r.Lease, r.Replaced = l, withReplaced(r.Replaced, r.Lease, now)
-	return nil
-}
-
-func (n *secret) ask(ctx context.Context, as caller) (reply, error) {
-	path, params, err := n.request.split()
-	if err != nil {
-		return reply{}, err
-	}
-	if n.mount == nil {
-		m, err := n.vault.client.mountOf(ctx, as, path)
-		if err != nil {
-			return reply{}, err
-		}
-		n.mount = &m
-	}
-	answer, err := n.vault.client.do(ctx, as, n.request.call(*n.mount, path, params))
-	if isRefusal(err) {
-		n.mount = nil // it may be made, or upgraded, before the next attempt
-	}
-	return answer, err
-}
-
-// announce sets the cause of a new answer, and tells of it.
-func (n *secret) announce(next query.Answer, l lease, why string) {
-	r, t, what := &n.record, event.Updated, "changed"
-	switch {
-	case next.Absent:
-		t, what = event.Removed, "is absent from Vault"
-	case r.Version == 0 || r.Answer.Absent:
-		if t, what = event.Created, "was read"; l.ID != "" {
-			what = "was issued"
-		} else if n.request.verb == write {
-			what = "was written"
-		}
-	case l.ID != "":
-		t, what = event.Renewed, "was replaced"
-	}
-	r.Cause = []string{"secret " + n.request.path + " " + what}
-	message := n.address + " " + what
-	if why != "" {
-		r.Cause, message = append(r.Cause, why), message+": "+why
-	}
-	// That a secret is absent from the start is for those who wait for it to say.
-	if r.Version != 0 || !next.Absent {
-		n.env.Emit(n.address, t, message, r.Cause[1:]...)
-	}
 }

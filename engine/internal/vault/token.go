@@ -20,6 +20,19 @@ func (v *Vault) engineToken() loop.Demand {
 	return loop.Demand{Address: engineTokenAddress, Kind: loginKind, New: func() loop.Node { return &engineToken{vault: v} }}
 }
 
+func (v *Vault) engineCaller() caller {
+	token := strings.TrimSpace(os.Getenv(api.EnvVaultToken))
+	as := caller{
+		ID: v.env.Store.Digest("vault token", []byte(token)), Token: token,
+		Namespace: os.Getenv(api.EnvVaultNamespace), Who: "the engine's VAULT_TOKEN",
+	}
+	if token == "" {
+		// The call is still made, as a Vault Proxy may add a token to it.
+		as.Who = "a task with no vault block, while VAULT_TOKEN is not set"
+	}
+	return as
+}
+
 // engineToken is the node of the engine's own VAULT_TOKEN, which tasks with no vault
 // block read with. It can be renewed but not replaced, and is never stored. Its
 // answer is a [caller], as JSON.
@@ -28,6 +41,7 @@ type engineToken struct {
 	as     caller
 	lease  lease
 	known  bool // its life has been looked up
+	atMax  bool // renewals no longer move its end
 	warned bool
 	output *resource.Value
 }
@@ -37,19 +51,11 @@ func onTime(from time.Time, period time.Duration) time.Time { return from.Add(pe
 func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	env := n.vault.env
 	if n.output == nil {
-		token := strings.TrimSpace(os.Getenv(api.EnvVaultToken))
-		n.as = caller{
-			ID: env.Store.Digest("vault token", []byte(token)), Token: token,
-			Namespace: os.Getenv(api.EnvVaultNamespace), Who: "the engine's VAULT_TOKEN",
-		}
-		if token == "" {
-			// The call is still made, as a Vault Proxy may add a token to it.
-			n.as.Who = "a task with no vault block, while VAULT_TOKEN is not set"
-		}
-		n.lease = lease{Token: token, Namespace: n.as.Namespace}
+		n.as = n.vault.engineCaller()
+		n.lease = lease{Token: n.as.Token, Namespace: n.as.Namespace}
 		n.output = &resource.Value{Version: 1}
 		n.output.Answer.Text = encode(n.as)
-		if n.known = token == "" || env.DryRun; !n.known {
+		if n.known = n.as.Token == "" || env.DryRun; !n.known {
 			return loop.Result{Output: n.output, WakeAt: env.Now()}
 		}
 	}
@@ -58,8 +64,10 @@ func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	switch now := env.Now(); {
 	case !n.known:
 		p.Blocking(func() { err = n.lookUp(ctx) })
-	case !n.lease.ended(now) && n.lease.needsCheck(now, onTime):
+	case !n.lease.ended(now) && reached(now, n.lease.prolongAt(now)):
+		before := n.lease
 		p.Blocking(func() { err = n.vault.client.extend(ctx, n.as, &n.lease) })
+		n.atMax = err == nil && n.lease.stuckSince(before)
 	}
 	if !n.output.ExpiresAt.Equal(n.lease.Ends) {
 		renewed := *n.output
@@ -71,8 +79,8 @@ func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	case n.lease.ended(env.Now()):
 		return loop.Result{Output: n.output, Err: errors.New("VAULT_TOKEN has expired or was revoked; start the engine with a new one")}
 	}
-	renewAt := n.lease.renewAt(onTime)
-	if renewAt.IsZero() && !n.lease.Ends.IsZero() && !n.warned {
+	renewAt := n.lease.prolongAt(env.Now())
+	if (renewAt.IsZero() || n.atMax) && !n.lease.Ends.IsZero() && !n.warned {
 		n.warned = true
 		env.Emit(engineTokenAddress, event.Warning, "VAULT_TOKEN cannot be renewed beyond "+n.lease.Ends.Format(time.RFC3339)+
 			", and its leases end with it; a task with a vault block logs in again by itself")

@@ -1,7 +1,7 @@
 // Package vault is the source for Vault and OpenBao, and the vault block. It owns
 // the tokens that tasks log in for, the secrets that are read with them, and the
-// leases of both: it renews them, replaces them before they end, and revokes the
-// old ones once no task holds them.
+// leases of both: it renews them, replaces them before they end, and revokes
+// them once they are replaced or their tasks have ended, and no process holds them.
 package vault
 
 import (
@@ -25,17 +25,31 @@ const (
 // Vault makes the nodes of one engine, which share its connections.
 type Vault struct {
 	env    *resource.Env
+	graph  Graph
 	client *client
 	began  time.Time
+
+	readers  readers
+	subjects sync.Map // of *subject, by address
+	warned   sync.Map // the addresses of which it has been said that Vault will not revoke
 
 	// refused holds, by the address of a login, the ID of a token that one of its
 	// readers found Vault to know no longer.
 	refused sync.Map
 }
 
+// Graph is what a Vault needs to know of the nodes around its own.
+type Graph struct {
+	Tasks func() []string // every task, also those that have left their jobs
+	Wake  func(addresses ...string)
+}
+
 // New returns a Vault that contacts nothing until one of its nodes has to.
-func New(env *resource.Env) *Vault {
-	return &Vault{env: env, client: newClient(env.Now), began: env.Now()}
+func New(env *resource.Env, graph Graph) *Vault {
+	return &Vault{
+		env: env, graph: graph, client: newClient(env.Now), began: env.Now(),
+		readers: readers{asked: map[string]map[string]bool{}, siblings: map[string][]string{}},
+	}
 }
 
 // untilTick returns the time to the next multiple of period. Secrets that are read again
@@ -46,6 +60,7 @@ func (v *Vault) untilTick(now time.Time, period time.Duration) time.Duration {
 
 // Inputs is the [resource.Kind] of the vault block.
 func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
+	v.readers.define(t)
 	spec := t.Spec.Vault
 	if spec == nil {
 		return nil
@@ -85,6 +100,9 @@ func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
 	address, token := name, v.engineToken()
 	if t.Spec.Vault != nil {
 		address, token = t.Address+"/"+name, loop.Demand{Address: loginAddress(t)}
+	}
+	if v.readers.add(address, t.Address) {
+		v.graph.Wake(address) // to put it on record
 	}
 	return loop.Demand{Address: address, Kind: secretKind, New: func() loop.Node {
 		return &secret{vault: v, env: v.env, address: address, request: r, token: token, jitter: t.RenewAt}

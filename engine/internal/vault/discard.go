@@ -1,0 +1,251 @@
+package vault
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/store"
+)
+
+// discard is a token or a lease that its node has let go of. It has a record of its own,
+// so it outlasts that node, its task, a crash and the run.
+type discard struct {
+	Subject string `json:"subject"` // the address of that node
+	Lease   lease  `json:"lease"`
+
+	// Readers is the tasks that it may have reached.
+	Readers []string `json:"readers,omitempty"`
+
+	// Final says that those had all ended.
+	Final bool `json:"final,omitempty"`
+
+	// Unread is when it was let go of with nothing to take its place. A process from
+	// before then was given no other, and so may still use it.
+	Unread time.Time `json:"unread,omitzero"`
+
+	// Resumable is the record to put back if a template reads the secret again.
+	Resumable *record `json:"resumable,omitempty"`
+
+	// Irrevocable marks a token that Vault will not revoke. It stays on record until it
+	// ends, to revoke its leases with.
+	Irrevocable bool `json:"irrevocable,omitempty"`
+}
+
+func discardKey(subject, id string) string { return resource.Mark{Subject: subject, ID: id}.Discard() }
+
+// of returns the writes that record d for each of the leases that Vault still knows.
+func (d discard) of(now time.Time, leases ...lease) (writes []store.Write) {
+	for _, l := range leases {
+		if d.Lease = l; l.tracked() && !l.ended(now) {
+			writes = append(writes, store.Write{Key: discardKey(d.Subject, l.ID), Record: d})
+		}
+	}
+	return writes
+}
+
+// withReplaced adds a lease to those that are yet to be discarded, if there is anything to revoke.
+func withReplaced(replaced []lease, l lease, now time.Time) []lease {
+	if !l.tracked() || l.ended(now) {
+		return replaced
+	}
+	return append(slices.Clone(replaced), l)
+}
+
+var ownAddress = regexp.MustCompile(`^(([^/]+/[^/]+\.\d+/)[^/]+)/(` + loginKind + `$|secrets?\.)`)
+
+// ownerOf returns the task that a login or a secret belongs to, and the prefix of the
+// tasks in its instance of the group. Both are empty for a secret that tasks share.
+func ownerOf(address string) (task, instance string) {
+	if m := ownAddress.FindStringSubmatch(address); m != nil {
+		return m[1], m[2]
+	}
+	return "", ""
+}
+
+func isLogin(address string) bool {
+	task, _ := ownerOf(address)
+	return task != "" && address == task+"/"+loginKind
+}
+
+// IsSecret reports whether an address is that of a read or a write.
+func IsSecret(address string) bool {
+	if task, _ := ownerOf(address); task != "" {
+		return !isLogin(address)
+	}
+	return strings.HasPrefix(address, secretKind+".")
+}
+
+// subject orders the moves of one address's credentials between its record and the discards.
+type subject struct {
+	sync.Mutex
+	inUse bool // a node has loaded the record
+}
+
+func (v *Vault) lock(address string) *subject {
+	found, _ := v.subjects.LoadOrStore(address, &subject{})
+	s := found.(*subject)
+	s.Lock()
+	return s
+}
+
+// apply makes writes that change the discards.
+func (v *Vault) apply(writes ...store.Write) error {
+	if len(writes) == 0 {
+		return nil
+	}
+	err := v.env.Store.Apply(writes...)
+	for _, w := range writes {
+		if err == nil && strings.HasPrefix(w.Key, resource.DiscardPrefix) {
+			v.graph.Wake(discardsAddress, w.Key)
+		}
+	}
+	return err
+}
+
+// get reads a record. Nothing can be revoked by a damaged one, so that counts as none.
+func (v *Vault) get(key string, into any) (bool, error) {
+	found, err := v.env.Store.Get(key, into)
+	if errors.Is(err, store.ErrDamaged) {
+		return false, nil
+	}
+	return found, err
+}
+
+// amend changes a discard, and reports false if it has been resumed meanwhile.
+func (v *Vault) amend(d *discard, change func(*discard)) (bool, error) {
+	defer v.lock(d.Subject).Unlock()
+	key, next := discardKey(d.Subject, d.Lease.ID), discard{}
+	if found, err := v.get(key, &next); !found {
+		return false, err
+	}
+	change(&next)
+	*d = next
+	return true, v.env.Store.Put(key, next)
+}
+
+// resume takes back the lease of a secret that is read again, if there is one. The
+// subject is locked.
+func (v *Vault) resume(address string) (record, error) {
+	keys, err := v.env.Store.Keys(discardKey(address, ""))
+	for _, key := range keys {
+		var d discard
+		if _, err := v.get(key, &d); err != nil {
+			return record{}, err
+		}
+		if r := d.Resumable; r != nil && d.Subject == address && !d.Lease.ended(v.env.Now()) {
+			r.Lease = d.Lease
+			return *r, v.apply(store.Write{Key: key}, store.Write{Key: resource.SourcePrefix + address, Record: r})
+		}
+	}
+	return record{}, err
+}
+
+// letGo returns the writes that discard the leases in the record of a secret, and the
+// record with them. One with no lease stays as it is.
+func (v *Vault) letGo(r record, d discard) []store.Write {
+	now, replaced := v.env.Now(), r.Replaced
+	d.Readers, r.Replaced = r.Readers, nil
+	writes, own := d.of(now, replaced...), store.Write{Key: resource.SourcePrefix + d.Subject}
+	switch {
+	case r.Revoked:
+	case r.Lease.tracked():
+		if !d.Final {
+			d.Resumable = &r
+		}
+		writes = append(writes, d.of(now, r.Lease)...)
+	case replaced == nil:
+		return nil
+	default:
+		own.Record = r
+	}
+	return append(writes, own)
+}
+
+// storedLogin is the record that a [resource.Keeper] has of a login.
+type storedLogin struct {
+	resource.Value
+	Meta session `json:"meta,omitzero"`
+}
+
+// logOut returns the writes that discard the tokens of a login that has no node. Its
+// record stays, as that names its file.
+func (v *Vault) logOut(d discard) ([]store.Write, error) {
+	var stored storedLogin
+	key, now := resource.OutputPrefix+d.Subject, v.env.Now()
+	if found, err := v.get(key, &stored); !found || stored.Meta.Token.ID == "" {
+		return nil, err
+	}
+	writes := d.of(now, stored.Meta.Replaced...)
+	if !stored.Meta.Revoked {
+		writes = append(writes, d.of(now, stored.Meta.Token)...)
+	}
+	stored.Meta = session{}
+	return append(writes, store.Write{Key: key, Record: stored}), nil
+}
+
+// Sweep sees to the record of a source that no node has claimed. It discards its leases,
+// unless spare says so of a task that read them, and reports whether the record must stay.
+func (v *Vault) Sweep(address string, spare func(task string) bool) (keep bool, err error) {
+	if !IsSecret(address) {
+		return false, nil
+	}
+	s := v.lock(address)
+	defer s.Unlock()
+	var r record
+	if found, err := v.get(resource.SourcePrefix+address, &r); !found || s.inUse {
+		return s.inUse, err
+	}
+	if task, _ := ownerOf(address); r.Readers == nil && task != "" {
+		r.Readers = []string{task}
+	} else if r.Readers == nil {
+		r.Readers = v.graph.Tasks()
+	}
+	if slices.ContainsFunc(r.Readers, spare) {
+		return true, nil
+	}
+	return r.worthKeeping(v.env.Now()), v.apply(v.letGo(r, discard{Subject: address, Unread: v.env.Now()})...)
+}
+
+// EndRun returns the writes that discard every token and lease. It is for when no task
+// runs and the loop has stopped. Call [Vault.Revoke] once they are stored.
+func (v *Vault) EndRun() (writes []store.Write, _ error) {
+	outputs, err := v.env.Store.Keys(resource.OutputPrefix)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range outputs {
+		if address := strings.TrimPrefix(key, resource.OutputPrefix); isLogin(address) {
+			more, err := v.logOut(discard{Subject: address, Final: true})
+			if writes = append(writes, more...); err != nil {
+				return nil, err
+			}
+		}
+	}
+	sources, err := v.env.Store.Keys(resource.SourcePrefix)
+	for _, key := range sources {
+		var r record
+		if address := strings.TrimPrefix(key, resource.SourcePrefix); IsSecret(address) {
+			if _, err := v.get(key, &r); err != nil {
+				return nil, err
+			}
+			writes = append(writes, v.letGo(r, discard{Subject: address, Final: true})...)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := v.env.Store.Keys(resource.DiscardPrefix)
+	for _, key := range earlier {
+		var d discard
+		if found, _ := v.get(key, &d); found && !d.Final { // one that cannot be read is revoked as it stands
+			d.Final, d.Resumable = true, nil
+			writes = append(writes, store.Write{Key: key, Record: d})
+		}
+	}
+	return writes, err
+}

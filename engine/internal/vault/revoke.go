@@ -1,0 +1,207 @@
+package vault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+// At the end of a run, Vault gets exitPatience for each next revocation and exitLimit
+// for them all.
+const (
+	exitPatience = 3 * time.Second
+	exitLimit    = 20 * time.Second
+)
+
+// name says which credential d is, for people.
+func (d *discard) name() string {
+	which, what := "the previous ", "lease"
+	if d.Final || !d.Unread.IsZero() {
+		which = "the "
+	}
+	if d.Lease.LeaseID == "" {
+		what = "token"
+	}
+	return which + what + " of " + d.Subject
+}
+
+// callerFor returns who is to make the calls about d, which for a lease is the token that
+// it came with. If that is no longer on record, the lease has ended with it.
+func (v *Vault) callerFor(d *discard) (as caller, stands bool, err error) {
+	task, _ := ownerOf(d.Subject)
+	if task == "" {
+		return v.engineCaller(), true, nil
+	}
+	if as.Who = task; d.Lease.LeaseID == "" {
+		return as, true, nil
+	}
+	// A token is discarded before it leaves its login, so in this order it cannot be missed.
+	var stored storedLogin
+	var parent discard
+	login := task + "/" + loginKind
+	if _, err := v.get(resource.OutputPrefix+login, &stored); err != nil {
+		return as, false, err
+	}
+	if _, err := v.get(discardKey(login, d.Lease.Parent), &parent); err != nil {
+		return as, false, err
+	}
+	tokens := append(stored.Meta.Replaced, parent.Lease)
+	if !stored.Meta.Revoked {
+		tokens = append(tokens, stored.Meta.Token)
+	}
+	i := slices.IndexFunc(tokens, func(l lease) bool { return l.ID == d.Lease.Parent })
+	if i >= 0 {
+		as.Token = tokens[i].Token
+	}
+	return as, i >= 0, nil
+}
+
+// keepAlive renews a discard.
+func (v *Vault) keepAlive(ctx context.Context, d *discard) error {
+	l := d.Lease
+	as, stands, err := v.callerFor(d)
+	if stands {
+		err = v.client.extend(ctx, as, &l)
+	}
+	switch {
+	case isDenied(err), err == nil && !stands:
+		l.Renewable = false
+	case err != nil:
+		return err
+	}
+	_, err = v.amend(d, func(d *discard) { d.Lease = l })
+	return err
+}
+
+// revoke ends a discard, tells of it, and forgets it. After an error it is still on record.
+func (v *Vault) revoke(ctx context.Context, d *discard) error {
+	if d.Resumable != nil {
+		if ours, err := v.amend(d, func(d *discard) { d.Resumable = nil }); !ours || err != nil {
+			return err
+		}
+	}
+	as, stands, err := v.callerFor(d)
+	if stands {
+		err = v.client.revoke(ctx, as, &d.Lease)
+	} else if err == nil {
+		err = errGone
+	}
+	why := "no task holds it any more"
+	if d.Final {
+		why = "no task that used it runs any more"
+	}
+	switch {
+	case err == nil:
+		v.env.Emit(d.Subject, event.Removed, "revoked "+d.name()+": "+why, why)
+	case errors.Is(err, errGone):
+	case d.Lease.LeaseID == "" && isRefusal(err):
+		v.warnOnce(d.Subject, fmt.Sprintf("%s works until it expires: %v", d.name(), err))
+		_, err = v.amend(d, func(d *discard) { d.Irrevocable = true })
+		return err
+	case isDenied(err) && isRefusal(err):
+		// The leases of a task's last token need no right of their own: they go with it.
+		if task, _ := ownerOf(d.Subject); task == "" || (!d.Final && d.Unread.IsZero()) {
+			v.warnOnce(d.Subject, fmt.Sprintf("the old leases of %s are left to expire: to have them revoked, allow update on sys/leases/revoke/%s/*",
+				d.Subject, path.Dir(d.Lease.LeaseID)))
+		}
+	default:
+		return err
+	}
+	return v.env.Store.Delete(discardKey(d.Subject, d.Lease.ID))
+}
+
+func (v *Vault) warnOnce(address, message string) {
+	if _, warned := v.warned.LoadOrStore(address, true); !warned {
+		v.env.Emit(address, event.Warning, message)
+	}
+}
+
+// Revoke tries once to revoke all that is discarded, after [Vault.EndRun]. What it cannot
+// revoke in a few seconds stays on record for the next run.
+func (v *Vault) Revoke() error {
+	keys, err := v.env.Store.Keys(resource.DiscardPrefix)
+	if len(keys) == 0 || v.env.DryRun {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), exitLimit)
+	defer cancel()
+	defer v.client.closeIdle()
+	stalled := time.AfterFunc(exitPatience, cancel)
+	defer stalled.Stop()
+
+	// A task's token goes first, as it takes its leases along.
+	var first, then []discard
+	for _, key := range keys {
+		var d discard
+		found, err := v.get(key, &d)
+		switch task, _ := ownerOf(d.Subject); {
+		case err != nil:
+			return err
+		case !found || d.Irrevocable || d.Lease.ended(v.env.Now()):
+		case task == "" || isLogin(d.Subject):
+			first = append(first, d)
+		default:
+			then = append(then, d)
+		}
+	}
+	var group errgroup.Group // which keeps its first error through both rounds
+	group.SetLimit(maxInFlight)
+	for _, round := range [][]discard{first, then} {
+		for _, d := range round {
+			group.Go(func() error {
+				err := v.revoke(ctx, &d)
+				if err == nil {
+					stalled.Reset(exitPatience)
+				}
+				return err
+			})
+		}
+		err = group.Wait()
+	}
+	if err != nil {
+		if ctx.Err() != nil {
+			err = errors.New("no answer in time")
+		}
+		v.env.Emit("", event.Warning, "some Vault tokens or leases are not revoked yet, and the next run will try again: "+err.Error())
+	}
+	return nil
+}
+
+// errGone says that Vault no longer knows what was to be revoked.
+var errGone = errors.New("it has ended already")
+
+// revoke ends a lease, or returns errGone.
+func (c *client) revoke(ctx context.Context, as caller, l *lease) error {
+	by, r := l.about(as, "revoke", 0)
+	var err error
+	if l.LeaseID != "" {
+		// With the ID in the path, a policy can allow this for some leases and not all.
+		narrow := r
+		narrow.path += "/" + l.LeaseID
+		_, err = c.do(ctx, by, narrow)
+	}
+	if l.LeaseID == "" || statusOf(err) == http.StatusForbidden {
+		_, err = c.do(ctx, by, r)
+	}
+	if !isDenied(err) || !isRefusal(err) || (l.LeaseID != "" && by.Token == "") {
+		return err
+	}
+	// A token that is gone and one that lacks the right get the same status. This path
+	// needs no right, and refuses only a token that Vault does not know.
+	switch _, unknown := c.do(ctx, by, call{verb: read, path: "sys/internal/ui/mounts", what: "look up a token"}); {
+	case statusOf(unknown) == http.StatusForbidden:
+		return errGone
+	case isOutage(unknown):
+		return unknown
+	}
+	return err
+}

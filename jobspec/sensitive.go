@@ -94,7 +94,7 @@ func (l *loader) markSensitive(job *node) {
 	}
 	eachAttribute(job, func(n *node, a *attr) {
 		if !a.runtime && a.expr != nil && a.expr.sensitive && l.masked.dependsOnUnknown(a) {
-			l.setSensitive(n, a, l.maskedText)
+			l.setSensitive(n, a, a.value, l.maskedText)
 		}
 	})
 	l.markThroughRuntime(job, nil, nil)
@@ -138,12 +138,35 @@ func (l *loader) markThroughRuntime(n *node, inherited []*node, meta *entries) {
 			return l.file.typed(ref)
 		}
 		if l.file.masking(false, runtime).dependsOnUnknown(a) && suspect {
-			l.setSensitive(in, a, l.file.masking(true, runtime))
+			l.setSensitive(in, a, l.withSensitiveEntries(a, env, meta, map[*attr]cty.Value{}), l.file.masking(true, runtime))
 		}
 	}
 	for _, b := range append(own, n) {
 		eachAttribute(b, visit)
 	}
+}
+
+// withSensitiveEntries evaluates an argument with the sensitive entries of env and meta
+// in place, and other run-time variables as they were typed.
+func (l *loader) withSensitiveEntries(a *attr, env, meta *entries, done map[*attr]cty.Value) cty.Value {
+	if !a.runtime {
+		return a.value
+	}
+	if v, ok := done[a]; ok {
+		return v
+	}
+	done[a] = a.value // for an entry that refers to itself
+	e := &evaluator{file: l.file, report: new(report), budget: new(budget), lenient: true}
+	e.runtime = func(ref reference) cty.Value {
+		if entry := entryFor(ref, env, meta); entry != nil && entry.sensitive {
+			return l.withSensitiveEntries(entry, env, meta, done)
+		}
+		return l.file.typed(ref)
+	}
+	if v, ok := e.attribute(a); ok {
+		done[a] = v
+	}
+	return done[a]
 }
 
 // entryFor returns the entry of env or meta that a run-time variable stands for, if any.
@@ -165,7 +188,7 @@ func eachAttribute(n *node, visit func(*node, *attr)) {
 }
 
 // setSensitive marks an argument of a block, which is nil for env or meta.
-func (l *loader) setSensitive(n *node, a *attr, text *evaluator) {
+func (l *loader) setSensitive(n *node, a *attr, value cty.Value, text *evaluator) {
 	if n != nil && a.typ != typeAny && slices.Contains(publicArguments[n.name], a.name) {
 		l.refuseSensitive(a.name, a.rng)
 		a.value, a.runtime = cty.DynamicVal, false
@@ -177,7 +200,7 @@ func (l *loader) setSensitive(n *node, a *attr, text *evaluator) {
 	if !ok {
 		masked = cty.DynamicVal
 	}
-	s.addDifference(a.value, masked)
+	s.addDifference(value, masked)
 	if a.keyed {
 		if all, ok := l.masked.once(a.site); ok && !all.IsKnown() {
 			s.add(a.name)

@@ -194,7 +194,7 @@ func TestVaultSecretsAppearInNothingThatTheEngineShowsOrStores(t *testing.T) {
 	token := v.read(v.taskPath(vaultTask, "secrets/vault_token"))
 	for where, text := range shown {
 		// A command that only printed an error would hold no secret either.
-		must.StrContains(t, text, "local/value", must.Sprint(where))
+		must.StrContains(t, text, "local/verified", must.Sprint(where))
 	}
 	must.StrContains(t, v.read(v.taskPath(vaultTask, "secrets/env")), marked)
 

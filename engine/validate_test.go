@@ -62,7 +62,7 @@ func mistakes() []mistake {
 	sourced := jobWith("template {\nsource = \"conf/a.tpl\"\ndestination = \"local/a\"\nchange_mode = \"noop\"\n}")
 	boxed := func(blocks string) string { return groupWith("task \"t\" {\ndriver = \"box\"\n" + blocks + "\n}") }
 	exposed := func(blocks, text string) string {
-		return jobWith(blocks + "\n" + strings.Replace(templateOf("local/a", text), "{", "{ "+here, 1))
+		return jobWith(blocks + "\n" + strings.Replace(templateOf("local/a", text), "{", "{ "+here+"\nperms = \"644\"", 1))
 	}
 	return []mistake{
 		{"syntax in a heredoc", jobWith(templateOf("a", "fine\n{{ if }} "+here+"\n{{ end }}")), nil, failure, "Invalid template syntax", "literal {{"},
@@ -78,6 +78,8 @@ func mistakes() []mistake {
 		{"source is a folder", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), map[string]string{"conf/a.tpl/x": ""}, failure, "Cannot read template source", "a.tpl"},
 		{"unknown identity", jobWith(`identity "registry" {}` + "\n" + templateOf("secrets/a", "\n{{ identity \"regstry\" }} "+here)), nil, failure, "Unknown identity", `Did you mean "registry"?`},
 		{"unknown certificate", jobWith(`certificate "web" {}` + "\n" + templateOf("a", "{{ (certificate \"db\").CA }} "+here)), nil, failure, "Unknown certificate", `no certificate "db"`},
+		{"variable of another namespace", jobWith(templateOf("a", "{{ nomadVar \"a@prod\" }} "+here)), nil, failure, "Variable of another namespace", `"default"`},
+		{"misspelt name of Nomad's", jobWith(templateOf("a", "{{ env \"NOMAD_ALLOC_DRI\" }} "+here)), nil, warning, "Unknown run-time variable", "NOMAD_ALLOC_DIR"},
 		{"constant env text", jobWith("template {\ndestination = \"a\"\nenv = true\ndata = <<EOT\nA=1\nB " + here + "\nEOT\n}"), nil, failure, "Invalid env template", "KEY=VALUE"},
 
 		{"template reads itself", jobWith(templateOf("local/a", "{{ file \"local/./a\" }} "+here)), nil, failure, "Dependency cycle", "template.local/a reads template.local/a (file)"},

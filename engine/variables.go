@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
@@ -34,12 +33,17 @@ type Variable struct {
 	Items    map[string]string `json:"items,omitempty"` // not in a list
 	Created  time.Time         `json:"created,omitzero"`
 	Modified time.Time         `json:"modified,omitzero"`
+
+	Namespace string `json:"namespace,omitempty"` // empty for the default one
 }
 
 // Variables reads and writes the variables at a location. It goes to Store if that
 // is set, else to the engine that runs on DataDir, else to the store in DataDir.
 type Variables struct {
 	Location Location
+
+	// Namespace is the default one if it is empty.
+	Namespace string
 }
 
 // Put makes items the whole of a variable, and reports whether that is a change.
@@ -104,10 +108,14 @@ func (v Variables) call(ctx context.Context, q variableRequest) (variableReply, 
 		return variableReply{}, err
 	}
 	if q.Verb == listVariables {
-		q.Path = strings.TrimLeft(q.Path, "/")
-	} else if q.Path, err = variable.CleanPath(q.Path); err != nil {
+		q.Path, err = variable.CleanPrefix(q.Path)
+	} else {
+		q.Path, err = variable.CleanPath(q.Path)
+	}
+	if err != nil {
 		return variableReply{}, err
 	}
+	q.Path = variable.Name(v.Namespace, q.Path)
 	ctx, cancel := context.WithTimeout(ctx, variableTimeout)
 	defer cancel()
 	if l.Store != "" {

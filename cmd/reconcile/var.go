@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,15 +12,19 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
 	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 func varCommand() *cli.Command {
-	flags := func() []cli.Flag { return append(locationFlags(), jsonFlag()) }
+	flags := func() []cli.Flag {
+		return append(locationFlags(), jsonFlag(), &cli.StringFlag{Name: "namespace", Value: "default", Usage: "use the variables of the jobs in namespace `NAME`"})
+	}
 	return &cli.Command{
 		Name:  "var",
 		Usage: "keep the variables that templates read with nomadVar, with or without a running engine",
@@ -58,7 +61,9 @@ starts with @ or is -, write \@ or \-.
 	}
 }
 
-func variables(c *cli.Command) engine.Variables { return engine.Variables{Location: location(c)} }
+func variables(c *cli.Command) engine.Variables {
+	return engine.Variables{Location: location(c), Namespace: c.String("namespace")}
+}
 
 func putVariable(ctx context.Context, c *cli.Command) error {
 	if c.NArg() < 2 {
@@ -161,9 +166,9 @@ func readValue(value string) (string, error) {
 
 func parseItems(text string) (map[string]string, error) {
 	var given map[string]*string
-	raw := bytes.TrimPrefix([]byte(text), []byte("\ufeff"))
+	raw, err := jobspec.DecodeText([]byte(text))
 	// The decoder would make U+FFFD of bad bytes and "" of a null, and its errors quote.
-	if strings.ToValidUTF8(text, "") != text || json.Unmarshal(raw, &given) != nil || slices.Contains(slices.Collect(maps.Values(given)), nil) {
+	if err != nil || !utf8.Valid(raw) || json.Unmarshal(raw, &given) != nil || slices.Contains(slices.Collect(maps.Values(given)), nil) {
 		return nil, errors.New(`it is not a JSON object of strings, as {"user": "shop"}`)
 	}
 	items := make(map[string]string, len(given))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/dialect"
 	"github.com/reconcile/reconcile/engine/internal/outline"
+	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -28,6 +29,8 @@ func (c *checker) template(b *outline.Block) {
 		c.add(d)
 	}
 	c.references(b)
+	c.namespaces(b)
+	c.unsetNames(b)
 	c.constantEnv(b)
 	c.exposure(b)
 	if !text.Spec.ChangeStated && !text.Spec.Once && len(b.Needs) > 0 {
@@ -71,6 +74,34 @@ func (c *checker) references(b *outline.Block) {
 	}
 }
 
+// namespaces reports the variables that a template asks for in a namespace that its job may not read.
+func (c *checker) namespaces(b *outline.Block) {
+	own := b.Task.Group.Job.Namespace
+	for _, call := range b.Text.Calls {
+		if asked := call.Query.Namespace; !c.full() && asked != "" && asked != own && asked != query.DefaultNamespace {
+			c.add(jobspec.Diagnostic{
+				Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Variable of another namespace", Range: b.Text.Locate(call.Line, call.Column),
+				Detail: fmt.Sprintf("The job is in the namespace %q, and reads only the variables of its own and of the default one.", own),
+			})
+		}
+	}
+}
+
+// unsetNames warns of the names of Nomad's that a template reads and its task lacks.
+func (c *checker) unsetNames(b *outline.Block) {
+	if b.Text.Template == nil {
+		return
+	}
+	for _, call := range b.Text.Template.EnvCalls() {
+		if c.full() {
+			return
+		}
+		if why := b.Task.Spec.Unset(call.Query.Path); why != "" && !b.Task.Group.Job.Sensitive.In(call.Query.Path) {
+			c.warnf(b.Text.Locate(call.Line, call.Column), "Unknown run-time variable", "%s", why)
+		}
+	}
+}
+
 // constantEnv checks an env template whose output is its text.
 func (c *checker) constantEnv(b *outline.Block) {
 	text := b.Text
@@ -81,22 +112,22 @@ func (c *checker) constantEnv(b *outline.Block) {
 	if !text.Spec.Env || text.Template == nil || strings.Contains(text.Body, left) || c.broken[b.Range.Filename] {
 		return
 	}
-	if _, err := dialect.ParseEnv([]byte(text.Body)); err != nil {
-		line := 1
-		_, _ = fmt.Sscanf(err.Error(), "line %d", &line) // without a number, the first line will do
-		c.errorf(text.Locate(line, 1), "Invalid env template", "With env = true the text must be KEY=VALUE lines: %v.", err)
+	_, err := text.Template.Render(dialect.Input{AsEnv: true})
+	if e, ok := errors.AsType[dialect.Error](err); ok {
+		c.errorf(text.Locate(e.Line, e.Column), e.Summary, "%s", e.Detail)
 	}
 }
 
-// exposure warns of a secret that lands where other users, or other tasks, can read it.
+// exposure warns of a secret that lands where other users can read it.
 func (c *checker) exposure(b *outline.Block) {
-	if b.Name == "" || strings.HasPrefix(b.Name, "secrets/") {
+	const byOthers = 0o004
+	if b.Name == "" || strings.HasPrefix(b.Name, "secrets/") || b.Text.Spec.Perms&byOthers == 0 {
 		return
 	}
 	for _, n := range b.Needs {
 		if secret(b, n) {
 			c.warnf(b.Range, "Secret rendered outside secrets/",
-				"The template reads %s and writes %s. Only secrets/ is closed to other users; write secrets/%s instead.", describe(n), b.Name, path.Base(b.Name))
+				"The template reads %s and writes %s, with perms that let other users read it. Leave perms out, or write secrets/%s instead.", describe(n), b.Name, path.Base(b.Name))
 			return
 		}
 	}

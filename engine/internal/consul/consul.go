@@ -38,6 +38,9 @@ func Source(env *resource.Env) resource.Source {
 
 // subject is what a query asks about, as a template would write it.
 func subject(q query.Query) string {
+	if q.Alias != "" {
+		return q.Alias
+	}
 	s := q.Path
 	if q.Tag != "" {
 		s = q.Tag + "." + s

@@ -25,7 +25,10 @@ func (c *connection) read(q query.Query, options *api.QueryOptions) (answer quer
 		pairs, meta, err := c.KV().List(q.Path, options)
 		for _, p := range pairs {
 			if p != nil {
-				answer.Pairs = append(answer.Pairs, query.Pair{Path: p.Key, Value: p.Value, Flags: p.Flags})
+				answer.Pairs = append(answer.Pairs, query.Pair{
+					Path: p.Key, Value: p.Value, Flags: p.Flags,
+					CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex, LockIndex: p.LockIndex, Session: p.Session,
+				})
 			}
 		}
 		return answer, meta, err
@@ -52,9 +55,20 @@ func (c *connection) read(q query.Query, options *api.QueryOptions) (answer quer
 
 func instance(e *api.ServiceEntry) query.Instance {
 	checks := slices.DeleteFunc(e.Checks, func(c *api.HealthCheck) bool { return c == nil })
-	return query.Instance{
+	in := query.Instance{
 		ID: e.Service.ID, Name: e.Service.Service, Address: e.Service.Address, Port: e.Service.Port,
 		Tags: slices.Sorted(slices.Values(e.Service.Tags)), Meta: e.Service.Meta, Status: checks.AggregatedStatus(),
 		Node: e.Node.Node, NodeID: e.Node.ID, NodeAddress: e.Node.Address, NodeTaggedAddresses: e.Node.TaggedAddresses, NodeMeta: e.Node.Meta,
+		Weights: query.Weights(e.Service.Weights), TaggedAddresses: map[string]query.Endpoint{},
 	}
+	for name, address := range e.Service.TaggedAddresses {
+		in.TaggedAddresses[name] = query.Endpoint(address)
+	}
+	for _, c := range checks {
+		in.Checks = append(in.Checks, query.Check{
+			Node: c.Node, CheckID: c.CheckID, Name: c.Name, Status: c.Status, Notes: c.Notes, Output: c.Output,
+			ServiceID: c.ServiceID, ServiceName: c.ServiceName, ServiceTags: c.ServiceTags, Type: c.Type, Namespace: c.Namespace, Partition: c.Partition,
+		})
+	}
+	return in
 }

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"strings"
 	"text/template"
 )
 
 // builtinFunctions are those that every Go template has.
 func builtinFunctions() map[string]*function {
 	shallow := func(fn any) *function { return &function{fn: reflect.ValueOf(fn), shallow: true} }
-	printer := func(fn any) *function { return &function{fn: reflect.ValueOf(fn), prints: true} }
+	printer := func(fn any) *function { return &function{fn: reflect.ValueOf(fn), prints: true, adapt: spell} }
 	ordering := func(holds func(int) bool) *function {
 		return shallow(func(a, b any) (bool, error) {
 			c, ok := order(reflect.ValueOf(a), reflect.ValueOf(b))
@@ -41,17 +42,39 @@ func builtinFunctions() map[string]*function {
 		"index": shallow(index),
 		"slice": shallow(slice),
 
-		"print":    printer(fmt.Sprint),
+		"print":    {fn: reflect.ValueOf(sprint), prints: true},
 		"println":  printer(fmt.Sprintln),
-		"printf":   {fn: reflect.ValueOf(fmt.Sprintf), prints: true, guard: guardFormat},
+		"printf":   {fn: reflect.ValueOf(fmt.Sprintf), prints: true, adapt: spell, guard: guardFormat},
 		"html":     printer(template.HTMLEscaper),
 		"js":       printer(template.JSEscaper),
 		"urlquery": printer(template.URLQueryEscaper),
 	}
 }
 
-// order compares two strings, two integers or two floats.
+// sprint is [fmt.Sprint], which would take a number from JSON for a string.
+func sprint(args ...any) string {
+	var b strings.Builder
+	for i, arg := range args {
+		if i > 0 && spaced(args[i-1], arg) {
+			b.WriteByte(' ')
+		}
+		fmt.Fprint(&b, spell(arg))
+	}
+	return b.String()
+}
+
+// spaced reports whether print puts a space between two values.
+func spaced(a, b any) bool {
+	return reflect.ValueOf(asFloat(a)).Kind() != reflect.String && reflect.ValueOf(asFloat(b)).Kind() != reflect.String
+}
+
+// order compares two strings, two integers or two floats, or a number from JSON with any other.
 func order(a, b reflect.Value) (int, bool) {
+	if a.IsValid() && b.IsValid() && (isDigits(a) || isDigits(b)) {
+		if x, y, err := toNumbers(a.Interface(), b.Interface()); err == nil {
+			return x.compare(y), true
+		}
+	}
 	switch {
 	case a.Kind() == reflect.String && b.Kind() == reflect.String:
 		return cmp.Compare(a.String(), b.String()), true
@@ -106,6 +129,9 @@ func index(v any, keys ...any) (any, error) {
 			}
 			v = rv.Index(i).Interface()
 		case reflect.Map:
+			if n, ok := toInt(rkey); ok && rv.Type().Key().Kind() == reflect.Int {
+				rkey = reflect.ValueOf(int(n))
+			}
 			if rkey.Kind() != rv.Type().Key().Kind() {
 				return nil, refusef("cannot index a map with %s", describe(key))
 			}

@@ -28,10 +28,14 @@ type function struct {
 	// guard refuses arguments whose result would be too large to build.
 	guard func(args []reflect.Value) error
 
+	// adapt puts an argument of any type in the form that fn understands.
+	adapt func(any) any
+
 	impure  bool // its results go in the memo
 	mutates bool // it may change a map or the scratch pad
 	shallow bool // it does not descend into its arguments, so their size is of no concern
 	prints  bool // it would turn a missing value into text
+	encodes bool // it writes its one argument as JSON or YAML
 	cited   bool // its errors repeat the call as it is written
 }
 
@@ -50,7 +54,7 @@ var tables struct {
 func coreTable() map[string]*function {
 	tables.coreOnce.Do(func() {
 		tables.core = builtinFunctions()
-		for _, group := range []map[string]*function{sourceFunctions(), textFunctions(), dataFunctions(), mathFunctions()} {
+		for _, group := range []map[string]*function{sourceFunctions(), textFunctions(), dataFunctions(), encodingFunctions(), mathFunctions()} {
 			maps.Copy(tables.core, group)
 		}
 	})
@@ -128,7 +132,13 @@ func (r *run) call(n parse.Node, name string, f *function, args []operand) (any,
 		}
 		return strings.Join(words, " ")
 	}
+	if f.mutates && slices.ContainsFunc(args, func(a operand) bool { return a.secret }) {
+		r.secretStored = true
+	}
 	v, err := r.invoke(n, name, f, args)
+	if err == nil && r.in.AsEnv && f.source == nil {
+		v, err = r.trace(name, args, v)
+	}
 	switch {
 	case errors.As(err, new(Error)):
 		return nil, err
@@ -177,19 +187,21 @@ func (r *run) invoke(n parse.Node, name string, f *function, args []operand) (an
 // arguments converts args to the types that f takes, and checks their size.
 func (r *run) arguments(f *function, args []operand) ([]reflect.Value, error) {
 	t := f.fn.Type()
+	parameter := func(i int) reflect.Type {
+		if at := i + f.hidden(); !t.IsVariadic() || at < t.NumIn()-1 {
+			return t.In(at)
+		}
+		return t.In(t.NumIn() - 1).Elem()
+	}
 	in := make([]reflect.Value, len(args))
 	values := make([]any, len(args))
 	for i, arg := range args {
-		at := min(i+f.hidden(), t.NumIn()-1)
-		want := t.In(at)
-		if t.IsVariadic() && at == t.NumIn()-1 {
-			want = want.Elem()
-		}
-		if f.prints && present(arg.value) == nil && !r.in.AllowMissingKeys {
+		// In JSON, null may be meant. As a variable's value it would hide the mistake.
+		if (f.prints || f.encodes && r.in.AsEnv) && present(arg.value) == nil && !r.in.AllowMissingKeys {
 			return nil, noValue(arg.value, arg.node)
 		}
 		var err error
-		if in[i], err = convert(i, arg, want); err != nil {
+		if in[i], err = convert(i, arg, parameter(i)); err != nil {
 			return nil, err
 		}
 		values[i] = in[i].Interface()
@@ -199,6 +211,11 @@ func (r *run) arguments(f *function, args []operand) ([]reflect.Value, error) {
 			return nil, err
 		}
 	}
+	for i, v := range values {
+		if f.adapt != nil && v != nil && parameter(i).Kind() == reflect.Interface {
+			in[i] = reflect.ValueOf(f.adapt(v))
+		}
+	}
 	if f.guard != nil {
 		return in, f.guard(in)
 	}
@@ -206,12 +223,14 @@ func (r *run) arguments(f *function, args []operand) ([]reflect.Value, error) {
 }
 
 // convert fits the i'th argument to a parameter. Unlike text/template, it takes
-// any integer for any other, and a variable's item for a string.
+// any integer for any other, a variable's item for a string, and any map of texts for a map.
 func convert(i int, arg operand, want reflect.Type) (reflect.Value, error) {
 	zero := reflect.Zero(want)
 	v := present(arg.value)
-	if item, ok := v.(variableItem); ok {
-		v = item.Value
+	if zero.CanInt() || zero.CanUint() || zero.CanFloat() {
+		v = native(v)
+	} else if want == reflect.TypeFor[map[string]any]() && reflect.TypeOf(v) != want {
+		v = loosen(v)
 	}
 	rv := reflect.ValueOf(v)
 	switch {
@@ -237,6 +256,9 @@ func toInt(rv reflect.Value) (int64, bool) {
 		return rv.Int(), true
 	case rv.CanUint():
 		return int64(min(rv.Uint(), math.MaxInt64)), true
+	case isDigits(rv):
+		n, err := strconv.ParseInt(rv.String(), 10, 64)
+		return n, err == nil
 	}
 	return 0, false
 }

@@ -1,20 +1,16 @@
 package dialect
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/BurntSushi/toml"
-	"go.yaml.in/yaml/v3"
 )
 
-// dataFunctions work on lists and maps, and turn them to and from text.
+// dataFunctions work on lists and maps.
 func dataFunctions() map[string]*function {
 	counting := func(holds func(found, all int) bool) *function {
 		return plain(func(r *run, needles, list any) (bool, error) {
@@ -40,6 +36,7 @@ func dataFunctions() map[string]*function {
 		"loop":       plain(loop),
 		"byKey":      plain(byKey),
 		"byTag":      plain(byTag),
+		"byPort":     plain(byPort),
 		"byMeta":     plain(byMeta),
 		"explode":    plain(explode),
 		"explodeMap": plain(explodeMap),
@@ -47,15 +44,6 @@ func dataFunctions() map[string]*function {
 
 		"mergeMap":             {fn: reflect.ValueOf(merger("mustMerge")), mutates: true},
 		"mergeMapWithOverride": {fn: reflect.ValueOf(merger("mustMergeOverwrite")), mutates: true},
-
-		"parseJSON":             plain(parseJSON),
-		"parseYAML":             plain(parseYAML),
-		"toJSON":                jsonEncoder("", true),
-		"toJSONPretty":          jsonEncoder("  ", true),
-		"toUnescapedJSON":       jsonEncoder("", false),
-		"toUnescapedJSONPretty": jsonEncoder("  ", false),
-		"toYAML":                plain(toYAML),
-		"toTOML":                plain(toTOML),
 	}
 }
 
@@ -94,10 +82,10 @@ func loop(first any, rest ...any) ([]int64, error) {
 	bounds := []int64{0}
 	for _, arg := range append([]any{first}, rest...) {
 		n, err := toNumber(arg, true)
-		if err != nil || n.isFloat {
+		if err != nil || n.whole == nil || !n.whole.IsInt64() {
 			return nil, refusal("takes integers only")
 		}
-		bounds = append(bounds, n.whole)
+		bounds = append(bounds, n.whole.Int64())
 	}
 	from, to := bounds[len(bounds)-2], bounds[len(bounds)-1]
 	if err := checkItems(float64(to) - float64(from)); err != nil {
@@ -148,6 +136,24 @@ func byTag(services any) (map[string][]any, error) {
 	return groups, err
 }
 
+func byPort(services any) (map[int][]any, error) {
+	items, err := listItems(services)
+	groups := map[int][]any{}
+	for _, item := range items {
+		switch s := item.(type) {
+		case instance:
+			groups[s.Port] = append(groups[s.Port], s)
+		case registration:
+			groups[s.Port] = append(groups[s.Port], s)
+		default:
+			return nil, refusal("needs a list of instances")
+		}
+	}
+	return groups, err
+}
+
+var notInGroupName = regexp.MustCompile(`[^\w-]`)
+
 // byMeta groups services by the values of some meta keys, joined by "_". A key
 // that ends in "|int" is padded with zeros, so that groups sort by number.
 func byMeta(keys string, services []instance) (map[string][]instance, error) {
@@ -169,7 +175,7 @@ func byMeta(keys string, services []instance) (map[string][]instance, error) {
 			case value == "":
 				value = "_no_" + key + "_"
 			}
-			parts = append(parts, value)
+			parts = append(parts, notInGroupName.ReplaceAllString(value, "_"))
 		}
 		name := strings.Join(parts, "_")
 		groups[name] = append(groups[name], s)
@@ -223,9 +229,26 @@ func rebuild(v any, leaf func(any) any) any {
 		return rebuildMap(v, leaf)
 	case map[any]any:
 		return rebuildMap(v, leaf)
+	case variableItems:
+		return v.ItemsMap()
 	}
 	if leaf != nil {
 		return leaf(v)
+	}
+	return v
+}
+
+// loosen turns a map of texts into a map of any values.
+func loosen(v any) any {
+	switch v := v.(type) {
+	case variableItems:
+		return v.ItemsMap()
+	case map[string]string:
+		m := make(map[string]any, len(v))
+		for key, text := range v {
+			m[key] = text
+		}
+		return m
 	}
 	return v
 }
@@ -236,71 +259,6 @@ func rebuildMap[K comparable](in map[K]any, leaf func(any) any) map[string]any {
 		out[fmt.Sprint(key)] = rebuild(item, leaf)
 	}
 	return out
-}
-
-func parseJSON(s string) (any, error) {
-	var v any = map[string]any{}
-	if s == "" {
-		return v, nil
-	}
-	err := json.Unmarshal([]byte(s), &v)
-	return v, err
-}
-
-func parseYAML(s string) (any, error) {
-	if s == "" {
-		return map[string]any{}, nil
-	}
-	var v any
-	if err := yaml.Unmarshal([]byte(s), &v); err != nil {
-		var line int
-		if _, err := fmt.Sscanf(err.Error(), "yaml: line %d:", &line); err == nil {
-			return nil, refusef("the text is not valid YAML at its line %d", line)
-		}
-		return nil, refusal("the text is not valid YAML")
-	}
-	return rebuild(v, nil), nil
-}
-
-func jsonEncoder(indent string, escapeHTML bool) *function {
-	return plain(func(v any) (string, error) {
-		var b bytes.Buffer
-		e := json.NewEncoder(&b)
-		e.SetIndent("", indent)
-		e.SetEscapeHTML(escapeHTML)
-		err := e.Encode(v)
-		return strings.TrimSpace(b.String()), err
-	})
-}
-
-// nativeNumber keeps a number from Vault from being encoded as a string.
-func nativeNumber(v any) any {
-	if _, ok := v.(json.Number); ok {
-		if n, err := toNumber(v, false); err == nil {
-			return n.value()
-		}
-	}
-	return v
-}
-
-func toYAML(v any) (string, error) {
-	var b bytes.Buffer
-	e := yaml.NewEncoder(&b)
-	e.SetIndent(2)
-	e.CompactSeqIndent()
-	if err := e.Encode(rebuild(v, nativeNumber)); err != nil {
-		return "", err
-	}
-	err := e.Close()
-	return strings.TrimSpace(b.String()), err
-}
-
-func toTOML(v any) (string, error) {
-	if reflect.ValueOf(v).Kind() != reflect.Map {
-		return "", refusef("needs a map, not %s", describe(v))
-	}
-	text, err := toml.Marshal(rebuild(v, nativeNumber))
-	return strings.TrimSpace(string(text)), err
 }
 
 // scratch is storage for the length of one render. Its setters return the
@@ -349,12 +307,12 @@ func (s *scratch) MapSetX(name, key string, v any) (string, error) {
 	return "", err
 }
 
-func (s *scratch) MapValues(name string) ([]any, error) {
-	if !s.Key(name) {
-		return nil, nil
+func (s *scratch) MapValues(name string) []any {
+	m, ok := s.values[name].(map[string]any)
+	if !ok {
+		return nil
 	}
-	m, err := s.mapAt(name)
-	return sortedValues(m), err
+	return sortedValues(m)
 }
 
 func (s *scratch) mapAt(name string) (map[string]any, error) {

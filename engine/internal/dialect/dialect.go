@@ -23,6 +23,7 @@ type Template struct {
 	text       string
 	trees      map[string]*parse.Tree
 	references []Reference
+	envCalls   []Reference
 }
 
 // Error is a problem at a place in a template's text. It never holds a value
@@ -58,14 +59,23 @@ func (t *Template) References() []Reference {
 	return append([]Reference(nil), t.references...)
 }
 
+// EnvCalls lists the calls of env and mustEnv whose name is written out.
+func (t *Template) EnvCalls() []Reference { return append([]Reference(nil), t.envCalls...) }
+
 // Input is all that a render depends on.
 type Input struct {
-	// Env is the task's environment.
+	// Env is the task's environment. A name that it lacks is a query for Read.
 	Env map[string]string
 
 	// Read gives the answer to a query, or false if there is none yet. A render
 	// calls it once for each distinct query, and does not change the answer.
 	Read func(query.Query) (query.Answer, bool)
+
+	// Alias, if set, names a query whose path was computed from a secret.
+	Alias func(query.Query) string
+
+	// AsEnv has the output read as environment variables too.
+	AsEnv bool
 
 	// AllowMissingKeys prints "<no value>" for a missing key instead of failing.
 	AllowMissingKeys bool
@@ -78,6 +88,9 @@ type Input struct {
 type Output struct {
 	// Text is nil if and only if Waiting is not empty.
 	Text []byte
+
+	// Env is what Text sets, if Input.AsEnv asked for it.
+	Env map[string]string
 
 	// Memo belongs in the next Input, also after a render that is waiting.
 	Memo Memo
@@ -92,17 +105,23 @@ type Output struct {
 // A failure is an [Error]. Render is safe for concurrent use.
 func (t *Template) Render(in Input) (Output, error) {
 	r := newRun(t, in)
-	text, err := r.capture(t.trees[rootName], nil)
-	if err != nil {
+	if err := r.execute(t.trees[rootName], nil); err != nil {
 		return Output{Memo: r.memo(false)}, err
 	}
 	if len(r.waiting) > 0 {
 		return Output{Memo: r.memo(false), Waiting: r.waiting}, nil
 	}
-	if text == nil {
-		text = []byte{}
+	out := Output{Text: r.out, Memo: r.memo(true)}
+	if out.Text == nil {
+		out.Text = []byte{}
 	}
-	return Output{Text: text, Memo: r.memo(true)}, nil
+	if in.AsEnv {
+		var err error
+		if out.Env, err = r.variables(); err != nil {
+			return Output{Memo: r.memo(false)}, err
+		}
+	}
+	return out, nil
 }
 
 // cursor turns byte offsets, in rising order, into lines and columns.

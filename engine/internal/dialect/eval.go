@@ -12,14 +12,16 @@ import (
 
 // operand is an argument's value and the node that gave it.
 type operand struct {
-	value any
-	node  parse.Node
+	value  any
+	node   parse.Node
+	secret bool
 }
 
 func (r *run) pipeline(dot any, pipe *parse.PipeNode) (any, error) {
 	if pipe == nil {
 		return nil, nil
 	}
+	secrets := r.secrets
 	var piped []operand
 	var v any
 	for _, cmd := range pipe.Cmds {
@@ -27,12 +29,16 @@ func (r *run) pipeline(dot any, pipe *parse.PipeNode) (any, error) {
 		if v, err = r.command(dot, cmd.Args[0], cmd.Args[1:], piped); err != nil {
 			return nil, err
 		}
-		piped = append(piped[:0], operand{v, cmd})
+		piped = append(piped[:0], operand{v, cmd, r.secrets > secrets})
+	}
+	// A variable that stands for a line end is one wherever it is printed.
+	if text, ok := constant(pipe); ok && r.in.AsEnv && (text == "\n" || text == "\r\n") {
+		v = constantPiece(text)
 	}
 	for _, decl := range pipe.Decl {
 		if name := decl.Ident[0]; !pipe.IsAssign {
-			r.vars = append(r.vars, variable{name, v})
-		} else if !r.assign(name, v) {
+			r.vars = append(r.vars, variable{name, v, r.secrets > secrets})
+		} else if !r.assign(name, v, r.secrets > secrets) {
 			return nil, r.fail(decl, refusef("variable %s is not declared", name))
 		}
 	}
@@ -49,11 +55,12 @@ func (r *run) command(dot any, n parse.Node, args []parse.Node, piped []operand)
 	}
 	operands := make([]operand, 0, len(args)+len(piped))
 	for _, arg := range args {
+		secrets := r.secrets
 		v, err := r.command(dot, arg, nil, nil)
 		if err != nil {
 			return nil, err
 		}
-		operands = append(operands, operand{v, arg})
+		operands = append(operands, operand{v, arg, r.secrets > secrets})
 	}
 	v, err := r.apply(dot, n, append(operands, piped...))
 	if err != nil {
@@ -74,12 +81,14 @@ func (r *run) apply(dot any, n parse.Node, args []operand) (any, error) {
 		}
 		return r.call(n, n.Ident, f, args)
 	case *parse.FieldNode:
+		r.touch(r.secretDot)
 		return r.fields(n, dot, n.Ident, args)
 	case *parse.VariableNode:
 		v := r.variable(n.Ident[0])
 		if v == nil {
 			return nil, refusef("variable %s is not declared", n.Ident[0])
 		}
+		r.touch(v.secret)
 		return r.fields(n, v.value, n.Ident[1:], args)
 	case *parse.ChainNode:
 		v, err := r.command(dot, n.Node, nil, nil)
@@ -95,6 +104,7 @@ func (r *run) apply(dot any, n parse.Node, args []operand) (any, error) {
 	case *parse.PipeNode:
 		return r.pipeline(dot, n)
 	case *parse.DotNode:
+		r.touch(r.secretDot)
 		return dot, nil
 	case *parse.StringNode:
 		return n.Text, nil
@@ -104,6 +114,12 @@ func (r *run) apply(dot any, n parse.Node, args []operand) (any, error) {
 		return number(n)
 	}
 	return nil, nil
+}
+
+func (r *run) touch(secret bool) {
+	if secret {
+		r.secrets++
+	}
 }
 
 func notAFunction(n parse.Node) error {
@@ -225,7 +241,7 @@ func listFields(rv reflect.Value) string {
 func (r *run) unlessStale(v any) any {
 	switch v.(type) {
 	case *scratch, map[string]any, []any, [][]any:
-		if r.stale {
+		if r.touch(r.secretStored); r.stale {
 			return unknown{}
 		}
 	}
@@ -237,16 +253,21 @@ func isUnknown(v any) bool {
 	return is
 }
 
-// present turns a missing value into nil.
+// present turns a missing value into nil, and whatever stands for a text into that.
 func present(v any) any {
-	if _, is := v.(missing); is {
+	switch v := v.(type) {
+	case missing:
 		return nil
+	case piece:
+		return v.text
+	case variableItem:
+		return v.Value
 	}
 	return v
 }
 
 func truth(v any) bool {
-	is, _ := template.IsTrue(present(v))
+	is, _ := template.IsTrue(nativeZero(present(v)))
 	return is
 }
 
@@ -258,6 +279,8 @@ func describeType(t reflect.Type) string {
 		return "nothing"
 	}
 	switch zero := reflect.Zero(t); {
+	case isDigits(zero):
+		return "a number"
 	case zero.CanInt() || zero.CanUint():
 		return "an integer"
 	case zero.CanFloat():

@@ -1,8 +1,8 @@
 package dialect
 
 import (
-	"encoding/json"
-	"reflect"
+	"cmp"
+	"math/big"
 	"strconv"
 )
 
@@ -10,68 +10,74 @@ import (
 // "5 | subtract 2" and "subtract 2 5" are both 3. Two integers give an integer.
 func mathFunctions() map[string]*function {
 	return map[string]*function{
-		"add":      operator(false, func(a, b int64) int64 { return a + b }, func(a, b float64) float64 { return a + b }),
-		"subtract": operator(false, func(a, b int64) int64 { return a - b }, func(a, b float64) float64 { return a - b }),
-		"multiply": operator(false, func(a, b int64) int64 { return a * b }, func(a, b float64) float64 { return a * b }),
-		"divide":   operator(true, func(a, b int64) int64 { return a / b }, func(a, b float64) float64 { return a / b }),
-		"modulo":   operator(true, func(a, b int64) int64 { return a % b }, nil),
-		"minimum":  operator(false, func(a, b int64) int64 { return min(a, b) }, func(a, b float64) float64 { return min(a, b) }),
-		"maximum":  operator(false, func(a, b int64) int64 { return max(a, b) }, func(a, b float64) float64 { return max(a, b) }),
+		"add":      operator{onInts: (*big.Int).Add, onFloats: func(a, b float64) float64 { return a + b }}.function(),
+		"subtract": operator{onInts: (*big.Int).Sub, onFloats: func(a, b float64) float64 { return a - b }}.function(),
+		"multiply": operator{onInts: (*big.Int).Mul, onFloats: func(a, b float64) float64 { return a * b }}.function(),
+		"divide":   operator{onInts: (*big.Int).Quo, onFloats: func(a, b float64) float64 { return a / b }, divides: true}.function(),
+		"modulo":   operator{onInts: (*big.Int).Rem, divides: true}.function(),
+		"minimum":  chooser(-1),
+		"maximum":  chooser(+1),
 	}
 }
 
-func operator(divides bool, onInts func(a, b int64) int64, onFloats func(a, b float64) float64) *function {
+type operator struct {
+	onInts   func(result, a, b *big.Int) *big.Int
+	onFloats func(a, b float64) float64
+	divides  bool
+}
+
+func (o operator) function() *function { return plain(o.apply) }
+
+func (o operator) apply(right, left any) (any, error) {
+	a, b, err := toNumbers(left, right)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.divides && b.real == 0:
+		return nil, refusal("division by zero")
+	case (a.whole == nil || b.whole == nil) && o.onFloats == nil:
+		return nil, refusal("takes integers only")
+	case a.whole == nil || b.whole == nil:
+		return o.onFloats(a.real, b.real), nil
+	}
+	_, leftIsJSON := left.(decimal)
+	_, rightIsJSON := right.(decimal)
+	isJSON := leftIsJSON || rightIsJSON
+	// JSON does not tell 5 from 5.0, so dividing it keeps the fraction.
+	if isJSON && o.divides && o.onFloats != nil && new(big.Int).Rem(a.whole, b.whole).Sign() != 0 {
+		return o.onFloats(a.real, b.real), nil
+	}
+	result := o.onInts(new(big.Int), a.whole, b.whole)
+	if result.IsInt64() && !isJSON {
+		return result.Int64(), nil
+	}
+	if digits := result.String(); len(digits) <= maxDigits {
+		return decimal(digits), nil
+	}
+	return nil, strconv.ErrRange
+}
+
+// chooser gives the operand that lies on one side of the other.
+func chooser(side int) *function {
 	return plain(func(right, left any) (any, error) {
-		a, err := toNumber(left, false)
-		if err != nil {
-			return nil, err
+		a, b, err := toNumbers(left, right)
+		if err == nil && a.compare(b) == side {
+			return left, nil
 		}
-		b, err := toNumber(right, false)
-		switch {
-		case err != nil:
-			return nil, err
-		case divides && b.real == 0:
-			return nil, refusal("division by zero")
-		case !a.isFloat && !b.isFloat:
-			return onInts(a.whole, b.whole), nil
-		case onFloats == nil:
-			return nil, refusal("takes integers only")
-		}
-		return onFloats(a.real, b.real), nil
+		return right, err
 	})
 }
 
-// numeric is an integer or a float. An integer has both fields set.
-type numeric struct {
-	whole   int64
-	real    float64
-	isFloat bool
+func toNumbers(left, right any) (a, b numeric, err error) {
+	if a, err = toNumber(left, false); err == nil {
+		b, err = toNumber(right, false)
+	}
+	return a, b, err
 }
 
-func (n numeric) value() any {
-	if n.isFloat {
-		return n.real
+func (n numeric) compare(o numeric) int {
+	if n.whole != nil && o.whole != nil {
+		return n.whole.Cmp(o.whole)
 	}
-	return n.whole
-}
-
-func toNumber(v any, parseStrings bool) (numeric, error) {
-	rv := reflect.ValueOf(v)
-	if n, ok := toInt(rv); ok {
-		return numeric{whole: n, real: float64(n)}, nil
-	}
-	if rv.CanFloat() {
-		return numeric{real: rv.Float(), isFloat: true}, nil
-	}
-	if rv.Kind() != reflect.String {
-		return numeric{}, refusef("needs a number, not %s", describe(v))
-	}
-	if _, isNumber := v.(json.Number); !isNumber && !parseStrings {
-		return numeric{}, refusal("needs a number, not a string; use parseInt or parseFloat")
-	}
-	if n, err := strconv.ParseInt(rv.String(), 10, 64); err == nil {
-		return toNumber(n, false)
-	}
-	f, err := strconv.ParseFloat(rv.String(), 64)
-	return numeric{real: f, isFloat: true}, err
+	return cmp.Compare(n.real, o.real)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"strings"
 	"text/template/parse"
 )
 
@@ -25,22 +26,30 @@ func (r *run) remember(pos parse.Pos, name string, args []reflect.Value, result 
 	if r.in.Memo.Format > memoFormat {
 		return nil, refusal("its stored result was written by a newer release")
 	}
-	digest := sha256.New()
-	fmt.Fprintln(digest, pos, name)
-	for _, arg := range args {
-		fmt.Fprintf(digest, "%q\n", fmt.Sprint(arg.Interface()))
+	callAt := func(pos int) string {
+		digest := sha256.New()
+		fmt.Fprintln(digest, pos, name)
+		for _, arg := range args {
+			fmt.Fprintf(digest, "%q\n", fmt.Sprint(arg.Interface()))
+		}
+		return fmt.Sprintf("%.16x", digest.Sum(nil))
 	}
 	if r.results == nil {
 		r.results, r.repeats = map[string]json.RawMessage{}, map[string]int{}
 	}
-	call := fmt.Sprintf("%.16x", digest.Sum(nil))
-	key := fmt.Sprintf("%s.%d", call, r.repeats[call])
+	call := callAt(int(pos))
+	turn := fmt.Sprintf(".%d", r.repeats[call])
+	key := call + turn
 	r.repeats[call]++
 	if len(r.results) == maxItems {
 		return nil, refusef("more than %d results would have to be stored", maxItems)
 	}
 
 	stored, ok := r.in.Memo.Results[key]
+	if !ok && len(r.in.Memo.Results) > 0 {
+		// A stored place may count each CRLF of a source file as one byte.
+		stored, ok = r.in.Memo.Results[callAt(int(pos)-strings.Count(r.t.text[:pos], "\r\n"))+turn]
+	}
 	if !ok {
 		v, err := compute()
 		if err != nil {

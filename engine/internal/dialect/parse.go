@@ -42,11 +42,14 @@ func Parse(text, leftDelim, rightDelim string) (*Template, []Error) {
 	at := newCursor(text)
 	for _, f := range c.found {
 		line, column := at.seek(f.pos)
-		if f.err != nil {
+		f.ref.Line, f.ref.Column = line, column
+		switch {
+		case f.err != nil:
 			f.err.Line, f.err.Column = line, column
 			errs = append(errs, *f.err)
-		} else {
-			f.ref.Line, f.ref.Column = line, column
+		case f.ref.Query.Kind == query.Env:
+			t.envCalls = append(t.envCalls, f.ref)
+		default:
 			t.references = append(t.references, f.ref)
 		}
 	}
@@ -142,6 +145,11 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 			c.checkDefined(name, target)
 		}
 	}
+	if name.Ident == "env" || name.Ident == "mustEnv" {
+		if variable, ok := constant(args[0]); ok {
+			c.found = append(c.found, finding{pos: name.Pos, ref: Reference{Query: query.Query{Kind: query.Env, Path: variable}}})
+		}
+	}
 	if f.source == nil {
 		return
 	}
@@ -156,11 +164,14 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 	if !ref.Dynamic {
 		var err error
 		ref.Query, err = f.source.query(texts)
+		if err == nil && ref.Query.Kind == "" {
+			return // it reads nothing
+		}
 		if c.branches > 0 && (errors.Is(err, errNoPath) || errors.Is(err, errNoName)) {
 			return // a job's variable that is left empty, with a test for that around its use
 		}
 		if err != nil {
-			c.report(name, Error{Summary: fmt.Sprintf("%s: %s", name.Ident, err), Unsupported: errors.Is(err, errScope) || errors.Is(err, errNamespace)})
+			c.report(name, Error{Summary: fmt.Sprintf("%s: %s", name.Ident, err), Unsupported: errors.Is(err, errScope)})
 			return
 		}
 	}
@@ -244,8 +255,6 @@ func unsupported(name string) string {
 		return "Templates do not resolve names. Use service or nomadService, or let the task resolve the name."
 	case "caLeaf", "caRoots", "connect", "datacenters", "exportedServices", "importedServices", "node", "nodes", "partitions", "peerings":
 		return "Of Consul, templates can read keys and services only."
-	case "byPort":
-		return "Compare each instance's .Port, or group them with byTag or byMeta."
 	case "spew_dump", "spew_printf", "spew_sdump", "spew_sprintf":
 		return "Use toJSONPretty to look at a value."
 	}

@@ -34,7 +34,7 @@ func TestATemplateWithUnsupportedFunctionsCanBeScannedButNotRendered(t *testing.
 }
 
 func TestWhatOnlyNomadCanRenderIsUnsupportedAndNoMistake(t *testing.T) {
-	for _, call := range []string{`key "a?ns=b"`, `service "a?peer=b"`, `services "?partition=b"`, `nomadVar "a@prod"`, `service "a" | byPort`} {
+	for _, call := range []string{`key "a?ns=b"`, `service "a?peer=b"`, `services "?partition=b"`} {
 		tmpl, errs := Parse("{{ "+call+" }}", "", "")
 		must.Len(t, 1, errs)
 		must.True(t, errs[0].Unsupported, must.Sprint(call))

@@ -36,6 +36,9 @@ func sampleInput() Input {
 	absent := query.Answer{Absent: true}
 	now := time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 	return Input{Now: now, Env: map[string]string{"NAME": "web", "EMPTY": ""}, Read: world{
+		"env PATH":           absent,
+		"env X":              absent,
+		"env UNSET":          absent,
 		"file local/a":       text("<no value>"),
 		"identity default":   text("jwt"),
 		"certificate server": {Certificate: &query.Keypair{Cert: "c", Key: "k", CA: "a"}},
@@ -265,7 +268,7 @@ func TestErrorsStillSayWhatWentWrong(t *testing.T) {
 		`{{ add 1 (key "a") }}`:                   `use parseInt`,
 		`{{ toUpper 1 }}`:                         `argument 1 must be a string, not an integer`,
 		`{{ (certificate "server").Certificate}}`: `no field Certificate; it has Cert, Key, CA`,
-		`{{ key (env "UNSET") }}`:                 `key: the path is empty`,
+		`{{ secret (env "UNSET") }}`:              `secret: the path is empty`,
 	} {
 		must.StrContains(t, renderError(t, text, sampleInput()).Error(), want)
 	}
@@ -343,7 +346,7 @@ func TestEndlessLoopsUseUpTheirBudget(t *testing.T) {
 	} {
 		r := newRun(mustParse(t, text), Input{})
 		r.steps, r.allocated = maxSteps-10_000, maxAllocated-1<<20
-		_, err := r.capture(r.t.trees[rootName], nil)
+		err := r.execute(r.t.trees[rootName], nil)
 		must.ErrorContains(t, err, want)
 	}
 }
@@ -407,6 +410,7 @@ func FuzzTemplate(f *testing.F) {
 			return
 		}
 		in := sampleInput()
+		in.AsEnv = len(text)%2 == 1
 		out, err := tmpl.Render(in)
 		if err != nil {
 			must.True(t, errors.As(err, new(Error)))

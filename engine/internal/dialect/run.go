@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"text/template/parse"
@@ -37,6 +36,17 @@ type run struct {
 	vars  []variable
 	holes int // how often output was left out for lack of an answer
 
+	// pieces is the output again, if it is to be read as variables. handedOn holds
+	// the pieces that functions were given, by their text.
+	pieces   []piece
+	handedOn map[string]piece
+
+	// secrets rises whenever an expression touches a secret, or what was made from one.
+	// secretDot says that dot is such a value, and secretStored that a list, a map
+	// or the scratch pad may have been given one.
+	secrets                 int
+	secretDot, secretStored bool
+
 	answers map[query.Query]reply
 	waiting []query.Query
 
@@ -56,8 +66,9 @@ type run struct {
 }
 
 type variable struct {
-	name  string
-	value any
+	name   string
+	value  any
+	secret bool
 }
 
 func newRun(t *Template, in Input) *run {
@@ -77,13 +88,20 @@ func (r *run) fail(n parse.Node, err error) error {
 }
 
 // capture evaluates a tree and returns its output instead of writing it.
-func (r *run) capture(tree *parse.Tree, dot any) ([]byte, error) {
-	outer := r.out
-	r.out = nil
+func (r *run) capture(tree *parse.Tree, dot any) ([]byte, []piece, error) {
+	outer, outerPieces := r.out, r.pieces
+	r.out, r.pieces = nil, nil
 	err := r.execute(tree, dot)
-	text := r.out
-	r.out = outer
-	return text, err
+	text, pieces := r.out, r.pieces
+	r.out, r.pieces = outer, outerPieces
+	return text, pieces, err
+}
+
+// enter says whether the dot of a block is secret, and returns what undoes that.
+func (r *run) enter(secret bool) (leave func()) {
+	outer := r.secretDot
+	r.secretDot = secret
+	return func() { r.secretDot = outer }
 }
 
 func (r *run) execute(tree *parse.Tree, dot any) error {
@@ -91,7 +109,7 @@ func (r *run) execute(tree *parse.Tree, dot any) error {
 		return refusef("templates call each other more than %d deep", maxCalls)
 	}
 	outer := r.vars
-	r.vars = []variable{{"$", dot}}
+	r.vars = []variable{{"$", dot, r.secretDot}}
 	r.depth++
 	err := r.walk(dot, tree.Root)
 	r.depth--
@@ -111,7 +129,7 @@ func (r *run) walk(dot any, n parse.Node) error {
 			}
 		}
 	case *parse.TextNode:
-		return r.write(n, n.Text)
+		return r.write(n, piece{role: literal, text: string(n.Text)})
 	case *parse.ActionNode:
 		v, err := r.pipeline(dot, n.Pipe)
 		if err != nil || len(n.Pipe.Decl) > 0 {
@@ -125,10 +143,12 @@ func (r *run) walk(dot any, n parse.Node) error {
 	case *parse.RangeNode:
 		return r.loop(dot, n)
 	case *parse.TemplateNode:
+		secrets := r.secrets
 		v, err := r.pipeline(dot, n.Pipe)
 		if err != nil {
 			return err
 		}
+		defer r.enter(r.secrets > secrets)()
 		if err := r.execute(r.t.trees[n.Name], v); err != nil {
 			return r.fail(n, err)
 		}
@@ -140,34 +160,46 @@ func (r *run) walk(dot any, n parse.Node) error {
 	return nil
 }
 
-func (r *run) write(n parse.Node, text []byte) error {
-	if len(r.out)+len(text) > maxBytes {
+func (r *run) write(n parse.Node, p piece) error {
+	if len(r.out)+len(p.text) > maxBytes {
 		return r.fail(n, refusef("the output is larger than %d MiB", maxBytes>>20))
 	}
-	if err := r.allocate(len(text)); err != nil {
+	if err := r.allocate(len(p.text)); err != nil {
 		return r.fail(n, err)
 	}
-	r.out = append(r.out, text...)
+	r.out = append(r.out, p.text...)
+	if r.in.AsEnv {
+		if len(r.pieces) == maxItems {
+			return r.fail(n, refusef("an env template may print at most %d texts and values", maxItems))
+		}
+		p.pos = n.Position()
+		r.pieces = append(r.pieces, p)
+	}
 	return nil
 }
 
 func (r *run) print(n *parse.ActionNode, v any) error {
+	if text, ok := constant(n.Pipe); ok {
+		return r.write(n, constantPiece(text))
+	}
 	switch v := v.(type) {
 	case unknown:
 		r.holes++
 		return nil
+	case piece:
+		return r.write(n, v)
 	case string:
-		return r.write(n, []byte(v))
+		return r.write(n, r.pieceOf(v, v))
 	case nil, missing:
 		if !r.in.AllowMissingKeys {
 			return r.fail(n, noValue(v, n.Pipe))
 		}
-		return r.write(n, []byte("<no value>"))
+		return r.write(n, piece{text: "<no value>"})
 	}
 	if err := r.weigh(v); err != nil {
 		return r.fail(n, err)
 	}
-	return r.write(n, fmt.Append(nil, v))
+	return r.write(n, piece{text: fmt.Sprint(spell(v))})
 }
 
 // noValue is the error for using v, which is nil or missing and came from n.
@@ -185,6 +217,7 @@ func noValue(v any, n parse.Node) Error {
 // branch evaluates an if or a with.
 func (r *run) branch(dot any, n *parse.BranchNode) error {
 	defer r.dropVariables(len(r.vars))
+	secrets := r.secrets
 	v, err := r.pipeline(dot, n.Pipe)
 	switch {
 	case err != nil:
@@ -194,6 +227,7 @@ func (r *run) branch(dot any, n *parse.BranchNode) error {
 	case truth(v):
 		if n.NodeType == parse.NodeWith {
 			dot = v
+			defer r.enter(r.secrets > secrets)()
 		}
 		return r.walk(dot, n.List)
 	case n.ElseList != nil:
@@ -204,6 +238,7 @@ func (r *run) branch(dot any, n *parse.BranchNode) error {
 
 func (r *run) loop(dot any, n *parse.RangeNode) error {
 	defer r.dropVariables(len(r.vars))
+	secrets := r.secrets
 	v, err := r.pipeline(dot, n.Pipe)
 	if err != nil {
 		return err
@@ -218,12 +253,13 @@ func (r *run) loop(dot any, n *parse.RangeNode) error {
 	if count == 0 && n.ElseList != nil {
 		return r.walk(dot, n.ElseList)
 	}
-	scope := len(r.vars)
+	scope, secret := len(r.vars), r.secrets > secrets
+	defer r.enter(secret)()
 	for i := range count {
 		key, value := item(i)
 		if decl := n.Pipe.Decl; len(decl) > 0 {
-			r.assign(decl[0].Ident[0], key)
-			r.assign(decl[len(decl)-1].Ident[0], value)
+			r.assign(decl[0].Ident[0], key, secret)
+			r.assign(decl[len(decl)-1].Ident[0], value, secret)
 		}
 		err := r.walk(value, n.List)
 		r.dropVariables(scope)
@@ -247,14 +283,18 @@ func (r *run) items(v any, variables int) (int, func(int) (key, value any), erro
 		return 0, nil, nil
 	case rv.Kind() == reflect.Slice || rv.Kind() == reflect.Array:
 		return rv.Len(), func(i int) (any, any) { return i, rv.Index(i).Interface() }, nil
-	case rv.Kind() == reflect.Map && rv.Type().Key().Kind() == reflect.String:
-		entries := make(map[string]any, rv.Len())
-		for key, value := range rv.Seq2() {
-			entries[key.String()] = value.Interface()
+	case rv.Kind() == reflect.Map:
+		keys := rv.MapKeys()
+		slices.SortFunc(keys, func(a, b reflect.Value) int {
+			c, _ := order(a, b)
+			return c
+		})
+		values := make([]any, len(keys))
+		for i, key := range keys {
+			values[i] = rv.MapIndex(key).Interface()
 		}
-		keys := slices.Sorted(maps.Keys(entries))
 		r.steps += len(keys)
-		return len(keys), func(i int) (any, any) { return keys[i], entries[keys[i]] }, nil
+		return len(keys), func(i int) (any, any) { return keys[i].Interface(), values[i] }, nil
 	case rv.CanInt() || rv.CanUint():
 		if variables > 1 {
 			return 0, nil, refusal("a range over a number takes one variable")
@@ -299,7 +339,7 @@ func (r *run) skip(n parse.Node) (mayLeave bool) {
 	case *parse.PipeNode:
 		for _, v := range n.Decl {
 			if n.IsAssign {
-				r.assign(v.Ident[0], unknown{})
+				r.assign(v.Ident[0], unknown{}, false)
 			}
 		}
 		for i, cmd := range n.Cmds {
@@ -326,10 +366,10 @@ func (r *run) variable(name string) *variable {
 	return nil
 }
 
-func (r *run) assign(name string, value any) bool {
+func (r *run) assign(name string, value any, secret bool) bool {
 	v := r.variable(name)
 	if v != nil {
-		v.value = value
+		v.value, v.secret = value, secret
 	}
 	return v != nil
 }
@@ -344,9 +384,13 @@ func (r *run) executeTemplate(name string, dot ...any) (any, error) {
 		return nil, refusal("takes a name and at most one value")
 	}
 	holes := r.holes
-	text, err := r.capture(tree, append(dot, nil)[0])
-	if r.holes > holes {
+	defer r.enter(r.secretStored)()
+	text, pieces, err := r.capture(tree, append(dot, nil)[0])
+	switch {
+	case err != nil || r.holes > holes:
 		return unknown{}, err
+	case r.in.AsEnv:
+		return compose(pieces)
 	}
-	return string(text), err
+	return string(text), nil
 }

@@ -5,12 +5,12 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"encoding/pem"
 	"maps"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/query"
 )
@@ -43,7 +43,7 @@ func sorted(list []string) []string {
 func nonEmpty(shape shaper) shaper {
 	return func(q query.Query, a query.Answer, args []string) (any, error) {
 		list, err := shape(q, a, args)
-		if err == nil && reflect.ValueOf(list).Len() == 0 {
+		if err == nil && q.Kind != "" && reflect.ValueOf(list).Len() == 0 {
 			return unknown{}, nil
 		}
 		return list, err
@@ -60,15 +60,26 @@ func shapeCertificate(_ query.Query, a query.Answer, _ []string) (any, error) {
 }
 
 type secret struct {
+	RequestID     string
 	LeaseID       string
 	LeaseDuration int
 	Renewable     bool
 	Data          map[string]any
 	Warnings      []string
 	Auth          *secretAuth
+	WrapInfo      *struct{} // no request asks for wrapping
 }
 
 type secretAuth struct {
+	ClientToken, Accessor string
+	Policies              []string
+	Metadata              map[string]string
+	LeaseDuration         int
+	Renewable             bool
+}
+
+// vaultAuth is secretAuth under the names that Vault sends.
+type vaultAuth struct {
 	ClientToken   string            `json:"client_token"`
 	Accessor      string            `json:"accessor"`
 	Policies      []string          `json:"policies"`
@@ -82,11 +93,13 @@ func shapeSecret(_ query.Query, a query.Answer, _ []string) (any, error) {
 	if in == nil { // a write may be answered with no content
 		return secret{}, nil
 	}
-	s := secret{LeaseID: in.LeaseID, LeaseDuration: in.LeaseDuration, Renewable: in.Renewable, Warnings: slices.Clone(in.Warnings)}
+	s := secret{RequestID: in.RequestID, LeaseID: in.LeaseID, LeaseDuration: in.LeaseDuration, Renewable: in.Renewable, Warnings: slices.Clone(in.Warnings)}
 	if err := decodeAnswer(in.Data, &s.Data); err != nil {
 		return nil, err
 	}
-	err := decodeAnswer(in.Auth, &s.Auth)
+	var auth *vaultAuth
+	err := decodeAnswer(in.Auth, &auth)
+	s.Auth = (*secretAuth)(auth)
 	return s, err
 }
 
@@ -118,29 +131,37 @@ func shapePKI(_ query.Query, a query.Answer, _ []string) (any, error) {
 	if a.Secret == nil || decodeAnswer(a.Secret.Data, &data) != nil || data.Cert == "" {
 		return nil, refusal("Vault's answer holds no certificate")
 	}
+	// With format=pem_bundle, the certificate comes between the key and the chain.
+	for b, rest := pem.Decode([]byte(data.Cert)); b != nil; b, rest = pem.Decode(rest) {
+		if b.Type == "CERTIFICATE" {
+			data.Cert = string(pem.EncodeToMemory(b))
+			break
+		}
+	}
 	// Vault leaves off the last newline, without which blocks cannot be joined.
-	block := func(pem string) string {
-		if pem == "" {
+	block := func(text string) string {
+		if text == "" {
 			return ""
 		}
-		return strings.TrimRight(pem, "\n") + "\n"
+		return strings.TrimRight(text, "\n") + "\n"
 	}
-	for i, pem := range data.Chain {
-		data.Chain[i] = block(pem)
+	for i, text := range data.Chain {
+		data.Chain[i] = block(text)
 	}
 	return issued{block(data.Cert), block(data.Key), block(data.CA), data.Chain}, nil
 }
 
 type pair struct {
-	Path, Key, Value string
-	Flags            uint64
+	Path, Key, Value                           string
+	CreateIndex, ModifyIndex, LockIndex, Flags uint64
+	Session                                    string
 }
 
 func pairsUnder(prefix string, a query.Answer, keep func(key string) bool) []pair {
 	pairs := []pair{}
 	for _, p := range a.Pairs {
 		if key := strings.TrimLeft(strings.TrimPrefix(p.Path, prefix), "/"); key != "" && keep(key) {
-			pairs = append(pairs, pair{p.Path, key, string(p.Value), p.Flags})
+			pairs = append(pairs, pair{p.Path, key, string(p.Value), p.CreateIndex, p.ModifyIndex, p.LockIndex, p.Flags, p.Session})
 		}
 	}
 	slices.SortFunc(pairs, func(a, b pair) int { return cmp.Compare(a.Path, b.Path) })
@@ -158,10 +179,36 @@ func shapeTree(q query.Query, a query.Answer, _ []string) (any, error) {
 type instance struct {
 	Node, NodeID, NodeAddress                  string
 	NodeTaggedAddresses, NodeMeta, ServiceMeta map[string]string
-	Address, ID, Name                          string
+	Address                                    string
+	ServiceTaggedAddresses                     map[string]query.Endpoint
+	ID, Name                                   string
 	Tags                                       []string
+	Checks                                     checks
 	Status                                     string
 	Port                                       int
+	Weights                                    query.Weights
+}
+
+type checks []query.Check
+
+// AggregatedStatus is the worst state among them.
+func (all checks) AggregatedStatus() string {
+	worst, states := 0, []string{"passing", "warning", "critical"}
+	for _, c := range all {
+		if c.CheckID == "_node_maintenance" || strings.HasPrefix(c.CheckID, "_service_maintenance:") {
+			return "maintenance"
+		}
+		worst = max(worst, slices.Index(states, c.Status))
+	}
+	return states[worst]
+}
+
+func checksOf(in query.Instance) checks {
+	all := append(checks{}, in.Checks...)
+	for i := range all {
+		all[i].ServiceTags = slices.Clone(all[i].ServiceTags)
+	}
+	return all
 }
 
 func shapeInstances(q query.Query, a query.Answer, args []string) (any, error) {
@@ -173,6 +220,7 @@ func shapeInstances(q query.Query, a query.Answer, args []string) (any, error) {
 				Node: in.Node, NodeID: in.NodeID, NodeAddress: in.NodeAddress,
 				NodeTaggedAddresses: maps.Clone(in.NodeTaggedAddresses), NodeMeta: maps.Clone(in.NodeMeta), ServiceMeta: maps.Clone(in.Meta),
 				Address: cmp.Or(in.Address, in.NodeAddress), ID: in.ID, Name: in.Name, Tags: sorted(in.Tags), Status: in.Status, Port: in.Port,
+				ServiceTaggedAddresses: maps.Clone(in.TaggedAddresses), Checks: checksOf(in), Weights: in.Weights,
 			})
 		}
 	}
@@ -223,102 +271,5 @@ func shapeRegistrations(_ query.Query, a query.Answer, args []string) (any, erro
 		list = list[:min(count, len(list))]
 	}
 	slices.SortFunc(list, func(a, b registration) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
-	return list, nil
-}
-
-// variableItem prints, encodes and is passed to functions as its value.
-type variableItem struct {
-	Key, Value string
-	parent     *query.Var
-}
-
-func (i variableItem) String() string               { return i.Value }
-func (i variableItem) MarshalText() ([]byte, error) { return []byte(i.Value), nil }
-func (i variableItem) Metadata() variableMetadata   { return metadataOf(i.parent) }
-func (i variableItem) Parent() wholeVariable {
-	return wholeVariable{metadataOf(i.parent), itemsOf(i.parent)}
-}
-
-type variableItems map[string]variableItem
-
-type variableTuple struct{ K, V string }
-
-func (v variableItems) Keys() []string { return slices.Sorted(maps.Keys(v)) }
-
-func (v variableItems) Values() []string {
-	values := v.Keys()
-	for i, key := range values {
-		values[i] = v[key].Value
-	}
-	return values
-}
-
-func (v variableItems) Tuples() []variableTuple {
-	var tuples []variableTuple
-	for _, key := range v.Keys() {
-		tuples = append(tuples, variableTuple{key, v[key].Value})
-	}
-	return tuples
-}
-
-func (v variableItems) ItemsMap() map[string]any {
-	m := make(map[string]any, len(v))
-	for key, item := range v {
-		m[key] = item.Value
-	}
-	return m
-}
-
-func (v variableItems) Metadata() variableMetadata { return v.Parent().variableMetadata }
-
-func (v variableItems) Parent() wholeVariable {
-	for _, item := range v {
-		return item.Parent()
-	}
-	return wholeVariable{}
-}
-
-type wholeVariable struct {
-	variableMetadata
-	Items variableItems
-}
-
-type variableMetadata struct {
-	Namespace, Path        string
-	CreateTime, ModifyTime moment
-}
-
-func (m variableMetadata) String() string { return m.Path }
-
-// moment is a time that also has itself as the field .Time.
-type moment struct{ time.Time }
-
-func metadataOf(v *query.Var) variableMetadata {
-	if v == nil {
-		return variableMetadata{}
-	}
-	return variableMetadata{"default", v.Path, moment{v.Created.UTC()}, moment{v.Modified.UTC()}}
-}
-
-func itemsOf(v *query.Var) variableItems {
-	items := variableItems{}
-	if v != nil {
-		for key, value := range v.Items {
-			items[key] = variableItem{key, value, v}
-		}
-	}
-	return items
-}
-
-func shapeVariable(_ query.Query, a query.Answer, _ []string) (any, error) {
-	return itemsOf(a.Variable), nil
-}
-
-func shapeVariables(_ query.Query, a query.Answer, _ []string) (any, error) {
-	list := []variableMetadata{}
-	for _, v := range a.Variables {
-		list = append(list, metadataOf(&v))
-	}
-	slices.SortFunc(list, func(a, b variableMetadata) int { return cmp.Compare(a.Path, b.Path) })
 	return list, nil
 }

@@ -3,6 +3,7 @@ package dialect
 import (
 	"encoding/json"
 	"math"
+	"path"
 	"reflect"
 	"slices"
 	"strconv"
@@ -22,40 +23,47 @@ type source struct {
 	// shape gives what the template sees, or unknown to wait for a better answer.
 	shape shaper
 
-	// waits says that an absent answer is waited for.
-	waits bool
+	traits trait
 }
+
+type trait int
+
+const (
+	waits       trait = 1 << iota // an absent answer is waited for
+	optional                      // an empty path reads nothing, and gives what an empty answer does
+	givesSecret                   // a path that is made from its result is not shown
+)
 
 type shaper func(q query.Query, a query.Answer, args []string) (any, error)
 
 func sourceFunctions() map[string]*function {
 	const many = math.MaxInt
 	sources := map[string]source{
-		"file":        {query.File, 1, 1, parseName, shapeText, true},
-		"identity":    {query.Identity, 0, 1, parseIdentity, shapeText, true},
-		"certificate": {query.Certificate, 1, 1, parseName, shapeCertificate, true},
+		"file":        {query.File, 1, 1, parseName, shapeText, waits | optional | givesSecret},
+		"identity":    {query.Identity, 0, 1, parseIdentity, shapeText, waits | givesSecret},
+		"certificate": {query.Certificate, 1, 1, parseName, shapeCertificate, waits | givesSecret},
 
-		"secret":       {query.VaultRead, 1, many, parseVault, shapeSecret, true},
-		"secretExists": {query.VaultRead, 1, 1, parseVault, shapeExists, false},
-		"secrets":      {query.VaultList, 1, 1, parseVault, shapeNames, false},
-		"pkiCert":      {query.VaultPKI, 1, many, parseVault, shapePKI, true},
+		"secret":       {query.VaultRead, 1, many, parseVault, shapeSecret, waits | givesSecret},
+		"secretExists": {query.VaultRead, 1, 1, parseVault, shapeExists, 0},
+		"secrets":      {query.VaultList, 1, 1, parseVault, shapeNames, optional},
+		"pkiCert":      {query.VaultPKI, 1, many, parseVault, shapePKI, waits | givesSecret},
 
-		"key":          {query.ConsulKey, 1, 1, parseKey, shapeText, true},
-		"keyExists":    {query.ConsulKey, 1, 1, parseKey, shapeExists, false},
-		"keyOrDefault": {query.ConsulKey, 2, 2, parseKey, shapeTextOrDefault, false},
-		"ls":           {query.ConsulTree, 1, 1, parseKey, shapeLs, false},
-		"safeLs":       {query.ConsulTree, 1, 1, parseKey, nonEmpty(shapeLs), false},
-		"tree":         {query.ConsulTree, 1, 1, parseKey, shapeTree, false},
-		"safeTree":     {query.ConsulTree, 1, 1, parseKey, nonEmpty(shapeTree), false},
-		"service":      {query.ConsulService, 1, many, parseService, shapeInstances, false},
-		"services":     {query.ConsulServices, 0, 1, parseCatalog, shapeCatalog, false},
+		"key":          {query.ConsulKey, 1, 1, parseKey, shapeText, waits | optional},
+		"keyExists":    {query.ConsulKey, 1, 1, parseKey, shapeExists, optional},
+		"keyOrDefault": {query.ConsulKey, 2, 2, parseKey, shapeTextOrDefault, optional},
+		"ls":           {query.ConsulTree, 1, 1, parseKey, shapeLs, optional},
+		"safeLs":       {query.ConsulTree, 1, 1, parseKey, nonEmpty(shapeLs), optional},
+		"tree":         {query.ConsulTree, 1, 1, parseKey, shapeTree, optional},
+		"safeTree":     {query.ConsulTree, 1, 1, parseKey, nonEmpty(shapeTree), optional},
+		"service":      {query.ConsulService, 0, many, parseService, shapeInstances, optional},
+		"services":     {query.ConsulServices, 0, 1, parseCatalog, shapeCatalog, 0},
 
-		"nomadVar":         {query.Variable, 1, 1, parseVariable, shapeVariable, true},
-		"nomadVarExists":   {query.Variable, 1, 1, parseVariable, shapeExists, false},
-		"nomadVarList":     {query.VariableList, 0, 1, parseVariable, shapeVariables, false},
-		"nomadVarListSafe": {query.VariableList, 0, 1, parseVariable, nonEmpty(shapeVariables), false},
-		"nomadService":     {query.Service, 1, 3, parseRegistered, shapeRegistrations, false},
-		"nomadServices":    {query.Services, 0, 1, func(*query.Query, []string) error { return nil }, shapeCatalog, false},
+		"nomadVar":         {query.Variable, 1, 1, parseVariable, shapeVariable, waits | optional | givesSecret},
+		"nomadVarExists":   {query.Variable, 1, 1, parseVariable, shapeExists, optional},
+		"nomadVarList":     {query.VariableList, 0, 1, parseVariable, shapeVariables, 0},
+		"nomadVarListSafe": {query.VariableList, 0, 1, parseVariable, nonEmpty(shapeVariables), 0},
+		"nomadService":     {query.Service, 1, 3, parseRegistered, shapeRegistrations, 0},
+		"nomadServices":    {query.Services, 0, 1, func(*query.Query, []string) error { return nil }, shapeCatalog, 0},
 	}
 	functions := make(map[string]*function, len(sources))
 	for name, s := range sources {
@@ -72,18 +80,24 @@ func (s *source) kindFor(n int) query.Kind {
 	return s.kind
 }
 
-// affectsQuery reports whether the i'th of n arguments goes into the query.
-func (s *source) affectsQuery(i, n int) bool {
-	switch s.kind {
-	case query.ConsulKey, query.ConsulService:
-		return i == 0
-	case query.Service:
-		return i == n-1
+// pathAt says which of n arguments names what is read.
+func (s *source) pathAt(n int) int {
+	if s.kind == query.Service {
+		return n - 1
 	}
-	return true
+	return 0
 }
 
+// affectsQuery reports whether the i'th of n arguments goes into the query.
+func (s *source) affectsQuery(i, n int) bool {
+	return i == s.pathAt(n) || s.kind == query.VaultRead || s.kind == query.VaultPKI
+}
+
+// query returns what a call asks, which is the zero query if it reads nothing.
 func (s *source) query(args []string) (query.Query, error) {
+	if s.traits&optional != 0 && (len(args) == 0 || args[0] == "") {
+		return query.Query{}, nil
+	}
 	q := query.Query{Kind: s.kindFor(len(args))}
 	err := s.parse(&q, args)
 	return q, err
@@ -96,7 +110,7 @@ type reply struct {
 }
 
 func (r *run) readSource(s *source, args []operand) (any, error) {
-	texts := make([]string, len(args))
+	texts, secretPath := make([]string, len(args)), false
 	for i, arg := range args {
 		if n, ok := toInt(reflect.ValueOf(arg.value)); ok {
 			arg.value = strconv.FormatInt(n, 10)
@@ -106,11 +120,29 @@ func (r *run) readSource(s *source, args []operand) (any, error) {
 			return nil, err
 		}
 		texts[i] = text.String()
+		secretPath = secretPath || arg.secret && i == s.pathAt(len(args))
 	}
 	q, err := s.query(texts)
 	if err != nil {
 		return nil, err
 	}
+	if q.Kind == "" {
+		return s.shape(q, query.Answer{Absent: true}, texts)
+	}
+	if secretPath && r.in.Alias != nil {
+		q.Alias = r.in.Alias(q)
+	}
+	r.touch(s.traits&givesSecret != 0)
+	return r.ask(q, func(a query.Answer) (any, error) {
+		if a.Absent && s.traits&waits != 0 {
+			return unknown{}, nil
+		}
+		return s.shape(q, a, texts)
+	})
+}
+
+// ask returns what shape makes of a query's answer. The query is waited for if that is unknown.
+func (r *run) ask(q query.Query, shape func(query.Answer) (any, error)) (_ any, err error) {
 	got, asked := r.answers[q]
 	if !asked {
 		if len(r.answers) == maxQueries {
@@ -124,8 +156,8 @@ func (r *run) readSource(s *source, args []operand) (any, error) {
 		}
 	}
 	var v any = unknown{}
-	if got.answered && (!got.answer.Absent || !s.waits) {
-		if v, err = s.shape(q, got.answer, texts); err != nil {
+	if got.answered {
+		if v, err = shape(got.answer); err != nil {
 			return nil, err
 		}
 	}
@@ -180,11 +212,8 @@ func parseVault(q *query.Query, args []string) error {
 	return err
 }
 
-// These two refuse queries that are right for Nomad, so they are no mistakes.
-const (
-	errScope     = refusal("?ns=, ?partition=, ?peer= and the like are not supported; set CONSUL_NAMESPACE or CONSUL_PARTITION")
-	errNamespace = refusal("variables have no namespaces here; put the namespace in the path")
-)
+// errScope refuses a query that is right for Nomad, so it is no mistake.
+const errScope = refusal("?ns=, ?partition=, ?peer= and the like are not supported; set CONSUL_NAMESPACE or CONSUL_PARTITION")
 
 // parseKey reads "PATH@DATACENTER".
 func parseKey(q *query.Query, args []string) error {
@@ -194,7 +223,15 @@ func parseKey(q *query.Query, args []string) error {
 		return errScope
 	case q.Path == "" && q.Kind == query.ConsulKey:
 		return errNoPath
+	case slices.Contains(strings.Split(q.Path, "/"), ".."):
+		return refusal(`the path holds ".."`)
 	}
+	// Consul answers for the path without "//" and "/./".
+	clean := strings.TrimPrefix(path.Clean("/"+q.Path), "/")
+	if strings.HasSuffix(q.Path, "/") && clean != "" {
+		clean += "/"
+	}
+	q.Path = clean
 	return nil
 }
 
@@ -238,7 +275,7 @@ func healthFilter(args []string) ([]string, error) {
 	return states, nil
 }
 
-// parseTagged reads "TAG.NAME". Only the tag may hold dots.
+// parseTagged reads "TAG.NAME", at its last dot.
 func parseTagged(q *query.Query, s string) error {
 	if i := strings.LastIndexByte(s, '.'); i >= 0 {
 		q.Tag, s = s[:i], s[i+1:]
@@ -258,13 +295,11 @@ func parseRegistered(q *query.Query, args []string) error {
 
 // parseVariable reads "PATH@NAMESPACE.REGION".
 func parseVariable(q *query.Query, args []string) error {
-	path, scope, _ := strings.Cut(strings.TrimSpace(strings.Join(args, "")), "@")
-	if namespace, _, _ := strings.Cut(scope, "."); namespace != "" && namespace != "default" {
-		return errNamespace
-	}
+	name, scope, _ := strings.Cut(strings.TrimSpace(strings.Join(args, "")), "@")
+	q.Namespace, _, _ = strings.Cut(scope, ".")
 	if q.Kind == query.VariableList {
-		q.Path = strings.TrimLeft(path, "/")
-	} else if q.Path = strings.Trim(path, "/"); q.Path == "" {
+		q.Path = strings.TrimLeft(name, "/")
+	} else if q.Path = strings.Trim(name, "/"); q.Path == "" {
 		return errNoPath
 	}
 	return nil

@@ -2,7 +2,6 @@ package dialect
 
 import (
 	"maps"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -35,6 +34,11 @@ func sprigFunctions() map[string]*function {
 	table["fail"] = &function{cited: true, fn: reflect.ValueOf(func(string) (string, error) {
 		return "", refusal("the template gave up")
 	})}
+	table["mustFromJson"] = plain(decodeJSON)
+	table["fromJson"] = plain(func(s string) any {
+		v, _ := decodeJSON(s) // sprig gives nothing for what is not JSON
+		return v
+	})
 	// Sprig gives these in the order of a Go map, which differs each time.
 	table["values"] = plain(sortedValues)
 	table["keys"] = plain(func(dicts ...map[string]any) []string {
@@ -50,7 +54,14 @@ func sprigFunctions() map[string]*function {
 
 	each("set unset", func(f *function) { f.mutates = true })
 	each("set unset get hasKey", func(f *function) { f.shallow = true })
-	each("toString", func(f *function) { f.prints = true })
+	each("toString quote squote", func(f *function) { f.prints = true })
+	each("toJson mustToJson toRawJson mustToRawJson toPrettyJson mustToPrettyJson", func(f *function) { f.encodes = true })
+	adapt := func(names string, to func(any) any) { each(names, func(f *function) { f.adapt = to }) }
+	adapt("toString toStrings quote squote cat join sortAlpha", spell)
+	adapt(`add add1 sub div mod mul max min biggest addf add1f subf divf mulf maxf minf ceil floor round
+		int int64 float64 slice mustSlice duration`, native)
+	adapt("default empty coalesce all any", nativeZero)
+	adapt("kindOf kindIs typeOf typeIs typeIsLike", asFloat)
 	// The date functions read the clock when given anything but a time.
 	each(`now ago date dateInZone date_in_zone htmlDate htmlDateInZone durationRound
 		randAlphaNum randAlpha randAscii randNumeric randBytes randInt shuffle uuidv4
@@ -116,15 +127,4 @@ func merger(name string) func(into, from map[string]any) (any, error) {
 	return func(into, from map[string]any) (any, error) {
 		return protect(sprigTable()[name].fn, []reflect.Value{reflect.ValueOf(into), reflect.ValueOf(from)})
 	}
-}
-
-func (r *run) expandEnv(s string) (string, error) {
-	size := 0
-	expanded := os.Expand(s, func(name string) string {
-		if size += len(r.in.Env[name]); size > maxBytes {
-			return ""
-		}
-		return r.in.Env[name]
-	})
-	return expanded, checkBytes(float64(size), 1)
 }

@@ -17,6 +17,8 @@ import (
 
 	"github.com/hashicorp/go-sockaddr"
 	addrtemplate "github.com/hashicorp/go-sockaddr/template"
+	"golang.org/x/text/cases"
+	"golang.org/x/text/language"
 )
 
 // textFunctions make and take apart strings.
@@ -52,7 +54,7 @@ func textFunctions() map[string]*function {
 
 		"toLower":    plain(strings.ToLower),
 		"toUpper":    plain(strings.ToUpper),
-		"toTitle":    plain(strings.Title), //nolint:staticcheck // its idea of a word is part of the dialect
+		"toTitle":    plain(func(s string) string { return cases.Title(language.Und, cases.NoLower).String(s) }),
 		"trimSpace":  plain(strings.TrimSpace),
 		"trim":       plain(func(cutset, s string) string { return strings.Trim(s, cutset) }),
 		"trimPrefix": plain(func(prefix, s string) string { return strings.TrimPrefix(s, prefix) }),
@@ -86,22 +88,6 @@ func parser[T any](read func(string) (T, error)) *function {
 		}
 		return read(s)
 	})
-}
-
-func (r *run) env(name string) string { return r.in.Env[name] }
-
-func (r *run) envOrDefault(name, fallback string) string {
-	if v, ok := r.in.Env[name]; ok {
-		return v
-	}
-	return fallback
-}
-
-func (r *run) mustEnv(name string) (string, error) {
-	if r.in.Env[name] == "" {
-		return "", refusal("the variable is empty or not set")
-	}
-	return r.in.Env[name], nil
 }
 
 func (r *run) now() time.Time {
@@ -145,7 +131,7 @@ func (r *run) sockaddr(words ...string) (string, error) {
 			inner.inner[name] = plain(fn)
 		}
 	}
-	out, err := inner.capture(trees[rootName], interfaces)
+	out, _, err := inner.capture(trees[rootName], interfaces)
 	if e := (Error{}); errors.As(err, &e) {
 		return "", refusef("the expression fails at its character %d", max(1, e.Column-len("{{ ")))
 	}
@@ -175,7 +161,7 @@ func join(separator string, list any) (string, error) {
 	items, err := listItems(list)
 	texts := make([]string, len(items))
 	for i, item := range items {
-		texts[i] = fmt.Sprint(item)
+		texts[i] = fmt.Sprint(spell(item))
 	}
 	return strings.Join(texts, separator), err
 }

@@ -3,7 +3,7 @@
 package file
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +11,6 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/query"
@@ -25,9 +23,18 @@ const kind = "file"
 // Read reads a file for a template: a relative path is taken from the task
 // directory. A file that another resource writes is read from that resource, which
 // makes it an input.
-func Read(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.Input[resource.Value] {
-	return read(env, p, t, locate(t, name), false)
+func Read(env *resource.Env, p *loop.Pass, t *resource.Task, q query.Query) loop.Input[resource.Value] {
+	return read(env, p, t, request{abs: locate(t, q.Path), alias: q.Alias})
 }
+
+// IsOwn reports whether a path, as Read takes it, is in the task's directories.
+func IsOwn(t *resource.Task, name string) bool {
+	_, inside := t.Dir.Rel(locate(t, name))
+	return inside
+}
+
+// IsOutput reports whether a resource writes the file at a path, as Read takes it.
+func IsOutput(t *resource.Task, name string) bool { return t.Writers[locate(t, name)] != "" }
 
 // Named reads a file that the job file itself names. A relative path is looked
 // for beside the job file, then in the task directory.
@@ -39,7 +46,7 @@ func Named(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.
 // templates may read. One that has the name of its destination is beside the job file.
 func Source(env *resource.Env, p *loop.Pass, t *resource.Task, name, destination string) loop.Input[resource.Value] {
 	if name == destination {
-		return read(env, p, t, filepath.Join(t.Job.Dir, name), false)
+		return read(env, p, t, request{abs: filepath.Join(t.Job.Dir, name)})
 	}
 	return search(env, p, t, name, false)
 }
@@ -47,14 +54,14 @@ func Source(env *resource.Env, p *loop.Pass, t *resource.Task, name, destination
 func search(env *resource.Env, p *loop.Pass, t *resource.Task, name string, anywhere bool) loop.Input[resource.Value] {
 	inTask := locate(t, name)
 	if filepath.IsAbs(name) || t.Writers[inTask] != "" {
-		return read(env, p, t, inTask, anywhere)
+		return read(env, p, t, request{abs: inTask, anywhere: anywhere})
 	}
-	beside := read(env, p, t, filepath.Join(t.Job.Dir, name), anywhere)
+	beside := read(env, p, t, request{abs: filepath.Join(t.Job.Dir, name), anywhere: anywhere})
 	absent := beside.Value != nil && beside.Value.Answer.Absent
 	if _, inside := t.Dir.Rel(inTask); !inside || (!absent && !errors.Is(beside.Err, taskdir.ErrOutside)) {
 		return beside
 	}
-	if in := read(env, p, t, inTask, anywhere); in.Value == nil || !in.Value.Answer.Absent || !absent {
+	if in := read(env, p, t, request{abs: inTask, anywhere: anywhere}); in.Value == nil || !in.Value.Answer.Absent || !absent {
 		return in
 	}
 	return beside
@@ -73,7 +80,14 @@ func locate(t *resource.Task, name string) string {
 	return filepath.Clean(name)
 }
 
-func read(env *resource.Env, p *loop.Pass, t *resource.Task, abs string, anywhere bool) loop.Input[resource.Value] {
+type request struct {
+	abs      string
+	alias    string // if set, it is shown in place of the path
+	anywhere bool
+}
+
+func read(env *resource.Env, p *loop.Pass, t *resource.Task, r request) loop.Input[resource.Value] {
+	abs := r.abs
 	rel, inside := t.Dir.Rel(abs)
 	if writer := t.Writers[abs]; writer != "" && inside {
 		return fromWriter(loop.Read[resource.Value](p, writer), rel)
@@ -87,11 +101,14 @@ func read(env *resource.Env, p *loop.Pass, t *resource.Task, abs string, anywher
 	}
 	if inside {
 		scope.Task, label, address = t.Dir, rel, t.Child(kind, rel)
-	} else if anywhere {
+	} else if r.anywhere {
 		scope.Anywhere, address = true, kind+"."+abs
 	}
+	if r.alias != "" {
+		label, address = r.alias, t.Child(kind, r.alias)
+	}
 	return loop.Need[resource.Value](p, loop.Demand{Address: address, Kind: kind, New: func() loop.Node {
-		return &node{env: env, address: address, path: abs, label: label, scope: scope}
+		return &node{env: env, address: address, path: abs, label: label, alias: r.alias, scope: scope}
 	}})
 }
 
@@ -101,7 +118,7 @@ func fromWriter(in loop.Input[resource.Value], rel string) loop.Input[resource.V
 		return in
 	}
 	value := *in.Value
-	value.Answer = query.Answer{Text: value.File(rel)}
+	value.Answer = query.Answer{Text: value.File(rel), FromTask: value.Answer.FromTask}
 	// Its own trouble is the writer's to report. The file is what it is.
 	in.Value, in.Err, in.Waiting = &value, nil, nil
 	return in
@@ -111,6 +128,7 @@ type node struct {
 	env         *resource.Env
 	address     string
 	path, label string
+	alias       string
 	scope       taskdir.Scope
 	output      *resource.Value
 }
@@ -118,16 +136,19 @@ type node struct {
 func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	n.env.Watch(n.address, n.path)
 	text, err := n.env.Files.Read(n.scope, n.path)
+	if err != nil && n.alias != "" {
+		err = n.withoutPath(err)
+	}
 	value := &resource.Value{Version: resource.VersionOf(text), Cause: []string{"file " + n.label + " changed"}}
 	switch {
 	case err == nil:
-		value.Answer.Text = text
+		value.Answer = query.Answer{Text: text, FromTask: n.scope.Task.Path != ""}
 	case errors.Is(err, fs.ErrNotExist):
 		value.Version, value.Answer.Absent = resource.AbsentVersion, true
 	case errors.Is(err, taskdir.ErrOutside):
 		return loop.Result{Err: fmt.Errorf("%w: %w; pass its folder with --allow-read", resource.ErrDenied, err)}
 	case errors.Is(err, fs.ErrPermission):
-		return loop.Result{Err: fmt.Errorf("%w: file %s is not readable by the user that runs reconcile", resource.ErrDenied, n.path)}
+		return loop.Result{Err: fmt.Errorf("%w: file %s is not readable by the user that runs reconcile", resource.ErrDenied, cmp.Or(n.alias, n.path))}
 	default:
 		return loop.Result{Err: err}
 	}
@@ -137,17 +158,13 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	return loop.Result{Output: n.output}
 }
 
-func (n *node) Drop(context.Context) { n.env.Watch(n.address) }
-
-// Text undoes what editors do to a text file: a byte-order mark, UTF-16, and CRLF or CR line ends.
-func Text(raw []byte) []byte {
-	if bytes.HasPrefix(raw, []byte{0xff, 0xfe}) || bytes.HasPrefix(raw, []byte{0xfe, 0xff}) {
-		if decoded, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(raw); err == nil {
-			raw = decoded
+func (n *node) withoutPath(err error) error {
+	for _, reason := range []error{fs.ErrNotExist, fs.ErrPermission, taskdir.ErrOutside} {
+		if errors.Is(err, reason) {
+			return fmt.Errorf("file %s: %w", n.alias, reason)
 		}
 	}
-	if bytes.IndexByte(raw, '\n') < 0 {
-		raw = bytes.ReplaceAll(raw, []byte("\r"), []byte("\n"))
-	}
-	return bytes.ReplaceAll(bytes.TrimPrefix(raw, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+	return fmt.Errorf("file %s cannot be read", n.alias)
 }
+
+func (n *node) Drop(context.Context) { n.env.Watch(n.address) }

@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/reconcile/reconcile/engine/internal/dialect"
-	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/taskdir"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -64,7 +63,10 @@ func (b *Builder) load(t *Task, text *Text) {
 		s, read := b.sources[abs]
 		if !read {
 			raw, err := taskdir.Disk().Read(taskdir.Scope{Anywhere: true}, abs)
-			s = source{string(file.Text(raw)), err}
+			if err == nil {
+				raw, err = jobspec.DecodeText(raw)
+			}
+			s = source{string(raw), err}
 			b.sources[abs] = s
 		}
 		if text.Body, text.Unreadable = s.text, s.err; s.err != nil {
@@ -75,13 +77,19 @@ func (b *Builder) load(t *Task, text *Text) {
 		if rel, err := filepath.Rel(t.Group.Job.Dir, abs); err == nil && !filepath.IsAbs(spec.Source) {
 			text.filename = filepath.Join(filepath.Dir(t.Group.Job.Range.Filename), rel)
 		}
+		// Places are counted by LF, so a file with CR alone is shown with that.
+		if !strings.Contains(s.text, "\n") {
+			text.Body = strings.ReplaceAll(s.text, "\r", "\n")
+		}
 		if b.Files != nil && b.Files[text.filename] == nil {
-			b.Files[text.filename] = &hcl.File{Bytes: []byte(s.text), Body: hcl.EmptyBody()}
+			b.Files[text.filename] = &hcl.File{Bytes: []byte(text.Body), Body: hcl.EmptyBody()}
 		}
 	}
 	text.parsed = *b.parseOnce(text.Body, spec)
 	if spec.Source == "" && text.masked != text.Body {
 		text.parsed = text.concealed(b.parseOnce(text.masked, spec), t.Group.Job.Sensitive)
+	} else if spec.Source != "" {
+		text.Template = b.parseOnce(b.sources[t.Beside(spec.Source)].text, spec).Template
 	}
 }
 

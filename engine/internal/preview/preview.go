@@ -38,6 +38,7 @@ type Result struct {
 
 	Failure *jobspec.Diagnostic
 
+	env  map[string]string
 	done bool
 }
 
@@ -68,8 +69,11 @@ func (r *Renderer) render(b *outline.Block, result *Result) error {
 	}
 	var failure error
 	out, err := parsed.Render(dialect.Input{
-		Env: r.environ(b.Task), AllowMissingKeys: b.Text.Spec.AllowMissingKeys, Now: r.Now,
+		Env: r.environ(b.Task), AsEnv: b.Text.Spec.Env, AllowMissingKeys: b.Text.Spec.AllowMissingKeys, Now: r.Now,
 		Read: func(q query.Query) (query.Answer, bool) {
+			if q.Kind == query.Env {
+				return r.variable(b, q.Path), true
+			}
 			a, given, err := r.answer(b.Task, q)
 			if !given && err == nil {
 				result.Empty = append(result.Empty, q.String())
@@ -86,12 +90,24 @@ func (r *Renderer) render(b *outline.Block, result *Result) error {
 	case len(out.Waiting) > 0:
 		return lacking(out.Waiting)
 	}
-	if result.Text = out.Text; b.Text.Spec.Env {
-		if _, err := dialect.ParseEnv(out.Text); err != nil {
-			return fmt.Errorf("reading its output as variables: %w", err)
+	result.Text, result.env = out.Text, out.Env
+	return nil
+}
+
+// variable looks for a name among those that the task's env templates set.
+func (r *Renderer) variable(b *outline.Block, name string) query.Answer {
+	others := b.Task.Blocks
+	if b.Text.Spec.Env {
+		others = others[:slices.Index(others, b)]
+	}
+	for _, other := range slices.Backward(others) {
+		if other.Text != nil && other.Text.Spec.Env && dialect.Assigns(other.Text.Body, name) {
+			if value, set := r.Render(other).env[name]; set {
+				return query.Answer{Text: []byte(value)}
+			}
 		}
 	}
-	return nil
+	return query.Answer{Absent: true}
 }
 
 // parsed returns a block's template, whose source may itself be a given value or an output.
@@ -128,10 +144,8 @@ func lacking(waiting []query.Query) error {
 }
 
 func (r *Renderer) environ(t *outline.Task) map[string]string {
-	env := t.Spec.Environ()
-	if env == nil {
-		env = map[string]string{}
-	}
+	env := map[string]string{"HOME": "<HOME>", "USER": "<USER>", "LOGNAME": "<LOGNAME>"} // those of the host that runs it
+	maps.Copy(env, t.Spec.Variables())
 	for _, id := range t.Spec.Identities {
 		if id.EnvName != "" {
 			env[id.EnvName] = r.token(id.Name)

@@ -16,8 +16,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // Values stand in for sources. Each field is named for the function that reads it,
@@ -63,7 +63,10 @@ func (v *Values) ReadFile(name string) error {
 	} else if len(raw) > maxValuesBytes {
 		return fmt.Errorf("the file is larger than %d MiB", maxValuesBytes>>20)
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(file.Text(raw)))
+	if raw, err = jobspec.DecodeText(raw); err != nil {
+		return err
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(raw))
 	decoder.KnownFields(true)
 	err = decoder.Decode(v)
 	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
@@ -197,6 +200,9 @@ func (v *Values) services(q query.Query) (a query.Answer, given bool, err error)
 		}
 		return a, a.Catalog != nil, nil
 	}
+	if q.Kind == query.Service {
+		q.Path, q.Tag = q.Service(under(from, ""))
+	}
 	instances, given := from[q.Path]
 	for i, in := range instances {
 		switch id := fmt.Sprintf("%s-%d", q.Path, i); {
@@ -204,6 +210,7 @@ func (v *Values) services(q query.Query) (a query.Answer, given bool, err error)
 		case q.Kind == query.ConsulService:
 			a.Instances = append(a.Instances, query.Instance{
 				ID: id, Name: q.Path, Address: in.Address, Port: in.Port, Tags: in.Tags, Meta: in.Meta, Status: "passing", Node: id, NodeAddress: in.Address,
+				Weights: query.Weights{Passing: 1, Warning: 1},
 			})
 		default:
 			a.Registrations = append(a.Registrations, query.Registration{ID: id, Name: q.Path, Address: in.Address, Port: in.Port, Tags: in.Tags, Node: id, Namespace: "default"})

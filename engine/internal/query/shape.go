@@ -14,6 +14,7 @@ type Keypair struct {
 
 // Secret is Vault's reply to a read or write.
 type Secret struct {
+	RequestID     string          `json:"request_id,omitempty"`
 	LeaseID       string          `json:"lease_id,omitempty"`
 	LeaseDuration int             `json:"lease_duration,omitempty"` // seconds, as first granted
 	Renewable     bool            `json:"renewable,omitempty"`
@@ -27,6 +28,11 @@ type Pair struct {
 	Path  string `json:"path"`
 	Value []byte `json:"value"`
 	Flags uint64 `json:"flags,omitempty"`
+
+	CreateIndex uint64 `json:"create_index,omitempty"`
+	ModifyIndex uint64 `json:"modify_index,omitempty"`
+	LockIndex   uint64 `json:"lock_index,omitempty"`
+	Session     string `json:"session,omitempty"`
 }
 
 // Instance is one instance of a service in Consul.
@@ -43,6 +49,28 @@ type Instance struct {
 	NodeAddress         string            `json:"node_address"`
 	NodeTaggedAddresses map[string]string `json:"node_tagged_addresses,omitempty"`
 	NodeMeta            map[string]string `json:"node_meta,omitempty"`
+
+	TaggedAddresses map[string]Endpoint `json:"tagged_addresses,omitempty"`
+	Weights         Weights             `json:"weights,omitzero"`
+	Checks          []Check             `json:"checks,omitempty"`
+}
+
+// Endpoint is another address of an instance. Templates see it, and the two types
+// below, as they are, so their names in JSON are Consul's.
+type Endpoint struct {
+	Address string
+	Port    int
+}
+
+// Weights is an instance's share of the load, by its health.
+type Weights struct{ Passing, Warning int }
+
+// Check is one health check of an instance, or of its node.
+type Check struct {
+	Node, CheckID, Name, Status, Notes, Output string
+	ServiceID, ServiceName                     string
+	ServiceTags                                []string
+	Type, Namespace, Partition                 string
 }
 
 // CatalogEntry is the name of a service and every tag that its instances have.
@@ -57,6 +85,8 @@ type Var struct {
 	Items    map[string]string `json:"items,omitempty"`
 	Created  time.Time         `json:"created"`
 	Modified time.Time         `json:"modified"`
+
+	Namespace string `json:"namespace,omitempty"` // empty for the default one
 }
 
 // Registration is one instance of a service block.

@@ -36,8 +36,8 @@ type announcement struct {
 	query.Registration
 }
 
-// roster is the addresses of this host's service nodes, by the service's name.
-type roster map[string][]string
+// roster is the addresses of this host's service nodes, by namespace and name.
+type roster map[string]map[string][]string
 
 func (r *roster) Reconcile(context.Context, *loop.Pass) loop.Result { return loop.Result{Output: r} }
 
@@ -60,7 +60,10 @@ func New(env *resource.Env, tasks []*task.Definition) []loop.Spec {
 				name := names.Unique(s.Name)
 				r.ID = r.AllocID + "-" + t.Spec.Name + "-" + name
 				n := &node{env: env, address: t.Child(kind, name), registration: r}
-				nodes[same], all[s.Name] = n, append(all[s.Name], n.address)
+				if all[r.Namespace] == nil {
+					all[r.Namespace] = map[string][]string{}
+				}
+				nodes[same], all[r.Namespace][s.Name] = n, append(all[r.Namespace][s.Name], n.address)
 				specs = append(specs, loop.Spec{Address: n.address, Kind: kind, Node: n})
 			}
 			nodes[same].tasks = append(nodes[same].tasks, def)

@@ -25,17 +25,24 @@ const (
 	syncPoll = 100 * time.Millisecond
 )
 
-// Source returns the [resource.Source] of a service's instances, and of all names.
+// Source returns the [resource.Source] of a service's instances, and of all names
+// in a namespace.
 func Source(env *resource.Env) resource.Source {
-	return func(_ *resource.Task, q query.Query) loop.Demand {
-		address := sourceKind + ".*"
-		if q.Kind == query.Service {
-			address = sourceKind + "." + strings.TrimPrefix(q.String(), string(q.Kind)+" ")
-		}
+	return func(t *resource.Task, q query.Query) loop.Demand {
+		q.Namespace = cmp.Or(q.Namespace, t.Job.Namespace)
+		address := addressOf(q)
 		return loop.Demand{Address: address, Kind: sourceKind, New: func() loop.Node {
 			return &source{env: env, address: address, query: q}
 		}}
 	}
+}
+
+func addressOf(q query.Query) string {
+	address := sourceKind + "." + cmp.Or(q.Subject(), "*")
+	if q.Namespace != query.DefaultNamespace {
+		address += "@" + q.Namespace
+	}
+	return address
 }
 
 // source reads this host's services from their nodes, and not from the shared
@@ -54,7 +61,7 @@ type source struct {
 
 func (s *source) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	s.env.Shared.Watch(s.address, shared.Services)
-	found, waiting := s.local(p)
+	found, names, waiting := s.local(p)
 	if waiting != nil {
 		return loop.Result{Waiting: waiting}
 	}
@@ -65,7 +72,7 @@ func (s *source) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: s.env.Now().Add(syncPoll), Renewal: true}
 	}
 
-	found = append(found, s.remote...)
+	found = s.choose(append(found, s.remote...), names)
 	slices.SortFunc(found, func(a, b query.Registration) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
 	answer, cause := query.Answer{Registrations: found}, s.query.String()+" changed"
 	if s.query.Kind == query.Services {
@@ -78,42 +85,80 @@ func (s *source) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	return loop.Result{Output: s.output, Err: trouble}
 }
 
-func (s *source) wants(r query.Registration) bool {
-	return s.query.Kind == query.Services || (r.Name == s.query.Path && (s.query.Tag == "" || slices.Contains(r.Tags, s.query.Tag)))
+func (s *source) inNamespace(namespace string) bool {
+	return s.query.Namespace == query.AnyNamespace || s.query.Namespace == namespace
 }
 
-// local returns this host's registrations, or the nodes that do not know theirs
-// yet. A list without those would be a change that never happened.
-func (s *source) local(p *loop.Pass) (found []query.Registration, waiting []string) {
+// mayMean reports whether the query could be for the service of a name.
+func (s *source) mayMean(name string) bool {
+	meant, _ := s.query.Service([]string{name})
+	return s.query.Kind == query.Services || meant == name
+}
+
+// choose returns the instances that were asked for. This host's services count by
+// their names even while they have no instance, so that the meaning does not shift then.
+func (s *source) choose(found []query.Registration, names []string) []query.Registration {
+	if s.query.Kind == query.Services {
+		return found
+	}
+	for _, r := range found {
+		names = append(names, r.Name)
+	}
+	name, tag := s.query.Service(names)
+	return slices.DeleteFunc(found, func(r query.Registration) bool { return r.Name != name || (tag != "" && !slices.Contains(r.Tags, tag)) })
+}
+
+func (s *source) unwanted(r query.Registration) bool {
+	return !s.inNamespace(r.Namespace) || !s.mayMean(r.Name)
+}
+
+// local returns this host's registrations and names, or the nodes that do not know
+// theirs yet. A list without those would be a change that never happened.
+func (s *source) local(p *loop.Pass) (found []query.Registration, names, waiting []string) {
 	all := loop.Read[roster](p, rosterAddress).Value
 	if all == nil {
-		return nil, []string{"the services of this host"}
+		return nil, nil, []string{"the services of this host"}
 	}
-	names := []string{s.query.Path}
-	if s.query.Kind == query.Services {
-		names = slices.Sorted(maps.Keys(*all))
-	}
-	for _, name := range names {
-		for _, address := range (*all)[name] {
-			switch in := loop.Read[query.Registration](p, address); {
-			case in.Value != nil && s.wants(*in.Value):
-				found = append(found, *in.Value)
-			case in.Value == nil && (!in.Passed || slices.Contains(in.Waiting, undecided)):
-				waiting = append(waiting, address)
+	var addresses []string
+	for namespace, services := range *all {
+		for name, nodes := range services {
+			if s.inNamespace(namespace) && s.mayMean(name) {
+				names, addresses = append(names, name), append(addresses, nodes...)
 			}
 		}
 	}
-	return found, waiting
+	slices.Sort(addresses)
+	for _, address := range addresses {
+		switch in := loop.Read[query.Registration](p, address); {
+		case in.Value != nil && !s.unwanted(*in.Value):
+			found = append(found, *in.Value)
+		case in.Value == nil && (!in.Passed || slices.Contains(in.Waiting, undecided)):
+			waiting = append(waiting, address)
+		}
+	}
+	return found, names, waiting
+}
+
+func (s *source) load() error {
+	found, err := s.env.Store.Get(resource.SourcePrefix+s.address, &s.remote)
+	if !found && err == nil && s.query.Namespace != query.DefaultNamespace {
+		// A store may have one list for all namespaces, under the address of the default one.
+		q := s.query
+		q.Namespace = query.DefaultNamespace
+		s.dirty, err = s.env.Store.Get(resource.SourcePrefix+addressOf(q), &s.remote)
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		s.dirty, err = true, nil
+	}
+	s.remote, s.loaded = slices.DeleteFunc(s.remote, s.unwanted), err == nil
+	return err
 }
 
 func (s *source) refreshRemote() error {
-	key := resource.SourcePrefix + s.address
 	if !s.loaded {
-		_, err := s.env.Store.Get(key, &s.remote)
-		if s.dirty = errors.Is(err, store.ErrDamaged); err != nil && !s.dirty {
+		if err := s.load(); err != nil {
 			return err
 		}
-		s.loaded = true
 	}
 	if err := s.env.Shared.Health(); err != nil {
 		return err
@@ -126,14 +171,14 @@ func (s *source) refreshRemote() error {
 		var a announcement
 		if e.Err != nil || json.Unmarshal(e.Value, &a) != nil || a.Format != format {
 			s.env.Log.Warn("leaving out a service that this release cannot read", "key", e.Key)
-		} else if s.wants(a.Registration) {
+		} else if !s.unwanted(a.Registration) {
 			remote = append(remote, a.Registration)
 		}
 	}
 	if s.dirty = s.dirty || !reflect.DeepEqual(remote, s.remote); !s.dirty {
 		return nil
 	}
-	err := s.env.Store.Put(key, remote)
+	err := s.env.Store.Put(resource.SourcePrefix+s.address, remote)
 	s.remote, s.dirty = remote, err != nil
 	return err
 }

@@ -3,6 +3,7 @@ package service
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/shared"
 	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 type unwell struct {
@@ -31,11 +33,12 @@ func TestOtherHostsServicesOutlastARestartInAnOutage(t *testing.T) {
 		s, err := shared.OpenEmbedded(local, func(...string) {})
 		must.NoError(t, err)
 		for _, host := range hosts {
-			s.Announce(shared.Services+host+"/x", fmt.Appendf(nil, `{"format":1,"name":"api","node":%q}`, host))
+			s.Announce(shared.Services+host+"/x", fmt.Appendf(nil, `{"format":1,"name":"api","namespace":"prod","node":%q}`, host))
+			s.Announce(shared.Services+host+"/y", fmt.Appendf(nil, `{"format":1,"name":"api","namespace":"staging","node":%q}`, host))
 		}
 		s.Announce(shared.Services+"future/x", []byte(`{"format":2,"name":"api"}`))
 		env := &resource.Env{Now: time.Now, Log: hclog.NewNullLogger(), Store: local, Shared: unwell{s, health}, Node: "self"}
-		d := Source(env)(nil, query.Query{Kind: query.Service, Path: "api"})
+		d := Source(env)(&resource.Task{Job: &jobspec.Job{Namespace: "prod"}}, query.Query{Kind: query.Service, Path: "api"})
 		l := loop.New(time.Now, func(_, _ loop.View) {})
 		l.Apply(append(New(env, nil), loop.Spec{Address: d.Address, Node: d.New()}))
 		l.Drain(t.Context())
@@ -44,7 +47,7 @@ func TestOtherHostsServicesOutlastARestartInAnOutage(t *testing.T) {
 
 	// What this host's last engine announced is not taken on trust.
 	before := run(nil, "b", "a", "self").Output.(*resource.Value)
-	must.Eq(t, []query.Registration{{Name: "api", Node: "a"}, {Name: "api", Node: "b"}}, before.Answer.Registrations)
+	must.Eq(t, []query.Registration{{Name: "api", Node: "a", Namespace: "prod"}, {Name: "api", Node: "b", Namespace: "prod"}}, before.Answer.Registrations)
 
 	must.Nil(t, run(shared.ErrSyncing).Output)
 	outage := errors.New("cut off")
@@ -52,4 +55,15 @@ func TestOtherHostsServicesOutlastARestartInAnOutage(t *testing.T) {
 	must.ErrorIs(t, during.Err, outage)
 	must.Eq(t, before, during.Output.(*resource.Value))
 	must.SliceLen(t, 1, run(nil, "a").Output.(*resource.Value).Answer.Registrations)
+}
+
+func TestANameWithDotsIsTakenWholeBeforeItIsTakenForATag(t *testing.T) {
+	all := []query.Registration{{ID: "1", Name: "api.internal", Tags: []string{"v1"}}, {ID: "2", Name: "internal", Tags: []string{"api", "v1"}}}
+	for _, c := range [][3]string{{"api", "internal", "1"}, {"v1.api", "internal", "1"}, {"v1", "internal", "2"}, {"", "internal", "2"}, {"v2.api", "internal", ""}} {
+		s, ids := source{query: query.Query{Kind: query.Service, Tag: c[0], Path: c[1]}}, ""
+		for _, r := range s.choose(slices.DeleteFunc(slices.Clone(all), s.unwanted), nil) {
+			ids += r.ID
+		}
+		must.Eq(t, c[2], ids, must.Sprint(c))
+	}
 }

@@ -1,17 +1,17 @@
 package template
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // maxReads bounds the sources that one template keeps watch on.
@@ -22,17 +22,20 @@ type reader struct {
 	env  *resource.Env
 	pass *loop.Pass
 	task *resource.Task
+	spec *jobspec.Template
+
+	// confined says that a task can write the template's text.
+	confined bool
 
 	order  []query.Query
 	inputs map[query.Query]loop.Input[resource.Value]
-	tokens []loop.Input[resource.Value] // read through the environment
 
 	// unknown is a source that a dry run cannot ask.
 	unknown string
 }
 
-func newReader(env *resource.Env, p *loop.Pass, t *resource.Task) *reader {
-	return &reader{env: env, pass: p, task: t, inputs: map[query.Query]loop.Input[resource.Value]{}}
+func (n *node) newReader(p *loop.Pass) *reader {
+	return &reader{env: n.Env, pass: p, task: n.Task, spec: n.spec, inputs: map[query.Query]loop.Input[resource.Value]{}}
 }
 
 func (r *reader) ask(q query.Query) loop.Input[resource.Value] {
@@ -42,16 +45,34 @@ func (r *reader) ask(q query.Query) loop.Input[resource.Value] {
 		return in
 	case len(r.order) >= maxReads:
 		in.Err = fmt.Errorf("it reads more than %d files, secrets and keys", maxReads)
-	case q.Kind == query.File:
-		in = file.Read(r.env, r.pass, r.task, q.Path)
+	case r.confined:
+		in = r.askConfined(q)
 	default:
-		in = r.env.Ask(r.pass, r.task, q)
-		if !in.Defined && in.Err == nil {
-			in.Err = fmt.Errorf("the task has no %s named %q", q.Kind, q.Path)
-		}
+		in = r.askSource(q)
 	}
 	r.order, r.inputs[q] = append(r.order, q), in
 	return in
+}
+
+func (r *reader) askSource(q query.Query) loop.Input[resource.Value] {
+	switch q.Kind {
+	case query.Env:
+		return r.variable(q.Path)
+	case query.File:
+		return file.Read(r.env, r.pass, r.task, q)
+	default:
+		in := r.env.Ask(r.pass, r.task, q)
+		if !in.Defined && in.Err == nil {
+			in.Err = fmt.Errorf("the task has no %s named %q", q.Kind, q.Subject())
+		}
+		return in
+	}
+}
+
+// alias names a query whose path may not be shown.
+func (r *reader) alias(q query.Query) string {
+	encoded, _ := json.Marshal([]string{q.Path, q.Tag, q.Near, q.Datacenter, q.Namespace}) // it is strings
+	return "hidden-" + r.env.Store.Digest("computed path", encoded)[:16]
 }
 
 // answer is the dialect's view of ask.
@@ -67,39 +88,8 @@ func (r *reader) answer(q query.Query) (query.Answer, bool) {
 	return in.Value.Answer, true
 }
 
-type environ struct {
-	values   map[string]string
-	version  resource.Version
-	complete bool
-}
-
-// environ returns the task's variables. A token is among them only if the text
-// names it, so that its renewals do not render every template again.
-func (r *reader) environ(text string) environ {
-	e := environ{values: r.task.Spec.Environ(), complete: true}
-	for _, name := range slices.Sorted(maps.Keys(r.task.EnvWriters)) {
-		if !strings.Contains(text, `"`+name+`"`) && !strings.Contains(text, "`"+name+"`") {
-			continue
-		}
-		in := loop.Read[resource.Value](r.pass, r.task.EnvWriters[name])
-		if r.tokens = append(r.tokens, in); in.Value == nil {
-			e.complete = false
-			continue
-		}
-		e.values = maps.Clone(e.values)
-		e.values[name] = in.Value.Env[name]
-	}
-	var all []byte
-	for _, name := range slices.Sorted(maps.Keys(e.values)) {
-		all = append(append(all, name...), '=')
-		all = append(append(all, e.values[name]...), 0) // as the kernel lays an environment out
-	}
-	e.version = resource.VersionOf(all)
-	return e
-}
-
 func (r *reader) all() []loop.Input[resource.Value] {
-	all := slices.Clone(r.tokens)
+	var all []loop.Input[resource.Value]
 	for _, q := range r.order {
 		all = append(all, r.inputs[q])
 	}
@@ -129,9 +119,6 @@ func (r *reader) changed(was []read) []string {
 			return v.Cause
 		}
 	}
-	if len(r.tokens) > 0 && r.tokens[0].Value != nil {
-		return r.tokens[0].Value.Cause
-	}
 	return nil
 }
 
@@ -159,6 +146,28 @@ func (r *reader) lifetime() (expires time.Time, marks []resource.Mark) {
 		}
 	}
 	return expires, marks
+}
+
+// credentials returns held, brought up to date with the inputs that are still as they were read.
+func (r *reader) credentials(held []resource.Credential, was []read) []resource.Credential {
+	held = slices.Clone(held)
+	for _, old := range was {
+		if in := r.inputs[old.Query]; in.Value != nil && in.Value.Version == old.Version {
+			for _, c := range resource.CredentialsOf(in) {
+				if i := slices.IndexFunc(held, func(h resource.Credential) bool { return h.Address == c.Address }); i >= 0 {
+					held[i] = c
+				} else {
+					held = append(held, c)
+				}
+			}
+		}
+	}
+	return held
+}
+
+// fromTask reports whether a task could have written some of the text or of what it read.
+func (r *reader) fromTask() bool {
+	return r.confined || slices.ContainsFunc(r.all(), func(in loop.Input[resource.Value]) bool { return in.Value != nil && in.Value.Answer.FromTask })
 }
 
 // trouble sums up the inputs that failed or have no answer, and those of absent

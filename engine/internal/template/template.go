@@ -4,14 +4,10 @@ package template
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/dialect"
-	"github.com/reconcile/reconcile/engine/internal/event"
-	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -43,10 +39,11 @@ func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 type rendering struct {
 	Text      resource.Version `json:"text"`                // the template and its settings
 	Environ   resource.Version `json:"environ"`             // the variables that it could see
-	TokensEnd time.Time        `json:"tokens_end,omitzero"` // when the first token among them expires
+	TokensEnd time.Time        `json:"tokens_end,omitzero"` // in edition 0, when the first token among them expires
 	Reads     []read           `json:"reads,omitempty"`
 	Memo      dialect.Memo     `json:"memo,omitzero"`
 	Run       uint64           `json:"run,omitempty"` // of a template that renders once
+	Edition   int              `json:"edition,omitempty"`
 }
 
 type read struct {
@@ -81,31 +78,42 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	current, last := n.Current()
 	// What the last good output read stays an input until there is a new one, so
 	// that its leases are kept up.
-	before := newReader(n.Env, p, n.Task)
+	before := n.newReader(p)
 	for _, r := range last.Reads {
 		before.ask(r.Query)
 	}
 	if end := before.renewedEnd(last.Reads); !end.IsZero() && !n.spec.Once {
-		// Its leases last even while it cannot be rendered again. A token that it has
-		// from the environment does not.
+		// Its leases last even while it cannot be rendered again.
 		n.Amend(func(v *resource.Value) { v.ExpiresAt = resource.Earliest(end, last.TokensEnd) })
 	}
-	text, blocked := n.text(p)
+	if n.spec.Env {
+		// A lease's end moves at each renewal, and is not worth a write.
+		current.Credentials = before.credentials(current.Credentials, last.Reads)
+		n.Amend(func(v *resource.Value) { v.Credentials = current.Credentials })
+	}
+	d, blocked := n.draft(p)
 	if blocked != nil {
 		return *blocked
 	}
-	environ := before.environ(text)
-	next := rendering{Text: n.textVersion(text), Environ: environ.version}
-	if n.spec.Once {
-		next.Run = n.Env.Run
+	next := &d.meta
+	earlier := current.Version != 0 && last.Edition < edition
+	sameText := current.Version != 0 && (next.Text == last.Text || earlier && n.spec.Source != "" && n.textVersion(unixLines(d.text)) == last.Text)
+	if earlier && sameText && next.Run == last.Run && !n.Rotating() {
+		d.stillHolds = func(matters func(query.Query) bool) (bool, []string) {
+			return before.stillHolds(d.text, current.Version, last.Reads, matters)
+		}
 	}
-	sameText := current.Version != 0 && next.Text == last.Text
 
 	switch {
 	case !sameText || next.Run != last.Run || n.Rotating():
 	case n.spec.Once:
-		return n.keep(current.Content, last, loop.Result{})
-	case next.Environ == last.Environ && slices.Equal(before.reads(), last.Reads):
+		if !earlier {
+			return n.keep(current.Content, last, loop.Result{})
+		}
+		if same, waiting := d.stillHolds(func(query.Query) bool { return true }); !same {
+			return n.keep(current.Content, last, loop.Result{Waiting: waiting})
+		}
+	case !earlier && next.Environ == last.Environ && slices.Equal(before.reads(), last.Reads):
 		n.since, n.wasCurrent, n.tried, n.failure = time.Time{}, true, nil, loop.Result{}
 		content := current.Content
 		expires, marks := before.lifetime()
@@ -116,6 +124,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		return n.keep(content, last, before.trouble(nil))
 	default:
 		if until := n.holdUntil(p, before.reads(), current.ExpiresAt); !until.IsZero() {
+			before.confined = d.fromTask
 			for _, q := range n.tried {
 				before.ask(q)
 			}
@@ -131,17 +140,17 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	if sameText {
 		next.Memo = last.Memo
 	}
-	why := before.changed(last.Reads)
+	d.why = before.changed(last.Reads)
 	switch {
 	case current.Version == 0:
-		why = nil
+		d.why = nil
 	case !sameText:
-		why = []string{"its text changed"}
-	case why == nil:
-		why = []string{"its variables changed"}
+		d.why = []string{"its text changed"}
+	case d.why == nil:
+		d.why = []string{"its variables changed"}
 	}
 	n.Amend(func(v *resource.Value) { v.Outdated = true }) // until the render is committed
-	n.failure = n.render(ctx, p, text, next, why)
+	n.failure = n.render(ctx, p, d)
 	return n.failure
 }
 
@@ -175,82 +184,13 @@ func (n *node) holdUntil(p *loop.Pass, reads []read, expires time.Time) time.Tim
 	return time.Time{}
 }
 
-func (n *node) text(p *loop.Pass) (string, *loop.Result) {
-	if n.spec.Source == "" {
-		return n.spec.Data, nil
-	}
-	in := file.Source(n.Env, p, n.Task, n.spec.Source, n.spec.Destination)
-	if blocked := resource.Missing(in); blocked != nil {
-		return "", blocked
-	}
-	return string(file.Text(in.Value.Answer.Text)), nil
-}
-
-func (n *node) textVersion(text string) resource.Version {
-	s := n.spec
-	return resource.VersionOf(fmt.Appendf(nil, "%q %q %t %t %s", s.LeftDelimiter, s.RightDelimiter, s.Env, s.AllowMissingKeys, text))
-}
-
-func (n *node) render(ctx context.Context, p *loop.Pass, text string, meta rendering, why []string) loop.Result {
-	parsed, problems := dialect.Parse(text, n.spec.LeftDelimiter, n.spec.RightDelimiter)
-	if len(problems) > 0 {
-		return loop.Result{Err: problems[0]}
-	}
-	r := newReader(n.Env, p, n.Task)
-	environ := r.environ(text)
-	if !environ.complete {
-		return r.trouble(nil)
-	}
-	out, err := parsed.Render(dialect.Input{
-		Env: environ.values, Read: r.answer, AllowMissingKeys: n.spec.AllowMissingKeys, Now: n.Env.Now(), Memo: meta.Memo,
-	})
-	result := r.trouble(out.Waiting)
-	n.tried = r.order
-	u := resource.Update[rendering]{Type: event.Updated, Verb: "rendered", Why: why}
-	switch {
-	case r.unknown != "":
-		u.Why = append(slices.Clone(why), "its content is unknown until "+r.unknown+" is read")
-		out.Text, result = fmt.Appendf(nil, "# unknown %d\n", meta.Text), loop.Result{}
-	case err != nil && !errors.Is(result.Err, resource.ErrDenied):
-		return loop.Result{Err: err}
-	case err != nil || len(out.Waiting) > 0:
-		return result
-	}
-
-	meta.Environ, meta.Reads, meta.Memo = environ.version, r.reads(), out.Memo
-	for _, token := range r.tokens {
-		meta.TokensEnd = resource.Earliest(meta.TokensEnd, token.Value.ExpiresAt)
-	}
-	u.Meta, u.Files = meta, n.files(out.Text)
-	if !n.spec.Once {
-		u.ExpiresAt, u.Marks = r.lifetime()
-	}
-	if n.spec.Env {
-		if u.Env, err = dialect.ParseEnv(out.Text); err != nil {
-			return loop.Result{Err: fmt.Errorf("reading its output as variables: %w", err)}
-		}
-		if len(u.Env) == 0 {
-			u.Env = nil
-		}
-	}
-	if held := n.verify(ctx, p, u.Content); held != nil {
-		return *held
-	}
-	if err := n.Commit(u); err != nil {
-		return loop.Result{Err: err}
-	}
-	n.since, n.wasCurrent = time.Time{}, true
-	// The write wakes no one, so another pass must let go of what is no longer read.
-	if why != nil {
-		result.WakeAt = n.Env.Now()
-	}
-	return result
-}
-
 func (n *node) files(text []byte) taskdir.Files {
 	f := taskdir.File{Path: n.spec.Destination, Data: text, Mode: n.spec.Perms, Owner: n.Task.Owner}
 	if !n.spec.PermsStated {
-		f.Mode = 0o644
+		// A group that the job names is meant to read it.
+		if f.Mode, f.Private = 0o600, true; n.spec.GID != nil {
+			f.Mode = 0o640
+		}
 	}
 	if len(text) == 0 {
 		f.Data = nil

@@ -1,9 +1,12 @@
 package variable
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -19,16 +22,25 @@ const (
 	syncPoll = 100 * time.Millisecond
 )
 
-// Source returns the [resource.Source] of variables and of lists of them.
+// Source returns the [resource.Source] of variables and of lists of them. A job reads
+// those of its own namespace and, at any other path, those of the default one.
 func Source(env *resource.Env) resource.Source {
-	return func(_ *resource.Task, q query.Query) loop.Demand {
-		address := "var." + q.Path
+	return func(t *resource.Task, q query.Query) loop.Demand {
+		n := &node{env: env, query: q, address: "var." + q.Subject()}
 		if q.Kind == query.VariableList {
-			address = "vars." + q.Path + "*"
+			n.address = "vars." + q.Subject() + "*"
 		}
-		return loop.Demand{Address: address, Kind: kind, New: func() loop.Node {
-			return &node{env: env, address: address, query: q}
-		}}
+		switch own := t.Job.Namespace; {
+		case cmp.Or(q.Namespace, own) == query.DefaultNamespace:
+			n.namespaces = []string{query.DefaultNamespace}
+		case q.Namespace == "":
+			n.namespaces, n.address = []string{own, query.DefaultNamespace}, n.address+"@"+own+",default"
+		case q.Namespace == own:
+			n.namespaces, n.address = []string{own}, n.address+"@"+own
+		default:
+			n.address = t.Job.Name + "/" + n.address + "@other"
+		}
+		return loop.Demand{Address: n.address, Kind: kind, New: func() loop.Node { return n }}
 	}
 }
 
@@ -37,16 +49,26 @@ type node struct {
 	address string
 	query   query.Query
 	output  *resource.Value
+
+	// namespaces are searched in order. There is none if the job may not read the one that it named.
+	namespaces []string
 }
 
 func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
+	if len(n.namespaces) == 0 {
+		return loop.Result{Err: fmt.Errorf("%w: variable %s is asked for in the namespace of other jobs", resource.ErrDenied, n.query.Subject())}
+	}
 	if n.query.Kind == query.Variable {
 		// No put could ever end the wait for it.
 		if _, err := CleanPath(n.query.Path); err != nil {
-			return loop.Result{Err: errors.New("variable " + n.query.Path + ": " + err.Error())}
+			return loop.Result{Err: errors.New("variable " + n.query.Subject() + ": " + err.Error())}
 		}
 	}
-	n.env.Shared.Watch(n.address, shared.Variables+n.query.Path)
+	var prefixes []string
+	for _, namespace := range n.namespaces {
+		prefixes = append(prefixes, shared.Variables+Name(namespace, n.query.Path))
+	}
+	n.env.Shared.Watch(n.address, prefixes...)
 
 	// What a store that is out of reach seems to lack may well exist.
 	switch err := n.env.Shared.Health(); {
@@ -81,10 +103,10 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 }
 
 func (n *node) read() (_ *resource.Value, err error) {
-	path, value := n.query.Path, &resource.Value{}
+	path, value := n.query.Subject(), &resource.Value{}
 	if n.query.Kind == query.VariableList {
-		value.Answer.Variables, value.Cause = List(n.env.Shared, path), []string{"variables " + path + "* changed"}
-	} else if value.Answer.Variable, err = Get(n.env.Shared, path); err != nil {
+		value.Answer.Variables, value.Cause = n.list(), []string{"variables " + path + "* changed"}
+	} else if value.Answer.Variable, err = n.get(); err != nil {
 		return nil, err
 	} else if value.Answer.Variable == nil {
 		value.Version, value.Answer.Absent, value.Cause = resource.AbsentVersion, true, []string{"variable " + path + " was deleted"}
@@ -95,6 +117,28 @@ func (n *node) read() (_ *resource.Value, err error) {
 	encoded, err := json.Marshal(value.Answer)
 	value.Version = resource.VersionOf(encoded)
 	return value, err
+}
+
+func (n *node) get() (*query.Var, error) {
+	for _, namespace := range n.namespaces {
+		v, err := Get(n.env.Shared, Name(namespace, n.query.Path))
+		if err != nil && n.query.Alias != "" {
+			err = fmt.Errorf("variable %s cannot be read; `var list` shows which are unreadable", n.query.Alias)
+		}
+		if v != nil || err != nil {
+			return v, err
+		}
+	}
+	return nil, nil
+}
+
+func (n *node) list() []query.Var {
+	var all []query.Var
+	for _, namespace := range n.namespaces {
+		all = append(all, List(n.env.Shared, Name(namespace, n.query.Path))...)
+	}
+	slices.SortStableFunc(all, func(a, b query.Var) int { return cmp.Compare(a.Path, b.Path) })
+	return slices.CompactFunc(all, func(a, b query.Var) bool { return a.Path == b.Path })
 }
 
 func (n *node) Drop(context.Context) { n.env.Shared.Watch(n.address) }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -57,6 +58,37 @@ func CleanPath(path string) (string, error) {
 	return path, nil
 }
 
+// CleanPrefix is CleanPath for the start of a path.
+func CleanPrefix(prefix string) (string, error) {
+	if strings.Contains(prefix, namespaceMark) {
+		return "", errors.New("a path cannot hold " + namespaceMark)
+	}
+	return strings.TrimLeft(prefix, "/"), nil
+}
+
+// namespaceMark starts the name of a variable outside the default namespace. No path holds it.
+const namespaceMark = "@"
+
+// Name returns what a path, or a prefix of paths, is stored under in a namespace.
+func Name(namespace, path string) string {
+	if namespace == "" || namespace == query.DefaultNamespace {
+		return path
+	}
+	return namespaceMark + url.PathEscape(namespace) + "/" + path
+}
+
+// named returns a variable with only the namespace and path of a stored entry.
+func named(e shared.Entry) query.Var {
+	name := strings.TrimPrefix(e.Key, shared.Variables)
+	rest, marked := strings.CutPrefix(name, namespaceMark)
+	if !marked {
+		return query.Var{Path: name}
+	}
+	namespace, path, _ := strings.Cut(rest, "/")
+	namespace, _ = url.PathUnescape(namespace) // Name escaped it
+	return query.Var{Path: path, Namespace: namespace}
+}
+
 // CheckItems says why items cannot be a variable, without quoting a value.
 func CheckItems(items map[string]string) error {
 	if len(items) == 0 {
@@ -79,7 +111,8 @@ func CheckItems(items map[string]string) error {
 }
 
 func decode(e shared.Entry) (*query.Var, error) {
-	path := strings.TrimPrefix(e.Key, shared.Variables)
+	v := named(e)
+	path := v.Path
 	if e.Revision == 0 {
 		return nil, nil
 	}
@@ -94,20 +127,24 @@ func decode(e shared.Entry) (*query.Var, error) {
 	case malformed || r.Format < 1:
 		return nil, fmt.Errorf("variable %s is damaged; put it again", path)
 	}
-	return &query.Var{Path: path, Items: r.Items, Created: r.Created, Modified: r.Modified}, nil
+	v.Items, v.Created, v.Modified = r.Items, r.Created, r.Modified
+	return &v, nil
 }
 
-// Get returns the variable at a clean path, or nil.
-func Get(s shared.Store, path string) (*query.Var, error) {
-	return decode(s.Get(shared.Variables + path))
+// Get returns the variable of a [Name], or nil.
+func Get(s shared.Store, name string) (*query.Var, error) {
+	return decode(s.Get(shared.Variables + name))
 }
 
-// List returns the variables whose paths start with prefix, without their items.
+// List returns the variables whose names start with prefix, without their items.
 // One that cannot be read is there too, with no times.
 func List(s shared.Store, prefix string) []query.Var {
 	var list []query.Var
 	for _, e := range s.List(shared.Variables + prefix) {
-		listed := query.Var{Path: strings.TrimPrefix(e.Key, shared.Variables)}
+		listed := named(e)
+		if listed.Namespace != "" && prefix == "" {
+			continue
+		}
 		if v, _ := decode(e); v != nil {
 			listed.Created, listed.Modified = v.Created, v.Modified
 		}
@@ -116,13 +153,13 @@ func List(s shared.Store, prefix string) []query.Var {
 	return list
 }
 
-// Put makes items the whole of the variable at a clean path, and reports whether
+// Put makes items the whole of the variable of a [Name], and reports whether
 // that is a change. It replaces a damaged variable, but not one in a newer format.
-func Put(ctx context.Context, s shared.Store, now time.Time, path string, items map[string]string) (bool, error) {
+func Put(ctx context.Context, s shared.Store, now time.Time, name string, items map[string]string) (bool, error) {
 	if err := CheckItems(items); err != nil {
 		return false, err
 	}
-	return swap(ctx, s, path, func(e shared.Entry) ([]byte, bool, error) {
+	return swap(ctx, s, name, func(e shared.Entry) ([]byte, bool, error) {
 		next := record{Format: format, Items: items, Created: now.UTC(), Modified: now.UTC()}
 		switch old, err := decode(e); {
 		case errors.Is(err, store.ErrNewer):
@@ -137,20 +174,20 @@ func Put(ctx context.Context, s shared.Store, now time.Time, path string, items 
 	})
 }
 
-// Delete removes the variable at a clean path, and reports whether there was one.
-func Delete(ctx context.Context, s shared.Store, path string) (bool, error) {
-	return swap(ctx, s, path, func(e shared.Entry) ([]byte, bool, error) { return nil, e.Revision != 0, nil })
+// Delete removes the variable of a [Name], and reports whether there was one.
+func Delete(ctx context.Context, s shared.Store, name string) (bool, error) {
+	return swap(ctx, s, name, func(e shared.Entry) ([]byte, bool, error) { return nil, e.Revision != 0, nil })
 }
 
 // swap writes what decide makes of the present entry, and asks it again if another
 // writer came first.
-func swap(ctx context.Context, s shared.Store, path string, decide func(shared.Entry) (value []byte, write bool, err error)) (bool, error) {
+func swap(ctx context.Context, s shared.Store, name string, decide func(shared.Entry) (value []byte, write bool, err error)) (bool, error) {
 	for ctx.Err() == nil {
 		// An old view could make a change look like none.
 		if err := s.Health(); err != nil {
 			return false, err
 		}
-		e := s.Get(shared.Variables + path)
+		e := s.Get(shared.Variables + name)
 		value, write, err := decide(e)
 		if err != nil || !write {
 			return false, err

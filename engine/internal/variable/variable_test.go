@@ -13,6 +13,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/shared"
 	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // contended is a store that may be out of reach, or have another writer come first.
@@ -72,7 +73,7 @@ func TestPutReplacesADamagedVariableButNotANewerOne(t *testing.T) {
 
 func TestStoreOutOfReachIsNeverTakenForAnAbsentVariable(t *testing.T) {
 	s := newStore(t)
-	d := Source(&resource.Env{Now: time.Now, Shared: s})(nil, query.Query{Kind: query.Variable, Path: "p"})
+	d := Source(&resource.Env{Now: time.Now, Shared: s})(taskIn("default"), query.Query{Kind: query.Variable, Path: "p"})
 	l := loop.New(time.Now, func(_, _ loop.View) {})
 	l.Apply([]loop.Spec{{Address: d.Address, Node: d.New()}})
 	look := func(health error) loop.View {
@@ -85,4 +86,46 @@ func TestStoreOutOfReachIsNeverTakenForAnAbsentVariable(t *testing.T) {
 	must.Nil(t, look(shared.ErrSyncing).Output)
 	must.Nil(t, look(outage).Output)
 	must.True(t, look(nil).Output.(*resource.Value).Answer.Absent)
+}
+
+func taskIn(namespace string) *resource.Task {
+	return &resource.Task{Job: &jobspec.Job{Namespace: namespace}}
+}
+
+func TestAJobReadsItsOwnNamespaceAndThenTheDefaultOne(t *testing.T) {
+	s := newStore(t)
+	for _, v := range [][2]string{{"default", "both"}, {"default", "common"}, {"prod", "both"}, {"prod", "own"}, {"prod/x", "own"}, {"staging", "theirs"}} {
+		_, err := Put(t.Context(), s, time.Now(), Name(v[0], v[1]), map[string]string{"in": v[0]})
+		must.NoError(t, err)
+	}
+	ask := func(namespace string, q query.Query) (query.Answer, error) {
+		result := Source(&resource.Env{Now: time.Now, Shared: s})(taskIn(namespace), q).New().Reconcile(t.Context(), nil)
+		if result.Err != nil {
+			return query.Answer{}, result.Err
+		}
+		return result.Output.(*resource.Value).Answer, nil
+	}
+	for _, c := range []struct{ job, path, asked, want string }{
+		{"prod", "both", "", "prod"}, {"prod", "common", "", "default"}, {"prod", "both", "default", "default"},
+		{"prod", "common", "prod", ""}, {"prod", "theirs", "", ""}, {"prod", "x/own", "", ""}, {"default", "own", "", ""},
+	} {
+		a, err := ask(c.job, query.Query{Kind: query.Variable, Path: c.path, Namespace: c.asked})
+		must.NoError(t, err)
+		must.Eq(t, c.want == "", a.Absent, must.Sprint(c))
+		if !a.Absent {
+			must.Eq(t, c.want, a.Variable.Items["in"])
+		}
+	}
+	_, err := ask("prod", query.Query{Kind: query.Variable, Path: "theirs", Namespace: "staging"})
+	must.ErrorIs(t, err, resource.ErrDenied)
+
+	for namespace, want := range map[string]string{"prod": "both@prod common@ own@prod ", "default": "both@ common@ "} {
+		a, err := ask(namespace, query.Query{Kind: query.VariableList})
+		must.NoError(t, err)
+		listed := ""
+		for _, v := range a.Variables {
+			listed += v.Path + "@" + v.Namespace + " "
+		}
+		must.Eq(t, want, listed)
+	}
 }

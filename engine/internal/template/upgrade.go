@@ -1,0 +1,83 @@
+package template
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+// edition counts the changes to the language that can give another output for the same
+// text and answers. An output of an earlier edition is rendered again, for the task's
+// next start. If nothing else has changed, a live process is owed no action for it.
+const edition = 1
+
+// unixLines is a source's text as edition 0 read it.
+func unixLines(text string) string {
+	if !strings.Contains(text, "\n") {
+		return strings.ReplaceAll(text, "\r", "\n")
+	}
+	return strings.ReplaceAll(text, "\r\n", "\n")
+}
+
+// stillHolds reports whether what an output of an earlier edition was made from is as it
+// was then, or else what must answer to tell. Only the reads that matter are compared.
+func (r *reader) stillHolds(text string, output resource.Version, was []read, matters func(query.Query) bool) (same bool, waiting []string) {
+	same = true
+	expect := func(in loop.Input[resource.Value], holds func(*resource.Value) bool) {
+		if in.Value == nil && in.Err == nil {
+			waiting = append(waiting, resource.Blocked(in).Waiting...)
+		}
+		same = same && in.Value != nil && holds(in.Value)
+	}
+	for _, old := range was {
+		in := r.ask(old.Query)
+		if !matters(old.Query) || (in.Value != nil && in.Value.Version == old.Version) {
+			continue
+		}
+		if q := old.Query; q.Kind == query.Service || q.Kind == query.Services {
+			q.Namespace = query.AnyNamespace
+			in = r.ask(q)
+		}
+		expect(in, func(v *resource.Value) bool { return plainVersion(v.Answer) == old.Version })
+	}
+	// Edition 0 kept no version of the tokens that a text names. These versions are times.
+	for _, name := range slices.Sorted(maps.Keys(r.task.EnvWriters)) {
+		if strings.Contains(text, `"`+name+`"`) || strings.Contains(text, "`"+name+"`") {
+			expect(loop.Read[resource.Value](r.pass, r.task.EnvWriters[name]), func(v *resource.Value) bool { return v.Version <= output })
+		}
+	}
+	return same, waiting
+}
+
+// plainVersion is the version of an answer less the fields that edition 0 did not have.
+func plainVersion(a query.Answer) resource.Version {
+	a.Pairs, a.Instances = slices.Clone(a.Pairs), slices.Clone(a.Instances)
+	for i, p := range a.Pairs {
+		a.Pairs[i] = query.Pair{Path: p.Path, Value: p.Value, Flags: p.Flags}
+	}
+	for i := range a.Instances {
+		in := &a.Instances[i]
+		in.TaggedAddresses, in.Weights, in.Checks = nil, query.Weights{}, nil
+	}
+	encoded, _ := json.Marshal(a) // it is strings and numbers
+	return resource.VersionOf(encoded)
+}
+
+// asked reports whether the reader was asked what a stored query asks.
+func (r *reader) asked(stored query.Query) bool {
+	return slices.ContainsFunc(r.order, func(q query.Query) bool {
+		q.Alias, q.Namespace = stored.Alias, stored.Namespace
+		return q == stored
+	})
+}
+
+// readsOutdated reports whether another template that was read may yet be rendered again
+// under the version that it has.
+func (r *reader) readsOutdated() bool {
+	return slices.ContainsFunc(r.all(), func(in loop.Input[resource.Value]) bool { return in.Value != nil && in.Value.Outdated })
+}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -90,4 +91,40 @@ template {
 
 	must.Eq(t, 0, r.interrupt())
 	must.False(t, alive(pid))
+}
+
+func TestNewDefaultsReachATaskOfTheReleaseAtItsNextStart(t *testing.T) {
+	t.Parallel()
+	const task = "j/g.0/w"
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("", shellTask("w", `echo "$KEY $HEAP $(cat local/key)" >> local/starts; `+witnessScript, `
+env {
+  KEY  = uuidv4()
+  HEAP = "${NOMAD_MEMORY_LIMIT}"
+}
+template {
+  data        = "${uuidv4()}"
+  destination = "local/key"
+  change_mode = "restart"
+}`)))
+	old := s.startRelease("run", "job.hcl")
+	s.quiesce(task)
+	old.kill()
+	for range 2 {
+		r := s.start("run", "job.hcl")
+		s.awaitState(task+"/template.local/key", engine.Ready)
+		s.quiesce(task)
+		must.Len(t, 1, s.journal(task, "start"))
+		r.kill()
+	}
+
+	s.start("run", "job.hcl")
+	s.awaitState(task, engine.Running)
+	s.do("restart", "w")
+	s.eventually("it has restarted", func() bool { return len(s.journal(task, "start")) == 2 })
+	seen := strings.Fields(s.read(s.taskPath(task, "local/starts")))
+	must.Len(t, 6, seen)
+	must.Eq(t, []string{"${NOMAD_MEMORY_LIMIT}", "300"}, []string{seen[1], seen[4]})
+	must.NotEq(t, seen[0], seen[3])
+	must.NotEq(t, seen[2], seen[5])
 }

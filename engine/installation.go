@@ -30,7 +30,7 @@ func (l Location) withSecret(jobs graph.Jobs, report Report, local *store.Store)
 	if diags.HasErrors() {
 		return graph.Jobs{}, diags
 	}
-	jobs.List = set.Jobs
+	jobs.List, jobs.Unkeyed = set.Jobs, jobs.List
 	return jobs, nil
 }
 

@@ -113,6 +113,9 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (Plan, er
 	if err != nil {
 		return Plan{}, err
 	}
+	if jobs, err = c.withSecret(jobs, report, copied); err != nil {
+		return Plan{}, err
+	}
 	env := newEnv(c)
 	if env.Store = copied; running != nil {
 		env.Node, env.AllowRead, env.DenyRead = running.Node, append(env.AllowRead, running.AllowRead...), running.DenyRead

@@ -36,6 +36,9 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 	r.systemd.Reloading()
 	jobs, report, err := r.load(ctx)
 	if err == nil {
+		jobs, err = r.config.withSecret(jobs, report, r.env.Store)
+	}
+	if err == nil {
 		err = r.graph.Apply(jobs, prune, func(tasks []*task.Definition) {
 			r.refusal.Store(nil)
 			if r.edits != nil {

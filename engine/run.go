@@ -77,7 +77,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		}
 		defer r.edits.watcher.Close()
 	}
-	jobs, _, err := r.load(ctx)
+	jobs, report, err := r.load(ctx)
 	if err != nil {
 		return err
 	}
@@ -86,6 +86,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	finish := sync.OnceFunc(func() { close(r.finished) })
 	defer finish()
 	if err := r.open(jobs); err != nil {
+		return err
+	}
+	if jobs, err = r.config.withSecret(jobs, report, r.env.Store); err != nil {
 		return err
 	}
 	// From here on the end of ctx is a request to stop, which takes work to carry out.

@@ -25,7 +25,7 @@ func (g *groupSource) addPortVariables(env map[string]string, in *Instance, spel
 		env["NOMAD_PORT_"+label], env["NOMAD_IP_"+label], env["NOMAD_ADDR_"+label] = inside, loopback, loopback+":"+host
 	}
 	each(func(p Port, host string) {
-		if task := g.portTasks[p.Label]; task != "" {
+		if task := g.portTasks[p.Label]; task != "" && !in.FirstRelease {
 			for _, spell := range spellings {
 				set(spell(task+"_"+p.Label), host, host)
 			}

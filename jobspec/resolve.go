@@ -22,6 +22,10 @@ type Instance struct {
 	// templates. Only the config and env blocks can refer to them, so nothing
 	// else in a resolved task depends on Env. It may be nil.
 	Env map[string]string
+
+	// FirstRelease leaves as typed the variables that the first release did not know,
+	// so that what it stored can be recognised.
+	FirstRelease bool
 }
 
 // resolution is what a resolved task keeps beyond its exported fields.

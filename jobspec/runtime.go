@@ -176,6 +176,9 @@ func (s *taskSource) nomadVariables(in *Instance, spellings ...func(string) stri
 	env["NOMAD_GROUP_NAME"] = g.Name
 	env["NOMAD_TASK_NAME"] = s.loaded.Name
 	for variable, argument := range resourceArguments {
+		if in != nil && in.FirstRelease && s.node.block("resources").number(argument, 0) <= 0 {
+			continue
+		}
 		if amount := s.amount(argument); amount > 0 {
 			env[variable] = strconv.FormatInt(amount, 10)
 		}

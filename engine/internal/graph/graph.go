@@ -38,6 +38,9 @@ type Jobs struct {
 	List    []*jobspec.Job
 	Drivers map[string]DriverInfo
 
+	// Unkeyed is List as it is without the installation's secret, if that differs.
+	Unkeyed []*jobspec.Job
+
 	// Files has the text of the job files.
 	Files map[string]*hcl.File
 }

@@ -22,6 +22,10 @@ type Task struct {
 	Spec     *jobspec.Task // resolved for Instance
 	Instance jobspec.Instance
 
+	// AsFirstReleased returns Spec as the first release resolved it, or nil. A record
+	// that was made from that is up to date: an upgrade is no change to the task.
+	AsFirstReleased func() *jobspec.Task
+
 	Dir   taskdir.Dir
 	Owner taskdir.Owner
 

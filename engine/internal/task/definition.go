@@ -70,12 +70,14 @@ func (d *Definition) Launch() Launch {
 }
 
 // digest is kept only inside sealed records, as the environment may hold secrets.
+func (l Launch) digest() string {
+	encoded, _ := json.Marshal(l) // Config is valid JSON, and the rest is plain
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:])
+}
+
 func (d *Definition) digest() string {
-	d.once.Do(func() {
-		encoded, _ := json.Marshal(d.Launch()) // Config is valid JSON, and the rest is plain
-		sum := sha256.Sum256(encoded)
-		d.sum = hex.EncodeToString(sum[:])
-	})
+	d.once.Do(func() { d.sum = d.Launch().digest() })
 	return d.sum
 }
 

@@ -168,6 +168,7 @@ func (n *node) load() error {
 		r = record{Run: n.env.Run, Process: r.Process, Leftover: r.Leftover}
 	}
 	n.record, n.loaded = r, true
+	n.migrate()
 	return nil
 }
 

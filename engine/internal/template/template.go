@@ -97,7 +97,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	}
 	next := &d.meta
 	earlier := current.Version != 0 && last.Edition < edition
-	sameText := current.Version != 0 && (next.Text == last.Text || earlier && n.spec.Source != "" && n.textVersion(unixLines(d.text)) == last.Text)
+	sameText := current.Version != 0 && (next.Text == last.Text || earlier && n.textVersion(n.earlierText(d.text)) == last.Text)
 	if earlier && sameText && next.Run == last.Run && !n.Rotating() {
 		d.stillHolds = func(matters func(query.Query) bool) (bool, []string) {
 			return before.stillHolds(d.text, current.Version, last.Reads, matters)

@@ -24,6 +24,21 @@ func unixLines(text string) string {
 	return strings.ReplaceAll(text, "\r\n", "\n")
 }
 
+// earlierText returns the template's text as the first release had it.
+func (n *node) earlierText(text string) string {
+	if n.spec.Source != "" {
+		return unixLines(text)
+	}
+	if spec := n.Task.AsFirstReleased(); spec != nil {
+		for _, earlier := range spec.Templates {
+			if earlier.Destination == n.spec.Destination {
+				return earlier.Data
+			}
+		}
+	}
+	return text
+}
+
 // stillHolds reports whether what an output of an earlier edition was made from is as it
 // was then, or else what must answer to tell. Only the reads that matter are compared.
 func (r *reader) stillHolds(text string, output resource.Version, was []read, matters func(query.Query) bool) (same bool, waiting []string) {

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/taskdir"
 )
 
 // askConfined is for a text that a task can write, which may read only what is that task's own.
@@ -17,6 +19,11 @@ func (r *reader) askConfined(q query.Query) loop.Input[resource.Value] {
 		return loop.Input[resource.Value]{Err: fmt.Errorf("%w: %s: a task can write this template's source, so it may read %s; move the source beside the job file", resource.ErrDenied, q, allowed)}
 	}
 	in := r.askSource(q)
+	if q.Kind == query.File && in.Value != nil && slices.ContainsFunc(in.Value.Files.List, func(f taskdir.File) bool {
+		return bytes.Equal(f.Data, in.Value.Answer.Text) && closedTo(r.task.Owner, f)
+	}) {
+		return loop.Input[resource.Value]{Err: fmt.Errorf("%w: %s: a task can write this template's source, and the task's user may not read that file", resource.ErrDenied, q)}
+	}
 	if q.Kind == query.VariableList && in.Value != nil {
 		// The prefix of one job is also that of another with a longer name.
 		value := *in.Value
@@ -48,6 +55,12 @@ func refuses(t *resource.Task, q query.Query) string {
 	default:
 		return "no key in Consul"
 	}
+}
+
+// closedTo reports whether the job has kept a file that the engine writes from a user.
+func closedTo(user taskdir.Owner, f taskdir.File) bool {
+	privileged := user.UID == 0 || user == taskdir.Engine
+	return !privileged && !f.Private && f.Owner.UID != user.UID && f.Mode&0o004 == 0 && (f.Owner.GID != user.GID || f.Mode&0o040 == 0)
 }
 
 func variablesOf(t *resource.Task) string { return "nomad/jobs/" + t.Job.Name }

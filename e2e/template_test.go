@@ -230,3 +230,29 @@ template {
 	environ := s.environOf(s.awaitState(theTask, engine.Running).PID)
 	must.Eq(t, []string{"abc#def", "abc#def"}, []string{environ["PW"], environ["ONCE"]})
 }
+
+func TestFieldsThatTheReleaseDidNotKeepOfConsulOweNoAction(t *testing.T) {
+	t.Parallel()
+	s, consul := newConsulSite(t, "restart", `{{ ls "dir" | toJSON }}{{ service "consul|any" | toJSON }}{{ tree "" }}`)
+	consul.Put("dir/a", "1")
+	old := s.startRelease("run", "job.hcl")
+	s.quiesce(theTask)
+	pid := s.status()[theTask].PID
+	old.kill()
+
+	// The stored answers are rendered first, as Consul is out of reach.
+	reachable := s.env
+	s.env = []string{"CONSUL_HTTP_ADDR=unix://" + s.path("no-consul")}
+	r := s.start("run", "job.hcl")
+	value := func() string { return s.read(s.taskPath(theTask, "local/value")) }
+	s.eventually("it is rendered again", func() bool { return strings.HasSuffix(value(), "][]") })
+	r.kill()
+
+	s.env = reachable
+	s.start("run", "job.hcl")
+	s.eventually("it has the new fields", func() bool {
+		return strings.Contains(value(), `"Passing":1`) && !strings.Contains(value(), `"ModifyIndex":0`)
+	})
+	s.quiesce(theTask)
+	must.Eq(t, pid, s.status()[theTask].PID)
+}

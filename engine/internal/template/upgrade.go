@@ -91,8 +91,11 @@ func (r *reader) asked(stored query.Query) bool {
 	})
 }
 
-// readsOutdated reports whether another template that was read may yet be rendered again
-// under the version that it has.
+// readsOutdated reports whether an input may yet change for the upgrade alone: the output
+// of another template, or a stored answer of Consul that lacks fields.
 func (r *reader) readsOutdated() bool {
-	return slices.ContainsFunc(r.all(), func(in loop.Input[resource.Value]) bool { return in.Value != nil && in.Value.Outdated })
+	return slices.ContainsFunc(r.all(), func(in loop.Input[resource.Value]) bool {
+		v := in.Value
+		return v != nil && (v.Outdated || len(v.Answer.Pairs)+len(v.Answer.Instances) > 0 && plainVersion(v.Answer) == v.Version)
+	})
 }

@@ -23,8 +23,8 @@ func newConsulSite(t *testing.T, mode, text string) (*site, *servers.Consul) {
 func TestConsulKeysAndServicesAreFollowed(t *testing.T) {
 	t.Parallel()
 	s, consul := newConsulSite(t, "signal", strings.Join([]string{
-		`{{ key "app/name" }} {{ keyExists "flag" }} {{ keyOrDefault "flag@dc1" "none" }}`,
-		`ls{{ range ls "dir" }}:{{ .Key }}={{ .Value }}{{ end }}`,
+		`{{ key "app//name" }} {{ keyExists "flag" }} {{ keyOrDefault "flag@dc1" "none" }}`,
+		`ls{{ range ls "dir//" }}:{{ .Key }}={{ .Value }}{{ end }}`,
 		`tree{{ range tree "dir" }}:{{ .Key }}{{ end }}`,
 		`up{{ range service "blue.db" }}:{{ .Port }}{{ end }}`,
 		`any{{ range service "db|any" }}:{{ .Status }}{{ end }}`,

@@ -2,8 +2,6 @@ package consul
 
 import (
 	"context"
-	"path"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -67,7 +65,6 @@ func (c *client) ask(ctx context.Context, q query.Query, at position) (_ query.A
 		}
 	}
 
-	q = cleaned(q)
 	answer, meta, err := conn.readCurrent(ctx, q, options, at.seen)
 	if err != nil {
 		f = conn.explain(q, err)
@@ -100,18 +97,4 @@ func (c *connection) readCurrent(ctx context.Context, q query.Query, options *ap
 		}
 	}
 	return answer, meta, nil
-}
-
-// cleaned returns the query that Consul would redirect q to, as for the key "app//x".
-func cleaned(q query.Query) query.Query {
-	if (q.Kind != query.ConsulKey && q.Kind != query.ConsulTree) || q.Path == "" || strings.Contains("/"+q.Path+"/", "/../") {
-		return q
-	}
-	folder := strings.HasSuffix(q.Path, "/")
-	if clean := path.Clean("/" + q.Path)[1:]; clean != "" {
-		if q.Path = clean; folder {
-			q.Path += "/"
-		}
-	}
-	return q
 }

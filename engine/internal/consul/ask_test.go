@@ -88,22 +88,6 @@ func TestAnyServerIsReadButNoneTakesAValueBack(t *testing.T) {
 	}
 }
 
-func TestPathIsSentAsConsulWouldRedirectIt(t *testing.T) {
-	for typed, want := range map[string]string{
-		"app//x": "app/x", "a/./b///c": "a/b/c", "app//": "app/", "app/": "app/", "a.b/..c": "a.b/..c",
-		"./": "./", "../agent/self": "../agent/self", // refused, as their redirects leave the prefix
-	} {
-		must.Eq(t, want, cleaned(query.Query{Kind: query.ConsulTree, Path: typed}).Path)
-	}
-	c := stub(t, func(w http.ResponseWriter, r *http.Request) {
-		must.Eq(t, "/v1/kv/app/x", r.URL.Path)
-		reply(w, 1, `[{"Key": "app/x", "Value": "b2xk"}]`)
-	})
-	answer, _, f := c.ask(t.Context(), query.Query{Kind: query.ConsulKey, Path: "app//x"}, position{})
-	must.Nil(t, f)
-	must.Eq(t, "old", string(answer.Text))
-}
-
 func TestListIsDeniedOnlyIfPartOfItIsHidden(t *testing.T) {
 	for _, c := range []struct{ hidden, visible, denial string }{
 		{"app-secrets/k", `[]`, ""},

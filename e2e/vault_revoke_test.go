@@ -174,6 +174,7 @@ func TestVaultLeaseAndTokenInAnEnvironmentAreKeptAliveUntilTheProcessEnds(t *tes
 	v.eventually("the old lease is kept alive", func() bool { return renewals() >= want })
 	must.True(t, v.vault.Knows(token))
 	must.SliceContains(t, v.leases(), lease)
+	v.do("status", "--check")
 
 	v.do("restart", vaultTask)
 	_, next := v.credentials(vaultTask, 2)
@@ -201,6 +202,47 @@ func TestVaultLeaseThatNoTemplateReadsIsResumedOrRevokedOnceItsProcessEnds(t *te
 	v.do("restart", vaultTask)
 	r.expect("revoked the lease of "+vaultLease, 1)
 	v.awaitLeases()
+}
+
+func TestVaultLeaseInATemplateThatRendersOnceLastsAsLongAsItsTask(t *testing.T) {
+	t.Parallel()
+	v := newVaultSite(t, nil)
+	v.database("20s", "1h")
+	v.write("job.hcl", oneGroup("", witness("main", "")+
+		shellTask("t", `echo "start $$ $(cat local/value)" >> local/journal; until rm local/done 2>/dev/null; do sleep 0.1; done`,
+			vaultBlock+"lifecycle {\n hook = \"poststart\"\n}\n"+vaultTemplate("local/value", "noop", vaultLeaseID, "once = true"))))
+	r := v.run()
+	_, first := v.credentials(vaultTask, 1)
+	// The second is replaced later than the first, so it is revoked later than that would be.
+	v.do("rotate", vaultLease)
+	v.do("rotate", vaultLease)
+	r.expect("revoked the previous lease", 1)
+	v.eventually("two leases stand", func() bool { return len(v.leases()) == 2 })
+	must.SliceContains(t, v.leases(), first)
+
+	must.NoError(t, os.WriteFile(v.taskPath(vaultTask, "local/done"), nil, 0o644))
+	v.awaitLeases()
+	v.do("restart", vaultTask)
+	_, second := v.credentials(vaultTask, 2)
+	v.awaitLeases(second)
+}
+
+func TestVaultPathThatIsMadeFromASecretIsNotShown(t *testing.T) {
+	t.Parallel()
+	const marked = "marked5ecret"
+	v := newVaultSite(t, nil)
+	v.database("1h", "1h")
+	v.vault.Write("database/roles/"+marked, v.vault.Read("database/roles/app"))
+	v.vault.Write("sys/policies/acl/app", vaultFields{"policy": vaultPolicy + `path "database/creds/*" { capabilities = ["read"] }`})
+	v.put("app/role", marked)
+	v.job(vaultBlock, vaultTemplate("local/value", "noop", `{{ (secret (print "database/creds/" (secret "secret/app/role").Data.data.v)).RequestID }}`))
+	r := v.run("--secret-refresh", "200ms")
+	must.NotEq(t, "", v.started(1).value)
+	v.put("app/role", marked+"-unknown")
+	r.expect("Vault could not read hidden-", 1)
+	shown := v.do("status", "--json")
+	must.Eq(t, 0, r.interrupt())
+	must.StrNotContains(t, shown+r.output(), marked)
 }
 
 func TestVaultTokenThatCannotBeRevokedIsNotSaidToBe(t *testing.T) {

@@ -107,7 +107,9 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 		u.Env = out.Env
 	}
 	u.Quiet = u.Quiet || bytes.Equal(current.File(n.spec.Destination), out.Text) && maps.Equal(current.Env, u.Env)
-	if !n.spec.Once {
+	if n.spec.Once {
+		u.Marks = r.leases(u.Meta.Reads)
+	} else {
 		u.ExpiresAt, u.Marks = r.lifetime()
 	}
 	if n.spec.Env {

@@ -91,6 +91,14 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		current.Credentials = before.credentials(current.Credentials, last.Reads)
 		n.Amend(func(v *resource.Value) { v.Credentials = current.Credentials })
 	}
+	if n.spec.Once {
+		current.Marks = resource.MergeMarks(current.Marks, before.leases(last.Reads))
+		if at := revokedAt(p, current.Marks); !at.IsZero() {
+			// Its task has ended. If that starts again, it waits for a new rendering.
+			current.ExpiresAt, last.Run = at, 0
+			return n.keep(current.Content, last, loop.Result{})
+		}
+	}
 	d, blocked := n.draft(p)
 	if blocked != nil {
 		return *blocked

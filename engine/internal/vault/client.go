@@ -62,6 +62,7 @@ type call struct {
 
 // reply is Vault's answer to a call. It is empty for one that has no body.
 type reply struct {
+	RequestID     string          `json:"request_id"`
 	LeaseID       string          `json:"lease_id"`
 	LeaseDuration int             `json:"lease_duration"`
 	Renewable     bool            `json:"renewable"`

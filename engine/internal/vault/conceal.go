@@ -30,6 +30,11 @@ func valuesIn(raw json.RawMessage) (found []string) {
 	return found
 }
 
+// piecesOf returns a path and its parts, any of which may be the secret in it.
+func piecesOf(path string) []string {
+	return append(strings.FieldsFunc(path, func(r rune) bool { return strings.ContainsRune("/?&=", r) }), path)
+}
+
 // spellings returns the ways in which a server may repeat a value, or an item or line of it.
 func spellings(value string) (all []string) {
 	parts := append(strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == '\n' }), value)

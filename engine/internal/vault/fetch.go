@@ -30,7 +30,7 @@ func (n *secret) fetch(ctx context.Context, as caller, why string) error {
 		slices.Sort(next.Names)
 	default:
 		next.Secret = &query.Secret{
-			LeaseID: answer.LeaseID, LeaseDuration: answer.LeaseDuration, Renewable: answer.Renewable,
+			RequestID: answer.RequestID, LeaseID: answer.LeaseID, LeaseDuration: answer.LeaseDuration, Renewable: answer.Renewable,
 			Data: answer.Data, Auth: answer.Auth, Warnings: answer.Warnings,
 		}
 		if l = leaseOf(n.request, answer, as); l == (lease{}) && n.mayMint() {
@@ -42,7 +42,7 @@ func (n *secret) fetch(ctx context.Context, as caller, why string) error {
 	}
 	now := n.env.Now()
 	if l.ended(now) {
-		return fmt.Errorf("what Vault gave for %s had already expired; check its clock, and the life of its issuer", n.request.path)
+		return fmt.Errorf("what Vault gave for %s had already expired; check its clock, and the life of its issuer", n.shown())
 	}
 
 	n.readAt, n.readWith, n.readFor = now, as.ID, n.vault.untilTick(now, refresh)
@@ -53,7 +53,7 @@ func (n *secret) fetch(ctx context.Context, as caller, why string) error {
 	r := &n.record
 	r.Namespace = as.Namespace
 	if l != (lease{}) {
-		l.ID = n.env.Random.UUID()
+		l.ID, l.Alias = n.env.Random.UUID(), n.alias
 	}
 	if r.Version != 0 && !r.Revoked && sameAnswer(r.Answer, next) {
 		l.ID = cmp.Or(r.Lease.ID, l.ID)
@@ -71,6 +71,9 @@ func (n *secret) fetch(ctx context.Context, as caller, why string) error {
 	r.Lease, r.Revoked = l, false
 	return nil
 }
+
+// shown is the path, or what stands for it.
+func (n *secret) shown() string { return cmp.Or(n.alias, n.request.path) }
 
 // mayMint reports whether a read may make what it gives, as one of stored values does not.
 func (n *secret) mayMint() bool {
@@ -91,16 +94,20 @@ func (n *secret) mintsAnew(ctx context.Context, as caller, answer reply) bool {
 func (n *secret) ask(ctx context.Context, as caller) (reply, error) {
 	path, params, err := n.request.split()
 	if err != nil {
-		return reply{}, err
+		return reply{}, fmt.Errorf("%q %w", n.shown(), err)
 	}
 	if n.mount == nil {
-		m, err := n.vault.client.mountOf(ctx, as, path)
+		m, err := n.vault.client.mountOf(ctx, as, path, n.alias)
 		if err != nil {
 			return reply{}, err
 		}
 		n.mount = &m
 	}
-	answer, err := n.vault.client.do(ctx, as, n.request.call(*n.mount, path, params))
+	c := n.request.call(*n.mount, path, params)
+	if n.alias != "" {
+		c.what, c.hide = string(c.verb)+" "+n.alias, append(c.hide, piecesOf(n.request.path)...)
+	}
+	answer, err := n.vault.client.do(ctx, as, c)
 	if isRefusal(err) {
 		n.mount = nil // it may be made, or upgraded, before the next attempt
 	}
@@ -122,7 +129,7 @@ func (n *secret) announce(next query.Answer, l lease, why string) {
 	case l.ID != "":
 		t, what = event.Renewed, "was replaced"
 	}
-	r.Cause = []string{"secret " + n.request.path + " " + what}
+	r.Cause = []string{"secret " + n.shown() + " " + what}
 	message := n.address + " " + what
 	if why != "" {
 		r.Cause, message = append(r.Cause, why), message+": "+why

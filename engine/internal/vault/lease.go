@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"time"
@@ -21,6 +22,9 @@ type lease struct {
 	LeaseID   string `json:"lease_id,omitempty"`
 	Token     string `json:"token,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
+
+	// Alias is shown in place of a path that was made from a secret, which LeaseID repeats.
+	Alias string `json:"alias,omitempty"`
 
 	// Parent is the ID of the token that it dies with, which was last known to end at ParentEnds.
 	Parent     string    `json:"parent,omitempty"`
@@ -128,6 +132,9 @@ func (l *lease) needsCheck(now time.Time, j jitter) bool {
 // reached reports whether a deadline has come, where zero is never.
 func reached(now, deadline time.Time) bool { return !deadline.IsZero() && !now.Before(deadline) }
 
+// origin names the path that gave the lease.
+func (l *lease) origin() string { return cmp.Or(l.Alias, path.Dir(l.LeaseID)) }
+
 // about returns the call that does an operation, such as "renew", to the lease, and
 // who makes it. A token speaks for itself.
 func (l *lease) about(as caller, operation string, increment time.Duration) (caller, call) {
@@ -137,10 +144,11 @@ func (l *lease) about(as caller, operation string, increment time.Duration) (cal
 	}{l.LeaseID, int(increment / time.Second)})
 	as.Namespace = l.Namespace
 	if l.LeaseID != "" {
-		return as, call{
-			verb: write, path: "sys/leases/" + operation, body: body, slow: operation != "lookup",
-			what: operation + " a lease of " + path.Dir(l.LeaseID),
+		r := call{verb: write, path: "sys/leases/" + operation, body: body, slow: operation != "lookup", what: operation + " a lease of " + l.origin()}
+		if l.Alias != "" {
+			r.hide = piecesOf(l.LeaseID)
 		}
+		return as, r
 	}
 	as.Token = l.Token
 	r := call{verb: write, path: "auth/token/" + operation + "-self", body: body, what: operation + " a token"}

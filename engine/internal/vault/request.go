@@ -1,9 +1,10 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"net/url"
 	"slices"
 	"strings"
@@ -30,15 +31,19 @@ func (r request) split() (string, url.Values, error) {
 	path, rawParams, _ := strings.Cut(r.path, "?")
 	params, err := url.ParseQuery(rawParams)
 	if err != nil || path == "" || slices.Contains(strings.Split(path, "/"), "..") {
-		return "", nil, fmt.Errorf("%q is not a path in Vault, such as secret/app or secret/app?version=2", r.path)
+		return "", nil, errors.New("is not a path in Vault, such as secret/app or secret/app?version=2")
 	}
 	return path, params, nil
 }
 
 // mountOf asks which engine serves a path. Vault tells only a token that has some
 // right there, so on a refusal the path is taken as typed, to meet its own answer.
-func (c *client) mountOf(ctx context.Context, as caller, path string) (mount, error) {
-	answer, err := c.do(ctx, as, call{verb: read, path: "sys/internal/ui/mounts/" + path, what: "find the mount of " + path})
+func (c *client) mountOf(ctx context.Context, as caller, path, alias string) (mount, error) {
+	r := call{verb: read, path: "sys/internal/ui/mounts/" + path, what: "find the mount of " + cmp.Or(alias, path)}
+	if alias != "" {
+		r.hide = piecesOf(path)
+	}
+	answer, err := c.do(ctx, as, r)
 	if err != nil && !isRefusal(err) {
 		return mount{}, err
 	}

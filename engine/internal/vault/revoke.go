@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path"
 	"slices"
 	"time"
 
@@ -111,7 +110,7 @@ func (v *Vault) revoke(ctx context.Context, d *discard) error {
 		// The leases of a task's last token need no right of their own: they go with it.
 		if task, _ := ownerOf(d.Subject); task == "" || (!d.Final && d.Unread.IsZero()) {
 			v.warnOnce(d.Subject, fmt.Sprintf("the old leases of %s are left to expire: to have them revoked, allow update on sys/leases/revoke/%s/*",
-				d.Subject, path.Dir(d.Lease.LeaseID)))
+				d.Subject, d.Lease.origin()))
 		}
 	default:
 		return err

@@ -56,6 +56,7 @@ type secret struct {
 	env     *resource.Env
 	address string
 	request request
+	alias   string // stands for a path that was made from a secret
 	token   loop.Demand
 	jitter  jitter
 

@@ -84,29 +84,40 @@ func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 
 // Source is the [resource.Source] of every kind of Vault query.
 func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
-	r := request{verb: read, path: strings.Trim(q.Path, "/")}
-	name := secretKind + "." + r.path
+	r, prefix, suffix := request{verb: read, path: strings.Trim(q.Path, "/")}, secretKind+".", ""
 	switch q.Kind {
 	case query.VaultList:
-		r.verb, name = list, "secrets."+r.path
+		r.verb, prefix = list, "secrets."
 	case query.VaultWrite, query.VaultPKI:
 		// These are one request, so that a key from one matches a certificate from the other.
 		if r.verb, r.args = write, q.Args; r.args == "" {
 			r.args = "{}"
 		}
-		name += "@" + v.env.Store.Digest("vault arguments", []byte(r.args))[:16]
+		suffix = "@" + v.env.Store.Digest("vault arguments", []byte(r.args))[:16]
 	}
 
-	address, token := name, v.engineToken()
+	token := v.engineToken()
 	if t.Spec.Vault != nil {
-		address, token = t.Address+"/"+name, loop.Demand{Address: loginAddress(t)}
+		prefix, token = t.Address+"/"+prefix, loop.Demand{Address: loginAddress(t)}
+	}
+	address := prefix + r.path + suffix
+	if q.Alias != "" && !v.hasMade(address, r) {
+		address = prefix + q.Alias + suffix
 	}
 	if v.readers.add(address, t.Address) {
 		v.graph.Wake(address) // to put it on record
 	}
 	return loop.Demand{Address: address, Kind: secretKind, New: func() loop.Node {
-		return &secret{vault: v, env: v.env, address: address, request: r, token: token, jitter: t.RenewAt}
+		return &secret{vault: v, env: v.env, address: address, request: r, alias: q.Alias, token: token, jitter: t.RenewAt}
 	}}
+}
+
+// hasMade reports whether the record at an address holds what asking again would replace.
+// A request with an alias stays at that address, so that its task is not disturbed.
+func (v *Vault) hasMade(address string, r request) bool {
+	var stored record
+	found, _ := v.get(resource.SourcePrefix+address, &stored) // its node reports a store that fails
+	return found && (stored.Lease.ID != "" || r.verb == write)
 }
 
 func loginAddress(t *resource.Task) string { return t.Address + "/" + loginKind }

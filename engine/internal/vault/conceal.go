@@ -70,7 +70,7 @@ func conceal(message string, values []string) string {
 				if i < 0 {
 					break
 				}
-				if from += i; len(s) >= shortestInWord || !(inWord(from-1) || inWord(from+len(s))) {
+				if from += i; len(s) >= shortestInWord || (!inWord(from-1) && !inWord(from+len(s))) {
 					mark(from, from+len(s))
 				}
 			}

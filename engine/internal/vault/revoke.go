@@ -53,7 +53,7 @@ func (v *Vault) callerFor(d *discard) (as caller, stands bool, err error) {
 	if _, err := v.get(discardKey(login, d.Lease.Parent), &parent); err != nil {
 		return as, false, err
 	}
-	tokens := append(stored.Meta.Replaced, parent.Lease)
+	tokens := append([]lease{parent.Lease}, stored.Meta.Replaced...)
 	if !stored.Meta.Revoked {
 		tokens = append(tokens, stored.Meta.Token)
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -90,7 +91,9 @@ task "t" {
 		must.StrContains(t, env, want)
 	}
 	must.StrNotContains(t, env, "canary")
-	must.StrNotContains(t, env, "HOME=")
+	account, err := user.Current()
+	must.NoError(t, err)
+	must.StrContains(t, env, "HOME="+account.HomeDir+"\n") // the engine's own HOME is the site
 	port, found := strings.CutPrefix(strings.TrimSpace(s.read(s.taskPath(theTask, "local/arg"))), "a b:")
 	must.True(t, found)
 	must.StrContains(t, env, "NOMAD_PORT_http="+port+"\n")

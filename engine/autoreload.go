@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/watch"
+	"github.com/reconcile/reconcile/engine/internal/files/watch"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

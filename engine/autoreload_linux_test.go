@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine/internal/watch"
+	"github.com/reconcile/reconcile/engine/internal/files/watch"
 )
 
 func TestEditIsReportedOnlyOnceItsFilesHaveComeToRest(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
-	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

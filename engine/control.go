@@ -8,9 +8,9 @@ import (
 	"net/http"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
-	"github.com/reconcile/reconcile/engine/internal/datadir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/task"
 )
 

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
 // maxBacklog is how many events may wait for a slow reader.

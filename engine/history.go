@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
-	"github.com/reconcile/reconcile/engine/internal/datadir"
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
 
 const eventsMethod control.Method[eventsRequest, []event.Entry] = "events"

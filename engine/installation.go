@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/etcd"
 	"github.com/reconcile/reconcile/engine/internal/graph"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/etcd"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 // fleetSecretKey holds the secret of a host that shares a store, for a plan that is

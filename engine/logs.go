@@ -5,9 +5,9 @@ import (
 	"errors"
 	"io"
 
-	"github.com/reconcile/reconcile/engine/internal/datadir"
-	"github.com/reconcile/reconcile/engine/internal/logs"
+	"github.com/reconcile/reconcile/engine/internal/files/logs"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
 
 // LogQuery says which output of a task is wanted, and where it goes.

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/metrics"
 	"github.com/reconcile/reconcile/engine/internal/pulse"
 	"github.com/reconcile/reconcile/engine/internal/resource"

@@ -9,15 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/datadir"
+	"github.com/reconcile/reconcile/engine/internal/files/logs"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/files/watch"
 	"github.com/reconcile/reconcile/engine/internal/graph"
-	"github.com/reconcile/reconcile/engine/internal/logs"
-	"github.com/reconcile/reconcile/engine/internal/pki"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
-	"github.com/reconcile/reconcile/engine/internal/watch"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 	"github.com/reconcile/reconcile/plugins/host"
 )
 

@@ -5,10 +5,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/datadir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/plan"
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/plugins/host"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
 )

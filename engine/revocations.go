@@ -8,11 +8,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
-	"github.com/reconcile/reconcile/engine/internal/keyring"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 )
 
 // revokedFile is where a host remembers revocations. It exists from the first one.

@@ -12,13 +12,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/datadir"
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/files/logs"
 	"github.com/reconcile/reconcile/engine/internal/graph"
-	"github.com/reconcile/reconcile/engine/internal/logs"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/metrics"
 	"github.com/reconcile/reconcile/engine/internal/pulse"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/systemd"
 	"github.com/reconcile/reconcile/engine/internal/task"
 )

@@ -11,14 +11,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/datadir"
-	"github.com/reconcile/reconcile/engine/internal/etcd"
-	"github.com/reconcile/reconcile/engine/internal/event"
-	"github.com/reconcile/reconcile/engine/internal/keyring"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
+	"github.com/reconcile/reconcile/engine/internal/state/etcd"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 )
 
 // DefaultStoreLease is the default of [StoreAccess].Lease.
@@ -164,7 +165,7 @@ func (n *storeNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	switch {
 	case errors.Is(err, shared.ErrSyncing):
 		return loop.Result{Waiting: []string{r.config.Store}}
-	case errors.Is(err, resource.ErrDenied) && !n.answered && time.Since(n.startedAt) < startWindow:
+	case errors.Is(err, fault.ErrDenied) && !n.answered && time.Since(n.startedAt) < startWindow:
 		r.deny(err)
 		return loop.Result{Err: err, Passive: true}
 	case err == nil && !n.answered:

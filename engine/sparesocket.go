@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
-	"github.com/reconcile/reconcile/engine/internal/datadir"
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
 
 // openControl serves the control socket. If the disk will not take one, the engine

@@ -6,9 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/datadir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
 
 // State sums up a resource.
@@ -120,7 +121,7 @@ func describe(v loop.View, now time.Time) Resource {
 		if r.State = Failed; r.Error == "" {
 			r.Error = "it has expired"
 		}
-	case errors.Is(v.Err, resource.ErrDenied), v.Err != nil && v.Output == nil && !v.Passive:
+	case errors.Is(v.Err, fault.ErrDenied), v.Err != nil && v.Output == nil && !v.Passive:
 		r.State = Failed
 	case v.Output == nil:
 		r.State = Pending

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
-	"github.com/reconcile/reconcile/engine/internal/datadir"
-	"github.com/reconcile/reconcile/engine/internal/etcd"
-	"github.com/reconcile/reconcile/engine/internal/query"
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
+	"github.com/reconcile/reconcile/engine/internal/state/etcd"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/engine/internal/variable"
 )
 

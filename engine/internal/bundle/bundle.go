@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/file"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/pki"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/signer"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

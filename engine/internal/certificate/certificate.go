@@ -8,12 +8,12 @@ import (
 	"path"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/pki"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/signer"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

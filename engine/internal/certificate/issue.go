@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/pki"
-	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/signer"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/reconcile/reconcile/engine/internal/pki"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 )
 
 func encodeStores(pair query.Keypair, password string) (keystore, truststore []byte, err error) {

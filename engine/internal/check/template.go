@@ -7,9 +7,9 @@ import (
 	"path"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/dialect"
 	"github.com/reconcile/reconcile/engine/internal/outline"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

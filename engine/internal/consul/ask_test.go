@@ -13,8 +13,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine/internal/query"
-	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 var key = query.Query{Kind: query.ConsulKey, Path: "k"}
@@ -106,7 +106,7 @@ func TestListIsDeniedOnlyIfPartOfItIsHidden(t *testing.T) {
 			must.Nil(t, f)
 			continue
 		}
-		must.True(t, errors.Is(f, resource.ErrDenied))
+		must.True(t, errors.Is(f, fault.ErrDenied))
 		must.StrContains(t, f.Error(), c.denial)
 	}
 }

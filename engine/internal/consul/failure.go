@@ -11,9 +11,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/reconcile/reconcile/engine/internal/neterr"
-	"github.com/reconcile/reconcile/engine/internal/query"
-	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 const maxDetail = 200
@@ -35,7 +34,7 @@ type failure struct {
 }
 
 func (f *failure) Error() string        { return f.text }
-func (f *failure) Is(target error) bool { return f.class == refused && target == resource.ErrDenied }
+func (f *failure) Is(target error) bool { return f.class == refused && target == fault.ErrDenied }
 
 func misconfigured(err error) *failure {
 	return &failure{unusable, "the CONSUL_ variables cannot be used: " + err.Error()}
@@ -48,7 +47,7 @@ func (c *connection) denied(q query.Query, detail string) *failure {
 	} else if c.config.Token != "" {
 		who = "the token in " + api.HTTPTokenEnvName
 	}
-	return &failure{refused, fmt.Sprintf("%v: Consul refuses to read %s for %s (%s)", resource.ErrDenied, describe(q), who, detail)}
+	return &failure{refused, fmt.Sprintf("%v: Consul refuses to read %s for %s (%s)", fault.ErrDenied, describe(q), who, detail)}
 }
 
 func (c *connection) explain(q query.Query, err error) *failure {
@@ -67,7 +66,7 @@ func (c *connection) explain(q query.Query, err error) *failure {
 		return &failure{unusable, fmt.Sprintf("%s has more than %d MiB for %s", server, large.Limit>>20, describe(q))}
 	}
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
-		return &failure{unreachable, server + " is unreachable: " + neterr.Cause(err)}
+		return &failure{unreachable, server + " is unreachable: " + fault.Cause(err)}
 	}
 	// The decoder's own message may quote a value.
 	return &failure{unusable, server + " does not answer as Consul would; check " + api.HTTPAddrEnvName}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 // read sends a query. What Consul gives in no fixed order is sorted, so that the

@@ -17,8 +17,8 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/shoenig/test/wait"
 
-	"github.com/reconcile/reconcile/engine/internal/query"
-	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 // stub stands in for the faults that a real Consul cannot be made to show. It cannot
@@ -135,6 +135,6 @@ func TestFailuresAreToldApartAndHoldNoSecret(t *testing.T) {
 		must.NotNil(t, f, must.Sprint(want))
 		must.StrContains(t, f.Error(), want)
 		must.StrNotContains(t, f.Error(), "canary")
-		must.Eq(t, c.denied, errors.Is(f, resource.ErrDenied))
+		must.Eq(t, c.denied, errors.Is(f, fault.ErrDenied))
 	}
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/issuer"
 	"github.com/reconcile/reconcile/engine/internal/outline"
-	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/signer"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

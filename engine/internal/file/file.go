@@ -12,10 +12,11 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 const kind = "file"
@@ -146,9 +147,9 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	case errors.Is(err, fs.ErrNotExist):
 		value.Version, value.Answer.Absent = resource.AbsentVersion, true
 	case errors.Is(err, taskdir.ErrOutside):
-		return loop.Result{Err: fmt.Errorf("%w: %w; pass its folder with --allow-read", resource.ErrDenied, err)}
+		return loop.Result{Err: fmt.Errorf("%w: %w; pass its folder with --allow-read", fault.ErrDenied, err)}
 	case errors.Is(err, fs.ErrPermission):
-		return loop.Result{Err: fmt.Errorf("%w: file %s is not readable by the user that runs reconcile", resource.ErrDenied, cmp.Or(n.alias, n.path))}
+		return loop.Result{Err: fmt.Errorf("%w: file %s is not readable by the user that runs reconcile", fault.ErrDenied, cmp.Or(n.alias, n.path))}
 	default:
 		return loop.Result{Err: err}
 	}

@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
 )

@@ -13,11 +13,11 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/roll"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/engine/internal/vault"
 	"github.com/reconcile/reconcile/jobspec"

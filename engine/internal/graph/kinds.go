@@ -5,11 +5,11 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/certificate"
 	"github.com/reconcile/reconcile/engine/internal/consul"
 	"github.com/reconcile/reconcile/engine/internal/identity"
-	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/service"
 	"github.com/reconcile/reconcile/engine/internal/template"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/engine/internal/variable"
 	"github.com/reconcile/reconcile/engine/internal/vault"
 )

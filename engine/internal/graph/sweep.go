@@ -8,7 +8,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/vault"
 )
 

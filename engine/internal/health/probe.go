@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/neterr"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -61,7 +61,7 @@ func (t target) probe(ctx context.Context, process string, d task.Driver, roots 
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.address())
 	if err != nil {
-		return outcome{failure: "connecting to " + t.address() + ": " + neterr.Cause(err)}
+		return outcome{failure: "connecting to " + t.address() + ": " + fault.Cause(err)}
 	}
 	_ = conn.Close() // nothing was sent
 	return outcome{}
@@ -111,7 +111,7 @@ func (t target) request(ctx context.Context, roots string) outcome {
 	}}
 	response, err := client.Do(request)
 	if err != nil {
-		return outcome{failure: neterr.Cause(err)}
+		return outcome{failure: fault.Cause(err)}
 	}
 	defer response.Body.Close()
 	if status := response.StatusCode; status >= http.StatusBadRequest {

@@ -9,14 +9,14 @@ import (
 
 	"github.com/go-jose/go-jose/v4/jwt"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/issuer"
-	"github.com/reconcile/reconcile/engine/internal/keyring"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

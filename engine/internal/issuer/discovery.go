@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/keyring"
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

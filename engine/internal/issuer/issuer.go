@@ -9,11 +9,11 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/reconcile/reconcile/engine/internal/keyring"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/pki"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
 func scrape(m *Metrics) string {

@@ -3,8 +3,8 @@ package outline
 import (
 	"slices"
 
-	"github.com/reconcile/reconcile/engine/internal/dialect"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

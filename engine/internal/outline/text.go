@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/reconcile/reconcile/engine/internal/dialect"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/dialect"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/outline"
-	"github.com/reconcile/reconcile/engine/internal/query"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -10,18 +10,14 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
-	"github.com/reconcile/reconcile/engine/internal/shared"
-	"github.com/reconcile/reconcile/engine/internal/store"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
-
-// ErrDenied marks a refusal, which waiting will not cure. Wrap it with the
-// source, the path and the role.
-var ErrDenied = errors.New("access denied")
 
 // Env is the world. Nodes reach nothing except through it, so that a plan can
 // run the same nodes against a copy.

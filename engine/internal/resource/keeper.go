@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/store"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 // OutputPrefix is where the store keeps the inputs of tasks, by address.

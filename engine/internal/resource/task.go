@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

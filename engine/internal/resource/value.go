@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 // Version names one state of a value. Zero is none.

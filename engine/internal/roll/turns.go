@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
 )
 
 // Claim is a task's wish for a turn. The tasks of one instance share theirs.

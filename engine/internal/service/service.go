@@ -13,11 +13,11 @@ import (
 	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 const (

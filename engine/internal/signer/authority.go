@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/keyring"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/pki"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 )
 
 // Authority is a signer, ready to use.

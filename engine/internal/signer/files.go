@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/keyring"
-	"github.com/reconcile/reconcile/engine/internal/pki"
-	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 )
 
 // fromFiles supplies the CA in the user's files. While they are bad the ring is
@@ -73,7 +73,7 @@ func (n *node) read(attribute, path string) ([]byte, error) {
 	text, err := n.Env.Files.Read(taskdir.Scope{Anywhere: true}, path)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%w: %s %s is not readable by this user", resource.ErrDenied, attribute, path)
+		return nil, fmt.Errorf("%w: %s %s is not readable by this user", fault.ErrDenied, attribute, path)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s %s does not exist", attribute, path)
 	case err != nil:

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
-	"github.com/reconcile/reconcile/engine/internal/store"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 var errDiskFull = errors.New("no space left on device")

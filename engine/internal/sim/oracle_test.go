@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 )
 
 // promise is something that the oracle holds the engine to.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine/internal/keyring"
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
 )
 
 const day = 24 * time.Hour

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 // prefix is where the store keeps a [record], by the address of a task or a signer.

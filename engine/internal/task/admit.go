@@ -3,7 +3,7 @@ package task
 import (
 	"errors"
 
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 

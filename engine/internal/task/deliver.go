@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/driver"

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 )
 
 // A denial that keeps a task from its first start fails the task's job: its other
@@ -43,7 +43,7 @@ func (n *node) mayBeDenied(p *pass) bool {
 // denial returns the refusal that keeps the task from its first start, if there is one.
 func (n *node) denial(p *pass) error {
 	for _, in := range p.inputs {
-		if errors.Is(in.current.Err, resource.ErrDenied) && n.mayBeDenied(p) {
+		if errors.Is(in.current.Err, fault.ErrDenied) && n.mayBeDenied(p) {
 			return fmt.Errorf("%s: %w", n.def.Task.Shorten(in.Address), in.current.Err)
 		}
 	}

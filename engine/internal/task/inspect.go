@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

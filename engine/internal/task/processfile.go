@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 // ProcessFiles names each process outside the store, as a pid file does, so that a

@@ -15,10 +15,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 

@@ -7,22 +7,23 @@ import (
 	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/file"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 // askConfined is for a text that a task can write, which may read only what is that task's own.
 func (r *reader) askConfined(q query.Query) loop.Input[resource.Value] {
 	if allowed := refuses(r.task, q); allowed != "" {
-		return loop.Input[resource.Value]{Err: fmt.Errorf("%w: %s: a task can write this template's source, so it may read %s; move the source beside the job file", resource.ErrDenied, q, allowed)}
+		return loop.Input[resource.Value]{Err: fmt.Errorf("%w: %s: a task can write this template's source, so it may read %s; move the source beside the job file", fault.ErrDenied, q, allowed)}
 	}
 	in := r.askSource(q)
 	if q.Kind == query.File && in.Value != nil && slices.ContainsFunc(in.Value.Files.List, func(f taskdir.File) bool {
 		return bytes.Equal(f.Data, in.Value.Answer.Text) && closedTo(r.task.Owner, f)
 	}) {
-		return loop.Input[resource.Value]{Err: fmt.Errorf("%w: %s: a task can write this template's source, and the task's user may not read that file", resource.ErrDenied, q)}
+		return loop.Input[resource.Value]{Err: fmt.Errorf("%w: %s: a task can write this template's source, and the task's user may not read that file", fault.ErrDenied, q)}
 	}
 	if q.Kind == query.VariableList && in.Value != nil {
 		// The prefix of one job is also that of another with a longer name.

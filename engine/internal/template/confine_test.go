@@ -5,7 +5,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 )
 
 func TestAFileIsClosedToATaskAsItsPermsSay(t *testing.T) {

@@ -4,11 +4,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/reconcile/reconcile/engine/internal/dialect"
 	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -9,8 +9,9 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -180,7 +181,7 @@ func (r *reader) trouble(absent []query.Query) loop.Result {
 		case in.Err == nil && in.Value == nil:
 			result.Waiting = append(result.Waiting, resource.Blocked(in).Waiting...)
 		case in.Err == nil:
-		case result.Err == nil || (errors.Is(in.Err, resource.ErrDenied) && !errors.Is(result.Err, resource.ErrDenied)):
+		case result.Err == nil || (errors.Is(in.Err, fault.ErrDenied) && !errors.Is(result.Err, fault.ErrDenied)):
 			result.Err, result.Passive = in.Err, in.Defined && !errors.As(in.Err, &cycle)
 		}
 	}

@@ -9,12 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/dialect"
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/file"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -84,7 +85,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	case r.unknown != "":
 		u.Why = append(slices.Clone(d.why), "its content is unknown until "+r.unknown+" is read")
 		out.Text, result = fmt.Appendf(nil, "# unknown %d\n", d.meta.Text), loop.Result{}
-	case err != nil && !errors.Is(result.Err, resource.ErrDenied):
+	case err != nil && !errors.Is(result.Err, fault.ErrDenied):
 		return loop.Result{Err: d.explain(err)}
 	case err != nil || len(out.Waiting) > 0:
 		return result

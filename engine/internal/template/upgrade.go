@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 // edition counts the changes to the language that can give another output for the same

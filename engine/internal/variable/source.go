@@ -10,9 +10,10 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 const (
@@ -56,7 +57,7 @@ type node struct {
 
 func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	if len(n.namespaces) == 0 {
-		return loop.Result{Err: fmt.Errorf("%w: variable %s is asked for in the namespace of other jobs", resource.ErrDenied, n.query.Subject())}
+		return loop.Result{Err: fmt.Errorf("%w: variable %s is asked for in the namespace of other jobs", fault.ErrDenied, n.query.Subject())}
 	}
 	if n.query.Kind == query.Variable {
 		// No put could ever end the wait for it.

@@ -9,10 +9,11 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/shared"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -117,7 +118,7 @@ func TestAJobReadsItsOwnNamespaceAndThenTheDefaultOne(t *testing.T) {
 		}
 	}
 	_, err := ask("prod", query.Query{Kind: query.Variable, Path: "theirs", Namespace: "staging"})
-	must.ErrorIs(t, err, resource.ErrDenied)
+	must.ErrorIs(t, err, fault.ErrDenied)
 
 	for namespace, want := range map[string]string{"prod": "both@prod common@ own@prod ", "default": "both@ common@ "} {
 		a, err := ask(namespace, query.Query{Kind: query.VariableList})

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 // discard is a token or a lease that its node has let go of. It has a record of its own,

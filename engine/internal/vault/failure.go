@@ -13,8 +13,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/reconcile/reconcile/engine/internal/neterr"
-	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 )
 
 const maxDetail = 300
@@ -41,7 +40,7 @@ func (f *failure) Error() string {
 	}
 	switch {
 	case f.denied:
-		return fmt.Sprintf("%v: Vault refuses to %s for %s (%s)", resource.ErrDenied, f.what, f.who, answer)
+		return fmt.Sprintf("%v: Vault refuses to %s for %s (%s)", fault.ErrDenied, f.what, f.who, answer)
 	case f.late:
 		return fmt.Sprintf("Vault at %s gave no answer in time when asked to %s", f.server, f.what)
 	case f.status == 0:
@@ -52,7 +51,7 @@ func (f *failure) Error() string {
 	return fmt.Sprintf("Vault could not %s for %s: %s", f.what, f.who, answer)
 }
 
-func (f *failure) Is(target error) bool { return f.denied && target == resource.ErrDenied }
+func (f *failure) Is(target error) bool { return f.denied && target == fault.ErrDenied }
 
 // outage reports whether any other call would fail as well.
 func (f *failure) outage() bool {
@@ -69,7 +68,7 @@ func isOutage(err error) bool {
 	return ok && f.outage()
 }
 
-func isDenied(err error) bool { return errors.Is(err, resource.ErrDenied) }
+func isDenied(err error) bool { return errors.Is(err, fault.ErrDenied) }
 
 // statusOf returns the status that Vault answered with, or zero.
 func statusOf(err error) int {
@@ -95,7 +94,7 @@ func (c *client) explain(as caller, r call, err error) error {
 	f := &failure{server: c.server, what: r.what, who: as.Who}
 	answer, answered := errors.AsType[*api.ResponseError](err)
 	if !answered {
-		f.detail = tidy(neterr.Cause(err), nil)
+		f.detail = tidy(fault.Cause(err), nil)
 		f.late = r.slow && strings.HasPrefix(r.path, "sys/leases/") && errors.Is(err, context.DeadlineExceeded)
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 			f.detail += "; see VAULT_CACERT and VAULT_TLS_SERVER_NAME"

@@ -12,10 +12,10 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/taskdir"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -7,11 +7,11 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/event"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/store"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 const (

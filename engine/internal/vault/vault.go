@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/query"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

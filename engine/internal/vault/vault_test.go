@@ -19,7 +19,7 @@ import (
 	"github.com/shoenig/test/must"
 	"golang.org/x/crypto/ssh"
 
-	"github.com/reconcile/reconcile/engine/internal/query"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
 const day = 24 * time.Hour

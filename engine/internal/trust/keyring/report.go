@@ -1,0 +1,135 @@
+package keyring
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+)
+
+// maxNamed bounds the tasks that a report or a message names.
+const maxNamed = 10
+
+// Report is what one live host says of its tasks, to the others that share a ring.
+type Report struct {
+	// Spec is how the host's job files declare the ring.
+	Spec string `json:"spec,omitempty"`
+
+	// Trusts is the next key, once every task of the host has been given it.
+	Trusts  string   `json:"trusts,omitempty"`
+	Lagging []string `json:"lagging,omitempty"`
+
+	// Behind says that Lagging lack even the key that signs, as after an absence.
+	Behind bool `json:"behind,omitempty"`
+
+	// Released is the revoked keys that no task of the host uses.
+	Released []string `json:"released,omitempty"`
+}
+
+// census is who holds what, on this host and the others, during one pass.
+type census struct {
+	subject string
+	holders func() resource.Holders // costs a walk of the graph, so only a rotation asks
+	peers   map[string]Report       // by node
+	clock   standing
+}
+
+func reportPrefix(subject string) string { return shared.Reports + subject + "/" }
+
+func peerReports(env *resource.Env, subject string) map[string]Report {
+	peers := map[string]Report{}
+	for _, e := range env.Shared.List(reportPrefix(subject)) {
+		if node := strings.TrimPrefix(e.Key, reportPrefix(subject)); node != env.Node {
+			var r Report
+			_ = json.Unmarshal(e.Value, &r) // one that cannot be read confirms nothing
+			peers[node] = r
+		}
+	}
+	return peers
+}
+
+func (c census) lacking(id string) []string {
+	return append(c.holders().Lacking(c.subject, id), c.nodes(func(r Report) bool { return r.Trusts != id })...)
+}
+
+func (c census) using(id string) []string {
+	return append(c.holders().Using(c.subject, id), c.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
+}
+
+func (c census) disagreeing(spec string) []string {
+	return c.nodes(func(r Report) bool { return r.Spec != spec })
+}
+
+func (c census) nodes(match func(Report) bool) []string {
+	var names []string
+	for node, r := range c.peers {
+		if match(r) {
+			names = append(names, "node "+node)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (c census) report(r Ring, spec string) Report {
+	report := Report{Spec: spec}
+	if r.Next != nil {
+		lagging := c.holders().Lacking(c.subject, r.Next.ID)
+		if len(lagging) == 0 {
+			report.Trusts = r.Next.ID
+		}
+		report.Lagging = lagging[:min(len(lagging), maxNamed)]
+	}
+	if r.Shared && r.Active != nil && len(r.Old) > 0 {
+		if lagging := c.holders().Lacking(c.subject, r.Active.ID); len(lagging) > 0 {
+			report.Behind, report.Lagging = true, lagging[:min(len(lagging), maxNamed)]
+		}
+	}
+	for _, k := range r.Old {
+		if k.Revoked && len(c.holders().Using(c.subject, k.ID)) == 0 {
+			report.Released = append(report.Released, k.ID)
+		}
+	}
+	return report
+}
+
+// Lag says that a host has yet to give some tasks a ring's newest key.
+type Lag struct {
+	Address string
+	Tasks   []string
+}
+
+// Lags returns who lags, by node, from all the entries of a store.
+func Lags(entries []shared.Entry) map[string][]Lag {
+	next := map[string]string{} // by address
+	for _, e := range entries {
+		if isRing(e.Key) {
+			if ring, err := Decode(e); err == nil && ring.Next != nil {
+				next[AddressOf(e.Key)] = ring.Next.ID
+			}
+		}
+	}
+	lags := map[string][]Lag{}
+	for _, e := range entries {
+		var r Report
+		rest, isReport := strings.CutPrefix(e.Key, shared.Reports)
+		if !isReport || json.Unmarshal(e.Value, &r) != nil {
+			continue
+		}
+		address, node, _ := strings.Cut(rest, "/")
+		if id := next[address]; r.Behind || (id != "" && r.Trusts != id) {
+			lags[node] = append(lags[node], Lag{address, r.Lagging})
+		}
+	}
+	return lags
+}
+
+func nameSome(names []string) string {
+	if len(names) > maxNamed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,260 @@
+package keyring
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
+)
+
+// maxSteps ends a pass that keeps losing races. The loop tries again.
+const maxSteps = 32
+
+// Rotor turns one ring in the shared store. The node of a signer or an issuer
+// embeds it, and calls [Rotor.Turn] from its Reconcile.
+type Rotor struct {
+	Env     *resource.Env
+	Address string
+	Key     string // in the shared store
+
+	// Spec describes the declaration, which all hosts must agree on.
+	Spec       string
+	RenewShare float64
+	Retain     time.Duration
+
+	byHand, revoke bool
+	behindSince    time.Time
+
+	mu    sync.Mutex
+	phase string
+}
+
+// Supply is where a ring's keys come from.
+type Supply struct {
+	New func(now time.Time) (Key, error)
+
+	// Wants, if set, says why a ring should move to a new key before it is due.
+	// A next key that it objects to is replaced.
+	Wants func(r Ring) string
+}
+
+// Rotate implements [resource.Rotator].
+func (ro *Rotor) Rotate(revoke bool) error {
+	ro.byHand, ro.revoke = true, revoke
+	return nil
+}
+
+// Drop implements [loop.Dropper]. The ring itself stays in the store.
+func (ro *Rotor) Drop(context.Context) { Leave(ro.Env, ro.Address) }
+
+// Leave tells the other hosts that this one no longer uses the ring at an address.
+func Leave(env *resource.Env, address string) {
+	env.Shared.Watch(address)
+	env.Shared.Announce(reportPrefix(address)+env.Node, nil)
+}
+
+// Phase says where a rotation stands, and is empty between rotations.
+func (ro *Rotor) Phase() string {
+	ro.mu.Lock()
+	defer ro.mu.Unlock()
+	return ro.phase
+}
+
+// BehindSince is zero unless this host is catching up with the others: it has yet
+// to hear from them, or to give its tasks the key that they now sign with.
+func (ro *Rotor) BehindSince() time.Time { return ro.behindSince }
+
+func (ro *Rotor) noteBehind(behind bool) {
+	if !behind {
+		ro.behindSince = time.Time{}
+	} else if ro.behindSince.IsZero() {
+		ro.behindSince = ro.Env.Now()
+	}
+}
+
+// Decode reads a stored ring.
+func Decode(e shared.Entry) (Ring, error) {
+	r := Ring{Format: format}
+	switch {
+	case e.Err != nil:
+		return Ring{}, e.Err
+	case e.Revision == 0 && e.Value == nil:
+	case json.Unmarshal(e.Value, &r) != nil:
+		return Ring{}, fmt.Errorf("%w %q: it does not decode", store.ErrDamaged, e.Key)
+	case r.Format > format:
+		return Ring{}, fmt.Errorf("%s was %w", e.Key, store.ErrNewer)
+	}
+	return r, nil
+}
+
+// Turn takes every step that is due, and returns the ring as it then stands.
+func (ro *Rotor) Turn(ctx context.Context, p *loop.Pass, supply Supply) (Ring, loop.Result) {
+	var putOff bool
+	defer func() { ro.byHand, ro.revoke = ro.byHand && putOff, ro.revoke && putOff }()
+	ro.Env.Shared.Watch(ro.Address, ro.Key, reportPrefix(ro.Address), shared.Clocks)
+	c := census{subject: ro.Address, holders: sync.OnceValue(func() resource.Holders { return resource.HoldersOf(p) })}
+
+	var ring Ring
+	for range maxSteps {
+		entry := ro.Env.Shared.Get(ro.Key)
+		var err error
+		if ring, err = Decode(entry); errors.Is(err, store.ErrDamaged) && ro.byHand {
+			ring = Ring{Format: format}
+		} else if err != nil {
+			return Ring{}, loop.Result{Err: fmt.Errorf("%w; restore a backup, or start afresh with `reconcile rotate %s`", err, ro.Address)}
+		}
+		c.peers = peerReports(ro.Env, ro.Address)
+		health := ro.Env.Shared.Health()
+		own := c.report(ring, ro.Spec)
+		ro.noteBehind(errors.Is(health, shared.ErrSyncing) || own.Behind)
+		report, _ := json.Marshal(own) // strings only
+		ro.Env.Shared.Announce(reportPrefix(ro.Address)+ro.Env.Node, report)
+
+		if err := health; errors.Is(err, shared.ErrSyncing) && !ro.byHand {
+			return ring, loop.Result{Waiting: []string{"the shared store"}}
+		} else if err != nil {
+			return ring, loop.Result{Err: err, Passive: true}
+		}
+
+		s, next, err := ro.planByClock(ring, supply, c)
+		if putOff = errors.Is(err, ErrClockUnchecked); putOff {
+			return ring, loop.Result{Waiting: []string{err.Error()}, WakeAt: ro.Env.Now().Add(askGap)}
+		} else if err != nil {
+			return ring, loop.Result{Err: err}
+		}
+		if next == nil {
+			return ring, ro.rest(s, c)
+		}
+		value, err := json.Marshal(next)
+		if err == nil {
+			p.Blocking(func() {
+				err = ro.Env.Shared.Swap(ctx, shared.Write{Key: ro.Key, Value: value, Revision: entry.Revision})
+			})
+		}
+		if err == nil {
+			ro.announce(s, *next)
+		} else if !errors.Is(err, shared.ErrConflict) {
+			return ring, loop.Result{Err: err}
+		}
+	}
+	return ring, loop.Result{Err: shared.ErrConflict}
+}
+
+// plan returns the next step, and the ring after it unless the step is to rest.
+func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
+	now := ro.Env.Now()
+	f := facts{now: now, renewShare: ro.RenewShare, lacking: c.lacking, using: c.using}
+	// Hosts that declare the ring differently would discard each other's next key for ever.
+	if supply.Wants != nil && r.Active != nil && len(c.disagreeing(ro.Spec)) == 0 {
+		f.wanted = supply.Wants(r)
+	}
+	switch {
+	case r.Active == nil:
+	case r.Shared && !ro.byHand && slices.ContainsFunc(r.Keys(), func(k Key) bool { return now.Before(k.NotBefore) }):
+		// Alone, a host would replace the key. Here that would take it from the others.
+		return step{}, nil, errBeforeKeys(now, ro.Address)
+	case len(c.peers) > 0 && !r.Shared:
+		r.Shared = true
+		return step{}, &r, nil
+	case r.Retain < ro.Retain:
+		r.Retain = ro.Retain
+		return step{}, &r, nil
+	case ro.revoke && !r.Active.Revoked:
+		r = r.revoke()
+		return step{}, &r, nil
+	case r.Next != nil && f.wanted != "":
+		r.Next, r.TrustedAt = nil, time.Time{}
+		return step{action: discard, reason: f.wanted}, &r, nil
+	case ro.byHand && r.Next == nil && !r.Active.Imported:
+		f.wanted = "asked for by hand"
+	}
+
+	s := decide(r, f)
+	switch s.action {
+	case rest:
+		return s, nil, nil
+	case replace, prepare:
+		key, err := supply.New(now)
+		if err == nil && slices.Contains(r.Banned, key.ID) {
+			err = errors.New("the only key on offer is revoked")
+		}
+		if err != nil {
+			return s, nil, err
+		}
+		key.Unwitnessed = c.clock == lone && !key.Imported
+		if s.action == replace {
+			r = r.activate(key, now)
+		} else {
+			r.Next, r.TrustedAt = &key, time.Time{}
+		}
+		r.Retain = max(r.Retain, ro.Retain)
+	case discard:
+		r.Next, r.TrustedAt = nil, time.Time{}
+	case confirm:
+		r.TrustedAt = now
+	case promote:
+		r = r.activate(*r.Next, now)
+	case drop:
+		r = r.without(s.key)
+	}
+	return s, &r, nil
+}
+
+func (ro *Rotor) rest(s step, c census) loop.Result {
+	ro.mu.Lock()
+	ro.phase = s.phase
+	ro.mu.Unlock()
+	result := loop.Result{Waiting: s.waiting, WakeAt: s.wakeAt}
+	if others := c.disagreeing(ro.Spec); len(others) > 0 {
+		result.Err = fmt.Errorf("it is declared as %s here, and otherwise on %s; make the job files agree", ro.Spec, nameSome(others))
+	}
+	if g, ok := ro.Env.Shared.(*Guard); ok && result.Err == nil {
+		result.Err = g.flush()
+	}
+	return result
+}
+
+// announce tells of a step that has been stored.
+func (ro *Rotor) announce(s step, r Ring) {
+	emit := func(t event.Type, what string) {
+		if s.reason == "" {
+			ro.Env.Emit(ro.Address, t, what)
+		} else {
+			ro.Env.Emit(ro.Address, t, what+": "+s.reason, s.reason)
+		}
+	}
+	switch s.action {
+	case replace:
+		ro.byHand, ro.revoke = false, false
+		if len(r.Old) == 0 {
+			emit(event.Created, "created "+ro.Address)
+		} else {
+			emit(event.Rotation, "replaced the key of "+ro.Address+" at once")
+		}
+	case prepare:
+		ro.byHand, ro.revoke = false, false
+		emit(event.Rotation, "created the next key of "+ro.Address)
+	case discard:
+		emit(event.Rotation, "discarded the next key of "+ro.Address)
+	case promote:
+		ro.byHand, ro.revoke = false, false
+		emit(event.Rotation, "switched "+ro.Address+" to its next key")
+		if len(s.waiting) > 0 {
+			ro.Env.Emit(ro.Address, event.Warning, fmt.Sprintf("%s signs with a key that these lag in trusting: %s", ro.Address, nameSome(s.waiting)))
+		}
+	case drop:
+		emit(event.Rotation, "dropped an old key of "+ro.Address)
+	case revert:
+		emit(event.Warning, "gave up the key in use of "+ro.Address)
+	case rest, confirm:
+	}
+}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/reconcile/reconcile/engine/internal/drawing"
+	"github.com/reconcile/reconcile/engine/internal/inspect/draw"
 )
 
 // Graph is the resources of some jobs and what each is made from, as far as the
@@ -39,7 +39,7 @@ func LoadGraph(ctx context.Context, in Input) (Graph, Report, error) {
 	if l.Diagnostics.HasErrors() {
 		return Graph{}, l.Report, ErrInvalid
 	}
-	d := drawing.Of(l.groups)
+	d := draw.Of(l.groups)
 	g := Graph{Nodes: make([]GraphNode, len(d.Nodes)), Edges: make([]GraphEdge, len(d.Edges))}
 	for i, n := range d.Nodes {
 		g.Nodes[i] = GraphNode(n)
@@ -50,21 +50,21 @@ func LoadGraph(ctx context.Context, in Input) (Graph, Report, error) {
 	return g, l.Report, nil
 }
 
-func (g Graph) drawing() (d drawing.Graph) {
+func (g Graph) drawing() (d draw.Graph) {
 	for _, n := range g.Nodes {
-		d.Nodes = append(d.Nodes, drawing.Node(n))
+		d.Nodes = append(d.Nodes, draw.Node(n))
 	}
 	for _, e := range g.Edges {
-		d.Edges = append(d.Edges, drawing.Edge(e))
+		d.Edges = append(d.Edges, draw.Edge(e))
 	}
 	return d
 }
 
 // WriteTree writes each task above what it needs.
-func (g Graph) WriteTree(w io.Writer) error { return drawing.Tree(w, g.drawing()) }
+func (g Graph) WriteTree(w io.Writer) error { return draw.Tree(w, g.drawing()) }
 
 // WriteDOT writes the graph for Graphviz.
-func (g Graph) WriteDOT(w io.Writer) error { return drawing.DOT(w, g.drawing()) }
+func (g Graph) WriteDOT(w io.Writer) error { return draw.DOT(w, g.drawing()) }
 
 // WriteMermaid writes the graph as a Mermaid flowchart.
-func (g Graph) WriteMermaid(w io.Writer) error { return drawing.Mermaid(w, g.drawing()) }
+func (g Graph) WriteMermaid(w io.Writer) error { return draw.Mermaid(w, g.drawing()) }

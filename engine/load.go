@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/reconcile/reconcile/engine/internal/check"
 	"github.com/reconcile/reconcile/engine/internal/graph"
-	"github.com/reconcile/reconcile/engine/internal/outline"
+	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
+	"github.com/reconcile/reconcile/engine/internal/inspect/validate"
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/host"
 )
@@ -33,7 +33,7 @@ type Input struct {
 func Validate(ctx context.Context, in Input) Report {
 	l := load(ctx, in, 0)
 	if !l.Diagnostics.HasErrors() {
-		l.Diagnostics = append(l.Diagnostics, check.Instances(l.groups, l.drivers)...)
+		l.Diagnostics = append(l.Diagnostics, validate.Instances(l.groups, l.drivers)...)
 	}
 	l.Diagnostics = l.set.Screen(append(l.Diagnostics, jobspec.SkippedFolders(in.Paths)...))
 	if !in.AllowUnsupported {
@@ -47,7 +47,7 @@ type loaded struct {
 	Report
 	jobs    []*jobspec.Job
 	groups  []*outline.Group
-	drivers *check.Drivers
+	drivers *validate.Drivers
 }
 
 // load outlines the instance of each group that has an index.
@@ -55,12 +55,12 @@ func load(ctx context.Context, in Input, index int) loaded {
 	set, diags := jobspec.Load(in.Paths, in.Options)
 	h := host.New(host.Config{Builtins: in.Drivers.Builtins, PluginDir: in.Drivers.PluginDir})
 	defer h.Close()
-	l := loaded{jobs: set.Jobs, drivers: check.AskDrivers(ctx, h, set.Jobs)}
+	l := loaded{jobs: set.Jobs, drivers: validate.AskDrivers(ctx, h, set.Jobs)}
 	l.drivers.AllowUnknown = in.AllowUnknownDrivers
 
 	outliner := outline.Builder{Container: l.drivers.Container, Files: set.Files, Index: index}
 	l.groups = outliner.Build(set.Jobs)
-	diags = append(diags, check.Jobs(l.groups, l.drivers, diags)...)
+	diags = append(diags, validate.Jobs(l.groups, l.drivers, diags)...)
 	l.Report = Report{Diagnostics: set.Screen(diags), Checked: set.Checked, Files: set.Files, set: set, sources: outliner.Sources()}
 	return l
 }

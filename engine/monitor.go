@@ -6,11 +6,11 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/daemon/liveness"
+	"github.com/reconcile/reconcile/engine/internal/daemon/metrics"
+	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
-	"github.com/reconcile/reconcile/engine/internal/metrics"
-	"github.com/reconcile/reconcile/engine/internal/pulse"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/systemd"
 )
 
 // healthTimeout is how long a health check gives the loop.
@@ -18,7 +18,7 @@ const healthTimeout = 5 * time.Second
 
 // openMonitors prepares what lets other programs see how the engine is doing.
 func (r *runner) openMonitors() {
-	r.pulse = pulse.New(r.graph.Loop, r.env.Now)
+	r.pulse = liveness.New(r.graph.Loop, r.env.Now)
 	r.graph.AddNodes(r.pulse.Spec())
 	r.onClose(r.pulse.Close)
 	if r.config.Listen != "" {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/graph"
-	"github.com/reconcile/reconcile/engine/internal/plan"
+	"github.com/reconcile/reconcile/engine/internal/inspect/plan"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/plugins/host"

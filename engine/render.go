@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/outline"
-	"github.com/reconcile/reconcile/engine/internal/preview"
+	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
+	"github.com/reconcile/reconcile/engine/internal/inspect/render"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -45,7 +45,7 @@ type Rendering struct {
 // for tokens and certificates. If some fail it returns the rest, with [ErrInvalid].
 // The report has only errors, and notes of what was taken to be empty.
 func Render(ctx context.Context, c RenderConfig) ([]Rendering, Report, error) {
-	r := preview.Renderer{Values: &preview.Values{}, Now: wallClock()}
+	r := render.Renderer{Values: &render.Values{}, Now: wallClock()}
 	if err := c.prepare(&r); err != nil {
 		return nil, Report{}, err
 	}
@@ -82,7 +82,7 @@ func Render(ctx context.Context, c RenderConfig) ([]Rendering, Report, error) {
 	return renderings, report, err
 }
 
-func (c RenderConfig) prepare(r *preview.Renderer) error {
+func (c RenderConfig) prepare(r *render.Renderer) error {
 	if c.Index < 0 {
 		return errors.New("the index of an instance cannot be negative")
 	}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/reconcile/reconcile/engine/internal/report"
+	"github.com/reconcile/reconcile/engine/internal/inspect/report"
 	"github.com/reconcile/reconcile/jobspec"
 )
 

@@ -12,14 +12,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/daemon/liveness"
+	"github.com/reconcile/reconcile/engine/internal/daemon/metrics"
+	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
 	"github.com/reconcile/reconcile/engine/internal/files/logs"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
-	"github.com/reconcile/reconcile/engine/internal/metrics"
-	"github.com/reconcile/reconcile/engine/internal/pulse"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
-	"github.com/reconcile/reconcile/engine/internal/systemd"
 	"github.com/reconcile/reconcile/engine/internal/task"
 )
 
@@ -40,7 +40,7 @@ type runner struct {
 	labels   sync.Map // of followed tasks, by address
 	closers  []func() error
 
-	pulse   *pulse.Pulse
+	pulse   *liveness.Pulse
 	metrics *metrics.Metrics  // nil without a listener
 	systemd *systemd.Notifier // nil unless it asks for notices
 	edits   *editWatcher      // nil without Watch

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/net/netutil"
 
-	"github.com/reconcile/reconcile/engine/internal/issuer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 )
 
 const (
@@ -58,7 +58,7 @@ func (r *runner) listen() (net.Listener, error) {
 func (r *runner) servePublic(l net.Listener) {
 	mux := http.NewServeMux()
 	r.serveMonitors(mux)
-	issuer.Serve(mux, r.env.Shared, r.env.IssuerURL)
+	tokenkey.Serve(mux, r.env.Shared, r.env.IssuerURL)
 	r.serve(l, &http.Server{Handler: http.MaxBytesHandler(mux, 4<<10), WriteTimeout: 30 * time.Second})
 }
 

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
+	"github.com/reconcile/reconcile/engine/internal/sources/variable"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/etcd"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
-	"github.com/reconcile/reconcile/engine/internal/variable"
 )
 
 // MaxVariableSize bounds the bytes of a variable's keys and values together.

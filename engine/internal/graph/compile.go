@@ -10,17 +10,17 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
-	"github.com/reconcile/reconcile/engine/internal/health"
-	"github.com/reconcile/reconcile/engine/internal/issuer"
+	"github.com/reconcile/reconcile/engine/internal/graph/summary"
+	"github.com/reconcile/reconcile/engine/internal/kinds/check"
+	"github.com/reconcile/reconcile/engine/internal/kinds/service"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/service"
-	"github.com/reconcile/reconcile/engine/internal/signer"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
-	"github.com/reconcile/reconcile/engine/internal/summary"
 	"github.com/reconcile/reconcile/engine/internal/task"
-	"github.com/reconcile/reconcile/engine/internal/vault"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -91,11 +91,11 @@ func (c *compiler) addIssuers() {
 		}
 	}
 	for _, alg := range slices.Sorted(maps.Keys(longest)) {
-		c.specs = append(c.specs, issuer.New(c.env, alg, c.config.IssuerKeyTTL, longest[alg]))
+		c.specs = append(c.specs, tokenkey.New(c.env, alg, c.config.IssuerKeyTTL, longest[alg]))
 	}
-	for _, alg := range issuer.Stored(c.env.Shared) {
+	for _, alg := range tokenkey.Stored(c.env.Shared) {
 		if longest[alg] == 0 {
-			c.specs = append(c.specs, issuer.Retire(c.env, alg))
+			c.specs = append(c.specs, tokenkey.Retire(c.env, alg))
 		}
 	}
 }
@@ -165,7 +165,7 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *tas
 			return err
 		}
 	}
-	for _, spec := range health.New(c.sup, def) {
+	for _, spec := range check.New(c.sup, def) {
 		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
 	}
 	c.specs = append(c.specs, task.New(c.sup, def))

@@ -1,17 +1,17 @@
 package graph
 
 import (
-	"github.com/reconcile/reconcile/engine/internal/bundle"
-	"github.com/reconcile/reconcile/engine/internal/certificate"
-	"github.com/reconcile/reconcile/engine/internal/consul"
-	"github.com/reconcile/reconcile/engine/internal/identity"
-	"github.com/reconcile/reconcile/engine/internal/registryauth"
+	"github.com/reconcile/reconcile/engine/internal/kinds/bundle"
+	"github.com/reconcile/reconcile/engine/internal/kinds/certificate"
+	"github.com/reconcile/reconcile/engine/internal/kinds/identity"
+	"github.com/reconcile/reconcile/engine/internal/kinds/registryauth"
+	"github.com/reconcile/reconcile/engine/internal/kinds/service"
+	"github.com/reconcile/reconcile/engine/internal/kinds/template"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/service"
-	"github.com/reconcile/reconcile/engine/internal/template"
+	"github.com/reconcile/reconcile/engine/internal/sources/consul"
+	"github.com/reconcile/reconcile/engine/internal/sources/variable"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
-	"github.com/reconcile/reconcile/engine/internal/variable"
-	"github.com/reconcile/reconcile/engine/internal/vault"
 )
 
 // kinds is every kind of input that a task can have. Where two set the same

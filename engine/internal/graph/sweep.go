@@ -8,8 +8,8 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
-	"github.com/reconcile/reconcile/engine/internal/vault"
 )
 
 // sweepAfter leaves every template the time to claim what it reads.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
-	"github.com/reconcile/reconcile/engine/internal/vault"
 )
 
 func TestSweeperKeepsWhatIsLeftAloneAndLosesNoLease(t *testing.T) {

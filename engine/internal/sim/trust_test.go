@@ -14,7 +14,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
-	"github.com/reconcile/reconcile/engine/internal/issuer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
@@ -425,7 +425,7 @@ func (w *world) jwks() map[string]jose.JSONWebKey {
 	if w.published != nil {
 		return w.published
 	}
-	set, err := issuer.Published(w.openShared())
+	set, err := tokenkey.Published(w.openShared())
 	w.must(err)
 	w.published = map[string]jose.JSONWebKey{}
 	for _, raw := range set.Keys {

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/roll"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/task/roll"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/roll"
+	"github.com/reconcile/reconcile/engine/internal/task/roll"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/roll"
+	"github.com/reconcile/reconcile/engine/internal/task/roll"
 )
 
 // turnRetry covers a turn that is freed while the shared store cannot say so.

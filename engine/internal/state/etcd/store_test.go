@@ -16,9 +16,9 @@ import (
 
 	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
-	"github.com/reconcile/reconcile/engine/internal/roll"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/task/roll"
 )
 
 func awaitRefusal(t *testing.T, s *Store, text string) {

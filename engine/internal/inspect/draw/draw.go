@@ -1,0 +1,142 @@
+// Package draw turns the outlines of jobs into one graph, and writes it as a
+// tree, for Graphviz, or for Mermaid.
+package draw
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// Graph is resources and what they are made from, in the order of the files.
+type Graph struct {
+	Nodes []Node
+	Edges []Edge
+}
+
+// Node is a resource. The instances of a group share one, and its address has no index.
+type Node struct {
+	Address, Kind string
+
+	// Task is the address of the task that it belongs to, if any. Name is the rest.
+	Task, Name string
+}
+
+// Edge leads from an input to what needs it.
+type Edge struct {
+	From, To, Label string
+}
+
+type builder struct {
+	Graph
+	nodes map[string]bool
+	edges map[Edge]bool
+}
+
+// Of returns the graph of some outlines.
+func Of(groups []*outline.Group) Graph {
+	b := builder{nodes: map[string]bool{}, edges: map[Edge]bool{}}
+	for _, g := range groups {
+		for _, t := range g.Tasks {
+			b.task(t)
+		}
+	}
+	return b.Graph
+}
+
+func (b *builder) node(kind, task, name string) string {
+	address := task + "/" + name
+	if task == "" {
+		address = name
+	}
+	if !b.nodes[address] {
+		b.nodes[address], b.Nodes = true, append(b.Nodes, Node{address, kind, task, name})
+	}
+	return address
+}
+
+func (b *builder) edge(from, to, label string) {
+	if e := (Edge{from, to, label}); !b.edges[e] {
+		b.edges[e], b.Edges = true, append(b.Edges, e)
+	}
+}
+
+func (b *builder) task(t *outline.Task) {
+	address := b.node(resource.TaskKind, "", t.Address())
+	for _, block := range t.Blocks {
+		self := b.block(block)
+		b.edge(self, address, change(block.Change))
+		for _, n := range block.Needs {
+			b.edge(b.need(t, n), self, "")
+		}
+	}
+	for _, ref := range t.Spec.DependsOn {
+		b.edge(b.node(resource.TaskKind, "", t.Group.Job.Name+"/"+ref.Group+"/"+ref.Task), address, "depends_on")
+	}
+	if t.Spec.Lifecycle.Hook == jobspec.Main {
+		return
+	}
+	for _, other := range t.Group.Tasks {
+		if other.Spec.Lifecycle.Hook != jobspec.Main {
+			continue
+		}
+		from, to := b.node(resource.TaskKind, "", other.Address()), address
+		if t.Spec.Lifecycle.Hook == jobspec.Prestart {
+			from, to = to, from
+		}
+		b.edge(from, to, string(t.Spec.Lifecycle.Hook))
+	}
+}
+
+func (b *builder) block(block *outline.Block) string {
+	return b.node(block.Kind, block.Task.Address(), block.Label())
+}
+
+func (b *builder) need(t *outline.Task, n outline.Need) string {
+	switch q := n.Outside; {
+	case n.Block != nil:
+		return b.block(n.Block)
+	case n.Signer != "":
+		return b.node(signer.Kind, "", signer.Address(n.Signer))
+	case n.Issuer != "":
+		return b.node(tokenkey.Kind, "", tokenkey.Address(n.Issuer))
+	case n.Call != nil && n.Call.Dynamic:
+		return b.source(t, q, t.Address(), string(q.Kind)+" (computed)")
+	case q.Kind == query.File && filepath.IsAbs(t.Relative(q.Path)):
+		return b.node(string(q.Kind), "", q.String())
+	case q.Kind == query.File && n.Call == nil:
+		return b.node(string(q.Kind), "", "file "+filepath.ToSlash(filepath.Join(filepath.Dir(t.Group.Job.Range.Filename), q.Path)))
+	case q.Kind == query.File:
+		return b.node(string(q.Kind), t.Address(), "file "+t.Relative(q.Path))
+	default:
+		return b.source(t, q, "", q.String())
+	}
+}
+
+// source adds an outside source. One in Vault is the task's own if the task logs in.
+func (b *builder) source(t *outline.Task, q query.Query, owner, name string) string {
+	login := t.Find(outline.Vault, "")
+	if login == nil || !strings.HasPrefix(string(q.Kind), "vault.") {
+		return b.node(string(q.Kind), owner, name)
+	}
+	address := b.node(string(q.Kind), t.Address(), name)
+	b.edge(b.block(login), address, "")
+	return address
+}
+
+func change(c jobspec.ChangeMode) string {
+	switch c.Mode {
+	case jobspec.Noop:
+		return "noop"
+	case jobspec.ModeSignal:
+		return fmt.Sprint(c.Mode, " ", c.Signal)
+	}
+	return string(c.Mode)
+}

@@ -1,0 +1,142 @@
+// Package plan finds out what a run would do by doing it: the real graph runs on a
+// copy of the store, with files kept in memory, drivers that only pretend, and a
+// clock that is moved by hand. What the graph then announces is the plan.
+package plan
+
+import (
+	"context"
+	"crypto"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/graph/summary"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// moment is how much of the future counts as now. It covers the short waits by
+// which nodes let a change come to rest.
+const moment = 300 * time.Millisecond
+
+// World is what a plan starts from.
+type World struct {
+	// Env is as for a run, but that its Store is a copy. The rest is replaced here.
+	Env    *resource.Env
+	Config graph.Config
+
+	// Shared returns a copy of the shared state. Driver returns a real driver.
+	Shared func(wake func(addresses ...string)) (shared.Store, error)
+	Driver func(name string) Recoverer
+}
+
+// Trial is a graph that runs on copies.
+type Trial struct {
+	graph *graph.Graph
+	model *model
+	jobs  graph.Jobs
+	prune bool
+	now   time.Time
+	next  time.Time // when something is next due, or zero
+
+	// hear is given each event.
+	hear func(event.Event)
+}
+
+// Outcome is what happens at once.
+type Outcome struct {
+	Steps []Step
+
+	// Unknown lists the sources that were not asked.
+	Unknown []string
+}
+
+// Begin applies jobs to a copy of the world, and runs until it has come to rest.
+func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, Outcome, error) {
+	env := w.Env
+	var events []event.Event
+	t := &Trial{jobs: jobs, prune: prune, now: env.Now(), hear: func(e event.Event) { events = append(events, e) }}
+	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.hear(e) }
+	env.Files, env.Watch, env.NewKey, env.DryRun = taskdir.Overlay(env.Files), func(string, ...string) {}, cheapKeys(), true
+
+	stored, err := task.StoredProcesses(env.Store)
+	if err != nil {
+		return nil, Outcome{}, err
+	}
+	t.model = &model{now: env.Now, bootID: w.Config.BootID, stored: stored, oneShot: oneShots(jobs.List), processes: map[string]*process{}}
+	w.Config.Driver = func(name string) task.Driver { return modelDriver{t.model, name, w.Driver(name)} }
+	t.graph = graph.New(env, w.Config)
+	if env.Shared, err = w.Shared(t.graph.Loop.Poke); err != nil {
+		return nil, Outcome{}, err
+	}
+
+	before, err := summary.Load(env.Store)
+	if err == nil {
+		err = t.graph.Restore(ctx)
+	}
+	if err == nil {
+		err = t.graph.Apply(jobs, prune, nil)
+	}
+	if err != nil {
+		return nil, Outcome{}, err
+	}
+	after, err := summary.Load(env.Store)
+	if err != nil {
+		return nil, Outcome{}, err
+	}
+	t.settle(ctx)
+	views := t.graph.Loop.Views()
+	return t, Outcome{Steps: steps(events, views, summary.Diff(before, after)), Unknown: unasked(views)}, ctx.Err()
+}
+
+// settle runs all that is due within a moment.
+func (t *Trial) settle(ctx context.Context) {
+	end := t.now.Add(moment)
+	t.next = t.graph.Loop.Drain(ctx)
+	for more := true; more; {
+		more = t.step(ctx, end)
+	}
+}
+
+// step moves the clock to what is next due and runs it, unless that is after end.
+func (t *Trial) step(ctx context.Context, end time.Time) bool {
+	if t.next.IsZero() || t.next.After(end) || ctx.Err() != nil {
+		return false
+	}
+	t.now = t.next
+	t.next = t.graph.Loop.Drain(ctx)
+	return true
+}
+
+// cheapKeys makes one key of each type and hands it out again. Nothing is signed
+// for real, and what tells keys apart is their certificates and IDs.
+func cheapKeys() func(jobspec.KeyType) (crypto.Signer, error) {
+	keys := map[jobspec.KeyType]crypto.Signer{}
+	return func(kind jobspec.KeyType) (_ crypto.Signer, err error) {
+		if kind != jobspec.RSA2048 { // which RS256 tokens need
+			kind = jobspec.ECDSAP256
+		}
+		if keys[kind] == nil {
+			keys[kind], err = pki.NewKey(kind)
+		}
+		return keys[kind], err
+	}
+}
+
+// unasked lists the nodes that stand for another server's answers.
+func unasked(views []loop.View) []string {
+	var addresses []string
+	for _, v := range views {
+		if value, _ := v.Output.(*resource.Value); value != nil && (value.Unknown || remoteKinds[v.Kind]) {
+			addresses = append(addresses, v.Address)
+		}
+	}
+	return addresses
+}
+
+var remoteKinds = map[string]bool{"secret": true, "consul": true}

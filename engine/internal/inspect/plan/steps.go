@@ -1,0 +1,168 @@
+package plan
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/graph/summary"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+// Step is one thing that a run would do to a resource.
+type Step struct {
+	Address, Kind string
+
+	// Action is a value of actions, or one of the three constants. Detail is the
+	// signal, the script, or the step of a rotation.
+	Action, Detail string
+
+	// Reasons is the chain of causes, nearest first.
+	Reasons []string
+
+	// Unsure is set when the step rests on a value that was not read.
+	Unsure bool
+
+	Diff []summary.Difference
+}
+
+// The actions that no event announces.
+const (
+	reconfigure = "reconfigure"
+	wait        = "wait"
+	fail        = "fail"
+)
+
+// actions names what each event of a run was planned as. The others are no action.
+var actions = map[event.Type]string{
+	event.Created: "create", event.Renewed: "renew", event.Updated: "update", event.Repaired: "repair",
+	event.Removed: "remove", event.Rotation: "rotate",
+	event.Started: "start", event.Restarted: "restart", event.Signalled: "signal", event.Scripted: "script", event.Stopped: "stop",
+}
+
+var (
+	signalName = regexp.MustCompile(` with (SIG[A-Z0-9+-]+): `)
+	scriptName = regexp.MustCompile(`^ran (.*?) in `)
+)
+
+// stepOf returns the step that an event announces, if it announces one.
+func stepOf(e event.Event) (Step, bool) {
+	s := Step{Address: e.Address, Action: actions[e.Type], Reasons: e.Causes}
+	group := func(re *regexp.Regexp) string { return append(re.FindStringSubmatch(e.Message), "", "")[1] }
+	switch e.Type {
+	case event.Signalled:
+		s.Detail = group(signalName)
+	case event.Scripted:
+		s.Detail = group(scriptName)
+	case event.Rotation:
+		s.Detail = e.Message
+		if len(e.Causes) > 0 {
+			s.Detail = strings.TrimSuffix(e.Message, ": "+e.Causes[0])
+		}
+	default:
+	}
+	if len(s.Reasons) == 0 {
+		s.Reasons = []string{cmp.Or(usualReasons[e.Type], "its content changed")}
+	}
+	certain := e.Type == event.Created || slices.Contains(e.Causes, "its definition changed")
+	s.Unsure = !certain && slices.ContainsFunc(e.Causes, func(cause string) bool { return strings.Contains(cause, " is unknown until ") })
+	return s, s.Action != "" && s.Address != ""
+}
+
+// usualReasons stands in where an event, having the usual cause, gives none.
+var usualReasons = map[event.Type]string{
+	event.Created:  "it does not exist yet",
+	event.Renewed:  "it is due",
+	event.Repaired: "its file is missing or altered",
+	event.Removed:  "it is no longer needed",
+	event.Rotation: "it is due",
+	event.Started:  "it is not running",
+}
+
+// steps turns what a graph did, and where it came to rest, into a plan.
+func steps(events []event.Event, views []loop.View, diffs map[string][]summary.Difference) []Step {
+	var list []Step
+	seen := map[[3]string]bool{}
+	add := func(s Step) {
+		if key := [3]string{s.Address, s.Action, s.Detail}; !seen[key] {
+			seen[key] = true
+			s.Diff = diffs[s.Address]
+			delete(diffs, s.Address)
+			list = append(list, s)
+		}
+	}
+	for _, e := range events {
+		// Something new that is then brought up to date, as its inputs move, is created once.
+		if s, ok := stepOf(e); ok && (e.Type != event.Updated || !seen[[3]string{s.Address, actions[event.Created]}]) {
+			add(s)
+		}
+	}
+	kinds := map[string]string{}
+	for _, v := range views {
+		if kinds[v.Address] = v.Kind; v.Kind != "" {
+			if s, ok := unfinished(v); ok {
+				add(s)
+			}
+		}
+	}
+	for address := range diffs {
+		add(Step{Address: address, Action: reconfigure, Reasons: []string{"its settings changed"}})
+	}
+	for i, s := range list {
+		list[i].Kind = cmp.Or(kinds[s.Address], kindOf(s.Address))
+	}
+	slices.SortStableFunc(list, func(a, b Step) int { return slices.Compare(sortKey(a.Address), sortKey(b.Address)) })
+	return list
+}
+
+// unfinished returns what is left to say of a node that has come to rest.
+func unfinished(v loop.View) (Step, bool) {
+	s := Step{Address: v.Address}
+	state, _ := v.Output.(*resource.TaskState)
+	down := state != nil && state.ProcessID == "" && !state.Ended
+	switch {
+	case down && v.Passive && len(v.Waiting) == 0 && !v.NextAt.IsZero():
+		s.Action, s.Reasons = actions[event.Started], []string{"its back-off is about to end", v.Err.Error()}
+	case v.Err != nil && (!v.Passive || state != nil && state.Failed):
+		s.Action, s.Reasons = fail, []string{v.Err.Error()}
+	case len(v.Waiting) > 0 && (down || v.Output == nil || state != nil && len(state.Owed) > 0 || isStale(v)):
+		s.Action, s.Reasons = wait, []string{"it needs " + strings.Join(v.Waiting, ", ")}
+	}
+	return s, s.Action != ""
+}
+
+// isStale reports whether a node keeps an old output, as against one that is
+// part of the way through a rotation.
+func isStale(v loop.View) bool {
+	_, isValue := v.Output.(*resource.Value)
+	return isValue
+}
+
+// kindOf reads the kind of a resource that has gone from its address.
+func kindOf(address string) string {
+	parts := strings.SplitN(address, "/", 4)
+	if len(parts) == 3 {
+		return resource.TaskKind
+	}
+	kind, _, _ := strings.Cut(parts[len(parts)-1], ".")
+	return kind
+}
+
+// sortKey puts signers and issuers first, instances in the order of their numbers,
+// and each task after its inputs.
+func sortKey(address string) []string {
+	parts := strings.SplitN(address, "/", 4)
+	if len(parts) < 3 {
+		return []string{"", address}
+	}
+	dot := strings.LastIndexByte(parts[1], '.') + 1
+	index := parts[1][dot:]
+	key := []string{parts[0], parts[1][:dot], strings.Repeat("0", max(0, 6-len(index))) + index, parts[2]}
+	if len(parts) == 3 {
+		return append(key, "task")
+	}
+	return append(key, "input", parts[3])
+}

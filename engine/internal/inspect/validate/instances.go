@@ -1,0 +1,56 @@
+package validate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// dynamicPorts is how many ports the engine has to pick from.
+const dynamicPorts = 12000
+
+// Instances checks what a run finds out as it makes every instance of each group, in
+// outlines of instance 0 that have no errors.
+func Instances(groups []*outline.Group, drivers *Drivers) (found jobspec.Diagnostics) {
+	picked := 0
+	for _, g := range groups {
+		for _, t := range g.Tasks {
+			found = append(found, firstFailure(t, drivers)...)
+		}
+		before := picked
+		for _, p := range g.Spec.Ports {
+			if p.Static == 0 {
+				picked += g.Spec.Count
+			}
+		}
+		if before <= dynamicPorts && picked > dynamicPorts {
+			found = append(found, jobspec.Diagnostic{
+				Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Too many ports", Range: g.Spec.Range,
+				Detail: fmt.Sprintf("With this group the jobs need %d dynamic ports, and one host has %d.", picked, dynamicPorts),
+			})
+		}
+	}
+	return found
+}
+
+// firstFailure returns the errors of the first instance of a task that has any.
+func firstFailure(t *outline.Task, drivers *Drivers) jobspec.Diagnostics {
+	d, known := drivers.Found[t.Spec.Driver]
+	in := t.Instance
+	for in.Index = 1; in.Index < t.Group.Spec.Count; in.Index++ {
+		resolved, diags := t.Loaded.Resolve(in)
+		if known && !diags.HasErrors() {
+			_, diags = resolved.Config(d.Schema)
+		}
+		if diags.HasErrors() {
+			diags = slices.DeleteFunc(diags, func(d jobspec.Diagnostic) bool { return d.Severity != jobspec.SeverityError })
+			for i := range diags {
+				diags[i].Detail += fmt.Sprintf(" That is so for instance %d.", in.Index)
+			}
+			return diags
+		}
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package validate
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+func (c *checker) template(b *outline.Block) {
+	text := b.Text
+	c.weight = len(text.Body) / errorBytes
+	defer func() { c.weight = 0 }()
+	c.source(b)
+	for _, e := range text.Errors {
+		if c.full() {
+			return
+		}
+		d := jobspec.Diagnostic{Severity: jobspec.SeverityError, Summary: e.Summary, Detail: e.Detail, Range: text.Locate(e.Line, e.Column)}
+		if e.Unsupported {
+			d.Severity, d.BlocksRun = jobspec.SeverityWarning, true
+		}
+		c.add(d)
+	}
+	c.references(b)
+	c.namespaces(b)
+	c.unsetNames(b)
+	c.constantEnv(b)
+	c.exposure(b)
+	if !text.Spec.ChangeStated && !text.Spec.Once && len(b.Needs) > 0 {
+		c.warnf(b.Range, "Template has no change_mode",
+			"It reads %s, so it can change while the task runs. Nomad would then restart the task, but here it is left alone. "+
+				"Write change_mode = \"restart\" for Nomad's behaviour, or \"noop\" to keep this one.", describe(b.Needs[0]))
+	}
+}
+
+func (c *checker) source(b *outline.Block) {
+	const summary = "Template source not checked"
+	switch spec, err := b.Text.Spec, b.Text.Unreadable; {
+	case errors.Is(err, fs.ErrNotExist) && spec.Source == spec.Destination:
+		c.add(jobspec.Diagnostic{
+			Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Template would overwrite its source", Range: spec.SourceRange,
+			Detail: fmt.Sprintf("There is no file %s, and the one in the task's directory is the template's own output. Give it another destination.", b.Task.Beside(spec.Source)),
+		})
+	case errors.Is(err, fs.ErrNotExist):
+		c.warnf(spec.SourceRange, summary, "There is no file %s. The task will wait until one appears there or in its own directory.", b.Task.Beside(spec.Source))
+	case errors.Is(err, fs.ErrPermission):
+		c.warnf(spec.SourceRange, summary, "%s is not readable by this user.", b.Task.Beside(spec.Source))
+	case err != nil:
+		c.errorf(spec.SourceRange, "Cannot read template source", "%v.", err)
+	}
+}
+
+// references reports the identities and certificates that a template names and its task lacks.
+func (c *checker) references(b *outline.Block) {
+	for _, n := range b.Needs {
+		kind := string(n.Outside.Kind)
+		if c.full() || n.Call == nil || n.Call.Dynamic || (kind != outline.Identity && kind != outline.Certificate) {
+			continue
+		}
+		var names []string
+		for _, other := range b.Task.Blocks {
+			if other.Kind == kind {
+				names = append(names, other.Name)
+			}
+		}
+		c.errorf(b.Where(n), "Unknown "+kind, "The task %q has no %s %q.%s", b.Task.Spec.Name, kind, n.Outside.Path, suggest(n.Outside.Path, names))
+	}
+}
+
+// namespaces reports the variables that a template asks for in a namespace that its job may not read.
+func (c *checker) namespaces(b *outline.Block) {
+	own := b.Task.Group.Job.Namespace
+	for _, call := range b.Text.Calls {
+		if asked := call.Query.Namespace; !c.full() && asked != "" && asked != own && asked != query.DefaultNamespace {
+			c.add(jobspec.Diagnostic{
+				Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Variable of another namespace", Range: b.Text.Locate(call.Line, call.Column),
+				Detail: fmt.Sprintf("The job is in the namespace %q, and reads only the variables of its own and of the default one.", own),
+			})
+		}
+	}
+}
+
+// unsetNames warns of the names of Nomad's that a template reads and its task lacks.
+func (c *checker) unsetNames(b *outline.Block) {
+	if b.Text.Template == nil {
+		return
+	}
+	for _, call := range b.Text.Template.EnvCalls() {
+		if c.full() {
+			return
+		}
+		if why := b.Task.Spec.Unset(call.Query.Path); why != "" && !b.Task.Group.Job.Sensitive.In(call.Query.Path) {
+			c.warnf(b.Text.Locate(call.Line, call.Column), "Unknown run-time variable", "%s", why)
+		}
+	}
+}
+
+// constantEnv checks an env template whose output is its text.
+func (c *checker) constantEnv(b *outline.Block) {
+	text := b.Text
+	left := text.Spec.LeftDelimiter
+	if left == "" {
+		left = "{{"
+	}
+	if !text.Spec.Env || text.Template == nil || strings.Contains(text.Body, left) || c.broken[b.Range.Filename] {
+		return
+	}
+	_, err := text.Template.Render(dialect.Input{AsEnv: true})
+	if e, ok := errors.AsType[dialect.Error](err); ok {
+		c.errorf(text.Locate(e.Line, e.Column), e.Summary, "%s", e.Detail)
+	}
+}
+
+// exposure warns of a secret that lands where other users can read it.
+func (c *checker) exposure(b *outline.Block) {
+	const byOthers = 0o004
+	if b.Name == "" || strings.HasPrefix(b.Name, "secrets/") || b.Text.Spec.Perms&byOthers == 0 {
+		return
+	}
+	for _, n := range b.Needs {
+		if secret(b, n) {
+			c.warnf(b.Range, "Secret rendered outside secrets/",
+				"The template reads %s and writes %s, with perms that let other users read it. Leave perms out, or write secrets/%s instead.", describe(n), b.Name, path.Base(b.Name))
+			return
+		}
+	}
+}
+
+func secret(b *outline.Block, n outline.Need) bool {
+	switch {
+	case n.Path != "":
+		base := path.Base(n.Path)
+		public := n.Block != nil && (n.Block.Kind == outline.Bundle || n.Block.Kind == outline.Certificate && (path.Ext(base) == ".crt" || base == "truststore.p12"))
+		return n.Call != nil && !public && strings.HasPrefix(b.Task.Relative(n.Path), "secrets/")
+	case n.Call == nil:
+		return n.Block != nil // a token in the environment
+	}
+	switch n.Call.Function {
+	case "secret", "identity":
+		return true
+	case "certificate", "pkiCert":
+		return strings.Contains(b.Text.Body, ".Key") || strings.Contains(b.Text.Body, ".private_key")
+	}
+	return false
+}
+
+// describe names what a block reads.
+func describe(n outline.Need) string {
+	switch {
+	case n.By == "source":
+		return "its source, " + n.Path
+	case n.Path != "":
+		return "the file " + n.Path
+	case n.Call != nil && (n.Call.Dynamic || n.Call.Query.Path == ""):
+		return "from " + n.Call.Function
+	case n.Call != nil:
+		return fmt.Sprintf("%s %q", n.Call.Function, n.Call.Query.Path)
+	case n.Block != nil:
+		return "the token of " + n.Block.Label()
+	}
+	return n.Outside.String()
+}

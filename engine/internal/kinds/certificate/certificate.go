@@ -1,0 +1,170 @@
+// Package certificate is a task's X.509 leaves, with the roots that it trusts.
+package certificate
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/engine/internal/trust/pki"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+const kind = "certificate"
+
+// maxHold is how long a renewal waits for its host to catch up with the others.
+const maxHold = 30 * time.Second
+
+// Inputs is the [resource.Kind] of certificate blocks.
+func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
+	var inputs []resource.Input
+	for _, spec := range t.Spec.Certificates {
+		n := &node{Keeper: resource.NewKeeper[issuance](env, t, kind, spec.Name), spec: spec}
+		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change}
+		for _, name := range append([]string{spec.Signer}, spec.Trust...) {
+			in.Inputs = append(in.Inputs, signer.Address(name))
+		}
+		for _, name := range fileNames(spec) {
+			in.Paths = append(in.Paths, path.Join(n.folder(), name))
+		}
+		inputs = append(inputs, in)
+	}
+	return inputs
+}
+
+// Source is the [resource.Source] of [query.Certificate].
+func Source(t *resource.Task, q query.Query) loop.Demand {
+	return loop.Demand{Address: t.Child(kind, q.Path)}
+}
+
+// issuance is how the stored leaf came to be.
+type issuance struct {
+	Request   request   `json:"request"`
+	FileNames []string  `json:"file_names,omitempty"` // from names_file
+	KeyID     string    `json:"key_id"`
+	NotBefore time.Time `json:"not_before"`
+	NotAfter  time.Time `json:"not_after"`
+
+	// The leaf is renewed a Period after From.
+	From   time.Time     `json:"from"`
+	Period time.Duration `json:"period_ns"`
+
+	// Password is that of the keystores, if there are any.
+	Password *string `json:"password,omitempty"`
+}
+
+type node struct {
+	resource.Keeper[issuance]
+	spec *jobspec.Certificate
+}
+
+func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
+	return n.Keep(func() loop.Result { return n.update(p) })
+}
+
+func (n *node) update(p *loop.Pass) loop.Result {
+	current, meta := n.Current()
+	// While names_file is bad or gone, the last names stand and go on being renewed.
+	names, result := n.readNames(p)
+	if result.Err != nil || result.Waiting != nil {
+		if current.Version == 0 {
+			return result
+		}
+		names = meta.FileNames
+	}
+	ca := loop.Read[signer.Authority](p, signer.Address(n.spec.Signer))
+	if ca.Value == nil {
+		return resource.Blocked(ca)
+	}
+	trust, blocked := signer.ReadTrust(p, n.spec.Trust)
+	if blocked != nil {
+		return *blocked
+	}
+
+	now := n.Env.Now()
+	u := resource.Update[issuance]{Content: current.Content, Meta: meta, Type: event.Updated, Verb: "updated"}
+	var pair query.Keypair
+	if current.Version != 0 {
+		pair = *current.Answer.Certificate
+	}
+	want := n.request(names)
+	why, due := n.due(want, ca.Value, now)
+	heldUntil := ca.Value.BehindSince.Add(resource.Patience(maxHold, ca.Value.BehindSince, meta.NotAfter))
+	held := due && why == "" && current.Version != 0 && now.Before(heldUntil)
+	if due = due && !held; due {
+		if key := ca.Value.Ring.Active; now.Before(key.NotBefore) || !now.Before(key.NotAfter) {
+			// The signer is about to be replaced, or says why it cannot be.
+			return resource.Blocked(ca)
+		}
+		var err error
+		if pair, u.Meta, err = n.issue(want, ca.Value, now); err != nil {
+			return loop.Result{Err: fmt.Errorf("issuing: %w", err)}
+		}
+		u.Meta.FileNames = names
+		u.Type, u.Verb, u.IssuedAt = event.Renewed, n.Issued(), now
+	}
+	if roots := pki.Encode(trust.Roots...); !bytes.Equal(roots, []byte(pair.CA)) {
+		if !due {
+			why = "the roots that it trusts changed"
+			u.Quiet = samePassword(meta.Password, n.password()) && pki.OnlyExpiredLeft([]byte(pair.CA), trust.Roots, now)
+		}
+		pair.CA = string(roots)
+	}
+	if why != "" {
+		u.Why = []string{why}
+	}
+
+	var err error
+	if u.Files, err = n.files(pair); err != nil {
+		return loop.Result{Err: err}
+	}
+	u.Answer, u.ExpiresAt, u.Meta.Password = query.Answer{Certificate: &pair}, u.Meta.NotAfter, n.password()
+	u.Marks = append([]resource.Mark{{Subject: ca.Address, Role: resource.Uses, ID: u.Meta.KeyID}}, trust.Marks...)
+	if err := n.Commit(u); err != nil {
+		return loop.Result{Err: err}
+	}
+	if held {
+		result.WakeAt = heldUntil
+	} else if result.WakeAt, result.Renewal = n.renewAt(u.Meta), true; !now.Before(result.WakeAt) {
+		// It is held back by its signer's end. A new signer wakes it.
+		result.WakeAt, result.Renewal = u.Meta.NotAfter, false
+	}
+	return result
+}
+
+// due says whether a leaf is needed, and why if not for the usual reason.
+func (n *node) due(want request, ca *signer.Authority, now time.Time) (string, bool) {
+	current, had := n.Current()
+	switch {
+	case current.Version == 0:
+		return "", true
+	case n.Rotating():
+		return "asked for by hand", true
+	case !had.Request.equal(want):
+		if had.Request.equal(n.request(had.FileNames)) {
+			return "the names in its names_file changed", true
+		}
+		return "its block changed", true
+	case !now.Before(had.NotAfter):
+		return "it had expired", true
+	case now.Before(had.NotBefore):
+		return "the clock was set back", true
+	case !ca.Ring.Vouches(had.KeyID):
+		return "its signer's key was withdrawn", true
+	}
+	// A leaf that already ends with its signer would gain nothing from it.
+	active := ca.Ring.Active
+	return "", !now.Before(n.renewAt(had)) && (had.KeyID != active.ID || had.NotAfter.Before(active.NotAfter))
+}
+
+// renewAt lets a shorter ttl bring a renewal forward, and a longer one wait for it.
+func (n *node) renewAt(i issuance) time.Time {
+	return n.Task.RenewAt(i.From, min(i.Period, n.spec.RenewAfter))
+}

@@ -1,0 +1,131 @@
+package template
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/sources/file"
+	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// draft is what a render starts from.
+type draft struct {
+	text    string
+	environ map[string]string
+	meta    rendering
+	why     []string
+
+	fromTask bool // a task can write the text
+	rendered bool // the text is the output of another block, and may hold its secrets
+
+	// stillHolds is set if the stored output is of this text, in an earlier edition.
+	stillHolds func(matters func(query.Query) bool) (same bool, waiting []string)
+}
+
+func (n *node) draft(p *loop.Pass) (*draft, *loop.Result) {
+	d := &draft{text: n.spec.Data}
+	if n.spec.Source != "" {
+		in := file.Source(n.Env, p, n.Task, n.spec.Source, n.spec.Destination)
+		if blocked := resource.Missing(in); blocked != nil {
+			return nil, blocked
+		}
+		text, err := jobspec.DecodeText(in.Value.Answer.Text)
+		if err != nil {
+			return nil, &loop.Result{Err: fmt.Errorf("its source is not text: %w", err)}
+		}
+		d.text, d.fromTask, d.rendered = string(text), in.Value.Answer.FromTask, len(in.Value.Files.List) > 0
+	}
+	d.meta = rendering{Text: n.textVersion(d.text), Edition: edition}
+	d.environ, d.meta.Environ = environ(n.Task)
+	if n.spec.Once {
+		d.meta.Run = n.Env.Run
+	}
+	return d, nil
+}
+
+func (n *node) textVersion(text string) resource.Version {
+	s := n.spec
+	return resource.VersionOf(fmt.Appendf(nil, "%q %q %t %t %s", s.LeftDelimiter, s.RightDelimiter, s.Env, s.AllowMissingKeys, text))
+}
+
+// explain keeps only the place of an error in a text that may hold secrets, as errors quote the text.
+func (d *draft) explain(err error) error {
+	if e, ok := errors.AsType[dialect.Error](err); ok && (d.rendered || d.fromTask) {
+		return dialect.Error{Line: e.Line, Column: e.Column, Summary: "The template is invalid, or fails here", Detail: "Its source may hold secrets, so it is not quoted; `reconcile render` shows more."}
+	}
+	return err
+}
+
+func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
+	parsed, problems := dialect.Parse(d.text, n.spec.LeftDelimiter, n.spec.RightDelimiter)
+	if len(problems) > 0 {
+		return loop.Result{Err: d.explain(problems[0])}
+	}
+	r := n.newReader(p)
+	r.confined = d.fromTask
+	out, err := parsed.Render(dialect.Input{
+		Env: d.environ, Read: r.answer, Alias: r.alias, AsEnv: n.spec.Env, AllowMissingKeys: n.spec.AllowMissingKeys, Now: n.Env.Now(), Memo: d.meta.Memo,
+	})
+	result := r.trouble(out.Waiting)
+	n.tried = r.order
+	current, last := n.Current()
+	u := resource.Update[rendering]{Type: event.Updated, Verb: "rendered", Why: d.why, Meta: d.meta}
+	switch {
+	case r.unknown != "":
+		u.Why = append(slices.Clone(d.why), "its content is unknown until "+r.unknown+" is read")
+		out.Text, result = fmt.Appendf(nil, "# unknown %d\n", d.meta.Text), loop.Result{}
+	case err != nil && !errors.Is(result.Err, fault.ErrDenied):
+		return loop.Result{Err: d.explain(err)}
+	case err != nil || len(out.Waiting) > 0:
+		return result
+	case d.stillHolds != nil:
+		same, waiting := d.stillHolds(r.asked)
+		if waiting != nil {
+			return loop.Result{Waiting: waiting}
+		}
+		if u.Quiet = same; same {
+			u.Why = []string{"reconcile was upgraded"}
+		}
+		if r.readsOutdated() {
+			u.Meta.Edition = last.Edition
+		}
+	}
+
+	u.Meta.Reads, u.Meta.Memo = r.reads(), out.Memo
+	u.Files, u.Answer.FromTask = n.files(out.Text), r.fromTask()
+	if len(out.Env) > 0 {
+		u.Env = out.Env
+	}
+	u.Quiet = u.Quiet || bytes.Equal(current.File(n.spec.Destination), out.Text) && maps.Equal(current.Env, u.Env)
+	if n.spec.Once {
+		u.Marks = r.leases(u.Meta.Reads)
+	} else {
+		u.ExpiresAt, u.Marks = r.lifetime()
+	}
+	if n.spec.Env {
+		u.Credentials = r.credentials(nil, u.Meta.Reads)
+	}
+	if held := n.verify(ctx, p, u.Content); held != nil {
+		return *held
+	}
+	if err := n.Commit(u); err != nil {
+		return loop.Result{Err: err}
+	}
+	n.since, n.wasCurrent = time.Time{}, true
+	// The write wakes no one, so another pass must let go of what is no longer read.
+	if d.why != nil && (u.Meta.Edition == edition || !slices.Equal(u.Meta.Reads, last.Reads)) {
+		result.WakeAt = n.Env.Now()
+	}
+	return result
+}

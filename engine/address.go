@@ -2,12 +2,10 @@ package engine
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
-)
 
-// instanceIndex is the number in JOB/GROUP.INDEX/TASK.
-var instanceIndex = regexp.MustCompile(`^([^/]+/[^/]+)\.\d+/`)
+	"github.com/reconcile/reconcile/engine/internal/loop"
+)
 
 // match returns the one address that a user means by an ending of it. The index of
 // an instance may be left out.
@@ -17,8 +15,7 @@ func match(addresses []string, ending, what string) (string, error) {
 		if address == ending {
 			return address, nil
 		}
-		short := instanceIndex.ReplaceAllString(address, "$1/")
-		if strings.HasSuffix("/"+address, "/"+ending) || strings.HasSuffix("/"+short, "/"+ending) {
+		if loop.Address(address).EndsIn(ending) {
 			found = append(found, address)
 		}
 	}
@@ -32,14 +29,4 @@ func match(addresses []string, ending, what string) (string, error) {
 		return found[0], nil
 	}
 	return "", fmt.Errorf("%q could be any of: %s", ending, strings.Join(found, ", "))
-}
-
-// within reports whether parts is empty, or a run of whole parts of an address.
-// The index of an instance may be left out.
-func within(address, parts string) bool {
-	if parts == "" {
-		return true
-	}
-	parts = "/" + strings.Trim(parts, "/") + "/"
-	return strings.Contains("/"+address+"/", parts) || strings.Contains("/"+instanceIndex.ReplaceAllString(address, "$1/")+"/", parts)
 }

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -50,7 +50,7 @@ func (c concealer) texts(texts []string) []string {
 // address hides a value in the address of a source, which a template may compute. Any
 // other address cannot hold one but by chance, and a mask there would give that away.
 func (c concealer) address(address string) string {
-	if job, _, _ := strings.Cut(address, "/"); c.jobs[job] && !strings.Contains(address, "/secret.") {
+	if p := loop.Address(address).Parts(); c.jobs[p.Job] && p.Kind != "secret" {
 		return address
 	}
 	return c.text(address)
@@ -64,7 +64,7 @@ func (c concealer) error(err error) error {
 }
 
 func (c concealer) event(e event.Event) event.Event {
-	e.Address, e.Message, e.Causes = c.address(e.Address), c.text(e.Message), c.texts(e.Causes)
+	e.Address, e.Message, e.Causes = loop.Address(c.address(string(e.Address))), c.text(e.Message), c.texts(e.Causes)
 	return e
 }
 

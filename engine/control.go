@@ -118,7 +118,7 @@ func (r *runner) act(ctx context.Context, kind, ending string, fn func(loop.Node
 	var addresses []string
 	for _, v := range r.graph.Loop.Views() {
 		if v.Kind != "" && (kind == "" || v.Kind == kind) {
-			addresses = append(addresses, v.Address)
+			addresses = append(addresses, string(v.Address))
 		}
 	}
 	if kind == "" {
@@ -129,7 +129,7 @@ func (r *runner) act(ctx context.Context, kind, ending string, fn func(loop.Node
 		return "", err
 	}
 	select {
-	case err = <-r.graph.Loop.Do(address, fn):
+	case err = <-r.graph.Loop.Do(loop.Address(address), fn):
 	case <-ctx.Done():
 		err = errors.New("the engine is stopping")
 	}

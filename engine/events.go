@@ -28,7 +28,7 @@ type Event struct {
 }
 
 func publicEvent(e event.Event) Event {
-	return Event{Time: e.Time, Address: e.Address, Type: string(e.Type), Message: e.Message, Causes: e.Causes}
+	return Event{Time: e.Time, Address: string(e.Address), Type: string(e.Type), Message: e.Message, Causes: e.Causes}
 }
 
 // feed hands events to the caller's function without ever making a node wait.

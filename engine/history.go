@@ -57,7 +57,7 @@ type eventsRequest struct {
 func (q eventsRequest) pick(entries []event.Entry) []event.Entry {
 	var picked []event.Entry
 	for _, e := range entries {
-		if (len(q.Types) == 0 || slices.Contains(q.Types, string(e.Type))) && within(e.Address, q.Address) {
+		if (len(q.Types) == 0 || slices.Contains(q.Types, string(e.Type))) && e.Address.Has(q.Address) {
 			picked = append(picked, e)
 		}
 	}

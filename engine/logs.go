@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/reconcile/reconcile/engine/internal/files/logs"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
@@ -52,6 +53,6 @@ func (c Client) Logs(ctx context.Context, q LogQuery) error {
 	if err != nil {
 		return err
 	}
-	return logs.Copy(ctx, q.Stdout, q.Stderr, datadir.Logs(c.DataDir, address),
+	return logs.Copy(ctx, q.Stdout, q.Stderr, datadir.Logs(c.DataDir, loop.Address(address)),
 		logs.Options{Stdout: q.Stdout != nil, Stderr: q.Stderr != nil, Tail: q.Tail, Follow: q.Follow})
 }

@@ -103,7 +103,7 @@ func nodesOf(summaries map[string][]byte, entries []shared.Entry) []Node {
 		_ = json.Unmarshal(summaries[name], n) // a host that has just joined has none yet
 		n.Name = name
 		for _, lag := range lags[name] {
-			n.Lags = append(n.Lags, Lag(lag))
+			n.Lags = append(n.Lags, Lag{string(lag.Address), lag.Tasks})
 		}
 	}
 	return nodes

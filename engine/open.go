@@ -13,6 +13,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/files/watch"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -84,12 +85,12 @@ func (r *runner) open(jobs graph.Jobs) (err error) {
 	r.onClose(drivers.Close)
 	r.warmUp(drivers, jobs)
 
-	watcher, err := watch.New(c.Logger, func(address string) { r.graph.Loop.Poke(address) })
+	watcher, err := watch.New(c.Logger, func(address string) { r.graph.Loop.Poke(loop.Address(address)) })
 	if err != nil {
 		return err
 	}
 	r.onClose(watcher.Close)
-	r.env.Watch = watcher.Set
+	r.env.Watch = func(address loop.Address, paths ...string) { watcher.Set(string(address), paths...) }
 
 	if err := r.openShared(); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect/plan"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/plugins/host"
@@ -130,7 +131,9 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (Plan, er
 	trial, outcome, err := plan.Begin(ctx, plan.World{
 		Env:    env,
 		Config: graph.Config{DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL},
-		Shared: func(wake func(...string)) (shared.Store, error) { return c.forkShared(ctx, copied, ahead > 0, wake) },
+		Shared: func(wake func(...loop.Address)) (shared.Store, error) {
+			return c.forkShared(ctx, copied, ahead > 0, wake)
+		},
 		Driver: func(name string) plan.Recoverer { return drivers.Driver(name) },
 	}, jobs, c.Prune)
 	if err != nil {
@@ -148,9 +151,9 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (Plan, er
 }
 
 func publicPlan(o plan.Outcome) Plan {
-	p := Plan{Changes: make([]Change, len(o.Steps)), Unknown: o.Unknown}
+	p := Plan{Changes: make([]Change, len(o.Steps)), Unknown: loop.Strings(o.Unknown)}
 	for i, s := range o.Steps {
-		p.Changes[i] = Change{Address: s.Address, Kind: s.Kind, Action: s.Action, Detail: s.Detail, Reasons: s.Reasons, Unsure: s.Unsure}
+		p.Changes[i] = Change{Address: string(s.Address), Kind: s.Kind, Action: s.Action, Detail: s.Detail, Reasons: s.Reasons, Unsure: s.Unsure}
 		for _, d := range s.Diff {
 			p.Changes[i].Diff = append(p.Changes[i].Diff, Difference(d))
 		}
@@ -161,10 +164,10 @@ func publicPlan(o plan.Outcome) Plan {
 func publicTimeline(l plan.Timeline) *Timeline {
 	t := &Timeline{From: l.From, Until: l.Until, Through: l.Through, Ended: l.Ended, Omitted: l.Omitted, Milestones: []Milestone{}, Tallies: []Tally{}}
 	for _, m := range l.Milestones {
-		t.Milestones = append(t.Milestones, Milestone(m))
+		t.Milestones = append(t.Milestones, Milestone{m.At, string(m.Address), m.Message})
 	}
 	for _, tally := range l.Tallies {
-		t.Tallies = append(t.Tallies, Tally(tally))
+		t.Tallies = append(t.Tallies, Tally{string(tally.Address), tally.Kind, tally.Action, tally.Detail, tally.Count, tally.First, tally.Last, tally.Instances})
 	}
 	return t
 }

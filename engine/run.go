@@ -17,6 +17,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
 	"github.com/reconcile/reconcile/engine/internal/files/logs"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
@@ -137,7 +138,7 @@ func (r *runner) follow(tasks []*task.Definition) {
 	}
 	for _, def := range tasks {
 		r.labels.Store(def.Task.Address, def.Task.Label)
-		r.follower.Add(def.Task.Address, def.LogDir)
+		r.follower.Add(string(def.Task.Address), def.LogDir)
 	}
 }
 
@@ -209,7 +210,7 @@ func (r *runner) outcome() error {
 	case len(failed) == 1:
 		err = errors.Join(fmt.Errorf("task %s failed", failed[0]), err)
 	case len(failed) > 1:
-		err = errors.Join(fmt.Errorf("%d tasks failed: %s", len(failed), strings.Join(failed[:min(len(failed), 10)], ", ")), err)
+		err = errors.Join(fmt.Errorf("%d tasks failed: %s", len(failed), strings.Join(loop.Strings(failed[:min(len(failed), 10)]), ", ")), err)
 	}
 	return errors.Join(append(r.graph.Tasks.Denials(), err)...)
 }

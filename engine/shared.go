@@ -90,7 +90,7 @@ func (l Location) hasOwnKey(opening error) bool {
 
 // openEmbedded refuses a data directory that follows etcd, where it would make
 // signers of its own.
-func openEmbedded(local *store.Store, wake func(...string)) (*shared.Embedded, error) {
+func openEmbedded(local *store.Store, wake func(...loop.Address)) (*shared.Embedded, error) {
 	url, err := etcd.Follows(local)
 	if err != nil {
 		return nil, err
@@ -235,7 +235,7 @@ func (l Location) connect(ctx context.Context, create bool) (*etcd.Store, error)
 // forkShared returns the shared state in a store that can be written without
 // effect, as for a plan. Local is a copy in memory of the data directory's store.
 // With no --store, a host that follows etcd is planned from its local copy.
-func (l Location) forkShared(ctx context.Context, local *store.Store, ahead bool, wake func(...string)) (shared.Store, error) {
+func (l Location) forkShared(ctx context.Context, local *store.Store, ahead bool, wake func(...loop.Address)) (shared.Store, error) {
 	entries, err := etcd.Copied(local)
 	if err != nil {
 		return nil, err

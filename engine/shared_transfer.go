@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/etcd"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
@@ -78,7 +79,7 @@ func storedSnapshot(local *store.Store) (shared.Snapshot, error) {
 	} else if url != "" {
 		return etcd.Copy(local)
 	}
-	s, err := shared.OpenEmbedded(local, func(...string) {})
+	s, err := shared.OpenEmbedded(local, func(...loop.Address) {})
 	if err != nil {
 		return shared.Snapshot{}, err
 	}
@@ -190,7 +191,7 @@ func (l Location) restoreEmbedded(b *transfer, force bool) (restored []string, e
 	if force {
 		open = shared.OpenEmbedded
 	}
-	s, err := open(dir.Store, func(...string) {})
+	s, err := open(dir.Store, func(...loop.Address) {})
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -64,13 +63,13 @@ func (r Resource) Troubled() bool {
 // Within keeps one job, group, task or resource, and what belongs to it. It takes
 // any run of whole parts of an address.
 func (s Status) Within(address string) Status {
-	s.Resources = slices.DeleteFunc(slices.Clone(s.Resources), func(r Resource) bool { return !within(r.Address, address) })
+	s.Resources = slices.DeleteFunc(slices.Clone(s.Resources), func(r Resource) bool { return !loop.Address(r.Address).Has(address) })
 	return s
 }
 
 func (r *runner) status() Status {
 	status, now := Status{Resources: []Resource{}}, r.env.Now()
-	ended := map[string]bool{} // a task comes before its inputs
+	ended := map[loop.Address]bool{} // a task comes before its inputs
 	for _, v := range r.graph.Loop.Views() {
 		if v.Kind == "" {
 			continue
@@ -78,7 +77,7 @@ func (r *runner) status() Status {
 		if t, ok := v.Output.(*resource.TaskState); ok {
 			ended[v.Address] = t.Ended
 		}
-		if value, ok := v.Output.(*resource.Value); ok && (value.Revoked || (value.Expired(now) && ended[taskOf(v.Address)])) {
+		if value, ok := v.Output.(*resource.Value); ok && (value.Revoked || (value.Expired(now) && ended[v.Address.Task()])) {
 			v.Output = nil // no task needs it, so its end is no failure
 		}
 		status.Resources = append(status.Resources, r.conceal().resource(describe(v, now)))
@@ -94,14 +93,8 @@ func (r *runner) status() Status {
 	return status
 }
 
-// taskOf returns the task that an address belongs to, if it belongs to one.
-func taskOf(address string) string {
-	parts := strings.SplitN(address, "/", 4)
-	return strings.Join(parts[:min(len(parts), 3)], "/")
-}
-
 func describe(v loop.View, now time.Time) Resource {
-	r := Resource{Address: v.Address, Kind: v.Kind, NextAt: v.NextAt, WaitingFor: v.Waiting}
+	r := Resource{Address: string(v.Address), Kind: v.Kind, NextAt: v.NextAt, WaitingFor: v.Waiting}
 	if v.Err != nil {
 		r.Error = v.Err.Error()
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/control"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/sources/variable"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/etcd"
@@ -154,7 +155,7 @@ func (q variableRequest) onDataDir(ctx context.Context, l Location) (_ variableR
 		return variableReply{}, err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
-	s, err := openEmbedded(dir.Store, func(...string) {})
+	s, err := openEmbedded(dir.Store, func(...loop.Address) {})
 	if err != nil {
 		return variableReply{}, err
 	}

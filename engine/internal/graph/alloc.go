@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -37,21 +37,21 @@ type alloc struct {
 
 type allocator struct {
 	env    *resource.Env
-	stored map[string]alloc // by JOB/GROUP.INDEX
-	live   map[string]alloc // what processes have that are newer than the store
-	wanted map[string]alloc
+	stored map[loop.Address]alloc // by JOB/GROUP.INDEX
+	live   map[loop.Address]alloc // what processes have that are newer than the store
+	wanted map[loop.Address]alloc
 	taken  map[int]bool
 }
 
 func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.ProcessFile) (*allocator, error) {
-	a := &allocator{env: env, stored: map[string]alloc{}, live: map[string]alloc{}, wanted: map[string]alloc{}, taken: map[int]bool{}}
+	a := &allocator{env: env, stored: map[loop.Address]alloc{}, live: map[loop.Address]alloc{}, wanted: map[loop.Address]alloc{}, taken: map[int]bool{}}
 	keys, err := env.Store.Keys(allocPrefix)
 	if err != nil {
 		return nil, err
 	}
 	for _, key := range keys {
 		var record alloc
-		name := strings.TrimPrefix(key, allocPrefix)
+		name := loop.Address(strings.TrimPrefix(key, allocPrefix))
 		if _, err := env.Store.Get(key, &record); errors.Is(err, store.ErrDamaged) {
 			env.Emit("", event.Warning, fmt.Sprintf("giving %s a new ID and ports: %v", name, err))
 		} else if err != nil {
@@ -63,7 +63,7 @@ func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.Proces
 		}
 	}
 	for _, p := range unrecorded {
-		a.live[path.Dir(p.Address)] = alloc{ID: p.AllocID, Ports: p.Ports, Dynamic: slices.Collect(maps.Keys(p.Ports))}
+		a.live[p.Address.Instance()] = alloc{ID: p.AllocID, Ports: p.Ports, Dynamic: slices.Collect(maps.Keys(p.Ports))}
 		for _, port := range p.Ports {
 			a.taken[port] = true
 		}
@@ -79,7 +79,7 @@ func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.Proces
 }
 
 // get returns an instance's ID and ports, which are the stored ones where it has them.
-func (a *allocator) get(name string, ports []jobspec.Port) (alloc, error) {
+func (a *allocator) get(name loop.Address, ports []jobspec.Port) (alloc, error) {
 	old, live := a.live[name]
 	if !live {
 		old = a.stored[name]
@@ -131,12 +131,12 @@ func (a *allocator) writes(inScope func(job string) bool) []store.Write {
 	for _, name := range slices.Sorted(maps.Keys(a.wanted)) {
 		old, next := a.stored[name], a.wanted[name]
 		if old.ID != next.ID || !maps.Equal(old.Ports, next.Ports) || !slices.Equal(old.Dynamic, next.Dynamic) {
-			writes = append(writes, store.Write{Key: allocPrefix + name, Record: next})
+			writes = append(writes, store.Write{Key: allocPrefix + string(name), Record: next})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.stored)) {
-		if _, ok := a.wanted[name]; !ok && inScope(jobOf(name)) {
-			writes = append(writes, store.Write{Key: allocPrefix + name})
+		if _, ok := a.wanted[name]; !ok && inScope(name.Job()) {
+			writes = append(writes, store.Write{Key: allocPrefix + string(name)})
 		}
 	}
 	return writes

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
@@ -34,10 +33,10 @@ type compiler struct {
 	initial bool
 
 	allocs  *allocator
-	writers map[string]string // of every file, by absolute path
+	writers map[string]loop.Address // of every file, by absolute path
 
 	specs       []loop.Spec
-	tasks       []string // the addresses of task nodes, retired ones too
+	tasks       []loop.Address // the addresses of task nodes, retired ones too
 	definitions []*task.Definition
 	summaries   *summary.Builder
 	writes      []store.Write
@@ -49,7 +48,7 @@ func (c *compiler) compile(inScope func(job string) bool) (err error) {
 	if c.allocs, err = loadAllocs(c.env, c.jobs.List, c.sup.Unrecorded()); err != nil {
 		return err
 	}
-	c.writers, c.summaries = map[string]string{}, summary.NewBuilder(c.jobs.Files)
+	c.writers, c.summaries = map[string]loop.Address{}, summary.NewBuilder(c.jobs.Files)
 	c.addSigners()
 	c.addIssuers()
 	for _, job := range c.jobs.List {
@@ -104,7 +103,7 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 	first := len(c.definitions)
 	for _, group := range job.Groups {
 		for index := range group.Count {
-			name := fmt.Sprintf("%s/%s.%d", job.Name, group.Name, index)
+			name := loop.InstanceAddress(job.Name, group.Name, index)
 			a, err := c.allocs.get(name, group.Ports)
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
@@ -112,7 +111,7 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 			neighbours := new(taskdir.Group)
 			for _, spec := range group.Tasks {
 				t := &resource.Task{
-					Address: name + "/" + spec.Name, Job: job, Group: group, Writers: c.writers,
+					Address: name.TaskNamed(spec.Name), Job: job, Group: group, Writers: c.writers,
 					Instance: jobspec.Instance{Index: index, AllocID: a.ID, Node: c.env.Node, Ports: a.Ports},
 				}
 				if err := c.addTask(t, spec, neighbours); err != nil {
@@ -185,7 +184,7 @@ func (c *compiler) claim(t *resource.Task, in resource.Input) error {
 	}
 	if in.EnvName != "" {
 		if t.EnvWriters == nil {
-			t.EnvWriters = map[string]string{}
+			t.EnvWriters = map[string]loop.Address{}
 		}
 		t.EnvWriters[in.EnvName] = in.Address
 	}
@@ -204,7 +203,7 @@ func owner(user string, info DriverInfo) (taskdir.Owner, error) {
 func (c *compiler) label(t *resource.Task, spec *jobspec.Task) string {
 	label := t.Group.Name + "/" + spec.Name
 	if t.Group.Count > 1 {
-		label = strings.TrimPrefix(t.Address, t.Job.Name+"/")
+		label = t.Address.Below(loop.Address(t.Job.Name))
 	}
 	if len(c.jobs.List) > 1 {
 		label = t.Job.Name + "/" + label
@@ -213,16 +212,13 @@ func (c *compiler) label(t *resource.Task, spec *jobspec.Task) string {
 }
 
 func (c *compiler) retire(inScope func(job string) bool) error {
-	wanted := make(map[string]bool, len(c.specs))
+	wanted := make(map[loop.Address]bool, len(c.specs))
 	for _, s := range c.specs {
 		wanted[s.Address] = true
 	}
-	unwanted := func(prefix string) ([]string, error) {
-		keys, err := c.env.Store.Keys(prefix)
-		for i := range keys {
-			keys[i] = strings.TrimPrefix(keys[i], prefix)
-		}
-		return slices.DeleteFunc(keys, func(address string) bool { return wanted[address] || !inScope(jobOf(address)) }), err
+	unwanted := func(prefix string) ([]loop.Address, error) {
+		keys, err := c.env.Store.Addresses(prefix)
+		return slices.DeleteFunc(keys, func(address loop.Address) bool { return wanted[address] || !inScope(address.Job()) }), err
 	}
 
 	tasks, err := unwanted(task.RecordPrefix)
@@ -231,7 +227,7 @@ func (c *compiler) retire(inScope func(job string) bool) error {
 	}
 	// One that has no record yet may be making it at this moment.
 	for _, address := range c.sup.Known() {
-		if !wanted[address] && !slices.Contains(tasks, address) && inScope(jobOf(address)) {
+		if !wanted[address] && !slices.Contains(tasks, address) && inScope(address.Job()) {
 			tasks = append(tasks, address)
 		}
 	}
@@ -239,19 +235,17 @@ func (c *compiler) retire(inScope func(job string) bool) error {
 		c.specs, c.tasks = append(c.specs, task.Retire(c.sup, address)), append(c.tasks, address)
 	}
 
-	definitions := make(map[string]*task.Definition, len(c.definitions))
+	definitions := make(map[loop.Address]*task.Definition, len(c.definitions))
 	for _, def := range c.definitions {
 		definitions[def.Task.Address] = def
 	}
 	outputs, err := unwanted(resource.OutputPrefix)
 	for _, address := range outputs {
-		parts := strings.SplitN(address, "/", 4)
-		if len(parts) < 4 {
+		owner, kind := address.Task(), address.Parts().Kind
+		if owner == "" {
 			continue
 		}
-		owner := strings.Join(parts[:3], "/")
 		def := definitions[owner]
-		kind, _, _ := strings.Cut(parts[3], ".")
 		c.specs = append(c.specs, loop.Spec{Address: address, Kind: kind, Node: c.vault.Retire(address, &resource.Retired{
 			Env: c.env, Address: address, Task: owner, Dir: taskdir.Dir{Path: datadir.Task(c.config.DataDir, owner)}, Writers: c.writers,
 			Outdates: func(s *resource.TaskState) bool { return def == nil || def.Outdates(s) },

@@ -64,7 +64,7 @@ type Graph struct {
 	active chan struct{}
 
 	run     runRecord
-	live    []string // tasks that were found running, until the first Apply
+	live    []loop.Address // tasks that were found running, until the first Apply
 	applied bool
 }
 
@@ -110,9 +110,9 @@ func (g *Graph) observe(before, after loop.View) {
 	failed, had := after.Err != nil && !after.Passive, before.Err != nil && !before.Passive
 	switch {
 	case failed && !loop.SameError(before.Err, after.Err):
-		g.env.Emit(after.Address, event.Failed, after.Address+": "+after.Err.Error())
+		g.env.Emit(after.Address, event.Failed, string(after.Address)+": "+after.Err.Error())
 	case had && after.Err == nil && after.Output != nil:
-		g.env.Emit(after.Address, event.Recovered, after.Address+" recovered")
+		g.env.Emit(after.Address, event.Recovered, string(after.Address)+" recovered")
 	}
 }
 
@@ -185,7 +185,7 @@ func (g *Graph) droppedLive(loaded map[string]bool) []string {
 	}
 	dropped := map[string]bool{}
 	for _, address := range live {
-		if job := jobOf(address); !loaded[job] {
+		if job := address.Job(); !loaded[job] {
 			dropped[job] = true
 		}
 	}
@@ -194,7 +194,7 @@ func (g *Graph) droppedLive(loaded map[string]bool) []string {
 
 // Finish ends the run and has its Vault credentials revoked, unless a task has yet to
 // end. It is for when the loop has stopped, and returns the tasks that failed.
-func (g *Graph) Finish() (failed []string, err error) {
+func (g *Graph) Finish() (failed []loop.Address, err error) {
 	over := true
 	for _, v := range g.Loop.Views() {
 		if v.Kind != resource.TaskKind {
@@ -215,9 +215,4 @@ func (g *Graph) Finish() (failed []string, err error) {
 		err = g.vault.Revoke()
 	}
 	return failed, errors.Join(unread, err)
-}
-
-func jobOf(address string) string {
-	job, _, _ := strings.Cut(address, "/")
-	return job
 }

@@ -3,7 +3,6 @@ package graph
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -36,34 +35,34 @@ func (s *sweeper) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	if s.early && !due {
 		return later
 	}
-	sources, err := s.addresses(resource.SourcePrefix)
+	sources, err := s.env.Store.Addresses(resource.SourcePrefix)
 	if err != nil || len(sources) == 0 {
 		return loop.Result{Err: err, Gone: err == nil}
 	}
 	if s.early = !due && !slices.ContainsFunc(sources, vault.IsSecret); s.early {
 		return later
 	}
-	outputs, err := s.addresses(resource.OutputPrefix)
+	outputs, err := s.env.Store.Addresses(resource.OutputPrefix)
 	if err != nil {
 		return loop.Result{Err: err}
 	}
-	if !due && slices.ContainsFunc(outputs, func(address string) bool { return !s.passed(p, address) }) {
+	if !due && slices.ContainsFunc(outputs, func(address loop.Address) bool { return !s.passed(p, address) }) {
 		return later
 	}
 
-	claimed, loaded, leftAlone := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	claimed, loaded, leftAlone := map[loop.Address]bool{}, map[string]bool{}, map[string]bool{}
 	for _, v := range s.loop.Views() {
 		if claimed[v.Address] = true; v.Kind == resource.TaskKind {
-			loaded[jobOf(v.Address)] = true
+			loaded[v.Address.Job()] = true
 		}
 	}
 	// Read again, as an input that has left its job takes its record along.
-	if outputs, err = s.addresses(resource.OutputPrefix); err != nil {
+	if outputs, err = s.env.Store.Addresses(resource.OutputPrefix); err != nil {
 		return loop.Result{Err: err}
 	}
 	for _, address := range outputs {
-		if !claimed[address] && !loaded[jobOf(address)] {
-			leftAlone[jobOf(address)] = true
+		if !claimed[address] && !loaded[address.Job()] {
+			leftAlone[address.Job()] = true
 		}
 	}
 	var writes []store.Write
@@ -71,13 +70,13 @@ func (s *sweeper) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 		if claimed[address] {
 			continue
 		}
-		keep, err := s.vault.Sweep(address, func(task string) bool { return leftAlone[jobOf(task)] })
+		keep, err := s.vault.Sweep(address, func(task loop.Address) bool { return leftAlone[task.Job()] })
 		if err != nil {
 			return loop.Result{Err: err}
 		}
 		// A job that is left alone may read any source that is not a loaded job's own.
-		if due && !keep && (len(leftAlone) == 0 || loaded[jobOf(address)]) {
-			writes = append(writes, store.Write{Key: resource.SourcePrefix + address})
+		if due && !keep && (len(leftAlone) == 0 || loaded[address.Job()]) {
+			writes = append(writes, store.Write{Key: resource.SourcePrefix + string(address)})
 		}
 	}
 	if !due {
@@ -91,15 +90,7 @@ func (s *sweeper) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 }
 
 // passed reports whether an input has had its first pass, or is none of the graph's.
-func (s *sweeper) passed(p *loop.Pass, address string) bool {
+func (s *sweeper) passed(p *loop.Pass, address loop.Address) bool {
 	in := loop.Observe[resource.Value](p, address)
 	return in.Passed || !in.Defined
-}
-
-func (s *sweeper) addresses(prefix string) ([]string, error) {
-	keys, err := s.env.Store.Keys(prefix)
-	for i, key := range keys {
-		keys[i] = strings.TrimPrefix(key, prefix)
-	}
-	return keys, err
 }

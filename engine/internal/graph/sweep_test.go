@@ -55,9 +55,9 @@ func TestSweeperKeepsWhatIsLeftAloneAndLosesNoLease(t *testing.T) {
 		spec := newSweeper(env, l, vault.New(env, vault.Graph{Wake: l.Poke}))
 		l.Apply([]loop.Spec{spec, {Address: "on/g.0/t", Kind: resource.TaskKind, Node: idle{}}})
 		stored := func(prefix string) []string {
-			addresses, err := spec.Node.(*sweeper).addresses(prefix)
+			addresses, err := spec.Node.(*sweeper).env.Store.Addresses(prefix)
 			must.NoError(t, err)
-			return addresses
+			return loop.Strings(addresses)
 		}
 
 		clock = l.Drain(t.Context())

@@ -93,9 +93,9 @@ func (l *Loop) findUpstream(e *entry, match func(*entry) bool) []*entry {
 // CycleError says that a read would make a node depend on itself.
 type CycleError struct {
 	// Path starts and ends with that node.
-	Path []string
+	Path []Address
 }
 
 func (e *CycleError) Error() string {
-	return "dependency cycle: " + strings.Join(e.Path, " needs ")
+	return "dependency cycle: " + strings.Join(Strings(e.Path), " needs ")
 }

@@ -1,11 +1,11 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 )
@@ -28,7 +28,7 @@ type Loop struct {
 	observe func(before, after View)
 
 	mu       sync.Mutex
-	entries  map[string]*entry
+	entries  map[Address]*entry
 	queue    []*entry
 	timers   timerHeap
 	lastTick time.Time
@@ -42,7 +42,7 @@ type Loop struct {
 // New returns an empty loop on the given wall clock. It calls observe after
 // each pass, before any reader can see the result.
 func New(now func() time.Time, observe func(before, after View)) *Loop {
-	return &Loop{now: now, observe: observe, entries: map[string]*entry{}, rearm: make(chan struct{}, 1)}
+	return &Loop{now: now, observe: observe, entries: map[Address]*entry{}, rearm: make(chan struct{}, 1)}
 }
 
 // Apply makes specs the graph, in one step. A node that is replaced keeps its
@@ -70,7 +70,7 @@ func (l *Loop) Apply(specs []Spec) {
 }
 
 // Poke asks nodes to look again. It never blocks, and ignores unknown addresses.
-func (l *Loop) Poke(addresses ...string) {
+func (l *Loop) Poke(addresses ...Address) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, a := range addresses {
@@ -90,7 +90,7 @@ type call struct {
 
 // Do runs fn on a node just before its next pass. The channel gets fn's error,
 // or else that of the pass.
-func (l *Loop) Do(address string, fn func(Node) error) <-chan error {
+func (l *Loop) Do(address Address, fn func(Node) error) <-chan error {
 	c := &call{fn: fn, done: make(chan error, 1)}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -106,7 +106,7 @@ func (l *Loop) Do(address string, fn func(Node) error) <-chan error {
 }
 
 // Kind returns the kind of the node at an address, or "" if there is none.
-func (l *Loop) Kind(address string) string {
+func (l *Loop) Kind(address Address) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if e := l.entries[address]; e != nil {
@@ -125,7 +125,7 @@ func (l *Loop) Views() []View {
 		}
 	}
 	l.mu.Unlock()
-	slices.SortFunc(views, func(a, b View) int { return strings.Compare(a.Address, b.Address) })
+	slices.SortFunc(views, func(a, b View) int { return cmp.Compare(a.Address, b.Address) })
 	return views
 }
 
@@ -165,7 +165,7 @@ func (l *Loop) Drain(ctx context.Context) time.Time {
 	return l.timers[0].wakeAt
 }
 
-func (l *Loop) entry(address string) *entry {
+func (l *Loop) entry(address Address) *entry {
 	e := l.entries[address]
 	if e == nil {
 		e = &entry{view: View{Address: address}, timerIndex: -1}
@@ -184,7 +184,7 @@ func (l *Loop) sorted() []*entry {
 }
 
 func sortEntries(s []*entry) {
-	slices.SortFunc(s, func(a, b *entry) int { return strings.Compare(a.view.Address, b.view.Address) })
+	slices.SortFunc(s, func(a, b *entry) int { return cmp.Compare(a.view.Address, b.view.Address) })
 }
 
 func (l *Loop) enqueue(e *entry) {

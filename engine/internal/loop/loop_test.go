@@ -17,7 +17,7 @@ type nodeFunc func(*Pass) Result
 
 func (f nodeFunc) Reconcile(_ context.Context, p *Pass) Result { return f(p) }
 
-func spec(address string, f nodeFunc, inputs ...string) Spec {
+func spec(address Address, f nodeFunc, inputs ...Address) Spec {
 	return Spec{Address: address, Kind: "test", Node: f, Inputs: inputs}
 }
 
@@ -53,8 +53,8 @@ func running(t *testing.T, now func() time.Time, specs ...Spec) *Loop {
 }
 
 func TestAChangeRunsOnlyWhatDependsOnIt(t *testing.T) {
-	value, runs := new(int), map[string]int{}
-	reader := func(name, input string) Spec {
+	value, runs := new(int), map[Address]int{}
+	reader := func(name, input Address) Spec {
 		return spec(name, func(p *Pass) Result {
 			runs[name]++
 			Read[int](p, input)
@@ -73,7 +73,7 @@ func TestAChangeRunsOnlyWhatDependsOnIt(t *testing.T) {
 	value = new(int)
 	r.Poke("a")
 	r.drain()
-	must.Eq(t, map[string]int{"reads a": 1}, runs)
+	must.Eq(t, map[Address]int{"reads a": 1}, runs)
 }
 
 func TestReaderIsWokenWhenItsInputAppearsAndGoes(t *testing.T) {
@@ -100,8 +100,8 @@ func (d dropCounter) Drop(context.Context)                  { *d.drops++ }
 
 func TestNodeOnDemandIsSharedAndGoesWithItsLastReader(t *testing.T) {
 	var made, drops int
-	wants := map[string]bool{"x": true, "y": true}
-	reader := func(name string) Spec {
+	wants := map[Address]bool{"x": true, "y": true}
+	reader := func(name Address) Spec {
 		return spec(name, func(p *Pass) Result {
 			if wants[name] {
 				Need[int](p, Demand{Address: "source", New: func() Node { made++; return dropCounter{&drops} }})
@@ -111,7 +111,7 @@ func TestNodeOnDemandIsSharedAndGoesWithItsLastReader(t *testing.T) {
 	}
 	r := newRig(t, reader("x"), reader("y"))
 	for _, step := range []struct {
-		reader      string
+		reader      Address
 		want        bool
 		made, drops int
 	}{{"x", true, 1, 0}, {"x", false, 1, 0}, {"y", false, 1, 1}, {"x", true, 2, 1}} {
@@ -123,7 +123,7 @@ func TestNodeOnDemandIsSharedAndGoesWithItsLastReader(t *testing.T) {
 }
 
 func TestCycleIsAnErrorThatListsItsSteps(t *testing.T) {
-	reads := func(input string) nodeFunc {
+	reads := func(input Address) nodeFunc {
 		return func(p *Pass) Result { return Result{Err: Read[int](p, input).Err, Passive: true} }
 	}
 	r := newRig(t, spec("a", reads("b")), spec("b", reads("c")), spec("c", reads("a")))
@@ -186,7 +186,7 @@ func TestBlockedNodesHoldNoWorker(t *testing.T) {
 		defer close(release)
 		var specs []Spec
 		for i := range 10 * workers {
-			specs = append(specs, spec(fmt.Sprint(i), func(p *Pass) Result {
+			specs = append(specs, spec(Address(fmt.Sprint(i)), func(p *Pass) Result {
 				p.Blocking(func() { <-release })
 				return Result{}
 			}))

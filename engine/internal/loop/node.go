@@ -35,12 +35,12 @@ type Output any
 
 // Spec places a node in the graph.
 type Spec struct {
-	Address string
+	Address Address
 	Kind    string
 	Node    Node
 
 	// Inputs are the edges that are known before the node has run.
-	Inputs []string
+	Inputs []Address
 }
 
 // Result is the outcome of one pass, and stands until the next.
@@ -76,7 +76,7 @@ func (r *Result) WakeBy(t time.Time) {
 
 // View is a node as others see it.
 type View struct {
-	Address string
+	Address Address
 	Kind    string
 	Output  Output
 	Waiting []string
@@ -103,7 +103,7 @@ type entry struct {
 	view   View
 	node   Node
 	next   Node // takes over at the start of the next pass
-	static []string
+	static []Address
 
 	onDemand bool // lives for as long as it has readers
 	removed  bool // dropped at the start of the next pass
@@ -120,7 +120,7 @@ type entry struct {
 	readers  []*entry // in the order that they came, so that runs replay
 	readerAt map[*entry]int
 	settling []*entry // to queue when this entry's pass ends
-	nudges   []string
+	nudges   []Address
 	calls    []*call
 	cancel   []context.CancelFunc
 	passes   uint64

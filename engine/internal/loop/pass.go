@@ -23,7 +23,7 @@ type Pass struct {
 
 // Input is what a pass saw of another node.
 type Input[T any] struct {
-	Address string
+	Address Address
 	Value   *T // nil while there is no output
 	Waiting []string
 	Err     error
@@ -33,7 +33,7 @@ type Input[T any] struct {
 }
 
 // Read returns a node's output, and makes it an input of this one.
-func Read[T any](p *Pass, address string) Input[T] {
+func Read[T any](p *Pass, address Address) Input[T] {
 	p.loop.mu.Lock()
 	defer p.loop.mu.Unlock()
 	return read[T](p, p.loop.entry(address), false)
@@ -41,7 +41,7 @@ func Read[T any](p *Pass, address string) Input[T] {
 
 // Observe is Read without the order: a change wakes this node, but the other is
 // not upstream of it. Nodes may observe each other in a circle.
-func Observe[T any](p *Pass, address string) Input[T] {
+func Observe[T any](p *Pass, address Address) Input[T] {
 	p.loop.mu.Lock()
 	defer p.loop.mu.Unlock()
 	return read[T](p, p.loop.entry(address), true)
@@ -49,7 +49,7 @@ func Observe[T any](p *Pass, address string) Input[T] {
 
 // Demand describes a node that exists for as long as something reads it.
 type Demand struct {
-	Address string
+	Address Address
 	Kind    string
 	New     func() Node // called under the loop's lock, so it only allocates
 }
@@ -73,7 +73,7 @@ func read[T any](p *Pass, e *entry, weak bool) Input[T] {
 	if old, known := self.inputs[e]; !weak && (!known || old.weak) {
 		if path := l.findUpstream(e, func(e *entry) bool { return e == self }); path != nil {
 			l.link(self, e, true)
-			cycle := &CycleError{Path: []string{self.view.Address}}
+			cycle := &CycleError{Path: []Address{self.view.Address}}
 			for _, step := range path {
 				cycle.Path = append(cycle.Path, step.view.Address)
 			}
@@ -120,7 +120,7 @@ func Downstream[T any](p *Pass, kind string) []Input[T] {
 }
 
 // Nudge pokes a node shortly after this pass has published its result.
-func (p *Pass) Nudge(address string) {
+func (p *Pass) Nudge(address Address) {
 	l := p.loop
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -20,7 +20,7 @@ type Runner interface {
 // Command is a command that an input wants run.
 type Command struct {
 	driver.Command
-	Input     string // its address
+	Input     loop.Address
 	Variables map[string]string
 }
 
@@ -30,5 +30,5 @@ type Outcome struct {
 
 	// Pending lists the task's other inputs that are still on their way. It is set
 	// with an error too, which their absence may explain.
-	Pending []string
+	Pending []loop.Address
 }

@@ -32,7 +32,7 @@ type Env struct {
 	Files  taskdir.FS
 
 	// Watch replaces the files whose changes wake the node at address.
-	Watch func(address string, paths ...string)
+	Watch func(address loop.Address, paths ...string)
 
 	// Exec runs a command as a task would run. Nodes call [Task.Runner].
 	Exec Exec
@@ -67,7 +67,7 @@ const SourcePrefix = "source/"
 type Source func(t *Task, q query.Query) loop.Demand
 
 // Emit records that something happened to a resource.
-func (e *Env) Emit(address string, t event.Type, message string, causes ...string) {
+func (e *Env) Emit(address loop.Address, t event.Type, message string, causes ...string) {
 	e.Publish(event.Event{Time: e.Now(), Address: address, Type: t, Message: message, Causes: causes})
 }
 
@@ -75,7 +75,7 @@ func (e *Env) Emit(address string, t event.Type, message string, causes ...strin
 func (e *Env) Ask(p *loop.Pass, t *Task, q query.Query) loop.Input[Value] {
 	source := e.Sources[q.Kind]
 	if source == nil {
-		return loop.Input[Value]{Address: q.String(), Err: errors.New(q.String() + " has no source")}
+		return loop.Input[Value]{Address: loop.Address(q.String()), Err: errors.New(q.String() + " has no source")}
 	}
 	return loop.Need[Value](p, source(t, q))
 }
@@ -88,14 +88,14 @@ func Blocked[T any](in loop.Input[T]) loop.Result {
 	if len(in.Waiting) > 0 {
 		return loop.Result{Waiting: in.Waiting}
 	}
-	return loop.Result{Waiting: []string{in.Address}}
+	return loop.Result{Waiting: []string{string(in.Address)}}
 }
 
 // Missing returns the result of a node that needs an answer, if the source has
 // failed, has not answered, or has no such thing.
 func Missing(in loop.Input[Value]) *loop.Result {
 	if in.Value != nil && in.Value.Answer.Absent && in.Err == nil {
-		return &loop.Result{Waiting: []string{in.Address + " (absent)"}}
+		return &loop.Result{Waiting: []string{string(in.Address) + " (absent)"}}
 	}
 	if in.Value == nil || in.Err != nil {
 		blocked := Blocked(in)

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -33,7 +32,7 @@ type record[M any] struct {
 type Keeper[M any] struct {
 	Env     *Env
 	Task    *Task
-	Address string
+	Address loop.Address
 
 	record    record[M]
 	loaded    bool
@@ -103,7 +102,7 @@ func (k *Keeper[M]) load() error {
 	if k.loaded {
 		return nil
 	}
-	_, err := k.Env.Store.Get(OutputPrefix+k.Address, &k.record)
+	_, err := k.Env.Store.Get(OutputPrefix+string(k.Address), &k.record)
 	if errors.Is(err, store.ErrDamaged) {
 		k.Env.Emit(k.Address, event.Warning, fmt.Sprintf("making %s afresh: %v", k.label(), err))
 		k.record, err = record[M]{}, nil
@@ -173,7 +172,7 @@ func (k *Keeper[M]) Commit(u Update[M]) error {
 		if err := k.Env.Files.Remove(k.Task.Dir, abandoned(old.Files, next.Files)); err != nil {
 			return err
 		}
-		if err := k.Env.Store.Put(OutputPrefix+k.Address, next); err != nil {
+		if err := k.Env.Store.Put(OutputPrefix+string(k.Address), next); err != nil {
 			return err
 		}
 		k.fresh = true
@@ -206,7 +205,7 @@ func (k *Keeper[M]) Issued() string {
 }
 
 func (k *Keeper[M]) label() string {
-	return k.Task.Label + strings.TrimPrefix(k.Address, k.Task.Address)
+	return k.Task.Label + "/" + k.Task.Shorten(k.Address)
 }
 
 func (c Content) sameBytes(o Content) bool {

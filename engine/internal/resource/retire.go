@@ -15,15 +15,15 @@ import (
 // the record, once no process that was started with them runs.
 type Retired struct {
 	Env     *Env
-	Address string
-	Task    string
+	Address loop.Address
+	Task    loop.Address
 	Dir     taskdir.Dir
 
 	// Outdates reports whether a process is about to be stopped or restarted.
 	Outdates func(*TaskState) bool
 
 	// Writers is as in [Task]. A file that another resource now writes is left to it.
-	Writers map[string]string
+	Writers map[string]loop.Address
 }
 
 // Reconcile implements [loop.Node].
@@ -31,10 +31,10 @@ func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	r.Env.Watch(r.Address)
 	task := loop.Observe[TaskState](p, r.Task)
 	if task.Defined && (task.Value == nil || (task.Value.ProcessID != "" && r.Outdates(task.Value))) {
-		return loop.Result{Withdraw: true, Waiting: []string{r.Task}}
+		return loop.Result{Withdraw: true, Waiting: []string{string(r.Task)}}
 	}
 	var old Value
-	if _, err := r.Env.Store.Get(OutputPrefix+r.Address, &old); err != nil && !errors.Is(err, store.ErrDamaged) {
+	if _, err := r.Env.Store.Get(OutputPrefix+string(r.Address), &old); err != nil && !errors.Is(err, store.ErrDamaged) {
 		return loop.Result{Err: err}
 	}
 	if !slices.ContainsFunc(old.Files.List, func(f taskdir.File) bool { return r.Writers[r.Dir.Abs(f.Path)] != "" }) {
@@ -42,10 +42,10 @@ func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 			return loop.Result{Err: err}
 		}
 	}
-	if err := r.Env.Store.Delete(OutputPrefix + r.Address); err != nil {
+	if err := r.Env.Store.Delete(OutputPrefix + string(r.Address)); err != nil {
 		return loop.Result{Err: err}
 	}
 	const why = "it is no longer in the job"
-	r.Env.Emit(r.Address, event.Removed, "removed "+r.Address+": "+why, why)
+	r.Env.Emit(r.Address, event.Removed, "removed "+string(r.Address)+": "+why, why)
 	return loop.Result{Gone: true}
 }

@@ -61,17 +61,17 @@ type Holders []loop.Input[TaskState]
 func HoldersOf(p *loop.Pass) Holders { return loop.Downstream[TaskState](p, TaskKind) }
 
 // Lacking lists the tasks that trust a subject, but may not have its root id.
-func (h Holders) Lacking(subject, id string) []string {
+func (h Holders) Lacking(subject loop.Address, id string) []loop.Address {
 	return h.where(func(marks []Mark) bool { return lacks(marks, Mark{subject, Trusts, id}) })
 }
 
 // Using lists the tasks that may still use a subject's key or lease id.
-func (h Holders) Using(subject, id string) []string {
+func (h Holders) Using(subject loop.Address, id string) []loop.Address {
 	return h.where(func(marks []Mark) bool { return slices.Contains(marks, Mark{subject, Uses, id}) })
 }
 
-func (h Holders) where(match func([]Mark) bool) []string {
-	var addresses []string
+func (h Holders) where(match func([]Mark) bool) []loop.Address {
+	var addresses []loop.Address
 	for _, t := range h {
 		if t.Value == nil || !t.Value.HoldsKnown || match(t.Value.Holds) {
 			addresses = append(addresses, t.Address)

@@ -3,7 +3,6 @@ package resource
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,8 +13,8 @@ import (
 
 // Task is one instance of a task, as the resources that serve it see it.
 type Task struct {
-	Address string // JOB/GROUP.INDEX/TASK
-	Label   string // the shortest ending of Address that people need
+	Address loop.Address // JOB/GROUP.INDEX/TASK
+	Label   string       // the shortest ending of Address that people need
 
 	Job      *jobspec.Job
 	Group    *jobspec.Group
@@ -36,10 +35,10 @@ type Task struct {
 
 	// Writers gives the address of the resource that writes a file, by its
 	// absolute path, for all the tasks of the group's instance.
-	Writers map[string]string
+	Writers map[string]loop.Address
 
 	// EnvWriters does the same for the variables that hold a token.
-	EnvWriters map[string]string
+	EnvWriters map[string]loop.Address
 
 	mu       sync.Mutex
 	prepared bool
@@ -64,10 +63,10 @@ type Input struct {
 }
 
 // Child returns the address of one of the task's resources.
-func (t *Task) Child(kind, name string) string { return t.Address + "/" + kind + "." + name }
+func (t *Task) Child(kind, name string) loop.Address { return t.Address.Child(kind, name) }
 
 // Shorten returns an address as it reads from within the task.
-func (t *Task) Shorten(address string) string { return strings.TrimPrefix(address, t.Address+"/") }
+func (t *Task) Shorten(address loop.Address) string { return address.Below(t.Address) }
 
 // Prepare creates the task's directories, the first time that it is called.
 func (t *Task) Prepare(files taskdir.FS) error {

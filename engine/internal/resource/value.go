@@ -71,9 +71,9 @@ type Content struct {
 
 // Credential is one version of a value that expires, such as a token or a lease.
 type Credential struct {
-	Address   string    `json:"address"`
-	Version   Version   `json:"version,omitempty"`
-	ExpiresAt time.Time `json:"expires_at"`
+	Address   loop.Address `json:"address"`
+	Version   Version      `json:"version,omitempty"`
+	ExpiresAt time.Time    `json:"expires_at"`
 }
 
 // CredentialsOf lists what expires in a value: its parts, or else the value itself.
@@ -122,9 +122,9 @@ const (
 // Mark travels with a value, through templates, to the tasks that are given it.
 // Its subject, such as a signer, learns from them who holds what.
 type Mark struct {
-	Subject string `json:"subject"` // an address
-	Role    Role   `json:"role"`
-	ID      string `json:"id"`
+	Subject loop.Address `json:"subject"` // an address
+	Role    Role         `json:"role"`
+	ID      string       `json:"id"`
 }
 
 // DiscardPrefix is where the store keeps the tokens and leases that await revocation.
@@ -132,7 +132,7 @@ const DiscardPrefix = "discard/"
 
 // Discard returns the key of the lease that m names, once its subject has let go of it.
 // That is also the address of the node that keeps it alive, whose [Value] says until when.
-func (m Mark) Discard() string { return DiscardPrefix + m.Subject + "#" + m.ID }
+func (m Mark) Discard() loop.Address { return DiscardPrefix + m.Subject + "#" + loop.Address(m.ID) }
 
 // MergeMarks returns the marks of a value that is built from two others. It uses
 // what either uses, and trusts a root only if each that trusts the subject does.

@@ -69,7 +69,7 @@ func (w *world) putVariable(value string) bool {
 func (w *world) openShared() shared.Store {
 	local, err := store.Open(&w.durable, store.Key{})
 	w.must(err)
-	s, err := shared.OpenEmbedded(local, func(...string) {})
+	s, err := shared.OpenEmbedded(local, func(...loop.Address) {})
 	w.must(err)
 	return s
 }

@@ -89,7 +89,7 @@ type engine struct {
 	env      *resource.Env
 	ctx      context.Context
 	cancel   context.CancelFunc
-	watches  map[string][]string // by address
+	watches  map[loop.Address][]string // by address
 	readings int
 	next     time.Time // when its loop is next due
 }
@@ -117,7 +117,7 @@ func (w *world) boot() {
 		return
 	}
 	w.logf("* the engine starts")
-	e := &engine{w: w, watches: map[string][]string{}}
+	e := &engine{w: w, watches: map[loop.Address][]string{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	w.engine = e
 	if err := e.open(); err != nil {
@@ -139,7 +139,7 @@ func (e *engine) open() (err error) {
 	e.env = &resource.Env{
 		Now: e.now, Random: resource.NewRandom(seed), Log: hclog.NewNullLogger(), Node: "n", IssuerURL: "https://issuer.test",
 		Files: files{e}, Publish: e.publish, DenyRead: []string{dataDir},
-		Watch:  func(address string, paths ...string) { e.watches[address] = paths },
+		Watch:  func(address loop.Address, paths ...string) { e.watches[address] = paths },
 		NewKey: func(jobspec.KeyType) (crypto.Signer, error) { w.keysMade++; return keys()[w.keysMade%len(keys())], nil },
 	}
 	if e.env.Store, err = store.Open(backend{&w.durable, e}, store.Key{}); err != nil {
@@ -315,7 +315,7 @@ func (w *world) rotate(address string, revoke bool) {
 		return
 	}
 	w.logf("* rotate %s, revoking: %t", address, revoke)
-	w.engine.Loop.Do(address, func(n loop.Node) error {
+	w.engine.Loop.Do(loop.Address(address), func(n loop.Node) error {
 		rotator, ok := n.(resource.Rotator)
 		if !ok {
 			return errors.New("it has left the job")
@@ -329,7 +329,7 @@ func (w *world) rotate(address string, revoke bool) {
 func (w *world) restartByHand(address string) {
 	if w.engine != nil {
 		w.logf("* restart %s", address)
-		w.engine.Loop.Do(address, func(n loop.Node) error {
+		w.engine.Loop.Do(loop.Address(address), func(n loop.Node) error {
 			w.askedToStop(address)
 			return task.Restart(n)
 		})
@@ -371,7 +371,7 @@ func (w *world) touched(path string) {
 	if w.engine == nil {
 		return
 	}
-	var addresses []string
+	var addresses []loop.Address
 	for address, paths := range w.engine.watches {
 		if slices.Contains(paths, path) {
 			addresses = append(addresses, address)
@@ -383,7 +383,7 @@ func (w *world) touched(path string) {
 
 func (w *world) view(address string) loop.View {
 	views := w.engine.Loop.Views()
-	if i := slices.IndexFunc(views, func(v loop.View) bool { return v.Address == address }); i >= 0 {
+	if i := slices.IndexFunc(views, func(v loop.View) bool { return string(v.Address) == address }); i >= 0 {
 		return views[i]
 	}
 	return loop.View{}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -98,7 +99,7 @@ func (a action) why() (string, []string) {
 // give records that the process has the versions that this pass read.
 func (p *process) give(inputs []input) {
 	if p.Given == nil {
-		p.Given = map[string]given{}
+		p.Given = map[loop.Address]given{}
 	}
 	for _, in := range inputs {
 		v := in.current.Value

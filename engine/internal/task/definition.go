@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -24,7 +25,7 @@ type Definition struct {
 	Inputs []resource.Input
 
 	// Checks are the addresses of nodes whose output is a [resource.Health].
-	Checks []string
+	Checks []loop.Address
 
 	// Config is the driver's options, which Schema gives again for each start that
 	// has variables from inputs.
@@ -128,7 +129,7 @@ func (d *Definition) request(id string, inputs []input) (driver.Task, error) {
 	maps.Copy(environ, t.Login)
 	maps.Copy(environ, spec.Environ())
 	request := driver.Task{
-		ID: id, Name: t.Address, Config: config, User: spec.User,
+		ID: id, Name: string(t.Address), Config: config, User: spec.User,
 		Dir: t.Dir.Path, AllocDir: t.Dir.Alloc(), Ports: d.ports(),
 	}
 	for _, name := range slices.Sorted(maps.Keys(environ)) {

@@ -32,7 +32,7 @@ func define(t *testing.T, group string, inEnv ...string) *Definition {
 	def.Config, diags = task.Spec.Config(testSchema)
 	must.SliceEmpty(t, diags)
 	for _, name := range inEnv {
-		def.Inputs = append(def.Inputs, resource.Input{Spec: loop.Spec{Address: task.Address + "/" + name}, InEnv: true})
+		def.Inputs = append(def.Inputs, resource.Input{Spec: loop.Spec{Address: loop.Address(string(task.Address) + "/" + name)}, InEnv: true})
 	}
 	return def
 }

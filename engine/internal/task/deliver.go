@@ -133,7 +133,7 @@ func (n *node) restart(p *pass, d debt) loop.Result {
 	if lacking := n.lacking(p, a.redefined); len(lacking) > 0 {
 		result := loop.Result{}
 		for _, in := range lacking {
-			result.Waiting = append(result.Waiting, in.Address)
+			result.Waiting = append(result.Waiting, string(in.Address))
 		}
 		return n.whileHeldBack(p, result)
 	}

@@ -67,10 +67,10 @@ type denial struct {
 }
 
 // setDenial records whether a task is denied, and reports whether its job is.
-func (s *Supervisor) setDenial(address, job string, err error) bool {
+func (s *Supervisor) setDenial(address loop.Address, job string, err error) bool {
 	s.mu.Lock()
 	if s.denials == nil {
-		s.denials, s.deniedJobs = map[string]denial{}, map[string]int{}
+		s.denials, s.deniedJobs = map[loop.Address]denial{}, map[string]int{}
 	}
 	jobs := len(s.deniedJobs)
 	if old, had := s.denials[address]; had {
@@ -83,7 +83,7 @@ func (s *Supervisor) setDenial(address, job string, err error) bool {
 		s.deniedJobs[job]++
 	}
 	denied := s.deniedJobs[job] > 0 || s.deniedAll != nil
-	var wake []string
+	var wake []loop.Address
 	if jobs != len(s.deniedJobs) {
 		wake = s.reopen()
 	}

@@ -63,7 +63,7 @@ func (p *process) inferEnvironment(inputs []input) (changed bool) {
 
 // keptUntil returns the end of a subject's old lease that is being renewed for the
 // process's sake, or zero.
-func (e *environment) keptUntil(p *pass, subject string) (end time.Time) {
+func (e *environment) keptUntil(p *pass, subject loop.Address) (end time.Time) {
 	for _, m := range e.Marks {
 		if m.Subject != subject || m.Role != resource.Uses {
 			continue

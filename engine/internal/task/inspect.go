@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/jobspec"
@@ -11,8 +12,9 @@ import (
 
 // Stored is a process as the store last knew it.
 type Stored struct {
-	Address, BootID string
-	PID             int
+	Address loop.Address
+	BootID  string
+	PID     int
 
 	// StartedAt is zero if the driver never confirmed the start.
 	StartedAt time.Time
@@ -26,7 +28,7 @@ func StoredProcesses(s *store.Store) (map[string]Stored, error) {
 	}
 	processes := map[string]Stored{}
 	for _, key := range keys {
-		address := strings.TrimPrefix(key, RecordPrefix)
+		address := loop.Address(strings.TrimPrefix(key, RecordPrefix))
 		r, _, err := loadRecord(s, address)
 		if err != nil {
 			return nil, err

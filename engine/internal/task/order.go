@@ -20,18 +20,18 @@ const (
 )
 
 type gate struct {
-	address string
+	address loop.Address
 	until   milestone
 }
 
 // order is a task's place among the others of its job.
 type order struct {
 	startAfter []gate
-	stopAfter  []string
+	stopAfter  []loop.Address
 
 	// The task is stopped when its leader has ended, or all of the mains that it serves.
-	leader string
-	serves []string
+	leader loop.Address
+	serves []loop.Address
 }
 
 // Arrange works out the order of all the tasks of one job. They stop in the
@@ -102,7 +102,7 @@ func (d *Definition) follow(other *Definition) {
 	}
 }
 
-func (p *pass) peer(address string) resource.TaskState {
+func (p *pass) peer(address loop.Address) resource.TaskState {
 	if state := loop.Observe[resource.TaskState](p.Pass, address).Value; state != nil {
 		return *state
 	}
@@ -121,7 +121,7 @@ func (n *node) gates(p *pass) (waiting []string, err error) {
 		case s.Ended:
 			return nil, fmt.Errorf("it cannot start, as %s has ended and never was ready", g.address)
 		default:
-			waiting = append(waiting, g.address)
+			waiting = append(waiting, string(g.address))
 		}
 	}
 	return waiting, nil
@@ -152,7 +152,7 @@ func (n *node) unwanted(p *pass) string {
 		return "the engine is stopping"
 	case o.leader != "" && p.peer(o.leader).Ended:
 		return "its leader ended"
-	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(a string) bool { return !p.peer(a).Ended }):
+	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(a loop.Address) bool { return !p.peer(a).Ended }):
 		return "its main tasks ended"
 	}
 	return ""
@@ -169,7 +169,7 @@ func (n *node) aheadInStopping(p *pass) []string {
 		// While the engine runs on, only one that is on its way out is worth waiting for.
 		leaving := p.phase == Stopping || (p.jobDenied && !s.Spared) || s.Stopping
 		if s.ProcessID != "" && leaving {
-			ahead = append(ahead, address)
+			ahead = append(ahead, string(address))
 		}
 	}
 	return ahead

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
@@ -29,9 +30,9 @@ type ProcessFiles struct {
 // ProcessFile is what it takes to find a process, and to tell whether it is up to date.
 type ProcessFile struct {
 	ref
-	Address string `json:"address"`
-	BootID  string `json:"boot_id"`
-	Spec    string `json:"spec"` // keyed
+	Address loop.Address `json:"address"`
+	BootID  string       `json:"boot_id"`
+	Spec    string       `json:"spec"` // keyed
 
 	AllocID string         `json:"alloc_id"`
 	Ports   map[string]int `json:"ports,omitempty"`
@@ -124,7 +125,7 @@ func (s *Supervisor) Unrecorded() []ProcessFile {
 	return slices.Clone(s.unrecorded)
 }
 
-func (s *Supervisor) takeUnrecorded(address string) (ProcessFile, bool) {
+func (s *Supervisor) takeUnrecorded(address loop.Address) (ProcessFile, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := slices.IndexFunc(s.unrecorded, func(f ProcessFile) bool { return f.Address == address })

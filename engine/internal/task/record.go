@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task/roll"
@@ -64,7 +65,7 @@ type process struct {
 	PID       int       `json:"pid,omitempty"`
 
 	// Given is what the process has been given of each input, by address.
-	Given map[string]given `json:"given,omitempty"`
+	Given map[loop.Address]given `json:"given,omitempty"`
 
 	Environment *environment `json:"environment,omitempty"`
 
@@ -121,21 +122,21 @@ func (e exit) String() string {
 	return fmt.Sprintf("exited with status %d", e.Code)
 }
 
-func (r ref) indexKey(address string) string {
-	return indexPrefix + address + "/" + r.Driver + "/" + r.ID
+func (r ref) indexKey(address loop.Address) string {
+	return indexPrefix + string(address) + "/" + r.Driver + "/" + r.ID
 }
 
 // loadRecord reads a task's record. Of a damaged one it rebuilds enough to find
 // the process, which is then owed every input, and returns the damage too.
-func loadRecord(s *store.Store, address string) (r record, damage, err error) {
-	if _, err = s.Get(RecordPrefix+address, &r); !errors.Is(err, store.ErrDamaged) {
+func loadRecord(s *store.Store, address loop.Address) (r record, damage, err error) {
+	if _, err = s.Get(RecordPrefix+string(address), &r); !errors.Is(err, store.ErrDamaged) {
 		return r, nil, err
 	}
 	r, damage = record{}, err
 	prefix := indexPrefix + address + "/"
-	keys, err := s.Keys(prefix)
+	keys, err := s.Keys(string(prefix))
 	for _, key := range keys {
-		name, id, _ := strings.Cut(strings.TrimPrefix(key, prefix), "/")
+		name, id, _ := strings.Cut(strings.TrimPrefix(key, string(prefix)), "/")
 		r.Process = unknownProcess(ref{name, id})
 	}
 	return r, damage, err
@@ -153,7 +154,7 @@ func (n *node) save() error {
 	if n.record.Process != nil {
 		current = n.record.Process.ref
 	}
-	writes := []store.Write{{Key: RecordPrefix + n.address, Record: n.record}}
+	writes := []store.Write{{Key: RecordPrefix + string(n.address), Record: n.record}}
 	if current != n.indexed && n.indexed.ID != "" {
 		writes = append(writes, store.Write{Key: n.indexed.indexKey(n.address)})
 	}

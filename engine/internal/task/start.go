@@ -107,7 +107,7 @@ func (n *node) awaitInputs(p *pass, lacking []input, timed bool) loop.Result {
 	var result loop.Result
 	var reasons []string
 	for _, in := range lacking {
-		result.Waiting = append(result.Waiting, in.Address)
+		result.Waiting = append(result.Waiting, string(in.Address))
 		reasons = append(reasons, n.def.Task.Shorten(in.Address)+whyLacking(p, in))
 	}
 	if !timed {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/task/roll"
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -50,35 +51,36 @@ type Supervisor struct {
 	ProcessFiles ProcessFiles
 
 	// Wake pokes nodes.
-	Wake func(addresses ...string)
+	Wake func(addresses ...loop.Address)
 
 	mu        sync.Mutex
 	phase     Phase
-	processes map[string]*sighting // by ID
-	tasks     map[string]bool      // by address: whether it has yet to end
+	processes map[string]*sighting  // by ID
+	tasks     map[loop.Address]bool // by address: whether it has yet to end
 	open      int
 	idle      chan struct{}
-	calls     map[string]call // by address
+	calls     map[loop.Address]call // by address
 
 	unrecorded []ProcessFile
 
-	denials    map[string]denial // by address
-	deniedJobs map[string]int    // how many of those each job has
+	denials    map[loop.Address]denial // by address
+	deniedJobs map[string]int          // how many of those each job has
 	deniedAll  error
 }
 
 // sighting is a driver's last word on a process.
 type sighting struct {
-	address, driver string
-	status          driver.Status
-	err             error
-	current         bool
-	changes         int
+	address loop.Address
+	driver  string
+	status  driver.Status
+	err     error
+	current bool
+	changes int
 }
 
 // Survey gives every stored process back to its driver, and returns the tasks
 // that run, or may. It writes nothing to the store.
-func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
+func (s *Supervisor) Survey(ctx context.Context) (live []loop.Address, err error) {
 	keys, err := s.Env.Store.Keys(RecordPrefix)
 	if err != nil {
 		return nil, err
@@ -89,7 +91,7 @@ func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
 	group.SetLimit(16)
 	alive, known := make([]bool, len(keys)), map[string]bool{}
 	for i, key := range keys {
-		address := strings.TrimPrefix(key, RecordPrefix)
+		address := loop.Address(strings.TrimPrefix(key, RecordPrefix))
 		r, _, err := loadRecord(s.Env.Store, address)
 		if err != nil {
 			return nil, errors.Join(err, group.Wait())
@@ -120,21 +122,21 @@ func (s *Supervisor) Survey(ctx context.Context) (live []string, err error) {
 	}
 	for i, key := range keys {
 		if alive[i] {
-			live = append(live, strings.TrimPrefix(key, RecordPrefix))
+			live = append(live, loop.Address(strings.TrimPrefix(key, RecordPrefix)))
 		}
 	}
 	return live, nil
 }
 
 // look returns a process's status, and asks its driver only if it may have changed.
-func (s *Supervisor) look(ctx context.Context, address string, p *process) (driver.Status, error) {
+func (s *Supervisor) look(ctx context.Context, address loop.Address, p *process) (driver.Status, error) {
 	return s.sight(address, p.ref, false, func() (driver.Status, error) {
 		return s.Driver(p.Driver).Recover(ctx, p.ID, p.Handle)
 	})
 }
 
 // sight keeps the answer of a call to a driver, unless news came during the call.
-func (s *Supervisor) sight(address string, p ref, force bool, call func() (driver.Status, error)) (driver.Status, error) {
+func (s *Supervisor) sight(address loop.Address, p ref, force bool, call func() (driver.Status, error)) (driver.Status, error) {
 	s.mu.Lock()
 	seen := s.processes[p.ID]
 	if seen == nil {
@@ -178,7 +180,7 @@ func (s *Supervisor) Changed(driverName, id string) {
 	}
 }
 
-func (s *Supervisor) doubt(driverName, id string) (addresses []string) {
+func (s *Supervisor) doubt(driverName, id string) (addresses []loop.Address) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	mark := func(seen *sighting) {
@@ -218,7 +220,7 @@ func (s *Supervisor) Advance(to Phase) {
 }
 
 // reopen counts every task as not ended until it has looked again, and lists them.
-func (s *Supervisor) reopen() []string {
+func (s *Supervisor) reopen() []loop.Address {
 	addresses := slices.Sorted(maps.Keys(s.tasks))
 	for _, address := range addresses {
 		s.setOpen(address, true)
@@ -240,12 +242,12 @@ type call struct {
 }
 
 // until returns a context for a task's long call, which the given phase ends.
-func (s *Supervisor) until(ctx context.Context, phase Phase, address string) (context.Context, func()) {
+func (s *Supervisor) until(ctx context.Context, phase Phase, address loop.Address) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.calls == nil {
-		s.calls = map[string]call{}
+		s.calls = map[loop.Address]call{}
 	}
 	if s.calls[address] = (call{phase, cancel}); s.phase >= phase {
 		cancel()
@@ -259,7 +261,7 @@ func (s *Supervisor) until(ctx context.Context, phase Phase, address string) (co
 }
 
 // Expect counts tasks as not ended until they have said otherwise.
-func (s *Supervisor) Expect(addresses []string) {
+func (s *Supervisor) Expect(addresses []loop.Address) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, address := range addresses {
@@ -278,7 +280,7 @@ func (s *Supervisor) Idle() <-chan struct{} {
 	return s.idle
 }
 
-func (s *Supervisor) report(address string, open, gone bool) {
+func (s *Supervisor) report(address loop.Address, open, gone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.setOpen(address, open); gone {
@@ -286,9 +288,9 @@ func (s *Supervisor) report(address string, open, gone bool) {
 	}
 }
 
-func (s *Supervisor) setOpen(address string, open bool) {
+func (s *Supervisor) setOpen(address loop.Address, open bool) {
 	if s.tasks == nil {
-		s.tasks = map[string]bool{}
+		s.tasks = map[loop.Address]bool{}
 	}
 	was := s.tasks[address]
 	s.tasks[address] = open
@@ -305,7 +307,7 @@ func (s *Supervisor) setOpen(address string, open bool) {
 }
 
 // Known lists the tasks that have a node, or a process that the store does not know.
-func (s *Supervisor) Known() []string {
+func (s *Supervisor) Known() []loop.Address {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	known := slices.Collect(maps.Keys(s.tasks))

@@ -25,7 +25,7 @@ import (
 type node struct {
 	sup     *Supervisor
 	env     *resource.Env
-	address string
+	address loop.Address
 	label   string
 
 	// def is nil for a task that has left the job.
@@ -61,7 +61,7 @@ type memory struct {
 	readySince   time.Time
 	awaitingTurn bool
 	haltedAt     time.Time // the turn whose halt has been told
-	diedWith     map[string]given
+	diedWith     map[loop.Address]given
 
 	restartByHand bool
 	signalByHand  []string
@@ -99,8 +99,8 @@ func New(sup *Supervisor, def *Definition) loop.Spec {
 }
 
 // Retire returns a node that stops a task which has left the job, and forgets it.
-func Retire(sup *Supervisor, address string) loop.Spec {
-	return loop.Spec{Address: address, Kind: resource.TaskKind, Node: &node{sup: sup, env: sup.Env, address: address, label: address}}
+func Retire(sup *Supervisor, address loop.Address) loop.Spec {
+	return loop.Spec{Address: address, Kind: resource.TaskKind, Node: &node{sup: sup, env: sup.Env, address: address, label: string(address)}}
 }
 
 // Inherit implements [loop.Heir].
@@ -255,7 +255,7 @@ func (n *node) confirm(p *pass, status driver.Status) {
 
 // vanish removes the last trace of a retired task.
 func (n *node) vanish(p *pass) loop.Result {
-	writes := []store.Write{{Key: RecordPrefix + n.address}}
+	writes := []store.Write{{Key: RecordPrefix + string(n.address)}}
 	if n.indexed.ID != "" {
 		writes = append(writes, store.Write{Key: n.indexed.indexKey(n.address)})
 	}
@@ -295,7 +295,7 @@ func (n *node) publish(p *pass) *resource.TaskState {
 		old = &resource.TaskState{}
 	}
 	if old.HoldsKnown != s.HoldsKnown || !slices.Equal(old.Holds, s.Holds) {
-		var subjects []string
+		var subjects []loop.Address
 		for _, m := range slices.Concat(old.Holds, s.Holds) {
 			if !slices.Contains(subjects, m.Subject) {
 				subjects = append(subjects, m.Subject)

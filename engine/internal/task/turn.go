@@ -22,7 +22,7 @@ func (n *node) checkHealth(p *pass) (waiting []string, unhealthy string) {
 	for _, address := range n.def.Checks {
 		h := loop.Observe[resource.Health](p.Pass, address).Value
 		if h == nil || h.ProcessID != id || !h.Passing {
-			waiting = append(waiting, address)
+			waiting = append(waiting, string(address))
 		}
 		if h != nil && h.ProcessID == id && h.Restart != "" {
 			unhealthy = h.Restart

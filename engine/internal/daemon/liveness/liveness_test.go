@@ -38,7 +38,7 @@ func TestBeatFailsUnlessTheLoopRunsAndHasAWorker(t *testing.T) {
 		stuck := make(hog)
 		var specs []loop.Spec
 		for i := range 1000 {
-			specs = append(specs, loop.Spec{Address: fmt.Sprint(i), Node: stuck})
+			specs = append(specs, loop.Spec{Address: loop.Address(fmt.Sprint(i)), Node: stuck})
 		}
 		l.Apply(append(specs, p.Spec()))
 		must.ErrorIs(t, beat(), ErrStuck)

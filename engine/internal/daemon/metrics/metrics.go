@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
@@ -36,7 +37,7 @@ type Engine struct {
 	Resources func() []Resource
 
 	// Kind returns the kind of the resource at an address, or "" if there is none.
-	Kind func(address string) string
+	Kind func(address loop.Address) string
 }
 
 // Metrics counts events, and is the handler of a scrape.
@@ -95,7 +96,7 @@ func (m *Metrics) Count(e event.Event) {
 	}
 }
 
-func (m *Metrics) kind(address string) string { return cmp.Or(m.engine.Kind(address), "engine") }
+func (m *Metrics) kind(address loop.Address) string { return cmp.Or(m.engine.Kind(address), "engine") }
 
 var (
 	byAddress = []string{"address", "kind"}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
@@ -38,7 +39,7 @@ func TestSeriesByAddressAreLimitedToTheMostUrgent(t *testing.T) {
 func TestCountersHoldNoAddressAndTimeOnlyWhatWasOwed(t *testing.T) {
 	m := New(Engine{
 		Resources: func() []Resource { return []Resource{{Address: "a\"\n\xff", Kind: "task", Task: true, Owed: 2}} },
-		Kind:      func(address string) string { return map[string]string{"here": "template"}[address] },
+		Kind:      func(address loop.Address) string { return map[string]string{"here": "template"}[string(address)] },
 	})
 	m.Count(event.Event{Type: event.Failed, Address: "here"})
 	m.Count(event.Event{Type: event.Failed})

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -50,7 +51,7 @@ func (b *Builder) AddSigner(job *jobspec.Job, spec *jobspec.Signer) {
 
 // Task is one instance of a task.
 type Task struct {
-	Address          string
+	Address          loop.Address
 	Job              *jobspec.Job
 	Group            *jobspec.Group
 	Loaded, Resolved *jobspec.Task

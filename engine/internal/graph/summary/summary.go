@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
@@ -46,7 +47,7 @@ type record struct {
 func newRecord(resources map[string]Fields) record { return record{format, resources, true} }
 
 // Set is the summaries of some tasks and signers.
-type Set map[string]record
+type Set map[loop.Address]record
 
 // Load returns the stored summaries. One that cannot be read is empty.
 func Load(s *store.Store) (Set, error) {
@@ -62,7 +63,7 @@ func Load(s *store.Store) (Set, error) {
 		} else if err != nil || r.Format != format {
 			r = record{}
 		}
-		set[strings.TrimPrefix(key, prefix)] = r
+		set[loop.Address(strings.TrimPrefix(key, prefix))] = r
 	}
 	return set, nil
 }
@@ -77,13 +78,12 @@ func (set Set) Writes(s *store.Store, inScope func(job string) bool) ([]store.Wr
 	var writes []store.Write
 	for _, owner := range slices.Sorted(maps.Keys(set)) {
 		if !stored[owner].StatedPerms || !maps.EqualFunc(stored[owner].Resources, set[owner].Resources, maps.Equal) {
-			writes = append(writes, store.Write{Key: prefix + owner, Record: set[owner]})
+			writes = append(writes, store.Write{Key: prefix + string(owner), Record: set[owner]})
 		}
 	}
 	for _, owner := range slices.Sorted(maps.Keys(stored)) {
-		job, _, isTask := strings.Cut(owner, "/")
-		if _, wanted := set[owner]; isTask && !wanted && inScope(job) {
-			writes = append(writes, store.Write{Key: prefix + owner})
+		if _, wanted := set[owner]; owner.Task() != "" && !wanted && inScope(owner.Job()) {
+			writes = append(writes, store.Write{Key: prefix + string(owner)})
 		}
 	}
 	return writes, nil
@@ -95,8 +95,8 @@ type Difference struct {
 }
 
 // Diff returns the changed settings of the resources that both sets have, by address.
-func Diff(before, after Set) map[string][]Difference {
-	diffs := map[string][]Difference{}
+func Diff(before, after Set) map[loop.Address][]Difference {
+	diffs := map[loop.Address][]Difference{}
 	for owner, r := range after {
 		for ending, next := range r.Resources {
 			old, existed := before[owner].Resources[ending]
@@ -108,7 +108,7 @@ func Diff(before, after Set) map[string][]Difference {
 			for _, name := range slices.Compact(names) {
 				wasDefault := name == "perms" && !before[owner].StatedPerms && old[name].Shown == "-rw-r--r--" && next[name] == Field{}
 				if old[name].Digest != next[name].Digest && !wasDefault {
-					diffs[owner+ending] = append(diffs[owner+ending], Difference{name, old[name].Shown, next[name].Shown})
+					diffs[owner+loop.Address(ending)] = append(diffs[owner+loop.Address(ending)], Difference{name, old[name].Shown, next[name].Shown})
 				}
 			}
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -28,7 +29,7 @@ func TestSensitiveValuesAreHiddenOfAnyType(t *testing.T) {
 		{`user = var.v == "1" ? "a" : "b"`, "1", "2", "user"},
 	} {
 		diff := Diff(summarise(t, c.blocks, c.before), summarise(t, c.blocks, c.after))
-		must.Eq(t, map[string][]Difference{"t": {{c.field, Hidden, Hidden}}}, diff)
+		must.Eq(t, map[loop.Address][]Difference{"t": {{c.field, Hidden, Hidden}}}, diff)
 	}
 }
 

@@ -104,9 +104,9 @@ func (b *builder) need(t *outline.Task, n outline.Need) string {
 	case n.Block != nil:
 		return b.block(n.Block)
 	case n.Signer != "":
-		return b.node(signer.Kind, "", signer.Address(n.Signer))
+		return b.node(signer.Kind, "", string(signer.Address(n.Signer)))
 	case n.Issuer != "":
-		return b.node(tokenkey.Kind, "", tokenkey.Address(n.Issuer))
+		return b.node(tokenkey.Kind, "", string(tokenkey.Address(n.Issuer)))
 	case n.Call != nil && n.Call.Dynamic:
 		return b.source(t, q, t.Address(), string(q.Kind)+" (computed)")
 	case q.Kind == query.File && filepath.IsAbs(t.Relative(q.Path)):

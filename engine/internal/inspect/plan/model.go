@@ -8,10 +8,10 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -53,13 +53,9 @@ func oneShots(jobs []*jobspec.Job) map[[3]string]bool {
 	return set
 }
 
-func (m *model) isOneShot(address string) bool {
-	parts := strings.Split(address, "/")
-	if len(parts) != 3 {
-		return false
-	}
-	group := parts[1][:max(0, strings.LastIndexByte(parts[1], '.'))]
-	return m.oneShot[[3]string{parts[0], group, parts[2]}]
+func (m *model) isOneShot(address loop.Address) bool {
+	p := address.Parts()
+	return m.oneShot[[3]string{p.Job, p.Group, p.Task}]
 }
 
 // finish ends, with success, the processes that are meant to end.
@@ -103,7 +99,7 @@ type modelDriver struct {
 	actual Recoverer
 }
 
-func (d modelDriver) add(id, address string, status driver.Status) driver.Status {
+func (d modelDriver) add(id string, address loop.Address, status driver.Status) driver.Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.processes[id] = &process{d.name, d.isOneShot(address), status}
@@ -128,7 +124,7 @@ func (d modelDriver) Recover(ctx context.Context, id string, handle []byte) (dri
 }
 
 func (d modelDriver) Start(_ context.Context, t driver.Task) (driver.Status, error) {
-	return d.add(t.ID, t.Name, driver.Status{StartedAt: d.now()}), nil
+	return d.add(t.ID, loop.Address(t.Name), driver.Status{StartedAt: d.now()}), nil
 }
 
 func (d modelDriver) Stop(_ context.Context, id, signal string, _ time.Duration) error {

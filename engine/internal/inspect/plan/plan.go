@@ -31,7 +31,7 @@ type World struct {
 	Config graph.Config
 
 	// Shared returns a copy of the shared state. Driver returns a real driver.
-	Shared func(wake func(addresses ...string)) (shared.Store, error)
+	Shared func(wake func(addresses ...loop.Address)) (shared.Store, error)
 	Driver func(name string) Recoverer
 }
 
@@ -53,7 +53,7 @@ type Outcome struct {
 	Steps []Step
 
 	// Unknown lists the sources that were not asked.
-	Unknown []string
+	Unknown []loop.Address
 }
 
 // Begin applies jobs to a copy of the world, and runs until it has come to rest.
@@ -62,7 +62,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	var events []event.Event
 	t := &Trial{jobs: jobs, prune: prune, now: env.Now(), hear: func(e event.Event) { events = append(events, e) }}
 	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.hear(e) }
-	env.Files, env.Watch, env.NewKey, env.DryRun = taskdir.Overlay(env.Files), func(string, ...string) {}, cheapKeys(), true
+	env.Files, env.Watch, env.NewKey, env.DryRun = taskdir.Overlay(env.Files), func(loop.Address, ...string) {}, cheapKeys(), true
 
 	stored, err := task.StoredProcesses(env.Store)
 	if err != nil {
@@ -129,8 +129,8 @@ func cheapKeys() func(jobspec.KeyType) (crypto.Signer, error) {
 }
 
 // unasked lists the nodes that stand for another server's answers.
-func unasked(views []loop.View) []string {
-	var addresses []string
+func unasked(views []loop.View) []loop.Address {
+	var addresses []loop.Address
 	for _, v := range views {
 		if value, _ := v.Output.(*resource.Value); value != nil && (value.Unknown || remoteKinds[v.Kind]) {
 			addresses = append(addresses, v.Address)

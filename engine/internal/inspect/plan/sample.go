@@ -2,7 +2,8 @@ package plan
 
 import (
 	"slices"
-	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 // maxFollowed is the most instances that a group may have and a timeline still follow each.
@@ -39,10 +40,8 @@ func (t *Trial) thin() (sample, error) {
 
 // instances returns how many instances a resource stands for, or 0 if only for
 // itself. It reports false for one that was cut.
-func (s sample) instances(address string) (n int, followed bool) {
-	job, rest, _ := strings.Cut(address, "/")
-	instance, _, _ := strings.Cut(rest, "/")
-	dot := max(0, strings.LastIndexByte(instance, '.'))
-	n = s[job+"/"+instance[:dot]]
-	return n, n == 0 || instance[dot:] == ".0"
+func (s sample) instances(address loop.Address) (n int, followed bool) {
+	p := address.Parts()
+	n = s[p.Job+"/"+p.Group]
+	return n, n == 0 || p.Index == 0
 }

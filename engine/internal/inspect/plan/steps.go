@@ -14,7 +14,8 @@ import (
 
 // Step is one thing that a run would do to a resource.
 type Step struct {
-	Address, Kind string
+	Address loop.Address
+	Kind    string
 
 	// Action is a value of actions, or one of the three constants. Detail is the
 	// signal, the script, or the step of a rotation.
@@ -83,11 +84,11 @@ var usualReasons = map[event.Type]string{
 }
 
 // steps turns what a graph did, and where it came to rest, into a plan.
-func steps(events []event.Event, views []loop.View, diffs map[string][]summary.Difference) []Step {
+func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]summary.Difference) []Step {
 	var list []Step
 	seen := map[[3]string]bool{}
 	add := func(s Step) {
-		if key := [3]string{s.Address, s.Action, s.Detail}; !seen[key] {
+		if key := [3]string{string(s.Address), s.Action, s.Detail}; !seen[key] {
 			seen[key] = true
 			s.Diff = diffs[s.Address]
 			delete(diffs, s.Address)
@@ -96,11 +97,11 @@ func steps(events []event.Event, views []loop.View, diffs map[string][]summary.D
 	}
 	for _, e := range events {
 		// Something new that is then brought up to date, as its inputs move, is created once.
-		if s, ok := stepOf(e); ok && (e.Type != event.Updated || !seen[[3]string{s.Address, actions[event.Created]}]) {
+		if s, ok := stepOf(e); ok && (e.Type != event.Updated || !seen[[3]string{string(s.Address), actions[event.Created]}]) {
 			add(s)
 		}
 	}
-	kinds := map[string]string{}
+	kinds := map[loop.Address]string{}
 	for _, v := range views {
 		if kinds[v.Address] = v.Kind; v.Kind != "" {
 			if s, ok := unfinished(v); ok {
@@ -114,7 +115,7 @@ func steps(events []event.Event, views []loop.View, diffs map[string][]summary.D
 	for i, s := range list {
 		list[i].Kind = cmp.Or(kinds[s.Address], kindOf(s.Address))
 	}
-	slices.SortStableFunc(list, func(a, b Step) int { return slices.Compare(sortKey(a.Address), sortKey(b.Address)) })
+	slices.SortStableFunc(list, func(a, b Step) int { return loop.CompareAddresses(a.Address, b.Address) })
 	return list
 }
 
@@ -142,27 +143,6 @@ func isStale(v loop.View) bool {
 }
 
 // kindOf reads the kind of a resource that has gone from its address.
-func kindOf(address string) string {
-	parts := strings.SplitN(address, "/", 4)
-	if len(parts) == 3 {
-		return resource.TaskKind
-	}
-	kind, _, _ := strings.Cut(parts[len(parts)-1], ".")
-	return kind
-}
-
-// sortKey puts signers and issuers first, instances in the order of their numbers,
-// and each task after its inputs.
-func sortKey(address string) []string {
-	parts := strings.SplitN(address, "/", 4)
-	if len(parts) < 3 {
-		return []string{"", address}
-	}
-	dot := strings.LastIndexByte(parts[1], '.') + 1
-	index := parts[1][dot:]
-	key := []string{parts[0], parts[1][:dot], strings.Repeat("0", max(0, 6-len(index))) + index, parts[2]}
-	if len(parts) == 3 {
-		return append(key, "task")
-	}
-	return append(key, "input", parts[3])
+func kindOf(address loop.Address) string {
+	return cmp.Or(address.Parts().Kind, resource.TaskKind)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
@@ -35,13 +36,15 @@ type Timeline struct {
 
 // Milestone is something rare enough to be listed by its time.
 type Milestone struct {
-	At               time.Time
-	Address, Message string
+	At      time.Time
+	Address loop.Address
+	Message string
 }
 
 // Tally is how often one thing is done to one resource.
 type Tally struct {
-	Address, Kind  string
+	Address        loop.Address
+	Kind           string
 	Action, Detail string
 	Count          int
 	First, Last    time.Time
@@ -63,7 +66,7 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 		s, isAction := stepOf(e)
 		started = started || e.Type == event.Started
 		instances, followed := sampled.instances(e.Address)
-		switch key := [3]string{s.Address, s.Action, s.Detail}; {
+		switch key := [3]string{string(s.Address), s.Action, s.Detail}; {
 		case !followed:
 		case e.Type == event.Rotation, e.Type == event.Failed, e.Type == event.Warning:
 			if len(line.Milestones) == maxMilestones {
@@ -106,7 +109,7 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 		line.Tallies = append(line.Tallies, *tally)
 	}
 	slices.SortFunc(line.Tallies, func(a, b Tally) int {
-		return cmp.Or(slices.Compare(sortKey(a.Address), sortKey(b.Address)), cmp.Compare(a.Action, b.Action), cmp.Compare(a.Detail, b.Detail))
+		return cmp.Or(loop.CompareAddresses(a.Address, b.Address), cmp.Compare(a.Action, b.Action), cmp.Compare(a.Detail, b.Detail))
 	})
 	return line, ctx.Err()
 }

@@ -38,10 +38,11 @@ func New(sup *task.Supervisor, def *task.Definition) []loop.Spec {
 }
 
 type node struct {
-	sup           *task.Supervisor
-	def           *task.Definition
-	address, name string
-	target        target
+	sup     *task.Supervisor
+	def     *task.Definition
+	address loop.Address
+	name    string
+	target  target
 
 	process string // the one that tally is about
 	tally   tally
@@ -63,7 +64,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	state := loop.Observe[resource.TaskState](p, n.def.Task.Address).Value
 	if state == nil || state.ProcessID == "" {
 		n.process, n.output = "", nil
-		return loop.Result{Withdraw: true, Waiting: []string{n.def.Task.Address}}
+		return loop.Result{Withdraw: true, Waiting: []string{string(n.def.Task.Address)}}
 	}
 	if state.ProcessID != n.process {
 		n.process, n.tally = state.ProcessID, tally{}

@@ -28,7 +28,7 @@ func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	for _, spec := range t.Spec.Identities {
 		n := &node{Keeper: resource.NewKeeper[issuance](env, t, kind, spec.Name), spec: spec}
 		in := resource.Input{
-			Spec:   loop.Spec{Address: n.Address, Kind: kind, Node: n, Inputs: []string{tokenkey.Address(spec.Algorithm)}},
+			Spec:   loop.Spec{Address: n.Address, Kind: kind, Node: n, Inputs: []loop.Address{tokenkey.Address(spec.Algorithm)}},
 			Change: spec.Change,
 			InEnv:  spec.EnvName != "", EnvName: spec.EnvName,
 		}

@@ -37,7 +37,7 @@ func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 		n := &node{Keeper: resource.NewKeeper[derivation](env, t, kind, spec.Name), spec: spec}
 		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change, Paths: []string{n.path()}}
 		if spec.Identity != "" {
-			in.Inputs = []string{t.Child("identity", spec.Identity)}
+			in.Inputs = []loop.Address{t.Child("identity", spec.Identity)}
 		}
 		inputs = append(inputs, in)
 	}

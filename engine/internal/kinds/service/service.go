@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"reflect"
 	"slices"
 
@@ -37,7 +36,7 @@ type announcement struct {
 }
 
 // roster is the addresses of this host's service nodes, by namespace and name.
-type roster map[string]map[string][]string
+type roster map[string]map[string][]loop.Address
 
 func (r *roster) Reconcile(context.Context, *loop.Pass) loop.Result { return loop.Result{Output: r} }
 
@@ -55,13 +54,13 @@ func New(env *resource.Env, tasks []*task.Definition) []loop.Spec {
 				Node: env.Node, Namespace: t.Job.Namespace, Datacenter: t.Spec.Environ()["NOMAD_DC"], JobID: t.Job.Name, AllocID: t.Instance.AllocID,
 			}
 			r.Address, r.Port = t.Endpoint(s.Address, s.Port)
-			same := fmt.Sprintf("%q %q %q %d %q", path.Dir(t.Address), r.Name, r.Address, r.Port, r.Tags)
+			same := fmt.Sprintf("%q %q %q %d %q", t.Address.Instance(), r.Name, r.Address, r.Port, r.Tags)
 			if nodes[same] == nil {
 				name := names.Unique(s.Name)
 				r.ID = r.AllocID + "-" + t.Spec.Name + "-" + name
 				n := &node{env: env, address: t.Child(kind, name), registration: r}
 				if all[r.Namespace] == nil {
-					all[r.Namespace] = map[string][]string{}
+					all[r.Namespace] = map[string][]loop.Address{}
 				}
 				nodes[same], all[r.Namespace][s.Name] = n, append(all[r.Namespace][s.Name], n.address)
 				specs = append(specs, loop.Spec{Address: n.address, Kind: kind, Node: n})
@@ -82,7 +81,7 @@ type listing struct {
 // node outputs a [query.Registration] while the service is listed.
 type node struct {
 	env          *resource.Env
-	address      string
+	address      loop.Address
 	registration query.Registration
 	tasks        []*task.Definition
 
@@ -139,15 +138,15 @@ func (n *node) decide(p *loop.Pass) (_ *listing, waiting []string) {
 		}
 		state := in.Value
 		if state == nil || state.ProcessID == "" || state.Stopping {
-			waiting = append(waiting, in.Address)
+			waiting = append(waiting, string(in.Address))
 			continue
 		}
-		next.Processes[in.Address], outdated = state.ProcessID, outdated || def.Outdates(state)
-		wasListed := n.listed != nil && n.listed.Processes[in.Address] == state.ProcessID
+		next.Processes[string(in.Address)], outdated = state.ProcessID, outdated || def.Outdates(state)
+		wasListed := n.listed != nil && n.listed.Processes[string(in.Address)] == state.ProcessID
 		for _, check := range def.Checks {
 			health := loop.Observe[resource.Health](p, check).Value
 			if decided := health != nil && health.ProcessID == state.ProcessID; (decided && !health.Passing) || (!decided && !wasListed) {
-				waiting = append(waiting, check)
+				waiting = append(waiting, string(check))
 			}
 		}
 	}
@@ -161,8 +160,8 @@ func (n *node) decide(p *loop.Pass) (_ *listing, waiting []string) {
 	return next, nil
 }
 
-func (n *node) recordKey() string { return resource.SourcePrefix + n.address }
-func (n *node) sharedKey() string { return shared.Services + n.env.Node + "/" + n.address }
+func (n *node) recordKey() string { return resource.SourcePrefix + string(n.address) }
+func (n *node) sharedKey() string { return shared.Services + n.env.Node + "/" + string(n.address) }
 
 // Drop implements [loop.Dropper].
 func (n *node) Drop(context.Context) {

@@ -37,12 +37,12 @@ func Source(env *resource.Env) resource.Source {
 	}
 }
 
-func addressOf(q query.Query) string {
-	address := sourceKind + "." + cmp.Or(q.Subject(), "*")
+func addressOf(q query.Query) loop.Address {
+	name := cmp.Or(q.Subject(), "*")
 	if q.Namespace != query.DefaultNamespace {
-		address += "@" + q.Namespace
+		name += "@" + q.Namespace
 	}
-	return address
+	return loop.NewAddress(sourceKind, name)
 }
 
 // source reads this host's services from their nodes, and not from the shared
@@ -50,7 +50,7 @@ func addressOf(q query.Query) string {
 // in the list that it starts with.
 type source struct {
 	env     *resource.Env
-	address string
+	address loop.Address
 	query   query.Query
 
 	// remote is the other hosts' part, which stands while the store is out of reach.
@@ -119,7 +119,7 @@ func (s *source) local(p *loop.Pass) (found []query.Registration, names, waiting
 	if all == nil {
 		return nil, nil, []string{"the services of this host"}
 	}
-	var addresses []string
+	var addresses []loop.Address
 	for namespace, services := range *all {
 		for name, nodes := range services {
 			if s.inNamespace(namespace) && s.mayMean(name) {
@@ -133,19 +133,19 @@ func (s *source) local(p *loop.Pass) (found []query.Registration, names, waiting
 		case in.Value != nil && !s.unwanted(*in.Value):
 			found = append(found, *in.Value)
 		case in.Value == nil && (!in.Passed || slices.Contains(in.Waiting, undecided)):
-			waiting = append(waiting, address)
+			waiting = append(waiting, string(address))
 		}
 	}
 	return found, names, waiting
 }
 
 func (s *source) load() error {
-	found, err := s.env.Store.Get(resource.SourcePrefix+s.address, &s.remote)
+	found, err := s.env.Store.Get(resource.SourcePrefix+string(s.address), &s.remote)
 	if !found && err == nil && s.query.Namespace != query.DefaultNamespace {
 		// A store may have one list for all namespaces, under the address of the default one.
 		q := s.query
 		q.Namespace = query.DefaultNamespace
-		s.dirty, err = s.env.Store.Get(resource.SourcePrefix+addressOf(q), &s.remote)
+		s.dirty, err = s.env.Store.Get(resource.SourcePrefix+string(addressOf(q)), &s.remote)
 	}
 	if errors.Is(err, store.ErrDamaged) {
 		s.dirty, err = true, nil
@@ -178,7 +178,7 @@ func (s *source) refreshRemote() error {
 	if s.dirty = s.dirty || !reflect.DeepEqual(remote, s.remote); !s.dirty {
 		return nil
 	}
-	err := s.env.Store.Put(resource.SourcePrefix+s.address, remote)
+	err := s.env.Store.Put(resource.SourcePrefix+string(s.address), remote)
 	s.remote, s.dirty = remote, err != nil
 	return err
 }
@@ -199,5 +199,5 @@ func catalog(all []query.Registration) []query.CatalogEntry {
 // Drop implements [loop.Dropper].
 func (s *source) Drop(context.Context) {
 	s.env.Shared.Watch(s.address)
-	_ = s.env.Store.Delete(resource.SourcePrefix + s.address) // a later sweep does it otherwise
+	_ = s.env.Store.Delete(resource.SourcePrefix + string(s.address)) // a later sweep does it otherwise
 }

@@ -30,7 +30,7 @@ func TestOtherHostsServicesOutlastARestartInAnOutage(t *testing.T) {
 	must.NoError(t, err)
 	// run is one engine, which sees a service "api" on each of hosts.
 	run := func(health error, hosts ...string) loop.View {
-		s, err := shared.OpenEmbedded(local, func(...string) {})
+		s, err := shared.OpenEmbedded(local, func(...loop.Address) {})
 		must.NoError(t, err)
 		for _, host := range hosts {
 			s.Announce(shared.Services+host+"/x", fmt.Appendf(nil, `{"format":1,"name":"api","namespace":"prod","node":%q}`, host))

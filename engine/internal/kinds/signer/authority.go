@@ -15,7 +15,7 @@ import (
 
 // Authority is a signer, ready to use.
 type Authority struct {
-	Address string
+	Address loop.Address
 	Ring    keyring.Ring
 
 	// Certificate and Private are those of the key that signs. Intermediates goes
@@ -32,7 +32,7 @@ type Authority struct {
 	phase func() string
 }
 
-func newAuthority(address string, ring keyring.Ring, phase func() string) (*Authority, error) {
+func newAuthority(address loop.Address, ring keyring.Ring, phase func() string) (*Authority, error) {
 	a := &Authority{Address: address, Ring: ring, phase: phase}
 	for _, key := range ring.Keys() {
 		chain, err := pki.Decode(key.Public)

@@ -23,7 +23,7 @@ import (
 const Kind = "signer"
 
 // Address returns the address of the signer with a name.
-func Address(name string) string { return Kind + "." + name }
+func Address(name string) loop.Address { return loop.NewAddress(Kind, name) }
 
 type node struct {
 	keyring.Rotor

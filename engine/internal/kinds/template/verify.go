@@ -43,7 +43,7 @@ func (n *node) verify(ctx context.Context, p *loop.Pass, content resource.Conten
 		return nil
 	}
 	if awaited := n.worthAwaiting(p, outcome.Pending); len(awaited) > 0 {
-		return &loop.Result{Waiting: awaited}
+		return &loop.Result{Waiting: loop.Strings(awaited)}
 	}
 	if err != nil {
 		return &loop.Result{Err: fmt.Errorf("verify command %q could not be run: %w", v.Command, err)}
@@ -62,14 +62,14 @@ func (n *node) verify(ctx context.Context, p *loop.Pass, content resource.Conten
 // worthAwaiting returns the pending inputs that may be all that a failed command
 // lacks, such as a certificate that the content names. Left out are any that could
 // be waiting for this one in turn, and all once there is a file to keep fresh.
-func (n *node) worthAwaiting(p *loop.Pass, pending []string) []string {
+func (n *node) worthAwaiting(p *loop.Pass, pending []loop.Address) []loop.Address {
 	if current, _ := n.Current(); current.Version != 0 || len(loop.Downstream[resource.Value](p, kind)) > 0 {
 		return nil
 	}
 	for _, other := range n.Task.Spec.Templates {
 		if other.Verify != nil {
 			address := n.Task.Child(kind, other.Destination)
-			pending = slices.DeleteFunc(pending, func(a string) bool { return a == address })
+			pending = slices.DeleteFunc(pending, func(a loop.Address) bool { return a == address })
 		}
 	}
 	return pending

@@ -36,11 +36,12 @@ func Retire(env *resource.Env, alg jobspec.Algorithm) loop.Spec {
 }
 
 type retired struct {
-	env          *resource.Env
-	address, key string
-	since        time.Time
-	revoked      bool
-	unused       resource.Value
+	env     *resource.Env
+	address loop.Address
+	key     string
+	since   time.Time
+	revoked bool
+	unused  resource.Value
 }
 
 // Rotate implements [resource.Rotator].
@@ -74,6 +75,6 @@ func (n *retired) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if err != nil {
 		return loop.Result{Err: err}
 	}
-	n.env.Emit(n.address, event.Removed, "withdrew the keys of "+n.address+": no job uses them")
+	n.env.Emit(n.address, event.Removed, "withdrew the keys of "+string(n.address)+": no job uses them")
 	return loop.Result{Gone: true}
 }

@@ -21,7 +21,7 @@ import (
 const Kind = "issuer"
 
 // Address returns the address of the issuer for an algorithm.
-func Address(alg jobspec.Algorithm) string { return Kind + "." + string(alg) }
+func Address(alg jobspec.Algorithm) loop.Address { return loop.NewAddress(Kind, string(alg)) }
 
 // Keys is an issuer, ready to use.
 type Keys struct {

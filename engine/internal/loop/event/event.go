@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 // Type is what happened.
@@ -55,9 +57,9 @@ func (t Type) Check() error {
 
 // Event is one thing that happened. It never holds a secret.
 type Event struct {
-	Time    time.Time `json:"time"`
-	Address string    `json:"address,omitempty"`
-	Type    Type      `json:"type"`
+	Time    time.Time    `json:"time"`
+	Address loop.Address `json:"address,omitempty"`
+	Type    Type         `json:"type"`
 
 	// Message is one line that reads on its own.
 	Message string `json:"message"`

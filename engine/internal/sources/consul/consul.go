@@ -29,7 +29,7 @@ const (
 func Source(env *resource.Env) resource.Source {
 	c := newClient(env.Log)
 	return func(_ *resource.Task, q query.Query) loop.Demand {
-		address := strings.TrimSuffix(string(q.Kind)+"."+subject(q), ".")
+		address := loop.Address(strings.TrimSuffix(string(q.Kind)+"."+subject(q), "."))
 		return loop.Demand{Address: address, Kind: kind, New: func() loop.Node {
 			return &node{env: env, client: c, address: address, query: q}
 		}}
@@ -68,7 +68,7 @@ type record struct {
 type node struct {
 	env     *resource.Env
 	client  *client
-	address string
+	address loop.Address
 	query   query.Query
 
 	started bool
@@ -119,7 +119,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 // load reads the last answer. A damaged one is as good as none: Consul has another.
 func (n *node) load() error {
 	var r record
-	found, err := n.env.Store.Get(resource.SourcePrefix+n.address, &r)
+	found, err := n.env.Store.Get(resource.SourcePrefix+string(n.address), &r)
 	if found {
 		n.output, n.stored, n.index = &r.Value, r.Version, r.Index
 	}
@@ -133,7 +133,7 @@ func (n *node) save() error {
 	if n.stored == n.output.Version {
 		return nil
 	}
-	err := n.env.Store.Put(resource.SourcePrefix+n.address, record{*n.output, n.index})
+	err := n.env.Store.Put(resource.SourcePrefix+string(n.address), record{*n.output, n.index})
 	if err == nil {
 		n.stored = n.output.Version
 	}
@@ -171,5 +171,5 @@ func (n *node) valueOf(answer query.Answer) *resource.Value {
 
 // Drop implements [loop.Dropper].
 func (n *node) Drop(context.Context) {
-	_ = n.env.Store.Delete(resource.SourcePrefix + n.address) // a later sweep does it otherwise
+	_ = n.env.Store.Delete(resource.SourcePrefix + string(n.address)) // a later sweep does it otherwise
 }

@@ -96,14 +96,14 @@ func read(env *resource.Env, p *loop.Pass, t *resource.Task, r request) loop.Inp
 
 	// Readers share a node only if they may read the same places.
 	scope := taskdir.Scope{Folders: append([]string{t.Job.Dir}, env.AllowRead...), Deny: env.DenyRead}
-	label, address := abs, t.Job.Name+"/"+kind+"."+abs
+	label, address := abs, loop.Address(t.Job.Name).Child(kind, abs)
 	if short, err := filepath.Rel(t.Job.Dir, abs); err == nil && filepath.IsLocal(short) {
 		label = short
 	}
 	if inside {
 		scope.Task, label, address = t.Dir, rel, t.Child(kind, rel)
 	} else if r.anywhere {
-		scope.Anywhere, address = true, kind+"."+abs
+		scope.Anywhere, address = true, loop.NewAddress(kind, abs)
 	}
 	if r.alias != "" {
 		label, address = r.alias, t.Child(kind, r.alias)
@@ -127,7 +127,7 @@ func fromWriter(in loop.Input[resource.Value], rel string) loop.Input[resource.V
 
 type node struct {
 	env         *resource.Env
-	address     string
+	address     loop.Address
 	path, label string
 	alias       string
 	scope       taskdir.Scope

@@ -27,19 +27,19 @@ const (
 // those of its own namespace and, at any other path, those of the default one.
 func Source(env *resource.Env) resource.Source {
 	return func(t *resource.Task, q query.Query) loop.Demand {
-		n := &node{env: env, query: q, address: "var." + q.Subject()}
+		n := &node{env: env, query: q, address: loop.Address("var." + q.Subject())}
 		if q.Kind == query.VariableList {
-			n.address = "vars." + q.Subject() + "*"
+			n.address = loop.NewAddress("vars", q.Subject()+"*")
 		}
 		switch own := t.Job.Namespace; {
 		case cmp.Or(q.Namespace, own) == query.DefaultNamespace:
 			n.namespaces = []string{query.DefaultNamespace}
 		case q.Namespace == "":
-			n.namespaces, n.address = []string{own, query.DefaultNamespace}, n.address+"@"+own+",default"
+			n.namespaces, n.address = []string{own, query.DefaultNamespace}, n.address+loop.Address("@"+own+",default")
 		case q.Namespace == own:
-			n.namespaces, n.address = []string{own}, n.address+"@"+own
+			n.namespaces, n.address = []string{own}, n.address+loop.Address("@"+own)
 		default:
-			n.address = t.Job.Name + "/" + n.address + "@other"
+			n.address = loop.Address(t.Job.Name) + "/" + n.address + "@other"
 		}
 		return loop.Demand{Address: n.address, Kind: kind, New: func() loop.Node { return n }}
 	}
@@ -47,7 +47,7 @@ func Source(env *resource.Env) resource.Source {
 
 type node struct {
 	env     *resource.Env
-	address string
+	address loop.Address
 	query   query.Query
 	output  *resource.Value
 

@@ -28,7 +28,7 @@ func newStore(t *testing.T) *contended {
 	t.Helper()
 	local, err := store.Open(&store.Memory{}, store.NewKey())
 	must.NoError(t, err)
-	s, err := shared.OpenEmbedded(local, func(...string) {})
+	s, err := shared.OpenEmbedded(local, func(...loop.Address) {})
 	must.NoError(t, err)
 	return &contended{Store: s}
 }

@@ -2,12 +2,12 @@ package vault
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
@@ -15,11 +15,11 @@ import (
 // discard is a token or a lease that its node has let go of. It has a record of its own,
 // so it outlasts that node, its task, a crash and the run.
 type discard struct {
-	Subject string `json:"subject"` // the address of that node
-	Lease   lease  `json:"lease"`
+	Subject loop.Address `json:"subject"` // the address of that node
+	Lease   lease        `json:"lease"`
 
 	// Readers is the tasks that it may have reached.
-	Readers []string `json:"readers,omitempty"`
+	Readers []loop.Address `json:"readers,omitempty"`
 
 	// Final says that those had all ended.
 	Final bool `json:"final,omitempty"`
@@ -36,7 +36,9 @@ type discard struct {
 	Irrevocable bool `json:"irrevocable,omitempty"`
 }
 
-func discardKey(subject, id string) string { return resource.Mark{Subject: subject, ID: id}.Discard() }
+func discardKey(subject loop.Address, id string) string {
+	return string(resource.Mark{Subject: subject, ID: id}.Discard())
+}
 
 // of returns the writes that record d for each of the leases that Vault still knows.
 func (d discard) of(now time.Time, leases ...lease) (writes []store.Write) {
@@ -56,28 +58,24 @@ func withReplaced(replaced []lease, l lease, now time.Time) []lease {
 	return append(slices.Clone(replaced), l)
 }
 
-var ownAddress = regexp.MustCompile(`^(([^/]+/[^/]+\.\d+/)[^/]+)/(` + loginKind + `$|secrets?\.)`)
-
-// ownerOf returns the task that a login or a secret belongs to, and the prefix of the
-// tasks in its instance of the group. Both are empty for a secret that tasks share.
-func ownerOf(address string) (task, instance string) {
-	if m := ownAddress.FindStringSubmatch(address); m != nil {
-		return m[1], m[2]
+// ownerOf returns the task that a login or a secret belongs to, or "" for a secret that tasks share.
+func ownerOf(address loop.Address) loop.Address {
+	if kind := address.Parts().Kind; kind == loginKind || kind == secretKind || kind == listKind {
+		return address.Task()
 	}
-	return "", ""
+	return ""
 }
 
-func isLogin(address string) bool {
-	task, _ := ownerOf(address)
-	return task != "" && address == task+"/"+loginKind
+func isLogin(address loop.Address) bool {
+	return ownerOf(address) != "" && address.Parts().Kind == loginKind
 }
 
 // IsSecret reports whether an address is that of a read or a write.
-func IsSecret(address string) bool {
-	if task, _ := ownerOf(address); task != "" {
+func IsSecret(address loop.Address) bool {
+	if ownerOf(address) != "" {
 		return !isLogin(address)
 	}
-	return strings.HasPrefix(address, secretKind+".")
+	return address.HasKind(secretKind)
 }
 
 // subject orders the moves of one address's credentials between its record and the discards.
@@ -86,7 +84,7 @@ type subject struct {
 	inUse bool // a node has loaded the record
 }
 
-func (v *Vault) lock(address string) *subject {
+func (v *Vault) lock(address loop.Address) *subject {
 	found, _ := v.subjects.LoadOrStore(address, &subject{})
 	s := found.(*subject)
 	s.Lock()
@@ -101,7 +99,7 @@ func (v *Vault) apply(writes ...store.Write) error {
 	err := v.env.Store.Apply(writes...)
 	for _, w := range writes {
 		if err == nil && strings.HasPrefix(w.Key, resource.DiscardPrefix) {
-			v.graph.Wake(discardsAddress, w.Key)
+			v.graph.Wake(discardsAddress, loop.Address(w.Key))
 		}
 	}
 	return err
@@ -130,7 +128,7 @@ func (v *Vault) amend(d *discard, change func(*discard)) (bool, error) {
 
 // resume takes back the lease of a secret that is read again, if there is one. The
 // subject is locked.
-func (v *Vault) resume(address string) (record, error) {
+func (v *Vault) resume(address loop.Address) (record, error) {
 	keys, err := v.env.Store.Keys(discardKey(address, ""))
 	for _, key := range keys {
 		var d discard
@@ -139,7 +137,7 @@ func (v *Vault) resume(address string) (record, error) {
 		}
 		if r := d.Resumable; r != nil && d.Subject == address && !d.Lease.ended(v.env.Now()) {
 			r.Lease = d.Lease
-			return *r, v.apply(store.Write{Key: key}, store.Write{Key: resource.SourcePrefix + address, Record: r})
+			return *r, v.apply(store.Write{Key: key}, store.Write{Key: resource.SourcePrefix + string(address), Record: r})
 		}
 	}
 	return record{}, err
@@ -150,7 +148,7 @@ func (v *Vault) resume(address string) (record, error) {
 func (v *Vault) letGo(r record, d discard) []store.Write {
 	now, replaced := v.env.Now(), r.Replaced
 	d.Readers, r.Replaced = r.Readers, nil
-	writes, own := d.of(now, replaced...), store.Write{Key: resource.SourcePrefix + d.Subject}
+	writes, own := d.of(now, replaced...), store.Write{Key: resource.SourcePrefix + string(d.Subject)}
 	switch {
 	case r.Revoked:
 	case r.Lease.tracked():
@@ -177,7 +175,7 @@ type storedLogin struct {
 func (v *Vault) logOut(d discard) ([]store.Write, error) {
 	var stored storedLogin
 	key, now := resource.OutputPrefix+d.Subject, v.env.Now()
-	if found, err := v.get(key, &stored); !found || stored.Meta.Token.ID == "" {
+	if found, err := v.get(string(key), &stored); !found || stored.Meta.Token.ID == "" {
 		return nil, err
 	}
 	writes := d.of(now, stored.Meta.Replaced...)
@@ -185,23 +183,23 @@ func (v *Vault) logOut(d discard) ([]store.Write, error) {
 		writes = append(writes, d.of(now, stored.Meta.Token)...)
 	}
 	stored.Meta = session{}
-	return append(writes, store.Write{Key: key, Record: stored}), nil
+	return append(writes, store.Write{Key: string(key), Record: stored}), nil
 }
 
 // Sweep sees to the record of a source that no node has claimed. It discards its leases,
 // unless spare says so of a task that read them, and reports whether the record must stay.
-func (v *Vault) Sweep(address string, spare func(task string) bool) (keep bool, err error) {
+func (v *Vault) Sweep(address loop.Address, spare func(task loop.Address) bool) (keep bool, err error) {
 	if !IsSecret(address) {
 		return false, nil
 	}
 	s := v.lock(address)
 	defer s.Unlock()
 	var r record
-	if found, err := v.get(resource.SourcePrefix+address, &r); !found || s.inUse {
+	if found, err := v.get(resource.SourcePrefix+string(address), &r); !found || s.inUse {
 		return s.inUse, err
 	}
-	if task, _ := ownerOf(address); r.Readers == nil && task != "" {
-		r.Readers = []string{task}
+	if task := ownerOf(address); r.Readers == nil && task != "" {
+		r.Readers = []loop.Address{task}
 	} else if r.Readers == nil {
 		r.Readers = v.graph.Tasks()
 	}
@@ -219,7 +217,7 @@ func (v *Vault) EndRun() (writes []store.Write, _ error) {
 		return nil, err
 	}
 	for _, key := range outputs {
-		if address := strings.TrimPrefix(key, resource.OutputPrefix); isLogin(address) {
+		if address := loop.Address(strings.TrimPrefix(key, resource.OutputPrefix)); isLogin(address) {
 			more, err := v.logOut(discard{Subject: address, Final: true})
 			if writes = append(writes, more...); err != nil {
 				return nil, err
@@ -229,7 +227,7 @@ func (v *Vault) EndRun() (writes []store.Write, _ error) {
 	sources, err := v.env.Store.Keys(resource.SourcePrefix)
 	for _, key := range sources {
 		var r record
-		if address := strings.TrimPrefix(key, resource.SourcePrefix); IsSecret(address) {
+		if address := loop.Address(strings.TrimPrefix(key, resource.SourcePrefix)); IsSecret(address) {
 			if _, err := v.get(key, &r); err != nil {
 				return nil, err
 			}

@@ -130,7 +130,7 @@ func (n *secret) announce(next query.Answer, l lease, why string) {
 		t, what = event.Renewed, "was replaced"
 	}
 	r.Cause = []string{"secret " + n.shown() + " " + what}
-	message := n.address + " " + what
+	message := string(n.address) + " " + what
 	if why != "" {
 		r.Cause, message = append(r.Cause, why), message+": "+why
 	}

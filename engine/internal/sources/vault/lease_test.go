@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
@@ -68,7 +69,7 @@ func TestDiscardIsInUseForAsLongAsAProcessMayHaveIt(t *testing.T) {
 	}
 	stopping := running(day, nil)
 	stopping.Stopping = true
-	replaced := discard{Subject: "s", Lease: lease{ID: "1"}, Readers: []string{task}}
+	replaced := discard{Subject: "s", Lease: lease{ID: "1"}, Readers: []loop.Address{task}}
 	unread, final := replaced, replaced
 	unread.Unread, final.Final = epoch, true
 	for name, c := range map[string]struct {

@@ -68,7 +68,7 @@ func (n *login) Inherit(previous loop.Node) {
 	}
 }
 
-func (n *login) identity() string { return n.Task.Child("identity", n.spec.Identity) }
+func (n *login) identity() loop.Address { return n.Task.Child("identity", n.spec.Identity) }
 
 func (n *login) terms() terms {
 	return terms{

@@ -2,7 +2,6 @@ package vault
 
 import (
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -15,20 +14,20 @@ import (
 // readers knows which tasks a credential may reach.
 type readers struct {
 	mu    sync.Mutex
-	asked map[string]map[string]bool // tasks, by the address of the secret that they asked for
+	asked map[loop.Address]map[loop.Address]bool // tasks, by the address of the secret that they asked for
 
 	// siblings is the other tasks of a task that renders into alloc/. They can read what
 	// it has from there, with no edge to show for it.
-	siblings map[string][]string
+	siblings map[loop.Address][]loop.Address
 }
 
 func (r *readers) define(t *resource.Task) {
-	var siblings []string
+	var siblings []loop.Address
 	if slices.ContainsFunc(t.Spec.Templates, func(tpl *jobspec.Template) bool {
 		return strings.HasPrefix(t.Dir.Abs(tpl.Destination), t.Dir.Alloc()+"/")
 	}) {
 		for _, other := range t.Group.Tasks {
-			siblings = append(siblings, path.Dir(t.Address)+"/"+other.Name)
+			siblings = append(siblings, t.Address.TaskNamed(other.Name))
 		}
 	}
 	r.mu.Lock()
@@ -39,25 +38,25 @@ func (r *readers) define(t *resource.Task) {
 }
 
 // add reports whether the task is a new reader.
-func (r *readers) add(address, task string) bool {
+func (r *readers) add(address, task loop.Address) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.asked[address] == nil {
-		r.asked[address] = map[string]bool{}
+		r.asked[address] = map[loop.Address]bool{}
 	}
 	known := r.asked[address][task]
 	r.asked[address][task] = true
 	return !known
 }
 
-func (r *readers) forget(address string) {
+func (r *readers) forget(address loop.Address) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.asked, address)
 }
 
 // of returns the given tasks, those that have asked for address, and the siblings of both.
-func (r *readers) of(address string, tasks ...string) []string {
+func (r *readers) of(address loop.Address, tasks ...loop.Address) []loop.Address {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	all := slices.AppendSeq(slices.Clone(tasks), maps.Keys(r.asked[address]))
@@ -79,7 +78,7 @@ const (
 
 // need asks the tasks downstream of a node, and has it woken when the answer may change.
 func (r *readers) need(p *loop.Pass) need {
-	var tasks []string
+	var tasks []loop.Address
 	answer := needOver
 	for _, holder := range resource.HoldersOf(p) {
 		if tasks = append(tasks, holder.Address); holder.Value == nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
@@ -30,24 +31,24 @@ func (d *discard) name() string {
 	if d.Lease.LeaseID == "" {
 		what = "token"
 	}
-	return which + what + " of " + d.Subject
+	return which + what + " of " + string(d.Subject)
 }
 
 // callerFor returns who is to make the calls about d, which for a lease is the token that
 // it came with. If that is no longer on record, the lease has ended with it.
 func (v *Vault) callerFor(d *discard) (as caller, stands bool, err error) {
-	task, _ := ownerOf(d.Subject)
+	task := ownerOf(d.Subject)
 	if task == "" {
 		return v.engineCaller(), true, nil
 	}
-	if as.Who = task; d.Lease.LeaseID == "" {
+	if as.Who = string(task); d.Lease.LeaseID == "" {
 		return as, true, nil
 	}
 	// A token is discarded before it leaves its login, so in this order it cannot be missed.
 	var stored storedLogin
 	var parent discard
-	login := task + "/" + loginKind
-	if _, err := v.get(resource.OutputPrefix+login, &stored); err != nil {
+	login := task.Child(loginKind, "")
+	if _, err := v.get(resource.OutputPrefix+string(login), &stored); err != nil {
 		return as, false, err
 	}
 	if _, err := v.get(discardKey(login, d.Lease.Parent), &parent); err != nil {
@@ -108,7 +109,7 @@ func (v *Vault) revoke(ctx context.Context, d *discard) error {
 		return err
 	case isDenied(err) && isRefusal(err):
 		// The leases of a task's last token need no right of their own: they go with it.
-		if task, _ := ownerOf(d.Subject); task == "" || (!d.Final && d.Unread.IsZero()) {
+		if task := ownerOf(d.Subject); task == "" || (!d.Final && d.Unread.IsZero()) {
 			v.warnOnce(d.Subject, fmt.Sprintf("the old leases of %s are left to expire: to have them revoked, allow update on sys/leases/revoke/%s/*",
 				d.Subject, d.Lease.origin()))
 		}
@@ -118,7 +119,7 @@ func (v *Vault) revoke(ctx context.Context, d *discard) error {
 	return v.env.Store.Delete(discardKey(d.Subject, d.Lease.ID))
 }
 
-func (v *Vault) warnOnce(address, message string) {
+func (v *Vault) warnOnce(address loop.Address, message string) {
 	if _, warned := v.warned.LoadOrStore(address, true); !warned {
 		v.env.Emit(address, event.Warning, message)
 	}
@@ -142,7 +143,7 @@ func (v *Vault) Revoke() error {
 	for _, key := range keys {
 		var d discard
 		found, err := v.get(key, &d)
-		switch task, _ := ownerOf(d.Subject); {
+		switch task := ownerOf(d.Subject); {
 		case err != nil:
 			return err
 		case !found || d.Irrevocable || d.Lease.ended(v.env.Now()):

@@ -37,8 +37,8 @@ type record struct {
 
 	// Replaced is the leases that are yet to be discarded, and Readers the tasks that
 	// any of its leases may have reached.
-	Replaced []lease  `json:"replaced,omitempty"`
-	Readers  []string `json:"readers,omitempty"`
+	Replaced []lease        `json:"replaced,omitempty"`
+	Readers  []loop.Address `json:"readers,omitempty"`
 
 	// Revoked says that Lease was given up, as those tasks had ended.
 	Revoked bool `json:"revoked,omitempty"`
@@ -54,7 +54,7 @@ func (r *record) worthKeeping(now time.Time) bool {
 type secret struct {
 	vault   *Vault
 	env     *resource.Env
-	address string
+	address loop.Address
 	request request
 	alias   string // stands for a path that was made from a secret
 	token   loop.Demand
@@ -104,7 +104,7 @@ func (n *secret) Drop(context.Context) {
 	s.inUse = false
 	writes := v.letGo(r, discard{Subject: n.address, Unread: now})
 	if writes == nil && !r.worthKeeping(now) {
-		writes = []store.Write{{Key: resource.SourcePrefix + n.address}}
+		writes = []store.Write{{Key: resource.SourcePrefix + string(n.address)}}
 	}
 	if err := v.apply(writes...); err != nil { // a later sweep does it otherwise
 		n.env.Log.Warn("forgetting a secret", "address", n.address, "error", err)
@@ -150,7 +150,7 @@ func (n *secret) load() error {
 	}
 	s := n.vault.lock(n.address)
 	defer s.Unlock()
-	found, err := n.env.Store.Get(resource.SourcePrefix+n.address, &n.stored)
+	found, err := n.env.Store.Get(resource.SourcePrefix+string(n.address), &n.stored)
 	if !found && err == nil {
 		n.stored, err = n.vault.resume(n.address)
 	}
@@ -172,7 +172,7 @@ func (n *secret) save() error {
 	if next.Replaced = nil; reflect.DeepEqual(next, n.stored) {
 		return nil
 	}
-	if err := n.vault.apply(append(writes, store.Write{Key: resource.SourcePrefix + n.address, Record: next})...); err != nil {
+	if err := n.vault.apply(append(writes, store.Write{Key: resource.SourcePrefix + string(n.address), Record: next})...); err != nil {
 		return err
 	}
 	n.record, n.stored = next, next

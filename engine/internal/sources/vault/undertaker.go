@@ -3,7 +3,6 @@ package vault
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -35,14 +34,14 @@ func (n discards) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	}
 	keys, err := n.vault.env.Store.Keys(resource.DiscardPrefix)
 	for _, key := range keys {
-		loop.Need[resource.Value](p, loop.Demand{Address: key, New: func() loop.Node { return &undertaker{vault: n.vault, key: key} }})
+		loop.Need[resource.Value](p, loop.Demand{Address: loop.Address(key), New: func() loop.Node { return &undertaker{vault: n.vault, key: key} }})
 	}
 	return loop.Result{Err: err}
 }
 
 // Retire returns the node for an input that has left its job. Of a login, it discards
 // the tokens before it hands over to remove.
-func (v *Vault) Retire(address string, remove loop.Node) loop.Node {
+func (v *Vault) Retire(address loop.Address, remove loop.Node) loop.Node {
 	if !isLogin(address) {
 		return remove
 	}
@@ -51,13 +50,13 @@ func (v *Vault) Retire(address string, remove loop.Node) loop.Node {
 
 type retiredLogin struct {
 	vault   *Vault
-	address string
+	address loop.Address
 	remove  loop.Node
 }
 
 func (n *retiredLogin) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	v := n.vault
-	task, _ := ownerOf(n.address)
+	task := ownerOf(n.address)
 	writes, err := v.logOut(discard{Subject: n.address, Readers: v.readers.of("", task), Unread: v.env.Now()})
 	if err == nil {
 		err = v.apply(writes...)
@@ -79,7 +78,7 @@ const (
 )
 
 // useBy returns what a task, whose state is nil until it is known, does with d.
-func (d *discard) useBy(task string, s *resource.TaskState) use {
+func (d *discard) useBy(task loop.Address, s *resource.TaskState) use {
 	reader := slices.Contains(d.Readers, task)
 	// The readers of a replaced lease may not all have asked for it since the engine started.
 	suspect := reader || (!d.Final && d.Unread.IsZero())
@@ -156,8 +155,8 @@ func (n *undertaker) publish(p *loop.Pass, d *discard) *resource.Value {
 	ends := d.Lease.Ends
 	if d.Lease.Parent != "" {
 		parent := resource.Mark{Subject: engineTokenAddress, Role: resource.Uses, ID: d.Lease.Parent}
-		if task, _ := ownerOf(d.Subject); task != "" {
-			parent.Subject = task + "/" + loginKind
+		if task := ownerOf(d.Subject); task != "" {
+			parent.Subject = task.Child(loginKind, "")
 		}
 		token := loop.Observe[resource.Value](p, parent.Discard()).Value
 		if current := loop.Observe[resource.Value](p, parent.Subject).Value; current != nil && part[caller](current.Answer.Text).ID == parent.ID {
@@ -180,9 +179,9 @@ func (n *undertaker) finish() loop.Result {
 
 // use asks every task that d could have reached, and is woken by each.
 func (n *undertaker) use(p *loop.Pass, d *discard) (most use) {
-	owner, instance := ownerOf(d.Subject)
+	owner := ownerOf(d.Subject)
 	for _, task := range n.vault.graph.Tasks() {
-		if !strings.HasPrefix(task, instance) {
+		if owner != "" && task.Instance() != owner.Instance() {
 			continue
 		}
 		if in := loop.Observe[resource.TaskState](p, task); in.Defined {

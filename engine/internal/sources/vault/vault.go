@@ -18,6 +18,7 @@ import (
 const (
 	loginKind  = "vault"
 	secretKind = "secret"
+	listKind   = "secrets"
 
 	tokenPath = "secrets/vault_token"
 )
@@ -40,15 +41,15 @@ type Vault struct {
 
 // Graph is what a Vault needs to know of the nodes around its own.
 type Graph struct {
-	Tasks func() []string // every task, also those that have left their jobs
-	Wake  func(addresses ...string)
+	Tasks func() []loop.Address // every task, also those that have left their jobs
+	Wake  func(addresses ...loop.Address)
 }
 
 // New returns a Vault that contacts nothing until one of its nodes has to.
 func New(env *resource.Env, graph Graph) *Vault {
 	return &Vault{
 		env: env, graph: graph, client: newClient(env.Now), began: env.Now(),
-		readers: readers{asked: map[string]map[string]bool{}, siblings: map[string][]string{}},
+		readers: readers{asked: map[loop.Address]map[loop.Address]bool{}, siblings: map[loop.Address][]loop.Address{}},
 	}
 }
 
@@ -67,7 +68,7 @@ func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	}
 	n := &login{Keeper: resource.Keeper[session]{Env: env, Task: t, Address: loginAddress(t)}, vault: v, spec: spec}
 	in := resource.Input{
-		Spec:   loop.Spec{Address: n.Address, Kind: loginKind, Node: n, Inputs: []string{n.identity()}},
+		Spec:   loop.Spec{Address: n.Address, Kind: loginKind, Node: n, Inputs: []loop.Address{n.identity()}},
 		Change: spec.Change,
 	}
 	if spec.Env {
@@ -84,10 +85,10 @@ func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 
 // Source is the [resource.Source] of every kind of Vault query.
 func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
-	r, prefix, suffix := request{verb: read, path: strings.Trim(q.Path, "/")}, secretKind+".", ""
+	r, kind, suffix := request{verb: read, path: strings.Trim(q.Path, "/")}, secretKind, ""
 	switch q.Kind {
 	case query.VaultList:
-		r.verb, prefix = list, "secrets."
+		r.verb, kind = list, listKind
 	case query.VaultWrite, query.VaultPKI:
 		// These are one request, so that a key from one matches a certificate from the other.
 		if r.verb, r.args = write, q.Args; r.args == "" {
@@ -96,13 +97,13 @@ func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
 		suffix = "@" + v.env.Store.Digest("vault arguments", []byte(r.args))[:16]
 	}
 
-	token := v.engineToken()
+	token, addressOf := v.engineToken(), loop.NewAddress
 	if t.Spec.Vault != nil {
-		prefix, token = t.Address+"/"+prefix, loop.Demand{Address: loginAddress(t)}
+		token, addressOf = loop.Demand{Address: loginAddress(t)}, t.Address.Child
 	}
-	address := prefix + r.path + suffix
+	address := addressOf(kind, r.path+suffix)
 	if q.Alias != "" && !v.hasMade(address, r) {
-		address = prefix + q.Alias + suffix
+		address = addressOf(kind, q.Alias+suffix)
 	}
 	if v.readers.add(address, t.Address) {
 		v.graph.Wake(address) // to put it on record
@@ -114,10 +115,10 @@ func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
 
 // hasMade reports whether the record at an address holds what asking again would replace.
 // A request with an alias stays at that address, so that its task is not disturbed.
-func (v *Vault) hasMade(address string, r request) bool {
+func (v *Vault) hasMade(address loop.Address, r request) bool {
 	var stored record
-	found, _ := v.get(resource.SourcePrefix+address, &stored) // its node reports a store that fails
+	found, _ := v.get(resource.SourcePrefix+string(address), &stored) // its node reports a store that fails
 	return found && (stored.Lease.ID != "" || r.verb == write)
 }
 
-func loginAddress(t *resource.Task) string { return t.Address + "/" + loginKind }
+func loginAddress(t *resource.Task) loop.Address { return t.Address.Child(loginKind, "") }

@@ -9,17 +9,20 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 // Task returns the directory of the task with an address.
-func Task(dir, address string) string {
-	return filepath.Join(dir, "alloc", filepath.FromSlash(address))
+func Task(dir string, address loop.Address) string {
+	return filepath.Join(dir, "alloc", filepath.FromSlash(string(address)))
 }
 
 // Logs returns the folder of a task's output. It is outside the task's own
 // directories, so that the task cannot put anything in a log's place.
-func Logs(dir, address string) string { return filepath.Join(dir, "logs", filepath.FromSlash(address)) }
+func Logs(dir string, address loop.Address) string {
+	return filepath.Join(dir, "logs", filepath.FromSlash(string(address)))
+}
 
 // Drivers returns the folder of the drivers' state.
 func Drivers(dir string) string { return filepath.Join(dir, "drivers") }

@@ -12,6 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task/roll"
@@ -164,7 +165,7 @@ var contract = map[string]func(*testing.T, subject){
 
 	"turns are bounded across hosts, and one without a holder is freed": func(t *testing.T, s subject) {
 		claim := func(i int) roll.Claim {
-			return roll.Claim{Group: "j/g.x", Instance: i, Task: strconv.Itoa(i), Limit: 2}
+			return roll.Claim{Group: "j/g.x", Instance: i, Task: loop.Address(strconv.Itoa(i)), Limit: 2}
 		}
 		a, b := roll.New(s, "a"), roll.New(s, "b")
 		must.True(t, a.Take(t.Context(), claim(0)))

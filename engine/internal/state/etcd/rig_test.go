@@ -10,6 +10,7 @@ import (
 	"github.com/shoenig/test/wait"
 	"go.uber.org/goleak"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
@@ -33,16 +34,16 @@ func newLocal(t *testing.T) *store.Store {
 // alarms notes who is woken.
 type alarms struct {
 	mu    sync.Mutex
-	woken []string
+	woken []loop.Address
 }
 
-func (a *alarms) wake(addresses ...string) {
+func (a *alarms) wake(addresses ...loop.Address) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.woken = append(a.woken, addresses...)
 }
 
-func (a *alarms) rang(address string) bool {
+func (a *alarms) rang(address loop.Address) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return slices.Contains(a.woken, address)
@@ -54,7 +55,7 @@ func start(t *testing.T, config Config, key store.Key, host Host) *Store {
 		host.Local = newLocal(t)
 	}
 	if host.Wake == nil {
-		host.Wake = func(...string) {}
+		host.Wake = func(...loop.Address) {}
 	}
 	s, err := Open(config, key, host)
 	must.NoError(t, err)

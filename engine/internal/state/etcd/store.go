@@ -17,6 +17,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -42,7 +43,7 @@ var ErrUnmigrated = errors.New("this data directory has signers, issuer keys or 
 type Host struct {
 	Node  string
 	Local *store.Store
-	Wake  func(addresses ...string)
+	Wake  func(addresses ...loop.Address)
 }
 
 // Store implements [shared.Store].
@@ -97,7 +98,7 @@ func Open(config Config, key store.Key, host Host) (*Store, error) {
 // Connect returns a started store for a command, once its view is current. An
 // empty prefix is [ErrNoStore] unless create is set, which binds it to the key.
 func Connect(ctx context.Context, config Config, key store.Key, create bool) (*Store, error) {
-	s, err := newStore(config, key, Host{Wake: func(...string) {}})
+	s, err := newStore(config, key, Host{Wake: func(...loop.Address) {}})
 	if err != nil {
 		return nil, err
 	}

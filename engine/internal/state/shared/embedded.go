@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
@@ -24,7 +25,7 @@ type Embedded struct {
 }
 
 // OpenEmbedded loads the shared keys from the local store.
-func OpenEmbedded(local *store.Store, wake func(addresses ...string)) (*Embedded, error) {
+func OpenEmbedded(local *store.Store, wake func(addresses ...loop.Address)) (*Embedded, error) {
 	s := &Embedded{View: NewView(wake), local: local, revision: 1}
 	keys, err := local.Keys(recordPrefix)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 // The prefixes of the keys.
@@ -78,7 +80,7 @@ type Store interface {
 
 	// Watch replaces the prefixes whose changes wake the node at address. A
 	// change of Health wakes them all.
-	Watch(address string, prefixes ...string)
+	Watch(address loop.Address, prefixes ...string)
 
 	// Swap makes a write, or returns ErrConflict. Either way the view is then at
 	// least as new as the write that stands.

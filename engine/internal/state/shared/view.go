@@ -5,21 +5,23 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 // View is the reading half of a [Store]: entries in memory, and who watches them.
 type View struct {
-	wake func(addresses ...string)
+	wake func(addresses ...loop.Address)
 
 	mu       sync.Mutex
 	entries  map[string]Entry
-	watchers map[string]map[string]bool // by prefix, then address
-	prefixes map[string][]string        // by address
+	watchers map[string]map[loop.Address]bool // by prefix, then address
+	prefixes map[loop.Address][]string        // by address
 }
 
 // NewView returns an empty view that calls wake for the watchers of a change.
-func NewView(wake func(addresses ...string)) *View {
-	return &View{wake: wake, entries: map[string]Entry{}, watchers: map[string]map[string]bool{}, prefixes: map[string][]string{}}
+func NewView(wake func(addresses ...loop.Address)) *View {
+	return &View{wake: wake, entries: map[string]Entry{}, watchers: map[string]map[loop.Address]bool{}, prefixes: map[loop.Address][]string{}}
 }
 
 // Get implements [Store].
@@ -46,7 +48,7 @@ func (v *View) List(prefix string) []Entry {
 }
 
 // Watch implements [Store].
-func (v *View) Watch(address string, prefixes ...string) {
+func (v *View) Watch(address loop.Address, prefixes ...string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if slices.Equal(v.prefixes[address], prefixes) {
@@ -60,7 +62,7 @@ func (v *View) Watch(address string, prefixes ...string) {
 	delete(v.prefixes, address)
 	for _, p := range prefixes {
 		if v.watchers[p] == nil {
-			v.watchers[p] = map[string]bool{}
+			v.watchers[p] = map[loop.Address]bool{}
 		}
 		v.watchers[p][address] = true
 		v.prefixes[address] = append(v.prefixes[address], p)
@@ -71,7 +73,7 @@ func (v *View) Watch(address string, prefixes ...string) {
 // revision is deleted.
 func (v *View) Set(entries ...Entry) {
 	v.mu.Lock()
-	woken := map[string]bool{}
+	woken := map[loop.Address]bool{}
 	for _, e := range entries {
 		if e.Revision == 0 {
 			delete(v.entries, e.Key)

@@ -9,8 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 // format is the version of the store as a whole. A release that changes what a
@@ -240,3 +243,13 @@ func (s *Store) Fork() (*Store, error) {
 
 // Close closes the backend.
 func (s *Store) Close() error { return s.backend.Close() }
+
+// Addresses returns what follows prefix in the keys that have it, for records that are kept by address.
+func (s *Store) Addresses(prefix string) ([]loop.Address, error) {
+	keys, err := s.Keys(prefix)
+	addresses := make([]loop.Address, len(keys))
+	for i, key := range keys {
+		addresses[i] = loop.Address(strings.TrimPrefix(key, prefix))
+	}
+	return addresses, err
+}

@@ -13,15 +13,16 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 )
 
 // Claim is a task's wish for a turn. The tasks of one instance share theirs.
 type Claim struct {
-	Group    string `json:"group"` // JOB/GROUP
-	Instance int    `json:"instance"`
-	Task     string `json:"task"` // its address
-	Limit    int    `json:"limit"`
+	Group    string       `json:"group"` // JOB/GROUP
+	Instance int          `json:"instance"`
+	Task     loop.Address `json:"task"` // its address
+	Limit    int          `json:"limit"`
 }
 
 // Turns counts turns on this host, and takes a slot for each in the shared store.
@@ -32,7 +33,7 @@ type Turns struct {
 	node   string
 
 	mu      sync.Mutex
-	holders map[string]map[int]map[string]bool // by group, instance and task
+	holders map[string]map[int]map[loop.Address]bool // by group, instance and task
 
 	// writing is held while slots are changed, and taken before mu.
 	writing sync.Mutex
@@ -41,7 +42,7 @@ type Turns struct {
 
 // New returns the turns of the host named node.
 func New(s shared.Store, node string) *Turns {
-	return &Turns{shared: s, node: node, holders: map[string]map[int]map[string]bool{}, written: map[string]bool{}}
+	return &Turns{shared: s, node: node, holders: map[string]map[int]map[loop.Address]bool{}, written: map[string]bool{}}
 }
 
 // Resume counts a turn that was held before the engine restarted.
@@ -53,10 +54,10 @@ func (t *Turns) Resume(c Claim) {
 
 func (t *Turns) hold(c Claim) {
 	if t.holders[c.Group] == nil {
-		t.holders[c.Group] = map[int]map[string]bool{}
+		t.holders[c.Group] = map[int]map[loop.Address]bool{}
 	}
 	if t.holders[c.Group][c.Instance] == nil {
-		t.holders[c.Group][c.Instance] = map[string]bool{}
+		t.holders[c.Group][c.Instance] = map[loop.Address]bool{}
 	}
 	t.holders[c.Group][c.Instance][c.Task] = true
 }
@@ -170,14 +171,13 @@ func (t *Turns) abandoned(slot shared.Entry) bool {
 	var owner string
 	_ = json.Unmarshal(slot.Value, &owner) // one that cannot be read is not ours
 	instance, ours := strings.CutPrefix(owner, t.node+" ")
-	dot := strings.LastIndexByte(instance, '.')
-	if !ours || dot < 0 {
+	p := loop.Address(instance).Parts()
+	if !ours || p.Group == "" {
 		return false
 	}
-	index, _ := strconv.Atoi(instance[dot+1:])
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.holders[instance[:dot]][index] == nil
+	return t.holders[p.Job+"/"+p.Group][p.Index] == nil
 }
 
 func (t *Turns) slotOf(c Claim) shared.Entry {

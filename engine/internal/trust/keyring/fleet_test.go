@@ -55,7 +55,7 @@ func inFleet(t *testing.T, test func(*testing.T, *fleet)) {
 			local, err := store.Open(&store.Memory{}, store.Key{})
 			must.NoError(t, err)
 			f := &fleet{t: t, tokens: tokens}
-			f.store, err = shared.OpenEmbedded(local, func(...string) { f.woken = true })
+			f.store, err = shared.OpenEmbedded(local, func(...loop.Address) { f.woken = true })
 			must.NoError(t, err)
 			test(t, f)
 		})
@@ -68,7 +68,9 @@ type view struct {
 	node string
 }
 
-func (v view) Watch(address string, prefixes ...string) { v.Store.Watch(v.node+address, prefixes...) }
+func (v view) Watch(address loop.Address, prefixes ...string) {
+	v.Store.Watch(loop.Address(v.node+string(address)), prefixes...)
+}
 
 func (f *fleet) boot(node string, offset time.Duration, file []byte) *host {
 	h := &host{fleet: f, offset: offset}

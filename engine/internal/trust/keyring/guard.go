@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
@@ -101,7 +102,7 @@ func rings(s shared.Store) []shared.Entry {
 }
 
 // AddressOf returns the address of the ring under a key: signer.NAME for signers/NAME.
-func AddressOf(key string) string { return strings.Replace(key, "s/", ".", 1) }
+func AddressOf(key string) loop.Address { return loop.Address(strings.Replace(key, "s/", ".", 1)) }
 
 // Admit returns an entry from elsewhere, such as a backup, as this host would use
 // it, and reports whether it had gone back to before a revocation.
@@ -192,10 +193,10 @@ func (g *Guard) Behind() (behind bool) {
 }
 
 // Revoked reports whether the ring at an address is known to have had a key revoked.
-func (g *Guard) Revoked(address, id string) bool {
+func (g *Guard) Revoked(address loop.Address, id string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v := g.known[strings.Replace(address, ".", "s/", 1)]
+	v := g.known[strings.Replace(string(address), ".", "s/", 1)]
 	return v != nil && slices.Contains(v.Revoked, id)
 }
 

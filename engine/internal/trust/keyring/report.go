@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 )
@@ -31,15 +32,15 @@ type Report struct {
 
 // census is who holds what, on this host and the others, during one pass.
 type census struct {
-	subject string
+	subject loop.Address
 	holders func() resource.Holders // costs a walk of the graph, so only a rotation asks
 	peers   map[string]Report       // by node
 	clock   standing
 }
 
-func reportPrefix(subject string) string { return shared.Reports + subject + "/" }
+func reportPrefix(subject loop.Address) string { return shared.Reports + string(subject) + "/" }
 
-func peerReports(env *resource.Env, subject string) map[string]Report {
+func peerReports(env *resource.Env, subject loop.Address) map[string]Report {
 	peers := map[string]Report{}
 	for _, e := range env.Shared.List(reportPrefix(subject)) {
 		if node := strings.TrimPrefix(e.Key, reportPrefix(subject)); node != env.Node {
@@ -52,11 +53,11 @@ func peerReports(env *resource.Env, subject string) map[string]Report {
 }
 
 func (c census) lacking(id string) []string {
-	return append(c.holders().Lacking(c.subject, id), c.nodes(func(r Report) bool { return r.Trusts != id })...)
+	return append(loop.Strings(c.holders().Lacking(c.subject, id)), c.nodes(func(r Report) bool { return r.Trusts != id })...)
 }
 
 func (c census) using(id string) []string {
-	return append(c.holders().Using(c.subject, id), c.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
+	return append(loop.Strings(c.holders().Using(c.subject, id)), c.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
 }
 
 func (c census) disagreeing(spec string) []string {
@@ -81,11 +82,11 @@ func (c census) report(r Ring, spec string) Report {
 		if len(lagging) == 0 {
 			report.Trusts = r.Next.ID
 		}
-		report.Lagging = lagging[:min(len(lagging), maxNamed)]
+		report.Lagging = loop.Strings(lagging[:min(len(lagging), maxNamed)])
 	}
 	if r.Shared && r.Active != nil && len(r.Old) > 0 {
 		if lagging := c.holders().Lacking(c.subject, r.Active.ID); len(lagging) > 0 {
-			report.Behind, report.Lagging = true, lagging[:min(len(lagging), maxNamed)]
+			report.Behind, report.Lagging = true, loop.Strings(lagging[:min(len(lagging), maxNamed)])
 		}
 	}
 	for _, k := range r.Old {
@@ -98,13 +99,13 @@ func (c census) report(r Ring, spec string) Report {
 
 // Lag says that a host has yet to give some tasks a ring's newest key.
 type Lag struct {
-	Address string
+	Address loop.Address
 	Tasks   []string
 }
 
 // Lags returns who lags, by node, from all the entries of a store.
 func Lags(entries []shared.Entry) map[string][]Lag {
-	next := map[string]string{} // by address
+	next := map[loop.Address]string{} // by address
 	for _, e := range entries {
 		if isRing(e.Key) {
 			if ring, err := Decode(e); err == nil && ring.Next != nil {
@@ -119,7 +120,8 @@ func Lags(entries []shared.Entry) map[string][]Lag {
 		if !isReport || json.Unmarshal(e.Value, &r) != nil {
 			continue
 		}
-		address, node, _ := strings.Cut(rest, "/")
+		subject, node, _ := strings.Cut(rest, "/")
+		address := loop.Address(subject)
 		if id := next[address]; r.Behind || (id != "" && r.Trusts != id) {
 			lags[node] = append(lags[node], Lag{address, r.Lagging})
 		}

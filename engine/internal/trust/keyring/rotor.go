@@ -23,7 +23,7 @@ const maxSteps = 32
 // embeds it, and calls [Rotor.Turn] from its Reconcile.
 type Rotor struct {
 	Env     *resource.Env
-	Address string
+	Address loop.Address
 	Key     string // in the shared store
 
 	// Spec describes the declaration, which all hosts must agree on.
@@ -57,7 +57,7 @@ func (ro *Rotor) Rotate(revoke bool) error {
 func (ro *Rotor) Drop(context.Context) { Leave(ro.Env, ro.Address) }
 
 // Leave tells the other hosts that this one no longer uses the ring at an address.
-func Leave(env *resource.Env, address string) {
+func Leave(env *resource.Env, address loop.Address) {
 	env.Shared.Watch(address)
 	env.Shared.Announce(reportPrefix(address)+env.Node, nil)
 }
@@ -236,25 +236,25 @@ func (ro *Rotor) announce(s step, r Ring) {
 	case replace:
 		ro.byHand, ro.revoke = false, false
 		if len(r.Old) == 0 {
-			emit(event.Created, "created "+ro.Address)
+			emit(event.Created, "created "+string(ro.Address))
 		} else {
-			emit(event.Rotation, "replaced the key of "+ro.Address+" at once")
+			emit(event.Rotation, "replaced the key of "+string(ro.Address)+" at once")
 		}
 	case prepare:
 		ro.byHand, ro.revoke = false, false
-		emit(event.Rotation, "created the next key of "+ro.Address)
+		emit(event.Rotation, "created the next key of "+string(ro.Address))
 	case discard:
-		emit(event.Rotation, "discarded the next key of "+ro.Address)
+		emit(event.Rotation, "discarded the next key of "+string(ro.Address))
 	case promote:
 		ro.byHand, ro.revoke = false, false
-		emit(event.Rotation, "switched "+ro.Address+" to its next key")
+		emit(event.Rotation, "switched "+string(ro.Address)+" to its next key")
 		if len(s.waiting) > 0 {
 			ro.Env.Emit(ro.Address, event.Warning, fmt.Sprintf("%s signs with a key that these lag in trusting: %s", ro.Address, nameSome(s.waiting)))
 		}
 	case drop:
-		emit(event.Rotation, "dropped an old key of "+ro.Address)
+		emit(event.Rotation, "dropped an old key of "+string(ro.Address))
 	case revert:
-		emit(event.Warning, "gave up the key in use of "+ro.Address)
+		emit(event.Warning, "gave up the key in use of "+string(ro.Address))
 	case rest, confirm:
 	}
 }

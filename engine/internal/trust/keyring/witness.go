@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 // A host that finds no other live cannot tell a long outage from a wrong clock. It
@@ -110,7 +112,7 @@ func (ro *Rotor) planByClock(r Ring, supply Supply, c census) (step, *Ring, erro
 	return step{}, nil, doubt
 }
 
-func errBeforeKeys(now time.Time, address string) error {
+func errBeforeKeys(now time.Time, address loop.Address) error {
 	return fmt.Errorf("this host's clock says %s, which is before one of the keys that the hosts share; set the clock, or if it is right, run `reconcile rotate %s`",
 		now.UTC().Format(time.DateOnly), address)
 }

@@ -14,7 +14,7 @@ func TestOldOrDeletedStoreStartsNoSecondCopy(t *testing.T) {
 	const task, store = "j/g.0/w", ".reconcile/store.db"
 	job := func(s *site, env string) string {
 		return oneGroup("", "network {\n port \"http\" {}\n}\n"+witness("w", s.valueFrom("value", `change_mode = "signal"`)+
-			`env { V = "${NOMAD_ALLOC_ID} `+env+`" }`))
+			`env { V = "${NOMAD_ALLOC_ID} `+env+`" }`)+shellTask("init", "echo ran >> local/runs", `lifecycle { hook = "prestart" }`))
 	}
 	for name, c := range map[string]struct {
 		damage func(s *site, backup string)
@@ -53,6 +53,7 @@ func TestOldOrDeletedStoreStartsNoSecondCopy(t *testing.T) {
 			s.quiesce(task)
 			must.Len(t, c.starts, s.journal(task, "start"))
 			must.Eq(t, 0, r.interrupt())
+			must.Eq(t, "ran\n", s.read(s.taskPath("j/g.0/init", "local/runs")))
 			must.Len(t, c.starts, s.journal(task, "TERM"))
 			left, err := os.ReadDir(s.path(".reconcile/processes"))
 			must.NoError(t, err)
@@ -64,7 +65,7 @@ func TestOldOrDeletedStoreStartsNoSecondCopy(t *testing.T) {
 func TestLiveTaskOfAnotherJobIsFoundWithoutTheStore(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.write("job.hcl", oneGroup("", witness("w", "")))
+	s.write("job.hcl", oneGroup("", witness("w", `kill_signal = "SIGHUP"`+"\n"+`kill_timeout = "1s"`)))
 	s.write("other.hcl", "job \"other\" {\n"+witness("w", "")+"}\n")
 	r := s.start("run", "job.hcl")
 	s.quiesce("j/g.0/w")
@@ -75,5 +76,5 @@ func TestLiveTaskOfAnotherJobIsFoundWithoutTheStore(t *testing.T) {
 	must.Eq(t, 1, code)
 	must.StrContains(t, output, "job j has tasks running")
 	s.start("run", "--prune", "other.hcl")
-	s.awaitNote("j/g.0/w", "TERM", "")
+	s.awaitNote("j/g.0/w", "HUP", "")
 }

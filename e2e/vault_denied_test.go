@@ -239,3 +239,33 @@ func TestDeniedTaskAddedByAReloadStopsNothingThatRuns(t *testing.T) {
 	must.Eq(t, 1, r.interrupt())
 	must.StrContains(t, tail(r.output(), 2), "access denied")
 }
+
+func TestLateDenialOfAPoststopTaskStopsNothing(t *testing.T) {
+	t.Parallel()
+	const main = "j/g.0/main"
+	v := newVaultSite(t, nil)
+	v.put("app/a", "1")
+	v.write("job.hcl", oneGroup("", witness("main", "")+
+		shellTask("t", "true", `lifecycle { hook = "poststop" }`+"\n"+vaultBlock+vaultValue("app/a", "noop"))))
+	v.run("--secret-refresh", "200ms")
+	v.awaitState(vaultTask+"/template.local/value", engine.Ready)
+	v.vault.Write("sys/policies/acl/app", vaultFields{"policy": `path "nothing" { capabilities = ["read"] }`})
+	v.awaitState(vaultTask+"/template.local/value", engine.Failed)
+	v.quiesce(main)
+	must.SliceEmpty(t, v.journal(main, "TERM"))
+}
+
+func TestDenialLetsABatchTaskThatHasBegunFinish(t *testing.T) {
+	t.Parallel()
+	v := newVaultSite(t, nil)
+	v.write("job.hcl", oneGroup(`type = "batch"`, witness("t", vaultPatient+vaultBlock+vaultValue("forbidden", "noop"))+
+		shellTask("work", "until [ -e local/go ]; do sleep 0.05; done", "")))
+	v.proxy.set(vaultUnavailable)
+	r := v.run()
+	v.awaitState("j/g.0/work", engine.Running)
+	v.proxy.set(vaultUp)
+	v.awaitState(vaultTask, engine.Failed)
+	v.write(".reconcile/alloc/j/g.0/work/local/go", "")
+	must.Eq(t, 1, r.wait())
+	must.StrContains(t, r.output(), "g/work exited with status 0")
+}

@@ -69,10 +69,14 @@ func (r *runner) open(jobs graph.Jobs) (err error) {
 		r.onClose(r.follower.Close)
 	}
 
+	sealer, err := store.NewSealer(r.dir.Key)
+	if err != nil {
+		return err
+	}
 	var drivers *host.Host
 	r.graph = graph.New(r.env, graph.Config{
 		DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL,
-		ProcessFiles: task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Key: r.dir.Key},
+		ProcessFiles: task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Sealer: sealer},
 		Driver:       func(name string) task.Driver { return drivers.Driver(name) },
 	})
 	r.openMonitors()

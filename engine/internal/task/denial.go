@@ -13,20 +13,15 @@ import (
 
 // A denial that keeps a task from its first start fails the task's job: its other
 // tasks stop or do not start, but for those that were running before the job files
-// were loaded. The job starts again when the denial ends. Other jobs never notice.
+// were loaded, and those that are about to end by themselves. The job starts again when the denial ends. Other jobs never notice.
 
 // errJobDenied is the state of a task that is down because its job is denied.
 var errJobDenied = errors.New("its job was denied access")
 
 // checkDenial finds out whether the task or its job is denied.
 func (n *node) checkDenial(p *pass) {
-	was, denial := n.denied, n.denial(p)
-	// A source that goes from denying to not answering has not relented.
-	if denial != nil || !n.mayBeDenied(p) || !slices.ContainsFunc(p.inputs, func(in input) bool { return in.current.Err != nil }) {
-		n.denied = denial
-	}
-	if n.denied != nil && was == nil {
-		n.emit(event.Failed, n.label+" cannot start: "+n.denied.Error())
+	if p.phase == Running {
+		n.updateDenial(p)
 	}
 	var job string
 	if n.def != nil {
@@ -35,23 +30,34 @@ func (n *node) checkDenial(p *pass) {
 	p.jobDenied = n.sup.setDenial(n.address, job, n.denied)
 }
 
-func (n *node) mayBeDenied(p *pass) bool {
-	unstarted := n.record.Process == nil || n.record.Process.StartedAt.IsZero()
-	return n.def != nil && unstarted && !n.ran && !n.record.Ended && !n.env.DryRun && (p.phase == Running || n.denied != nil)
-}
-
-// denial returns the refusal that keeps the task from its first start, if there is one.
-func (n *node) denial(p *pass) error {
-	for _, in := range p.inputs {
-		if errors.Is(in.current.Err, fault.ErrDenied) && n.mayBeDenied(p) {
-			return fmt.Errorf("%s: %w", n.def.Task.Shorten(in.Address), in.current.Err)
+func (n *node) updateDenial(p *pass) {
+	lacking := n.lacking(p, true)
+	started := n.record.Process != nil && !n.record.Process.StartedAt.IsZero()
+	if n.supplied = n.supplied || len(lacking) == 0; n.supplied || started || n.ran || n.record.Ended || n.env.DryRun {
+		n.denied = nil
+		return
+	}
+	for _, in := range lacking {
+		if errors.Is(in.current.Err, fault.ErrDenied) {
+			was := n.denied
+			if n.denied = fmt.Errorf("%s: %w", n.def.Task.Shorten(in.Address), in.current.Err); was == nil {
+				n.emit(event.Failed, n.label+" cannot start: "+n.denied.Error())
+			}
+			return
 		}
 	}
-	return nil
+	// A source that goes from denying to not answering has not relented.
+	if !slices.ContainsFunc(lacking, func(in input) bool { return in.current.Err != nil }) {
+		n.denied = nil
+	}
 }
 
 // heldByDenial reports whether the task must be down for as long as its job is denied.
-func (n *node) heldByDenial(p *pass) bool { return p.jobDenied && !n.spared && p.phase == Running }
+// One that is meant to end, and has begun, is not cut short only to begin again.
+func (n *node) heldByDenial(p *pass) bool {
+	begun := n.record.Process != nil && !n.record.Process.StartedAt.IsZero() && !n.def.longLived()
+	return p.jobDenied && !n.spared && !begun && p.phase == Running
+}
 
 func (n *node) whileDenied(p *pass) loop.Result {
 	p.state.Denied, p.state.Failed = true, true

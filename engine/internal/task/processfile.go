@@ -1,9 +1,6 @@
 package task
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -14,6 +11,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // ProcessFiles names each process outside the store, as a pid file does, so that a
@@ -23,25 +21,20 @@ import (
 type ProcessFiles struct {
 	Dir string
 
-	// Key keeps the digest of a definition from confirming a guessed secret.
-	Key store.Key
+	Sealer *store.Sealer
 }
 
-// ProcessFile is what it takes to find a process, and to tell whether it is up to date.
+// ProcessFile is what it takes to find a process, even if the key is lost too.
 type ProcessFile struct {
 	ref
 	Address loop.Address `json:"address"`
 	BootID  string       `json:"boot_id"`
-	Spec    string       `json:"spec"` // keyed
 
 	AllocID string         `json:"alloc_id"`
 	Ports   map[string]int `json:"ports,omitempty"`
-}
 
-func (f ProcessFiles) keyed(spec string) string {
-	mac := hmac.New(sha256.New, f.Key[:])
-	mac.Write([]byte("process file: " + spec))
-	return hex.EncodeToString(mac.Sum(nil))
+	// Sealed is the process's record as it was at the start.
+	Sealed []byte `json:"sealed"`
 }
 
 // put writes a process's file, unless it has one.
@@ -51,16 +44,26 @@ func (f ProcessFiles) put(def *Definition, p *process) error {
 		return nil
 	}
 	t := def.Task
-	text, err := json.Marshal(ProcessFile{p.ref, t.Address, p.BootID, f.keyed(p.Spec), t.Instance.AllocID, t.Instance.Ports})
-	if err != nil {
-		return err
-	}
-	if err = os.WriteFile(path, text, 0o600); errors.Is(err, fs.ErrNotExist) {
+	record, _ := json.Marshal(p) // both are plain data
+	text, _ := json.Marshal(ProcessFile{p.ref, t.Address, p.BootID, t.Instance.AllocID, t.Instance.Ports, f.Sealer.Seal(p.ID, record)})
+	err := os.WriteFile(path, text, 0o600)
+	if errors.Is(err, fs.ErrNotExist) {
 		if err = os.MkdirAll(f.Dir, 0o700); err == nil {
 			err = os.WriteFile(path, text, 0o600)
 		}
 	}
 	return err
+}
+
+// process returns the record in a file. Without the key that sealed it, the process is
+// taken to be of another definition.
+func (f ProcessFiles) process(file ProcessFile) *process {
+	p := unknownProcess(file.ref)
+	p.BootID, p.Spec = file.BootID, "unknown"
+	if record, err := f.Sealer.Open(file.ID, file.Sealed); err == nil {
+		_ = json.Unmarshal(record, p) // it was sealed as it was encoded
+	}
+	return p
 }
 
 func (f ProcessFiles) remove(id string) error {
@@ -100,22 +103,29 @@ func (f ProcessFiles) others(known map[string]bool, bootID string) ([]ProcessFil
 }
 
 // adopt makes a process that the store does not know the task's own, if there is one.
-// What it was given is unknown, so it is owed every input.
 func (n *node) adopt() bool {
 	file, found := n.sup.takeUnrecorded(n.address)
 	if !found {
 		return false
 	}
-	proc := unknownProcess(file.ref)
-	if proc.BootID, proc.Spec = file.BootID, file.Spec; n.def != nil && n.sup.ProcessFiles.keyed(n.def.digest()) == file.Spec {
-		proc.Spec = n.def.digest()
-	}
+	proc := n.sup.ProcessFiles.process(file)
 	if old := n.record.Process; old != nil {
 		n.sup.forget(old.ID)
 	}
-	n.record, n.dirty = record{Run: n.env.Run, Process: proc}, true
+	n.record, n.dirty = record{Run: n.env.Run, Process: proc, Started: !proc.StartedAt.IsZero()}, true
 	n.emit(event.Warning, "the store is older than the last start of "+n.label+"; taking over its process")
 	return true
+}
+
+// precededAdopted reports whether the task is a prestart task that must have run to its
+// end already, as the store had lost a main task of its instance that runs.
+func (n *node) precededAdopted() bool {
+	if n.def == nil || n.def.longLived() || n.def.Task.Spec.Lifecycle.Hook != jobspec.Prestart {
+		return false
+	}
+	return slices.ContainsFunc(n.def.Task.Group.Tasks, func(other *jobspec.Task) bool {
+		return other.Lifecycle.Hook == jobspec.Main && n.sup.runsUnrecorded[n.address.TaskNamed(other.Name)]
+	})
 }
 
 // Unrecorded lists the processes that have a file, and that the store does not know.

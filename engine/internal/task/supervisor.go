@@ -61,7 +61,8 @@ type Supervisor struct {
 	idle      chan struct{}
 	calls     map[loop.Address]call // by address
 
-	unrecorded []ProcessFile
+	unrecorded     []ProcessFile
+	runsUnrecorded map[loop.Address]bool // those of them that Survey found running; only it writes
 
 	denials    map[loop.Address]denial // by address
 	deniedJobs map[string]int          // how many of those each job has
@@ -115,9 +116,10 @@ func (s *Supervisor) Survey(ctx context.Context) (live []loop.Address, err error
 	if s.unrecorded, err = s.ProcessFiles.others(known, s.BootID); err != nil {
 		return nil, err
 	}
+	s.runsUnrecorded = map[loop.Address]bool{}
 	for _, f := range s.unrecorded {
 		if status, err := s.look(ctx, f.Address, unknownProcess(f.ref)); status.Exit == nil && !errors.Is(err, driver.ErrGone) {
-			live = append(live, f.Address)
+			live, s.runsUnrecorded[f.Address] = append(live, f.Address), true
 		}
 	}
 	for i, key := range keys {

@@ -48,10 +48,11 @@ type memory struct {
 	dirty   bool
 	indexed ref
 
-	seen   string // the process that this engine has announced
-	found  string // the process that was running when this engine first looked
-	spared bool   // it was running before the job files were last loaded
-	ran    bool   // it has had a process while this engine ran
+	seen     string // the process that this engine has announced
+	found    string // the process that was running when this engine first looked
+	spared   bool   // it was running before the job files were last loaded
+	supplied bool   // it has had all its inputs while this engine ran
+	ran      bool   // it has had a process while this engine ran
 
 	lackingSince time.Time
 	told         string // the last thing said of a wait, so that it is said once
@@ -168,6 +169,9 @@ func (n *node) load() error {
 		r = record{Run: n.env.Run, Process: r.Process, Leftover: r.Leftover}
 	}
 	n.record, n.loaded = r, true
+	if r.Process == nil && !r.Ended && n.def != nil && n.def.Initial && n.precededAdopted() {
+		n.record.Started, n.record.Ended, n.dirty = true, true, true
+	}
 	n.migrate()
 	return nil
 }

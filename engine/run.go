@@ -137,7 +137,7 @@ func (r *runner) follow(tasks []*task.Definition) {
 		return
 	}
 	for _, def := range tasks {
-		r.labels.Store(def.Task.Address, def.Task.Label)
+		r.labels.Store(string(def.Task.Address), def.Task.Label)
 		r.follower.Add(string(def.Task.Address), def.LogDir)
 	}
 }

@@ -63,7 +63,7 @@ func (c concealer) error(err error) error {
 	return errors.New(c.text(err.Error()))
 }
 
-func (c concealer) event(e event.Event) event.Event {
+func (c concealer) event(e event.Record) event.Record {
 	e.Address, e.Message, e.Causes = loop.Address(c.address(string(e.Address))), c.text(e.Message), c.texts(e.Causes)
 	return e
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"time"
@@ -20,21 +21,30 @@ type Event struct {
 	// may add more.
 	Type string `json:"type"`
 
+	// Reason is a fixed code for why it happened.
+	Reason string `json:"reason"`
+
 	// Message is one line that reads on its own.
 	Message string `json:"message"`
 
 	// Causes is the chain of what led to this, nearest first.
 	Causes []string `json:"causes,omitempty"`
+
+	// Quoted says that Message ends with the first of Causes.
+	Quoted bool `json:"-"`
 }
 
-func publicEvent(e event.Event) Event {
-	return Event{Time: e.Time, Address: string(e.Address), Type: string(e.Type), Message: e.Message, Causes: e.Causes}
+func publicEvent(e event.Record) Event {
+	return Event{
+		Time: e.Time, Address: string(e.Address), Type: string(e.Type), Reason: string(cmp.Or(e.Reason, event.Unrecorded)),
+		Message: e.Message, Causes: e.Causes, Quoted: e.Quoted,
+	}
 }
 
 // feed hands events to the caller's function without ever making a node wait.
 type feed struct {
 	mu      sync.Mutex
-	backlog []event.Event
+	backlog []event.Record
 	dropped int
 
 	more chan struct{}
@@ -62,7 +72,7 @@ func newFeed(deliver func(Event)) *feed {
 	return f
 }
 
-func (f *feed) publish(e event.Event) {
+func (f *feed) publish(e event.Record) {
 	f.mu.Lock()
 	if len(f.backlog) < maxBacklog {
 		f.backlog = append(f.backlog, e)
@@ -76,13 +86,13 @@ func (f *feed) publish(e event.Event) {
 	}
 }
 
-func (f *feed) take() []event.Event {
+func (f *feed) take() []event.Record {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	events := f.backlog
 	if f.dropped > 0 {
-		events = append(events, event.Event{
-			Time: wallClock(), Type: event.Warning, Message: fmt.Sprintf("%d events were not shown: the output could not keep up", f.dropped),
+		events = append(events, event.Record{
+			Time: wallClock(), Type: event.Warning, Reason: event.EventsDropped, Message: fmt.Sprintf("%d events were not shown: the output could not keep up", f.dropped),
 		})
 	}
 	f.backlog, f.dropped = nil, 0

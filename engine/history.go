@@ -73,17 +73,17 @@ func (r *runner) openHistory() {
 	defer close(opened)
 	r.history = event.OpenHistory(datadir.Events(r.config.DataDir), func(err error) {
 		if <-opened; err != nil {
-			r.env.Emit("", event.Warning, "holding events in memory until they can be saved: "+err.Error())
+			r.env.Emit(event.Event{Type: event.Warning, Reason: event.DiskFailing, Form: "holding events in memory until they can be saved: {error}", Err: err})
 		} else {
-			r.env.Emit("", event.Recovered, "events are being saved again")
+			r.env.Emit(event.Event{Type: event.Recovered, Form: "events are being saved again"})
 		}
 	})
 	r.onClose(r.history.Close)
 	r.env.Publish = func(e event.Event) {
-		e = r.conceal().event(e)
-		r.history.Add(e)
+		record := r.conceal().event(e.Record())
+		r.history.Add(record)
 		r.metrics.Count(e)
-		r.feed.publish(e)
+		r.feed.publish(record)
 	}
 }
 
@@ -121,7 +121,7 @@ func (c Client) Events(ctx context.Context, query EventQuery, receive func(Event
 	deliver := func(entries []event.Entry) error {
 		for _, e := range entries {
 			if q.After, q.Tail = e.ID, -1; e.Type != "" && refused == nil {
-				refused = receive(publicEvent(e.Event))
+				refused = receive(publicEvent(e.Record))
 			}
 		}
 		return refused

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/daemon/liveness"
@@ -79,5 +80,5 @@ func (r *runner) tellReady(refusal error) {
 }
 
 func (r *runner) tellMended(key string) {
-	r.env.Emit("", event.Warning, fmt.Sprintf("damaged record %q: using its other copy; check the disk", key))
+	r.env.Emit(event.Event{Type: event.Warning, Reason: event.RecordDamaged, Form: "damaged record {label}: using its other copy; check the disk", Label: strconv.Quote(key)})
 }

@@ -3,8 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -31,10 +33,16 @@ func bootID() string {
 	return strings.TrimSpace(string(id))
 }
 
+func portIsFree(port int) bool {
+	l, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+	return err == nil && l.Close() == nil
+}
+
 // newEnv returns the parts of the world that a run and a plan have in common.
 func newEnv(c Config) *resource.Env {
 	env := &resource.Env{
 		Now: wallClock, Random: resource.NewRandom(store.NewKey()), NewKey: pki.NewKey, Log: c.Logger,
+		Pacing: resource.Patient{}, PortIsFree: portIsFree,
 		Files: taskdir.Disk(), Node: c.Node, IssuerURL: c.Issuer, SecretRefresh: c.SecretRefresh,
 		AllowRead: c.AllowRead, DenyRead: []string{c.DataDir},
 	}

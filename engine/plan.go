@@ -38,6 +38,9 @@ type Change struct {
 	// Detail is the signal, the script's command, or the step of a rotation.
 	Detail string `json:"detail,omitempty"`
 
+	// Reason is a fixed code for the nearest cause.
+	Reason string `json:"reason"`
+
 	// Reasons is the chain of causes, nearest first.
 	Reasons []string `json:"reasons"`
 
@@ -77,6 +80,7 @@ type Timeline struct {
 type Milestone struct {
 	At      time.Time `json:"at"`
 	Address string    `json:"address"`
+	Reason  string    `json:"reason"`
 	Message string    `json:"message"`
 }
 
@@ -153,7 +157,7 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (Plan, er
 func publicPlan(o plan.Outcome) Plan {
 	p := Plan{Changes: make([]Change, len(o.Steps)), Unknown: loop.Strings(o.Unknown)}
 	for i, s := range o.Steps {
-		p.Changes[i] = Change{Address: string(s.Address), Kind: s.Kind, Action: s.Action, Detail: s.Detail, Reasons: s.Reasons, Unsure: s.Unsure}
+		p.Changes[i] = Change{Address: string(s.Address), Kind: s.Kind, Action: s.Action, Detail: s.Detail, Reason: string(s.Reason), Reasons: s.Reasons, Unsure: s.Unsure}
 		for _, d := range s.Diff {
 			p.Changes[i].Diff = append(p.Changes[i].Diff, Difference(d))
 		}
@@ -164,7 +168,7 @@ func publicPlan(o plan.Outcome) Plan {
 func publicTimeline(l plan.Timeline) *Timeline {
 	t := &Timeline{From: l.From, Until: l.Until, Through: l.Through, Ended: l.Ended, Omitted: l.Omitted, Milestones: []Milestone{}, Tallies: []Tally{}}
 	for _, m := range l.Milestones {
-		t.Milestones = append(t.Milestones, Milestone{m.At, string(m.Address), m.Message})
+		t.Milestones = append(t.Milestones, Milestone{m.At, string(m.Address), string(m.Reason), m.Message})
 	}
 	for _, tally := range l.Tallies {
 		t.Tallies = append(t.Tallies, Tally{string(tally.Address), tally.Kind, tally.Action, tally.Detail, tally.Count, tally.First, tally.Last, tally.Instances})

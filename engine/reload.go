@@ -44,14 +44,16 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 			if r.edits != nil {
 				r.edits.doubt() // making the instances may have read more files
 			}
-			r.env.Emit("", event.Engine, "reloaded the job files")
+			r.env.Emit(event.Event{Type: event.Engine, Reason: event.Reloaded, Form: "reloaded the job files"})
 			r.follow(tasks)
 		})
 	}
 	if err = r.conceal().error(err); err != nil {
-		message, where := "refused to reload, and running on as before: "+err.Error(), firstError(report)
-		r.refusal.Store(new(strings.Join(append([]string{message}, where...), "; ")))
-		r.env.Emit(jobFilesAddress, event.Failed, message, where...)
+		e := event.Event{Address: jobFilesAddress, Type: event.Failed, Reason: event.ReloadRefused, Form: "refused to reload, and running on as before: {error}", Err: err}
+		where := firstError(report)
+		e.Causes = event.Join(where, []event.Reason{event.ReloadRefused})
+		r.refusal.Store(new(strings.Join(append([]string{e.Headline()}, where...), "; ")))
+		r.env.Emit(e)
 	}
 	r.graph.NoteActivity() // the refusal came or went, and perhaps no node has to run
 	r.tellReady(err)

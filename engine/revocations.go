@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -36,12 +35,15 @@ func (r *runner) guard(s shared.Store) (*keyring.Guard, error) {
 	}
 	path := revokedFile(r.config.DataDir)
 	if err := loadRevocations(guard, r.config.DataDir); err != nil {
-		r.env.Emit("", event.Warning, fmt.Sprintf("making %s afresh from the store: %v", path, err))
+		r.env.Emit(event.Event{Type: event.Warning, Reason: event.RecordDamaged, Form: "making {label} afresh from the store: {error}", Label: path, Err: err})
 	}
 	guard.Save = func(file []byte) error { return store.WriteFile(path, file) }
 	guard.WentBack = func(key string) {
 		address := keyring.AddressOf(key)
-		r.env.Emit(address, event.Warning, fmt.Sprintf("the store has gone back to a key of %s that was revoked; this host refuses it, and repairs the store", address))
+		r.env.Emit(event.Event{
+			Address: address, Type: event.Warning, Reason: event.Revoked,
+			Form: "the store has gone back to a key of {address} that was revoked; this host refuses it, and repairs the store",
+		})
 	}
 	r.env.Shared = guard
 	if guard.Behind() {

@@ -159,13 +159,13 @@ func (r *runner) wait(ctx context.Context) error {
 			}
 		case <-interrupt:
 			if interrupt = nil; r.config.KeepTasks && tasks.Phase() == task.Running {
-				r.env.Emit("", event.Engine, "leaving the tasks running, for the next run to restore")
+				r.env.Emit(event.Event{Type: event.Engine, Reason: event.EngineLeaving, Form: "leaving the tasks running, for the next run to restore"})
 				r.end()
 				return nil
 			}
 			r.stop()
 		case <-kill:
-			r.env.Emit("", event.Engine, "killing the tasks")
+			r.env.Emit(event.Event{Type: event.Engine, Reason: event.EngineKilling, Form: "killing the tasks"})
 			tasks.Advance(task.Killing)
 			kill, giveUp = nil, time.After(killPatience)
 		case <-giveUp:
@@ -196,7 +196,7 @@ func (r *runner) end() {
 func (r *runner) stop() {
 	r.systemd.Stopping()
 	if r.graph.Tasks.Phase() < task.Stopping {
-		r.env.Emit("", event.Engine, "stopping the tasks")
+		r.env.Emit(event.Event{Type: event.Engine, Reason: event.EngineStopping, Form: "stopping the tasks"})
 	}
 	r.graph.Tasks.Advance(task.Stopping)
 }

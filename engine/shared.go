@@ -170,7 +170,7 @@ func (n *storeNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		return loop.Result{Err: err, Passive: true}
 	case err == nil && !n.answered:
 		n.answered = true
-		r.env.Emit(storeAddress, event.Engine, fmt.Sprintf("joined %s as node %s", r.config.Store, r.config.Node))
+		r.env.Emit(event.Event{Address: storeAddress, Type: event.Engine, Reason: event.StoreJoined, Form: "joined {label} as node {detail}", Label: r.config.Store, Detail: r.config.Node})
 	}
 	if err == nil {
 		p.Blocking(func() { err = errors.Join(n.guard.Repair(ctx), r.graph.Tasks.Turns.Sweep(ctx)) })

@@ -21,12 +21,14 @@ func (r *runner) openControl() error {
 	if spareErr != nil {
 		return err
 	}
-	why := "the engine takes no command but status, events and logs for now: " + err.Error()
+	why := event.Event{Type: event.Warning, Reason: event.DiskFailing, Form: "the engine takes no command but status, events and logs for now: {error}", Err: err}
 	mux := r.reportingCalls()
-	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, why, http.StatusServiceUnavailable) })
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, why.Headline(), http.StatusServiceUnavailable)
+	})
 	r.serveCalls(spare, mux)
 	r.onSpareSocket = true
-	r.env.Emit("", event.Warning, why)
+	r.env.Emit(why)
 	return nil
 }
 
@@ -40,7 +42,7 @@ func (r *runner) regainControl(ctx context.Context) {
 		}
 		if r.serveControl() == nil {
 			r.onSpareSocket = false
-			r.env.Emit("", event.Recovered, "the engine takes every command again")
+			r.env.Emit(event.Event{Type: event.Recovered, Form: "the engine takes every command again"})
 		}
 	}
 }

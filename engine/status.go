@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
@@ -34,6 +35,9 @@ type Resource struct {
 	Address string `json:"address"`
 	Kind    string `json:"kind"`
 	State   State  `json:"state"`
+
+	// Reason is a fixed code for why it is in that state.
+	Reason string `json:"reason"`
 
 	IssuedAt  time.Time `json:"issued_at,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
@@ -80,15 +84,15 @@ func (r *runner) status() Status {
 		if value, ok := v.Output.(*resource.Value); ok && (value.Revoked || (value.Expired(now) && ended[v.Address.Task()])) {
 			v.Output = nil // no task needs it, so its end is no failure
 		}
-		status.Resources = append(status.Resources, r.conceal().resource(describe(v, now)))
+		status.Resources = append(status.Resources, r.conceal().resource(explain(describe(v, now), v, now)))
 	}
 	// Task output is being lost, though no resource may need a write for days.
 	if err := datadir.Trouble(r.config.DataDir); err != nil {
-		status.Resources = append(status.Resources, Resource{Address: "data_dir", Kind: "data_dir", State: Failed, Error: err.Error()})
+		status.Resources = append(status.Resources, Resource{Address: "data_dir", Kind: "data_dir", State: Failed, Reason: string(event.DiskFailing), Error: err.Error()})
 	}
 	// Everything runs, but not as the files say, and a new engine may not start on them.
 	if refusal := r.refusal.Load(); refusal != nil {
-		status.Resources = append(status.Resources, Resource{Address: jobFilesAddress, Kind: "engine", State: Stale, Error: *refusal})
+		status.Resources = append(status.Resources, Resource{Address: jobFilesAddress, Kind: "engine", State: Stale, Reason: string(event.ReloadRefused), Error: *refusal})
 	}
 	return status
 }
@@ -123,6 +127,30 @@ func describe(v loop.View, now time.Time) Resource {
 	default:
 		r.State = Ready
 	}
+	return r
+}
+
+// explain adds the reason for a resource's state.
+func explain(r Resource, v loop.View, now time.Time) Resource {
+	reason := event.UpToDate
+	t, _ := v.Output.(*resource.TaskState)
+	switch {
+	case v.Err != nil:
+		reason = event.ReasonOf(v.Err)
+	case !r.ExpiresAt.IsZero() && !now.Before(r.ExpiresAt):
+		reason = event.Expired
+	case r.Step != "":
+		reason = event.Rotating
+	case t != nil && t.Ended:
+		reason = event.Completed
+	case t != nil && len(t.Owed) > 0:
+		reason = event.InputChanged
+	case t != nil && t.Behind:
+		reason = event.WaitingForTask
+	case r.State == Pending, r.State == Stale, len(v.Waiting) > 0:
+		reason = event.InputMissing
+	}
+	r.Reason = string(reason)
 	return r
 }
 

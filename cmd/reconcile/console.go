@@ -62,7 +62,7 @@ func (c *console) event(e engine.Event) {
 	switch {
 	case level < c.log.GetLevel():
 	case c.json:
-		c.log.Log(level, e.Message, "type", e.Type, "address", e.Address, "causes", append([]string{}, e.Causes...))
+		c.log.Log(level, e.Message, "type", e.Type, "reason", e.Reason, "address", e.Address, "causes", append([]string{}, e.Causes...))
 	default:
 		fmt.Fprintln(c.stderr, c.err.paint(dim, e.Time.Format(time.TimeOnly)), c.err.paint(look, printable(e.Message)))
 	}

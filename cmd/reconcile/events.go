@@ -104,7 +104,7 @@ func formatEvent(e engine.Event, p palette) string {
 	fmt.Fprintf(&b, "%s  %s  %s\n", p.paint(dim, e.Time.Local().Format(time.DateTime)),
 		p.paint(look, fmt.Sprintf("%-9s", printable(e.Type))), printable(e.Message))
 	for i, cause := range e.Causes {
-		if i > 0 || !strings.HasSuffix(e.Message, cause) {
+		if i > 0 || !e.Quoted {
 			fmt.Fprintf(&b, "%32s%s\n", "", p.paint(dim, "← "+printable(cause)))
 		}
 	}

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -53,7 +51,7 @@ func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.Proces
 		var record alloc
 		name := loop.Address(strings.TrimPrefix(key, allocPrefix))
 		if _, err := env.Store.Get(key, &record); errors.Is(err, store.ErrDamaged) {
-			env.Emit("", event.Warning, fmt.Sprintf("giving %s a new ID and ports: %v", name, err))
+			env.Emit(event.Event{Type: event.Warning, Reason: event.RecordDamaged, Form: "giving {label} a new ID and ports: {error}", Label: string(name), Err: err})
 		} else if err != nil {
 			return nil, err
 		}
@@ -112,17 +110,12 @@ func (a *allocator) pick() int {
 	for i := range portCount {
 		port := firstPort + (start+i)%portCount
 		if !a.taken[port] {
-			if a.taken[port] = true; a.env.DryRun || free(port) {
+			if a.taken[port] = true; a.env.PortIsFree(port) {
 				return port
 			}
 		}
 	}
 	return 0
-}
-
-func free(port int) bool {
-	l, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
-	return err == nil && l.Close() == nil
 }
 
 // writes returns what brings the store in line with the instances that were asked for.

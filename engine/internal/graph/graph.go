@@ -79,6 +79,13 @@ type runRecord struct {
 	IssuerURL string `json:"issuer_url,omitempty"`
 }
 
+// LastIssuerURL returns the issuer that the last engine on a store had, if that is known.
+func LastIssuerURL(s *store.Store) string {
+	var run runRecord
+	_, _ = s.Get(runKey, &run) // Restore reports the damage
+	return run.IssuerURL
+}
+
 // New returns an empty graph. Its loop can be poked at once, and the env's Shared
 // and Watch, which need that, can be set afterwards.
 func New(env *resource.Env, config Config) *Graph {
@@ -110,9 +117,9 @@ func (g *Graph) observe(before, after loop.View) {
 	failed, had := after.Err != nil && !after.Passive, before.Err != nil && !before.Passive
 	switch {
 	case failed && !loop.SameError(before.Err, after.Err):
-		g.env.Emit(after.Address, event.Failed, string(after.Address)+": "+after.Err.Error())
+		g.env.Emit(event.Event{Address: after.Address, Type: event.Failed, Form: "{address}: {error}", Err: after.Err})
 	case had && after.Err == nil && after.Output != nil:
-		g.env.Emit(after.Address, event.Recovered, string(after.Address)+" recovered")
+		g.env.Emit(event.Event{Address: after.Address, Type: event.Recovered, Form: "{address} recovered"})
 	}
 }
 
@@ -121,7 +128,7 @@ func (g *Graph) Restore(ctx context.Context) error {
 	found, err := g.env.Store.Get(runKey, &g.run)
 	if errors.Is(err, store.ErrDamaged) {
 		// Carrying on with the last run repeats no batch task.
-		g.env.Emit("", event.Warning, "working out the run from its tasks: "+err.Error())
+		g.env.Emit(event.Event{Type: event.Warning, Reason: event.RecordDamaged, Form: "working out the run from its tasks: {error}", Err: err})
 		g.run.Number, err = task.LatestRun(g.env.Store)
 		found = true
 	}
@@ -130,9 +137,6 @@ func (g *Graph) Restore(ctx context.Context) error {
 	}
 	if g.env.Run = g.run.Number; g.run.Ended || !found {
 		g.env.Run++
-	}
-	if g.env.DryRun && g.env.IssuerURL == "" {
-		g.env.IssuerURL = g.run.IssuerURL
 	}
 	addSources(g.env, g.vault)
 	g.Tasks.Turns = roll.New(g.env.Shared, g.env.Node)

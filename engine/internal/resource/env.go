@@ -27,6 +27,11 @@ type Env struct {
 	NewKey func(jobspec.KeyType) (crypto.Signer, error)
 	Log    hclog.Logger
 
+	Pacing Pacing
+
+	// PortIsFree reports whether a TCP port of this host can be handed out.
+	PortIsFree func(port int) bool
+
 	Store  *store.Store
 	Shared shared.Store
 	Files  taskdir.FS
@@ -67,8 +72,9 @@ const SourcePrefix = "source/"
 type Source func(t *Task, q query.Query) loop.Demand
 
 // Emit records that something happened to a resource.
-func (e *Env) Emit(address loop.Address, t event.Type, message string, causes ...string) {
-	e.Publish(event.Event{Time: e.Now(), Address: address, Type: t, Message: message, Causes: causes})
+func (e *Env) Emit(ev event.Event) {
+	ev.Time = e.Now()
+	e.Publish(ev)
 }
 
 // Ask puts a query to its source, which becomes an input of the asking node.

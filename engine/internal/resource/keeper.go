@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -104,7 +103,7 @@ func (k *Keeper[M]) load() error {
 	}
 	_, err := k.Env.Store.Get(OutputPrefix+string(k.Address), &k.record)
 	if errors.Is(err, store.ErrDamaged) {
-		k.Env.Emit(k.Address, event.Warning, fmt.Sprintf("making %s afresh: %v", k.label(), err))
+		k.Env.Emit(event.Event{Address: k.Address, Type: event.Warning, Reason: event.RecordDamaged, Form: "making {label} afresh: {error}", Label: k.label(), Err: err})
 		k.record, err = record[M]{}, nil
 	}
 	k.loaded, k.record.Outdated = err == nil, true
@@ -135,7 +134,7 @@ func (k *Keeper[M]) write() error {
 	if !wrote {
 		return nil
 	}
-	k.Env.Emit(k.Address, event.Repaired, "put back "+k.label()+": its file was missing or altered")
+	k.Env.Emit(event.Event{Address: k.Address, Type: event.Repaired, Form: "put back {label}: its file was missing or altered", Label: k.label()})
 	return k.Env.Files.Create(k.Task.Dir, k.Task.Owner)
 }
 
@@ -150,7 +149,7 @@ type Update[M any] struct {
 	Verb string
 
 	// Why is the chain of causes, nearest first.
-	Why []string
+	Why []event.Cause
 
 	// Quiet content keeps its version, and so owes the task no action.
 	Quiet bool
@@ -160,11 +159,11 @@ type Update[M any] struct {
 // stored only if something else about them changed.
 func (k *Keeper[M]) Commit(u Update[M]) error {
 	old := k.record
-	next := record[M]{Value{Version: old.Version, Cause: old.Cause, Content: u.Content}, u.Meta}
+	next := record[M]{Value{Version: old.Version, Chain: old.Chain, Content: u.Content}, u.Meta}
 	changed := old.Version == 0 || !old.sameBytes(u.Content)
 	if old.Version == 0 || (changed && !u.Quiet) {
 		next.Version = old.Version.Next(k.Env.Now())
-		next.Cause = slices.Insert(slices.Clone(u.Why), 0, k.Task.Shorten(k.Address)+" "+u.Verb)
+		next.Chain = event.ChainOf(slices.Insert(slices.Clone(u.Why), 0, event.InputChanged.Because(k.Task.Shorten(k.Address)+" "+u.Verb))...)
 	}
 	old.Outdated, old.Unknown = false, false
 	if !reflect.DeepEqual(old, next) {
@@ -184,11 +183,7 @@ func (k *Keeper[M]) Commit(u Update[M]) error {
 	if old.Version == 0 {
 		u.Type = event.Created
 	}
-	message := u.Verb + " " + k.label()
-	if len(u.Why) > 0 {
-		message += ": " + u.Why[0]
-	}
-	k.Env.Emit(k.Address, u.Type, message, u.Why...)
+	k.Env.Emit(event.Event{Address: k.Address, Type: u.Type, Form: "{verb} {label}: {cause}", Verb: u.Verb, Label: k.label(), Causes: u.Why})
 	return nil
 }
 

@@ -45,7 +45,6 @@ func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	if err := r.Env.Store.Delete(OutputPrefix + string(r.Address)); err != nil {
 		return loop.Result{Err: err}
 	}
-	const why = "it is no longer in the job"
-	r.Env.Emit(r.Address, event.Removed, "removed "+string(r.Address)+": "+why, why)
+	r.Env.Emit(event.Event{Address: r.Address, Type: event.Removed, Form: "removed {address}: {cause}", Causes: event.NotInJob.List()})
 	return loop.Result{Gone: true}
 }

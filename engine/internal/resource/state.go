@@ -26,6 +26,7 @@ type TaskState struct {
 	Ready    bool // it runs and passes its checks
 	Stopping bool // it is being stopped, and should get no new clients
 
+	Behind  bool // its start waits for another task
 	Started bool // it has been started, at some time in this run
 	Ended   bool // it does not run and will not again
 	Denied  bool // it does not run, for as long as its job is denied access

@@ -8,6 +8,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
@@ -37,8 +38,8 @@ func VersionOf(content []byte) Version {
 type Value struct {
 	Version Version `json:"version"`
 
-	// Cause says why this version came to be, nearest step first.
-	Cause []string `json:"cause,omitempty"`
+	// Chain says why this version came to be.
+	event.Chain
 
 	Content
 

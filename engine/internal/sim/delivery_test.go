@@ -24,7 +24,7 @@ func (w *world) holding(task string, in input) string {
 }
 
 func (w *world) told(t event.Type, words string) bool {
-	return slices.ContainsFunc(w.events, func(e event.Event) bool { return e.Type == t && strings.Contains(e.Message, words) })
+	return slices.ContainsFunc(w.events, func(e event.Event) bool { return e.Type == t && strings.Contains(e.Record().Message, words) })
 }
 
 func TestTenTemplatesLoseNoChangeThroughTwoHundredRestarts(t *testing.T) {

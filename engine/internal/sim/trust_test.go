@@ -296,13 +296,13 @@ func (w *world) beforeSettingBack() {
 }
 
 func (w *world) noteLag(e event.Event) {
-	if _, names, found := strings.Cut(e.Message, "lag in trusting: "); found && e.Type == event.Warning {
+	if names := e.Detail; e.Why() == event.TrustLagging && e.Type == event.Warning {
 		for name := range strings.SplitSeq(names, ", ") {
 			w.lagging[name] = true
 		}
 	}
 	// A key that has expired is replaced with no grace time, so any write outlasts it.
-	if strings.HasSuffix(e.Message, "the key in use expired") && !w.writeHeldAt.IsZero() {
+	if e.Type == event.Rotation && e.Why() == event.Expired && !w.writeHeldAt.IsZero() {
 		w.stalled = true
 	}
 }

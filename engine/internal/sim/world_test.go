@@ -138,6 +138,7 @@ func (e *engine) open() (err error) {
 	binary.BigEndian.PutUint64(seed[:], w.rng.Uint64())
 	e.env = &resource.Env{
 		Now: e.now, Random: resource.NewRandom(seed), Log: hclog.NewNullLogger(), Node: "n", IssuerURL: "https://issuer.test",
+		Pacing: resource.Patient{}, PortIsFree: func(int) bool { return true },
 		Files: files{e}, Publish: e.publish, DenyRead: []string{dataDir},
 		Watch:  func(address loop.Address, paths ...string) { e.watches[address] = paths },
 		NewKey: func(jobspec.KeyType) (crypto.Signer, error) { w.keysMade++; return keys()[w.keysMade%len(keys())], nil },
@@ -213,7 +214,7 @@ func (e *engine) now() time.Time {
 
 func (e *engine) publish(ev event.Event) {
 	if !e.dead() {
-		e.w.logf("event: %s", ev.Message)
+		e.w.logf("event: %s", ev.Record().Message)
 		e.w.events = append(e.w.events, ev)
 		e.w.noteLag(ev)
 	}

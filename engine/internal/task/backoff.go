@@ -3,6 +3,7 @@ package task
 import (
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -21,9 +22,10 @@ type backoff struct {
 	Attempts int       `json:"attempts,omitempty"`
 	Since    time.Time `json:"since,omitzero"` // the start of a restart block's interval
 
-	At    time.Time     `json:"at,omitzero"`
-	Delay time.Duration `json:"delay_ns,omitempty"`
-	Why   string        `json:"why,omitempty"`
+	At     time.Time     `json:"at,omitzero"`
+	Delay  time.Duration `json:"delay_ns,omitempty"`
+	Why    string        `json:"why,omitempty"`
+	Reason event.Reason  `json:"reason,omitempty"`
 }
 
 type policy struct {

@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-const definitionChanged = "its definition changed"
+var definitionChanged = event.Redefined.Because("its definition changed")
 
 // action is one thing to do to a process, and the inputs that it delivers.
 type action struct {
@@ -79,21 +80,25 @@ func (a action) String() string {
 }
 
 // why returns the action's reason in one line, and the chains of causes behind it.
-func (a action) why() (string, []string) {
-	var nearest, causes []string
+func (a action) why() (event.Cause, []event.Cause) {
+	var nearest, causes []event.Cause
 	if a.redefined {
-		nearest, causes = []string{definitionChanged}, []string{definitionChanged}
+		nearest, causes = definitionChanged.List(), definitionChanged.List()
 	}
 	for _, in := range a.inputs {
-		chain := in.current.Value.Cause
+		chain := in.current.Value.Causes()
 		nearest = append(nearest, chain[:min(1, len(chain))]...)
 		for _, cause := range chain {
-			if !slices.Contains(causes, cause) {
+			if !slices.ContainsFunc(causes, func(c event.Cause) bool { return c.Text == cause.Text }) {
 				causes = append(causes, cause)
 			}
 		}
 	}
-	return strings.Join(nearest, ", "), causes
+	reason := event.InputChanged
+	if a.redefined {
+		reason = definitionChanged.Reason
+	}
+	return reason.Because(strings.Join(event.Texts(nearest), ", ")), causes
 }
 
 // give records that the process has the versions that this pass read.

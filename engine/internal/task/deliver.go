@@ -27,24 +27,23 @@ const (
 
 // whileUp looks after a running process.
 func (n *node) whileUp(p *pass) loop.Result {
-	if why := n.unwanted(p); why != "" {
+	if why := n.unwanted(p); !why.None() {
 		if ahead := n.aheadInStopping(p); len(ahead) > 0 {
 			p.state.Ready = n.state != nil && n.state.Ready
 			return loop.Result{Waiting: ahead}
 		}
-		return n.beginStop(p, stop{Purpose: toEnd, Why: why})
+		return n.beginStop(p, newStop(toEnd, why))
 	}
 	waiting, unhealthy := n.checkHealth(p)
 	switch {
 	case unhealthy != "":
-		return n.beginStop(p, stop{Purpose: toFail, Why: unhealthy})
+		return n.beginStop(p, newStop(toFail, event.CheckFailed.Because(unhealthy)))
 	case n.restartByHand:
-		const why = "asked for by hand"
 		if lacking := n.lacking(p, false); len(lacking) > 0 {
 			n.restartByHand = false
 			return loop.Result{Err: fmt.Errorf("not restarted, as it could not start again without %s", lacking[0].Address)}
 		}
-		return n.beginStop(p, stop{Purpose: toRestart, Why: why, Causes: []string{why}})
+		return n.beginStop(p, newStop(toRestart, event.AskedFor, event.AskedFor))
 	}
 
 	byHand := n.signalByHand
@@ -53,7 +52,7 @@ func (n *node) whileUp(p *pass) loop.Result {
 		if sent, err := n.signal(p, signal); err != nil {
 			return loop.Result{Err: err}
 		} else if sent {
-			n.emit(event.Signalled, fmt.Sprintf("signalled %s with %s: asked for by hand", n.label, signal), "asked for by hand")
+			n.emit(event.Event{Type: event.Signalled, Form: "signalled {label} with {signal}: {cause}", Signal: signal, Causes: event.AskedFor.List()})
 		}
 	}
 	result := n.deliver(p)
@@ -76,15 +75,12 @@ func (n *node) deliver(p *pass) loop.Result {
 		n.owedSince, n.splay = p.now, n.env.Random.Fraction()
 	}
 
-	// A plan leaves out the waits, which change when an action comes but not whether.
-	if !n.env.DryRun {
-		due := n.owedSince.Add(resource.Scale(resource.Patience(d.splay, n.owedSince, d.expires), n.splay))
-		if born := proc.StartedAt; !d.isRestart() && !resource.Elapsed(p.now, born, minAge) && born.Add(minAge).After(due) {
-			due = born.Add(minAge)
-		}
-		if p.now.Before(due) {
-			return loop.Result{WakeAt: due}
-		}
+	due := n.owedSince.Add(resource.Scale(resource.Patience(d.splay, n.owedSince, d.expires), n.splay))
+	if born := proc.StartedAt; !d.isRestart() && !resource.Elapsed(p.now, born, minAge) && born.Add(minAge).After(due) {
+		due = born.Add(minAge)
+	}
+	if n.env.Pacing.Holds(p.now, due) {
+		return loop.Result{WakeAt: due}
 	}
 	if until := n.settle(p, d.expires); !until.IsZero() {
 		return loop.Result{WakeAt: until}
@@ -102,7 +98,7 @@ func (n *node) notify(p *pass, d debt) loop.Result {
 	for _, a := range d.actions {
 		done, err := n.act(p, a)
 		if err != nil && a.change.FailOnError && errors.Is(err, errScript) {
-			return n.beginStop(p, stop{Purpose: toFail, Why: err.Error()})
+			return n.beginStop(p, newStop(toFail, event.CauseOf(err)))
 		}
 		if failures = append(failures, err); !done {
 			p.state.Owed = append(p.state.Owed, a.String())
@@ -141,7 +137,9 @@ func (n *node) restart(p *pass, d debt) loop.Result {
 		return n.whileHeldBack(p, *wait)
 	}
 	why, causes := a.why()
-	return n.beginStop(p, stop{Purpose: toRestart, OwedAt: n.owedSince, Why: why, Causes: causes})
+	s := newStop(toRestart, why, causes...)
+	s.OwedAt = n.owedSince
+	return n.beginStop(p, s)
 }
 
 // owedBy returns the debt for the inputs whose change_mode is restart, or for the others.
@@ -176,21 +174,20 @@ func (n *node) whileHeldBack(p *pass, wait loop.Result) loop.Result {
 // act sends a signal or runs a script, and then records the versions that were
 // read before it did: a change that came meanwhile stays owed.
 func (n *node) act(p *pass, a action) (done bool, err error) {
-	e := event.Event{Address: n.address}
 	why, causes := a.why()
+	e := event.Event{Reason: why.Reason, Direct: why.List(), Causes: causes}
 	if a.change.Mode == jobspec.ModeSignal {
 		done, err = n.signal(p, a.change.Signal)
-		e.Type, e.Message = event.Signalled, fmt.Sprintf("signalled %s with %s: %s", n.label, a.change.Signal, why)
+		e.Type, e.Form, e.Signal = event.Signalled, "signalled {label} with {signal}: {cause}", a.change.Signal
 	} else {
 		done, err = n.script(p, a.change.Script)
-		e.Type, e.Message = event.Scripted, fmt.Sprintf("ran %s in %s: %s", a.change.Script.Command, n.label, why)
+		e.Type, e.Form, e.Command = event.Scripted, "ran {command} in {label}: {cause}", a.change.Script.Command
 	}
 	if done {
 		n.record.Process.give(a.inputs)
 		n.dirty = true
-		e.Time, e.Causes = n.env.Now(), causes
-		e.Delay = e.Time.Sub(n.owedSince)
-		n.env.Publish(e)
+		e.Delay = n.env.Now().Sub(n.owedSince)
+		n.emit(e)
 	}
 	return done, err
 }
@@ -208,7 +205,7 @@ func (n *node) signal(p *pass, signal string) (sent bool, err error) {
 }
 
 // errScript marks a script that ran and failed, as against one that could not be asked for.
-var errScript = errors.New("change script")
+var errScript = event.ScriptFailed.Wrap(errors.New("change script"))
 
 func (n *node) script(p *pass, c jobspec.Command) (ran bool, err error) {
 	proc := n.record.Process

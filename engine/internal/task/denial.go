@@ -15,8 +15,7 @@ import (
 // tasks stop or do not start, but for those that were running before the job files
 // were loaded, and those that are about to end by themselves. The job starts again when the denial ends. Other jobs never notice.
 
-// errJobDenied is the state of a task that is down because its job is denied.
-var errJobDenied = errors.New("its job was denied access")
+var jobDenied = event.JobDenied.Because("its job was denied access")
 
 // checkDenial finds out whether the task or its job is denied.
 func (n *node) checkDenial(p *pass) {
@@ -33,7 +32,7 @@ func (n *node) checkDenial(p *pass) {
 func (n *node) updateDenial(p *pass) {
 	lacking := n.lacking(p, true)
 	started := n.record.Process != nil && !n.record.Process.StartedAt.IsZero()
-	if n.supplied = n.supplied || len(lacking) == 0; n.supplied || started || n.ran || n.record.Ended || n.env.DryRun {
+	if n.supplied = n.supplied || len(lacking) == 0; n.supplied || started || n.ran || n.record.Ended {
 		n.denied = nil
 		return
 	}
@@ -41,7 +40,7 @@ func (n *node) updateDenial(p *pass) {
 		if errors.Is(in.current.Err, fault.ErrDenied) {
 			was := n.denied
 			if n.denied = fmt.Errorf("%s: %w", n.def.Task.Shorten(in.Address), in.current.Err); was == nil {
-				n.emit(event.Failed, n.label+" cannot start: "+n.denied.Error())
+				n.emit(event.Event{Type: event.Failed, Form: "{label} cannot start: {error}", Err: n.denied})
 			}
 			return
 		}
@@ -64,7 +63,7 @@ func (n *node) whileDenied(p *pass) loop.Result {
 	if n.denied != nil {
 		return loop.Result{Err: n.denied, Passive: true}
 	}
-	return loop.Result{Err: errJobDenied, Passive: true}
+	return loop.Result{Err: jobDenied.Err(), Passive: true}
 }
 
 type denial struct {

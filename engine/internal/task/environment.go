@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
@@ -105,8 +106,8 @@ func (n *node) checkEnvironment(p *pass) (result loop.Result) {
 			result.WakeBy(c.ExpiresAt)
 		case result.Err == nil:
 			result.Passive = true
-			result.Err = fmt.Errorf("the copy of %s in its environment has expired: restart the task, and give it change_mode restart or have it read a file",
-				n.def.Task.Shorten(c.Address))
+			result.Err = event.Expired.Wrap(fmt.Errorf("the copy of %s in its environment has expired: restart the task, and give it change_mode restart or have it read a file",
+				n.def.Task.Shorten(c.Address)))
 		}
 	}
 	return result

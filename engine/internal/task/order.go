@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -115,11 +116,11 @@ func (n *node) gates(p *pass) (waiting []string, err error) {
 	for _, g := range n.def.order.startAfter {
 		s := p.peer(g.address)
 		switch {
-		case n.env.DryRun && g.until != ended: // a plan supposes that all goes well
+		case g.until != ended && !n.env.Pacing.Awaits():
 		case g.until == ready && s.Ready, g.until == started && s.Started, g.until == ended && s.Ended:
 		case g.until == completed && s.Ended && !s.Failed:
 		case s.Ended:
-			return nil, fmt.Errorf("it cannot start, as %s has ended and never was ready", g.address)
+			return nil, event.DependencyEnded.Wrap(fmt.Errorf("it cannot start, as %s has ended and never was ready", g.address))
 		default:
 			waiting = append(waiting, string(g.address))
 		}
@@ -128,12 +129,12 @@ func (n *node) gates(p *pass) (waiting []string, err error) {
 }
 
 // unwanted says why the task should not run any more, if that is so.
-func (n *node) unwanted(p *pass) string {
+func (n *node) unwanted(p *pass) event.Cause {
 	if n.def == nil {
-		return "it is no longer in the job"
+		return event.NotInJob
 	}
 	if n.heldByDenial(p) {
-		return errJobDenied.Error()
+		return jobDenied
 	}
 	o := n.def.order
 	if n.def.Task.Spec.Lifecycle.Hook == jobspec.Poststop && (p.phase == Running || p.phase == Stopping) {
@@ -143,19 +144,19 @@ func (n *node) unwanted(p *pass) string {
 			return g.until == ended && (s.Started || !s.Ended)
 		})
 		if idle && len(o.startAfter) > 0 {
-			return "no main task ran"
+			return event.NotNeeded.Because("no main task ran")
 		}
-		return ""
+		return event.Cause{}
 	}
 	switch {
 	case p.phase != Running:
-		return "the engine is stopping"
+		return event.EngineStopping.Because("the engine is stopping")
 	case o.leader != "" && p.peer(o.leader).Ended:
-		return "its leader ended"
+		return event.DependencyEnded.Because("its leader ended")
 	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(a loop.Address) bool { return !p.peer(a).Ended }):
-		return "its main tasks ended"
+		return event.DependencyEnded.Because("its main tasks ended")
 	}
-	return ""
+	return event.Cause{}
 }
 
 // aheadInStopping lists the tasks that must be down before this one is stopped.

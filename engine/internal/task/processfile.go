@@ -113,7 +113,7 @@ func (n *node) adopt() bool {
 		n.sup.forget(old.ID)
 	}
 	n.record, n.dirty = record{Run: n.env.Run, Process: proc, Started: !proc.StartedAt.IsZero()}, true
-	n.emit(event.Warning, "the store is older than the last start of "+n.label+"; taking over its process")
+	n.emit(event.Event{Type: event.Warning, Reason: event.UnknownToStore, Form: "the store is older than the last start of {label}; taking over its process"})
 	return true
 }
 

@@ -1,12 +1,14 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task/roll"
@@ -39,9 +41,10 @@ type record struct {
 
 	// Ended is set when the task will not start again in this run. If it failed,
 	// Failure says why and FailedSpec is the spec whose change would revive it.
-	Ended      bool   `json:"ended,omitempty"`
-	Failure    string `json:"failure,omitempty"`
-	FailedSpec string `json:"failed_spec,omitempty"`
+	Ended      bool         `json:"ended,omitempty"`
+	Failure    string       `json:"failure,omitempty"`
+	FailedFor  event.Reason `json:"failed_for,omitempty"`
+	FailedSpec string       `json:"failed_spec,omitempty"`
 
 	Backoff backoff     `json:"backoff,omitzero"`
 	Turn    *roll.Claim `json:"turn,omitempty"`
@@ -100,9 +103,21 @@ type stop struct {
 	Purpose purpose   `json:"purpose"`
 	At      time.Time `json:"at"`
 	OwedAt  time.Time `json:"owed_at,omitzero"`
-	Why     string    `json:"why"`
-	Causes  []string  `json:"causes,omitempty"`
+
+	// Why is the direct causes in one line, and Causes the chains behind them.
+	Why     string         `json:"why"`
+	Reason  event.Reason   `json:"reason,omitempty"`
+	Causes  []string       `json:"causes,omitempty"`
+	Reasons []event.Reason `json:"cause_reasons,omitempty"`
 }
+
+func newStop(purpose purpose, why event.Cause, causes ...event.Cause) stop {
+	s := stop{Purpose: purpose, Why: why.Text, Reason: why.Reason}
+	s.Causes, s.Reasons = event.Split(causes)
+	return s
+}
+
+func (s stop) why() event.Cause { return cmp.Or(s.Reason, event.Unrecorded).Because(s.Why) }
 
 type exit struct {
 	Code   int       `json:"code"`
@@ -111,6 +126,13 @@ type exit struct {
 }
 
 func (e exit) public() *driver.Exit { return &driver.Exit{Code: e.Code, Signal: e.Signal, At: e.At} }
+
+func (e exit) reason() event.Reason {
+	if e.Code == 0 {
+		return event.Completed
+	}
+	return event.Crashed
+}
 
 func (e exit) String() string {
 	switch {

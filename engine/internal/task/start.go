@@ -31,12 +31,12 @@ func (n *node) whileDown(p *pass) loop.Result {
 	}
 	switch {
 	case r.Failure != "":
-		return n.end(p, errors.New(r.Failure))
+		return n.end(p, cmp.Or(r.FailedFor, event.Unrecorded).Because(r.Failure).Err())
 	case n.refused != nil:
 		return n.end(p, n.refused)
 	case !r.Ended && n.heldByDenial(p):
 		return n.whileDenied(p)
-	case r.Ended || n.unwanted(p) != "":
+	case r.Ended || !n.unwanted(p).None():
 		return n.end(p, nil)
 	}
 
@@ -44,7 +44,7 @@ func (n *node) whileDown(p *pass) loop.Result {
 	if r.Resume == nil {
 		var err error
 		if behind, err = n.gates(p); err != nil {
-			n.tell(event.Failed, n.label+" failed: "+err.Error())
+			n.tell(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
 			return n.end(p, err)
 		}
 	}
@@ -52,11 +52,11 @@ func (n *node) whileDown(p *pass) loop.Result {
 		return n.awaitInputs(p, lacking, len(behind) == 0)
 	}
 	n.lackingSince = time.Time{}
-	if len(behind) > 0 {
+	if p.state.Behind = len(behind) > 0; p.state.Behind {
 		return loop.Result{Waiting: behind}
 	}
 	if until := r.Backoff.At.Add(r.Backoff.Delay); !resource.Elapsed(p.now, r.Backoff.At, r.Backoff.Delay) && !n.changedSinceDeath(p) {
-		return loop.Result{WakeAt: until, Err: errors.New(r.Backoff.Why), Passive: true}
+		return loop.Result{WakeAt: until, Err: cmp.Or(r.Backoff.Reason, event.Unrecorded).Because(r.Backoff.Why).Err(), Passive: true}
 	}
 	if until := n.settle(p, time.Time{}); !until.IsZero() {
 		return loop.Result{WakeAt: until}
@@ -123,15 +123,15 @@ func (n *node) awaitInputs(p *pass, lacking []input, timed bool) loop.Result {
 		if result.WakeAt = n.lackingSince.Add(timeout); waited < quietWait {
 			result.WakeBy(n.lackingSince.Add(quietWait))
 		} else {
-			n.tell(event.Waiting, n.label+" waits for "+what)
+			n.tell(event.Event{Type: event.Waiting, Form: "{label} waits for {detail}", Detail: what})
 		}
 		return result
 	}
 
-	err := fmt.Errorf("after %s it still lacks %s", timeout, what)
-	n.tell(event.Failed, n.label+" cannot start: "+err.Error())
+	err := event.InputMissing.Wrap(fmt.Errorf("after %s it still lacks %s", timeout, what))
+	n.tell(event.Event{Type: event.Failed, Form: "{label} cannot start: {error}", Err: err})
 	if n.def.Task.Job.Type == jobspec.Batch || p.phase != Running {
-		n.giveUp(err.Error())
+		n.giveUp(event.CauseOf(err))
 		return n.end(p, err)
 	}
 	result.Err, result.Passive = err, true
@@ -179,7 +179,7 @@ func (n *node) start(p *pass) loop.Result {
 // arrives first, there is one process. No request outlives a reboot.
 func (n *node) whileUnconfirmed(p *pass) loop.Result {
 	proc := n.record.Process
-	if n.unwanted(p) != "" || proc.BootID != n.sup.BootID || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 {
+	if !n.unwanted(p).None() || proc.BootID != n.sup.BootID || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 {
 		n.dropProcess()
 		return n.whileDown(p)
 	}
@@ -224,29 +224,26 @@ func (n *node) launch(p *pass) loop.Result {
 	n.confirm(p, status)
 	n.seen, n.ran, n.told, n.diedWith = proc.ID, true, "", nil
 	n.owedSince, n.readySince = time.Time{}, time.Time{}
-	e := event.Event{Time: p.now, Address: n.address, Type: event.Started, Message: fmt.Sprintf("started %s (pid %d)", n.label, proc.PID)}
+	e := event.Event{Type: event.Started, Form: "started {label} (pid {pid})", PID: proc.PID}
 	if resume != nil {
-		e.Type, e.Causes, e.Delay = event.Restarted, resume.Causes, p.now.Sub(cmp.Or(resume.OwedAt, resume.At))
-		e.Message = fmt.Sprintf("restarted %s (pid %d): %s", n.label, proc.PID, resume.Why)
+		e.Type, e.Form, e.Delay = event.Restarted, "restarted {label} (pid {pid}): {cause}", p.now.Sub(cmp.Or(resume.OwedAt, resume.At))
+		e.Reason, e.Direct, e.Causes = resume.why().Reason, resume.why().List(), event.Join(resume.Causes, resume.Reasons)
 	}
-	if n.env.DryRun {
-		e.Message = strings.Replace(e.Message, fmt.Sprintf(" (pid %d)", proc.PID), "", 1)
-	}
-	n.env.Publish(e)
+	n.emit(e)
 	return loop.Result{WakeAt: p.now}
 }
 
 // refuse handles a start that can only fail again as things stand. A task that has
 // run may be in the middle of having its program replaced, so its policy decides.
 func (n *node) refuse(p *pass, cause error) loop.Result {
-	err := fmt.Errorf("it could not be started: %w", cause)
+	err := event.StartRefused.Wrap(fmt.Errorf("it could not be started: %w", cause))
 	n.dropProcess()
 	n.record.Resume = nil
 	if n.ran {
-		n.failed(p, err.Error(), 0)
+		n.failed(p, event.CauseOf(err), 0)
 	} else {
 		n.refused = err
-		n.emit(event.Failed, n.label+" failed: "+err.Error())
+		n.emit(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
 	}
 	return loop.Result{WakeAt: p.now}
 }
@@ -257,7 +254,7 @@ func (n *node) dropProcess() {
 	n.record.Process, n.record.Leftover, n.dirty = nil, &left, true
 }
 
-func (n *node) giveUp(why string) {
+func (n *node) giveUp(why event.Cause) {
 	r := &n.record
-	r.Ended, r.Failure, r.FailedSpec, n.dirty = true, why, n.def.digest(), true
+	r.Ended, r.Failure, r.FailedFor, r.FailedSpec, n.dirty = true, why.Text, why.Reason, n.def.digest(), true
 }

@@ -35,7 +35,7 @@ func (n *node) beginStop(p *pass, s stop) loop.Result {
 // roomToStart tries a write ahead of a restart. The store has free pages of its own,
 // so it may take the decision on a disk that will not take the driver's record.
 func (n *node) roomToStart(s stop) error {
-	if s.Purpose == toEnd || n.env.DryRun {
+	if s.Purpose == toEnd {
 		return nil
 	}
 	t := n.def.Task
@@ -53,8 +53,8 @@ func (n *node) whileStopping(p *pass) loop.Result {
 	if n.def != nil {
 		spec := n.def.Task.Spec
 		signal, timeout = spec.KillSignal, spec.KillTimeout
-		if !resource.Elapsed(p.now, proc.Stop.At, spec.ShutdownDelay) && p.phase != Killing && !n.env.DryRun {
-			return loop.Result{WakeAt: proc.Stop.At.Add(spec.ShutdownDelay)}
+		if due := proc.Stop.At.Add(spec.ShutdownDelay); !resource.Elapsed(p.now, proc.Stop.At, spec.ShutdownDelay) && p.phase != Killing && n.env.Pacing.Holds(p.now, due) {
+			return loop.Result{WakeAt: due}
 		}
 	}
 	var err error
@@ -95,26 +95,27 @@ func (n *node) exited(p *pass, e exit) {
 	r.LastExit, n.diedWith = &e, proc.Given
 
 	switch s := proc.Stop; {
-	case s != nil && s.Purpose == toRestart && n.unwanted(p) == "":
+	case s != nil && s.Purpose == toRestart && n.unwanted(p).None():
 		r.Resume, r.Backoff = s, backoff{}
 	case s != nil && s.Purpose == toFail && n.def != nil:
-		n.failed(p, s.Why, 0)
+		n.failed(p, s.why(), 0)
 	case s != nil:
-		n.emit(event.Stopped, fmt.Sprintf("stopped %s: %s", n.label, s.Why), s.Why)
+		n.emit(event.Event{Type: event.Stopped, Form: "stopped {label}: {cause}", Causes: s.why().List()})
 	case proc.BootID != n.sup.BootID && (e.Code < 0 || e.Code > 128 || (n.def != nil && n.def.longLived())):
 		// Only a batch task that came to its own end before the reboot has ended for good.
 		n.ran = false
-		n.emit(event.Exited, n.label+" ended when the machine did")
-	case n.def == nil || (n.unwanted(p) != "" && n.def.longLived()):
-		n.emit(event.Exited, n.label+" "+e.String())
+		n.emit(event.Event{Type: event.Exited, Reason: event.Rebooted, Form: "{label} ended when the machine did"})
+	case n.def == nil || (!n.unwanted(p).None() && n.def.longLived()):
+		n.emit(event.Event{Type: event.Exited, Reason: e.reason(), Form: "{label} {detail}", Detail: e.String()})
 	case proc.diedOfOurSignal(e):
-		why := fmt.Sprintf("it does not handle %s", proc.Signal)
-		r.Resume = &stop{Purpose: toRestart, At: p.now, Why: why, Causes: []string{why}}
+		why := event.SignalUnhandled.Because("it does not handle " + proc.Signal)
+		r.Resume = new(newStop(toRestart, why, why))
+		r.Resume.At = p.now
 	case e.Code == 0 && !n.def.longLived():
 		r.Ended = true
-		n.emit(event.Exited, n.label+" "+e.String())
+		n.emit(event.Event{Type: event.Exited, Reason: e.reason(), Form: "{label} {detail}", Detail: e.String()})
 	default:
-		n.failed(p, "it "+e.String(), e.At.Sub(proc.StartedAt))
+		n.failed(p, event.Crashed.Because("it "+e.String()), e.At.Sub(proc.StartedAt))
 	}
 }
 
@@ -129,15 +130,15 @@ const signalsByNumber = `HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 
 	CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`
 
 // failed applies the restart policy to a process that lived for so long.
-func (n *node) failed(p *pass, why string, lived time.Duration) {
+func (n *node) failed(p *pass, why event.Cause, lived time.Duration) {
 	t := n.def.Task
 	next, retry := n.record.Backoff.after(policy{t.Spec.Restart, t.Job.Type, t.Spec.Lifecycle}, p.now, lived, n.env.Random.Fraction())
 	if !retry || p.phase != Running {
 		n.giveUp(why)
-		n.emit(event.Failed, n.label+" failed: "+why, why)
+		n.emit(event.Event{Type: event.Failed, Form: "{label} failed: {cause}", Causes: why.List()})
 		return
 	}
-	next.Why = why
+	next.Why, next.Reason = why.Text, why.Reason
 	n.record.Backoff, n.dirty = next, true
-	n.emit(event.Exited, fmt.Sprintf("%s starts again in %s: %s", n.label, next.Delay.Round(10*time.Millisecond), why), why)
+	n.emit(event.Event{Type: event.Exited, Form: "{label} starts again in {wait}: {cause}", Wait: next.Delay.Round(10 * time.Millisecond), Causes: why.List()})
 }

@@ -162,7 +162,7 @@ func (n *node) load() error {
 		n.indexed = r.Process.ref
 	}
 	if damage != nil {
-		n.emit(event.Warning, fmt.Sprintf("rebuilding the record of %s: %v", n.label, damage))
+		n.emit(event.Event{Type: event.Warning, Reason: event.RecordDamaged, Form: "rebuilding the record of {label}: {error}", Err: damage})
 		n.dirty = true
 	}
 	if r.Run != n.env.Run {
@@ -227,7 +227,7 @@ func (n *node) observe(p *pass) error {
 		n.seen = proc.ID
 		if status.Exit == nil {
 			n.spared, n.found = n.spared || !n.ran, proc.ID
-			n.emit(event.Restored, fmt.Sprintf("restored %s (pid %d)", n.label, proc.PID))
+			n.emit(event.Event{Type: event.Restored, Form: "restored {label} (pid {pid})", PID: proc.PID})
 			if n.def != nil {
 				_ = n.sup.ProcessFiles.put(n.def, proc) // the store knows it, and the disk may be full
 			}
@@ -312,15 +312,16 @@ func (n *node) publish(p *pass) *resource.TaskState {
 	return n.state
 }
 
-func (n *node) emit(t event.Type, message string, causes ...string) {
-	n.env.Emit(n.address, t, message, causes...)
+func (n *node) emit(e event.Event) {
+	e.Address, e.Label = n.address, n.label
+	n.env.Emit(e)
 }
 
 // tell emits an event, unless it is the one that was last told.
-func (n *node) tell(t event.Type, message string) {
-	if n.told != message {
-		n.told = message
-		n.emit(t, message)
+func (n *node) tell(e event.Event) {
+	if n.told != e.Headline() {
+		n.told = e.Headline()
+		n.emit(e)
 	}
 }
 

@@ -29,8 +29,8 @@ func (n *node) checkHealth(p *pass) (waiting []string, unhealthy string) {
 		}
 	}
 	p.state.Ready = len(waiting) == 0
-	if p.state.Ready && len(n.def.Checks) > 0 && n.state != nil && !n.state.Ready && !n.env.DryRun {
-		n.emit(event.Ready, n.label+" is ready")
+	if p.state.Ready && len(n.def.Checks) > 0 && n.state != nil && !n.state.Ready {
+		n.emit(event.Event{Type: event.Ready, Form: "{label} is ready"})
 	}
 	return waiting, unhealthy
 }
@@ -44,7 +44,7 @@ func (n *node) claim() roll.Claim {
 // given time, and no turn is worth letting that happen.
 func (n *node) awaitTurn(p *pass, expires time.Time) *loop.Result {
 	claim := n.claim()
-	if claim.Limit <= 0 || n.env.DryRun {
+	if claim.Limit <= 0 || !n.env.Pacing.Awaits() {
 		return nil
 	}
 	var taken bool
@@ -62,7 +62,7 @@ func (n *node) awaitTurn(p *pass, expires time.Time) *loop.Result {
 	if result.WakeBy(latest); p.now.Before(latest) {
 		return &result
 	}
-	n.emit(event.Warning, n.label+" restarts out of turn: what it holds would expire")
+	n.emit(event.Event{Type: event.Warning, Reason: event.OutOfTurn, Form: "{label} restarts out of turn: what it holds would expire"})
 	return nil
 }
 
@@ -119,10 +119,10 @@ func (n *node) proveHealthy(p *pass) (loop.Result, bool) {
 	default:
 		return loop.Result{WakeAt: r.TurnAt.Add(update.HealthyDeadline)}, false
 	}
-	err := fmt.Errorf("the rolling restart of %s is halted at %s: %s", r.Turn.Group, n.label, why)
+	err := event.RollHalted.Wrap(fmt.Errorf("the rolling restart of %s is halted at %s: %s", r.Turn.Group, n.label, why))
 	if !n.haltedAt.Equal(r.TurnAt) {
 		n.haltedAt = r.TurnAt
-		n.emit(event.Failed, err.Error())
+		n.emit(event.Event{Type: event.Failed, Form: "{error}", Err: err})
 	}
 	return loop.Result{Err: err, Passive: true}, false
 }

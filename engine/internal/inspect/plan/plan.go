@@ -4,6 +4,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"time"
@@ -64,6 +65,9 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.hear(e) }
 	env.Files, env.Watch, env.NewKey, env.DryRun = taskdir.Overlay(env.Files), func(loop.Address, ...string) {}, cheapKeys(), true
 
+	env.Pacing, env.PortIsFree = hasty{}, func(int) bool { return true }
+	env.IssuerURL = cmp.Or(env.IssuerURL, graph.LastIssuerURL(env.Store))
+
 	stored, err := task.StoredProcesses(env.Store)
 	if err != nil {
 		return nil, Outcome{}, err
@@ -93,6 +97,13 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	views := t.graph.Loop.Views()
 	return t, Outcome{Steps: steps(events, views, summary.Diff(before, after)), Unknown: unasked(views)}, ctx.Err()
 }
+
+// hasty is the pacing of a plan. It leaves out the waits that change when something
+// happens but not whether, and supposes that every task comes up well.
+type hasty struct{}
+
+func (hasty) Holds(_, _ time.Time) bool { return false }
+func (hasty) Awaits() bool              { return false }
 
 // settle runs all that is due within a moment.
 func (t *Trial) settle(ctx context.Context) {

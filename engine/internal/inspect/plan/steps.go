@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,6 +19,8 @@ type Step struct {
 	// Action is a value of actions, or one of the three constants. Detail is the
 	// signal, the script, or the step of a rotation.
 	Action, Detail string
+
+	Reason event.Reason
 
 	// Reasons is the chain of causes, nearest first.
 	Reasons []string
@@ -44,32 +45,19 @@ var actions = map[event.Type]string{
 	event.Started: "start", event.Restarted: "restart", event.Signalled: "signal", event.Scripted: "script", event.Stopped: "stop",
 }
 
-var (
-	signalName = regexp.MustCompile(` with (SIG[A-Z0-9+-]+): `)
-	scriptName = regexp.MustCompile(`^ran (.*?) in `)
-)
-
 // stepOf returns the step that an event announces, if it announces one.
 func stepOf(e event.Event) (Step, bool) {
-	s := Step{Address: e.Address, Action: actions[e.Type], Reasons: e.Causes}
-	group := func(re *regexp.Regexp) string { return append(re.FindStringSubmatch(e.Message), "", "")[1] }
-	switch e.Type {
-	case event.Signalled:
-		s.Detail = group(signalName)
-	case event.Scripted:
-		s.Detail = group(scriptName)
-	case event.Rotation:
-		s.Detail = e.Message
-		if len(e.Causes) > 0 {
-			s.Detail = strings.TrimSuffix(e.Message, ": "+e.Causes[0])
-		}
-	default:
+	s := Step{Address: e.Address, Action: actions[e.Type], Detail: e.Signal + e.Command, Reason: e.Why(), Reasons: event.Texts(e.Causes)}
+	if e.Type == event.Rotation {
+		s.Detail = e.Headline()
 	}
 	if len(s.Reasons) == 0 {
 		s.Reasons = []string{cmp.Or(usualReasons[e.Type], "its content changed")}
 	}
-	certain := e.Type == event.Created || slices.Contains(e.Causes, "its definition changed")
-	s.Unsure = !certain && slices.ContainsFunc(e.Causes, func(cause string) bool { return strings.Contains(cause, " is unknown until ") })
+	has := func(r event.Reason) bool {
+		return slices.ContainsFunc(e.Causes, func(c event.Cause) bool { return c.Reason == r })
+	}
+	s.Unsure = e.Type != event.Created && !has(event.Redefined) && has(event.InputUnknown)
 	return s, s.Action != "" && s.Address != ""
 }
 
@@ -110,7 +98,7 @@ func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]sum
 		}
 	}
 	for address := range diffs {
-		add(Step{Address: address, Action: reconfigure, Reasons: []string{"its settings changed"}})
+		add(Step{Address: address, Action: reconfigure, Reason: event.Edited, Reasons: []string{"its settings changed"}})
 	}
 	for i, s := range list {
 		list[i].Kind = cmp.Or(kinds[s.Address], kindOf(s.Address))
@@ -126,11 +114,11 @@ func unfinished(v loop.View) (Step, bool) {
 	down := state != nil && state.ProcessID == "" && !state.Ended
 	switch {
 	case down && v.Passive && len(v.Waiting) == 0 && !v.NextAt.IsZero():
-		s.Action, s.Reasons = actions[event.Started], []string{"its back-off is about to end", v.Err.Error()}
+		s.Action, s.Reason, s.Reasons = actions[event.Started], event.NotRunning, []string{"its back-off is about to end", v.Err.Error()}
 	case v.Err != nil && (!v.Passive || state != nil && state.Failed):
-		s.Action, s.Reasons = fail, []string{v.Err.Error()}
+		s.Action, s.Reason, s.Reasons = fail, event.ReasonOf(v.Err), []string{v.Err.Error()}
 	case len(v.Waiting) > 0 && (down || v.Output == nil || state != nil && len(state.Owed) > 0 || isStale(v)):
-		s.Action, s.Reasons = wait, []string{"it needs " + strings.Join(v.Waiting, ", ")}
+		s.Action, s.Reason, s.Reasons = wait, event.InputMissing, []string{"it needs " + strings.Join(v.Waiting, ", ")}
 	}
 	return s, s.Action != ""
 }

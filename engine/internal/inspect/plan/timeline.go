@@ -38,6 +38,7 @@ type Timeline struct {
 type Milestone struct {
 	At      time.Time
 	Address loop.Address
+	Reason  event.Reason
 	Message string
 }
 
@@ -72,7 +73,7 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 			if len(line.Milestones) == maxMilestones {
 				line.Omitted++
 			} else {
-				line.Milestones = append(line.Milestones, Milestone{e.Time, e.Address, e.Message})
+				line.Milestones = append(line.Milestones, Milestone{e.Time, e.Address, e.Why(), e.Record().Message})
 			}
 		case !isAction:
 		case tallies[key] == nil:

@@ -69,7 +69,7 @@ func (n *node) update(p *loop.Pass) loop.Result {
 			Marks:     append(marks, trust.Marks...),
 		},
 		Meta: extras{pki.Encode(certs...)},
-		Type: event.Updated, Verb: "updated", Why: []string{"its roots changed"},
+		Type: event.Updated, Verb: "updated", Why: event.InputChanged.Because("its roots changed").List(),
 		Quiet: pki.OnlyExpiredLeft(current.File(n.spec.Destination), roots, n.Env.Now()),
 	}
 	if current.Version == 0 {

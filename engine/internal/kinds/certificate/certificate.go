@@ -97,7 +97,7 @@ func (n *node) update(p *loop.Pass) loop.Result {
 	want := n.request(names)
 	why, due := n.due(want, ca.Value, now)
 	heldUntil := ca.Value.BehindSince.Add(resource.Patience(maxHold, ca.Value.BehindSince, meta.NotAfter))
-	held := due && why == "" && current.Version != 0 && now.Before(heldUntil)
+	held := due && why.None() && current.Version != 0 && now.Before(heldUntil)
 	if due = due && !held; due {
 		if key := ca.Value.Ring.Active; now.Before(key.NotBefore) || !now.Before(key.NotAfter) {
 			// The signer is about to be replaced, or says why it cannot be.
@@ -112,14 +112,12 @@ func (n *node) update(p *loop.Pass) loop.Result {
 	}
 	if roots := pki.Encode(trust.Roots...); !bytes.Equal(roots, []byte(pair.CA)) {
 		if !due {
-			why = "the roots that it trusts changed"
+			why = event.InputChanged.Because("the roots that it trusts changed")
 			u.Quiet = samePassword(meta.Password, n.password()) && pki.OnlyExpiredLeft([]byte(pair.CA), trust.Roots, now)
 		}
 		pair.CA = string(roots)
 	}
-	if why != "" {
-		u.Why = []string{why}
-	}
+	u.Why = why.List()
 
 	var err error
 	if u.Files, err = n.files(pair); err != nil {
@@ -140,28 +138,28 @@ func (n *node) update(p *loop.Pass) loop.Result {
 }
 
 // due says whether a leaf is needed, and why if not for the usual reason.
-func (n *node) due(want request, ca *signer.Authority, now time.Time) (string, bool) {
+func (n *node) due(want request, ca *signer.Authority, now time.Time) (event.Cause, bool) {
 	current, had := n.Current()
 	switch {
 	case current.Version == 0:
-		return "", true
+		return event.Cause{}, true
 	case n.Rotating():
-		return "asked for by hand", true
+		return event.AskedFor, true
 	case !had.Request.equal(want):
 		if had.Request.equal(n.request(had.FileNames)) {
-			return "the names in its names_file changed", true
+			return event.InputChanged.Because("the names in its names_file changed"), true
 		}
-		return "its block changed", true
+		return event.BlockChanged, true
 	case !now.Before(had.NotAfter):
-		return "it had expired", true
+		return event.HadExpired, true
 	case now.Before(had.NotBefore):
-		return "the clock was set back", true
+		return event.ClockSetBack, true
 	case !ca.Ring.Vouches(had.KeyID):
-		return "its signer's key was withdrawn", true
+		return event.KeyWithdrawn.Because("its signer's key was withdrawn"), true
 	}
 	// A leaf that already ends with its signer would gain nothing from it.
 	active := ca.Ring.Active
-	return "", !now.Before(n.renewAt(had)) && (had.KeyID != active.ID || had.NotAfter.Before(active.NotAfter))
+	return event.Cause{}, !now.Before(n.renewAt(had)) && (had.KeyID != active.ID || had.NotAfter.Before(active.NotAfter))
 }
 
 // renewAt lets a shorter ttl bring a renewal forward, and a longer one wait for it.

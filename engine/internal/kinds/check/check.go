@@ -5,7 +5,6 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"time"
@@ -98,9 +97,9 @@ func (n *node) probe(ctx context.Context, p *loop.Pass, state *resource.TaskStat
 	case n.tally.verdict == before.verdict:
 	case n.tally.verdict == failing:
 		where := t.KeepOutput(env.Files, kind, o.output)
-		env.Emit(n.address, event.Failed, label+" is failing: "+n.tally.cause+where)
+		env.Emit(event.Event{Address: n.address, Type: event.Failed, Reason: event.CheckFailed, Form: "{label} is failing: {detail}", Label: label, Detail: n.tally.cause + where})
 	case before.verdict == failing:
-		env.Emit(n.address, event.Recovered, label+" passes again")
+		env.Emit(event.Event{Address: n.address, Type: event.Recovered, Reason: event.ChecksPassed, Form: "{label} passes again", Label: label})
 	}
 }
 
@@ -135,7 +134,7 @@ func (n *node) result(next time.Time) loop.Result {
 		n.output = &health
 	}
 	if result.Output = n.output; !health.Passing {
-		result.Err, result.Passive = errors.New(n.tally.cause), true
+		result.Err, result.Passive = event.CheckFailed.Because(n.tally.cause).Err(), true
 	}
 	return result
 }

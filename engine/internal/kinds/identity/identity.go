@@ -92,9 +92,7 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 			if update, err = n.issue(keys.Value, now); err != nil {
 				return loop.Result{Err: err}
 			}
-			if why != "" {
-				update.Why = []string{why}
-			}
+			update.Why = why.List()
 		}
 		n.place(&update.Content)
 		if err := n.Commit(update); err != nil {
@@ -105,25 +103,25 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 }
 
 // due says whether a token is needed, and why if not for the usual reason.
-func (n *node) due(p *loop.Pass, keys *tokenkey.Keys, now time.Time) (string, bool) {
+func (n *node) due(p *loop.Pass, keys *tokenkey.Keys, now time.Time) (event.Cause, bool) {
 	current, had := n.Current()
 	switch {
 	case current.Version == 0:
-		return "", true
+		return event.Cause{}, true
 	case n.Rotating():
-		return "asked for by hand", true
+		return event.AskedFor, true
 	case had.Issuer != n.Env.IssuerURL:
-		return "the issuer's URL changed", true
+		return event.Edited.Because("the issuer's URL changed"), true
 	case n.edited(had):
-		return "its block changed", true
+		return event.BlockChanged, true
 	case current.Expired(now):
-		return "it had expired", true
+		return event.HadExpired, true
 	case !n.vouched(p, keys, had):
-		return "its key was withdrawn", true
+		return event.KeyWithdrawn.Because("its key was withdrawn"), true
 	case now.Before(current.IssuedAt):
-		return "the clock was set back", true
+		return event.ClockSetBack, true
 	}
-	return "", !now.Before(n.renewAt(had))
+	return event.Cause{}, !now.Before(n.renewAt(had))
 }
 
 // edited reports whether the job now asks for another token. A default that has changed

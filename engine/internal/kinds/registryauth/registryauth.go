@@ -124,7 +124,7 @@ func (n *node) update(in loop.Input[resource.Value], source string, token []byte
 	case unusable != nil:
 		return loop.Result{Err: fmt.Errorf("%s %w", source, unusable)}
 	case in.Value.Unknown:
-		u.Why = []string{"its content is unknown until " + source + " is read"}
+		u.Why = event.UnknownUntilRead(source).List()
 	case len(token) == 0:
 		state := "empty"
 		if in.Value.Answer.Absent {
@@ -133,16 +133,16 @@ func (n *node) update(in loop.Input[resource.Value], source string, token []byte
 		if result.Waiting = []string{source + " (" + state + ")"}; current.Version == 0 {
 			return result
 		}
-		u.Answer.Absent, u.Type, u.Verb, u.Why = true, event.Removed, "removed", []string{source + " is " + state}
+		u.Answer.Absent, u.Type, u.Verb, u.Why = true, event.Removed, "removed", event.InputMissing.Because(source+" is "+state).List()
 		return n.commit(u, result)
 	case in.Value.Expired(n.Env.Now()):
 		result.Waiting = []string{source + " (expired)"}
 		return result
 	case current.Version == 0:
 	case n.blockChanged():
-		u.Why = []string{"its block changed"}
+		u.Why = event.BlockChanged.List()
 	default:
-		u.Why = slices.Clone(in.Value.Cause)
+		u.Why = in.Value.Causes()
 	}
 	u.Files.List = []taskdir.File{n.Task.Secret(n.path(), dockerConfig(n.spec.Registries, n.spec.Username, token))}
 	u.ExpiresAt, u.Marks = in.Value.ExpiresAt, in.Value.Marks

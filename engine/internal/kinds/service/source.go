@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -74,13 +75,13 @@ func (s *source) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 
 	found = s.choose(append(found, s.remote...), names)
 	slices.SortFunc(found, func(a, b query.Registration) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
-	answer, cause := query.Answer{Registrations: found}, s.query.String()+" changed"
+	answer := query.Answer{Registrations: found}
 	if s.query.Kind == query.Services {
 		answer = query.Answer{Catalog: catalog(found)}
 	}
 	encoded, _ := json.Marshal(answer) // it is strings and numbers
 	if version := resource.VersionOf(encoded); s.output == nil || s.output.Version != version {
-		s.output = &resource.Value{Version: version, Cause: []string{cause}, Content: resource.Content{Answer: answer}}
+		s.output = &resource.Value{Version: version, Chain: event.ChainOf(event.Changed(s.query.String())), Content: resource.Content{Answer: answer}}
 	}
 	return loop.Result{Output: s.output, Err: trouble}
 }

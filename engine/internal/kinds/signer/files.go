@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 	"github.com/reconcile/reconcile/engine/internal/trust/pki"
@@ -26,20 +27,20 @@ func (n *node) fromFiles() (keyring.Supply, error) {
 	}
 	n.edited = n.edited || (n.lastFile != "" && n.lastFile != key.ID)
 	n.lastFile = key.ID
-	supply.Wants = func(r keyring.Ring) string {
+	supply.Wants = func(r keyring.Ring) event.Cause {
 		// Among many hosts, files that hold a CA which the ring has left behind are those
 		// of a host that is yet to get the new ones, unless they were put back just now.
 		left := slices.ContainsFunc(r.Old, func(k keyring.Key) bool { return k.ID == key.ID })
 		if newest(r).ID == key.ID {
 			n.edited = false
-			return ""
+			return event.Cause{}
 		}
 		// Nor is another host's next key discarded, or the two would take turns for ever.
 		busy := r.Next != nil && r.Next.Imported
 		if slices.Contains(r.Banned, key.ID) || (r.Shared && !n.edited && (left || busy || r.Active.ID == key.ID)) {
-			return ""
+			return event.Cause{}
 		}
-		return n.spec.CertFile + " changed"
+		return event.Changed(n.spec.CertFile)
 	}
 	return supply, nil
 }

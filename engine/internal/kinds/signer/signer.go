@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
@@ -69,11 +70,11 @@ func (n *node) Drop(ctx context.Context) {
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	supply := keyring.Supply{New: n.generate, Wants: func(r keyring.Ring) string {
+	supply := keyring.Supply{New: n.generate, Wants: func(r keyring.Ring) event.Cause {
 		if newest(r).Imported {
-			return "it no longer comes from files"
+			return event.Edited.Because("it no longer comes from files")
 		}
-		return ""
+		return event.Cause{}
 	}}
 	var fileErr error
 	if n.spec.CertFile != "" {

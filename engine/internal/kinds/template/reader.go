@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/sources/file"
@@ -111,13 +112,13 @@ func (r *reader) reads() []read {
 }
 
 // changed returns the cause of the first input that is not as it was.
-func (r *reader) changed(was []read) []string {
+func (r *reader) changed(was []read) []event.Cause {
 	for _, old := range was {
 		if v := r.inputs[old.Query].Value; v != nil && v.Version != old.Version {
-			if len(v.Cause) == 0 {
-				return []string{old.Query.String() + " changed"}
+			if len(v.Texts) == 0 {
+				return event.Changed(old.Query.String()).List()
 			}
-			return v.Cause
+			return v.Causes()
 		}
 	}
 	return nil

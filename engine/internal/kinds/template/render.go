@@ -24,7 +24,7 @@ type draft struct {
 	text    string
 	environ map[string]string
 	meta    rendering
-	why     []string
+	why     []event.Cause
 
 	fromTask bool // a task can write the text
 	rendered bool // the text is the output of another block, and may hold its secrets
@@ -83,7 +83,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	u := resource.Update[rendering]{Type: event.Updated, Verb: "rendered", Why: d.why, Meta: d.meta}
 	switch {
 	case r.unknown != "":
-		u.Why = append(slices.Clone(d.why), "its content is unknown until "+r.unknown+" is read")
+		u.Why = append(slices.Clone(d.why), event.UnknownUntilRead(r.unknown))
 		out.Text, result = fmt.Appendf(nil, "# unknown %d\n", d.meta.Text), loop.Result{}
 	case err != nil && !errors.Is(result.Err, fault.ErrDenied):
 		return loop.Result{Err: d.explain(err)}
@@ -95,7 +95,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 			return loop.Result{Waiting: waiting}
 		}
 		if u.Quiet = same; same {
-			u.Why = []string{"reconcile was upgraded"}
+			u.Why = event.Upgraded.Because("reconcile was upgraded").List()
 		}
 		if r.readsOutdated() {
 			u.Meta.Edition = last.Edition

@@ -9,6 +9,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -153,9 +154,9 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	case current.Version == 0:
 		d.why = nil
 	case !sameText:
-		d.why = []string{"its text changed"}
+		d.why = event.Edited.Because("its text changed").List()
 	case d.why == nil:
-		d.why = []string{"its variables changed"}
+		d.why = event.Edited.Because("its variables changed").List()
 	}
 	n.Amend(func(v *resource.Value) { v.Outdated = true }) // until the render is committed
 	n.failure = n.render(ctx, p, d)
@@ -180,9 +181,9 @@ func (n *node) holdUntil(p *loop.Pass, reads []read, expires time.Time) time.Tim
 	if !slices.Equal(reads, n.seen) {
 		n.moved, n.seen = now, reads
 	}
-	if n.wasCurrent && n.spec.WaitMin > 0 && !n.Env.DryRun {
+	if n.wasCurrent && n.spec.WaitMin > 0 {
 		latest := n.since.Add(resource.Patience(n.spec.WaitMax, n.since, expires))
-		if until := resource.Earliest(n.moved.Add(n.spec.WaitMin), latest); now.Before(until) {
+		if until := resource.Earliest(n.moved.Add(n.spec.WaitMin), latest); n.Env.Pacing.Holds(now, until) {
 			return until
 		}
 	}

@@ -75,6 +75,6 @@ func (n *retired) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if err != nil {
 		return loop.Result{Err: err}
 	}
-	n.env.Emit(n.address, event.Removed, "withdrew the keys of "+string(n.address)+": no job uses them")
+	n.env.Emit(event.Event{Address: n.address, Type: event.Removed, Form: "withdrew the keys of {address}: no job uses them"})
 	return loop.Result{Gone: true}
 }

@@ -26,7 +26,7 @@ const (
 type Entry struct {
 	// ID only grows, also across restarts.
 	ID int64 `json:"id"`
-	Event
+	Record
 }
 
 // History is the latest events. Adding one never waits for the disk and nothing is
@@ -59,7 +59,7 @@ func OpenHistory(dir string, trouble func(error)) *History {
 }
 
 // Add appends an event, cutting short any text that is too long.
-func (h *History) Add(e Event) {
+func (h *History) Add(e Record) {
 	e.Message = clip(e.Message)
 	e.Causes = slices.Clone(e.Causes[:min(len(e.Causes), maxCauses)])
 	for i, cause := range e.Causes {

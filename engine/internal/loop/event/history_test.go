@@ -16,7 +16,7 @@ import (
 
 func add(h *History, from, to int) {
 	for i := from; i < to; i++ {
-		h.Add(Event{Time: time.Unix(1, 0), Type: Renewed, Message: strconv.Itoa(i)})
+		h.Add(Record{Time: time.Unix(1, 0), Type: Renewed, Message: strconv.Itoa(i)})
 	}
 }
 
@@ -55,7 +55,7 @@ func TestHistoryGoesOnPastATornTailAndAClockThatWasSetBack(t *testing.T) {
 func TestJournalKeepsTheLatestWithinItsLimit(t *testing.T) {
 	j := &journal{dir: t.TempDir(), limit: 1000}
 	for i := range 500 {
-		must.NoError(t, j.append([]Entry{{int64(i + 1), Event{Message: strconv.Itoa(i)}}}))
+		must.NoError(t, j.append([]Entry{{int64(i + 1), Record{Message: strconv.Itoa(i)}}}))
 	}
 	entries, err := j.read()
 	must.NoError(t, err)
@@ -102,7 +102,7 @@ func TestHugeEventIsCutShort(t *testing.T) {
 	h := open(t, t.TempDir())
 	defer h.Close()
 	huge := strings.Repeat("é", 1<<20)
-	h.Add(Event{Message: "x" + huge, Causes: append([]string{huge}, make([]string, 1000)...)})
+	h.Add(Record{Message: "x" + huge, Causes: append([]string{huge}, make([]string, 1000)...)})
 	entries, _ := h.After(0)
 	must.Less(t, 3*maxText, len(fmt.Sprint(entries)))
 	must.StrHasSuffix(t, "é…", entries[0].Message)
@@ -112,6 +112,6 @@ func BenchmarkAdd(b *testing.B) {
 	h := OpenHistory(b.TempDir(), func(error) {})
 	defer h.Close()
 	for b.Loop() {
-		h.Add(Event{Time: time.Now(), Type: Signalled, Message: "signalled web/proxy with SIGHUP", Causes: []string{"certificate.server renewed"}})
+		h.Add(Record{Time: time.Now(), Type: Signalled, Message: "signalled web/proxy with SIGHUP", Causes: []string{"certificate.server renewed"}})
 	}
 }

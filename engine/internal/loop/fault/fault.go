@@ -17,6 +17,9 @@ import (
 // source, the path and the role.
 var ErrDenied = errors.New("access denied")
 
+// ErrUnreachable marks a server that does not answer, or says that it cannot.
+var ErrUnreachable = errors.New("unreachable")
+
 // Cause returns why a call failed, without the URL, which may hold a secret, and
 // without what differs between attempts, such as our own port.
 func Cause(err error) string {

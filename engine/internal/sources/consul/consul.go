@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -162,7 +163,7 @@ func (n *node) follow(ctx context.Context, seen uint64, poke func()) {
 // no template can see, and goes back when a snapshot is restored.
 func (n *node) valueOf(answer query.Answer) *resource.Value {
 	encoded, _ := json.Marshal(answer) // it is strings and numbers
-	value := &resource.Value{Version: resource.VersionOf(encoded), Cause: []string{"Consul " + describe(n.query) + " changed"}}
+	value := &resource.Value{Version: resource.VersionOf(encoded), Chain: event.ChainOf(event.Changed("Consul " + describe(n.query)))}
 	if value.Answer = answer; answer.Absent {
 		value.Version = resource.AbsentVersion
 	}

@@ -33,8 +33,10 @@ type failure struct {
 	text  string
 }
 
-func (f *failure) Error() string        { return f.text }
-func (f *failure) Is(target error) bool { return f.class == refused && target == fault.ErrDenied }
+func (f *failure) Error() string { return f.text }
+func (f *failure) Is(target error) bool {
+	return (f.class == refused && target == fault.ErrDenied) || (f.class == unreachable && target == fault.ErrUnreachable)
+}
 
 func misconfigured(err error) *failure {
 	return &failure{unusable, "the CONSUL_ variables cannot be used: " + err.Error()}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -140,7 +141,7 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	if err != nil && n.alias != "" {
 		err = n.withoutPath(err)
 	}
-	value := &resource.Value{Version: resource.VersionOf(text), Cause: []string{"file " + n.label + " changed"}}
+	value := &resource.Value{Version: resource.VersionOf(text), Chain: event.ChainOf(event.Changed("file " + n.label))}
 	switch {
 	case err == nil:
 		value.Answer = query.Answer{Text: text, FromTask: n.scope.Task.Path != ""}

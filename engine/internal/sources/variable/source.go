@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
@@ -106,14 +107,14 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 func (n *node) read() (_ *resource.Value, err error) {
 	path, value := n.query.Subject(), &resource.Value{}
 	if n.query.Kind == query.VariableList {
-		value.Answer.Variables, value.Cause = n.list(), []string{"variables " + path + "* changed"}
+		value.Answer.Variables, value.Chain = n.list(), event.ChainOf(event.Changed("variables "+path+"*"))
 	} else if value.Answer.Variable, err = n.get(); err != nil {
 		return nil, err
 	} else if value.Answer.Variable == nil {
-		value.Version, value.Answer.Absent, value.Cause = resource.AbsentVersion, true, []string{"variable " + path + " was deleted"}
+		value.Version, value.Answer.Absent, value.Chain = resource.AbsentVersion, true, event.ChainOf(event.InputMissing.Because("variable "+path+" was deleted"))
 		return value, nil
 	} else {
-		value.Cause = []string{"variable " + path + " changed"}
+		value.Chain = event.ChainOf(event.Changed("variable " + path))
 	}
 	encoded, err := json.Marshal(value.Answer)
 	value.Version = resource.VersionOf(encoded)

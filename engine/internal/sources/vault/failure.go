@@ -51,7 +51,9 @@ func (f *failure) Error() string {
 	return fmt.Sprintf("Vault could not %s for %s: %s", f.what, f.who, answer)
 }
 
-func (f *failure) Is(target error) bool { return f.denied && target == fault.ErrDenied }
+func (f *failure) Is(target error) bool {
+	return (f.denied && target == fault.ErrDenied) || (!f.denied && f.outage() && target == fault.ErrUnreachable)
+}
 
 // outage reports whether any other call would fail as well.
 func (f *failure) outage() bool {

@@ -15,7 +15,7 @@ import (
 )
 
 // fetch makes the request, and takes in the answer.
-func (n *secret) fetch(ctx context.Context, as caller, why string) error {
+func (n *secret) fetch(ctx context.Context, as caller, why event.Cause) error {
 	answer, err := n.ask(ctx, as)
 	next, l := query.Answer{}, lease{}
 	refresh := n.env.SecretRefresh
@@ -60,7 +60,7 @@ func (n *secret) fetch(ctx context.Context, as caller, why string) error {
 		r.Lease = l
 		return nil
 	}
-	if l.ID == "" && why == "" && n.mintsAnew(ctx, as, answer) {
+	if l.ID == "" && why.None() && n.mintsAnew(ctx, as, answer) {
 		return nil
 	}
 	n.announce(next, l, why)
@@ -115,7 +115,7 @@ func (n *secret) ask(ctx context.Context, as caller) (reply, error) {
 }
 
 // announce sets the cause of a new answer, and tells of it.
-func (n *secret) announce(next query.Answer, l lease, why string) {
+func (n *secret) announce(next query.Answer, l lease, why event.Cause) {
 	r, t, what := &n.record, event.Updated, "changed"
 	switch {
 	case next.Absent:
@@ -129,13 +129,9 @@ func (n *secret) announce(next query.Answer, l lease, why string) {
 	case l.ID != "":
 		t, what = event.Renewed, "was replaced"
 	}
-	r.Cause = []string{"secret " + n.shown() + " " + what}
-	message := string(n.address) + " " + what
-	if why != "" {
-		r.Cause, message = append(r.Cause, why), message+": "+why
-	}
+	r.Chain = event.ChainOf(append(event.InputChanged.Because("secret "+n.shown()+" "+what).List(), why.List()...)...)
 	// That a secret is absent from the start is for those who wait for it to say.
 	if r.Version != 0 || !next.Absent {
-		n.env.Emit(n.address, t, message, r.Cause[1:]...)
+		n.env.Emit(event.Event{Address: n.address, Type: t, Form: "{address} {verb}: {cause}", Verb: what, Causes: why.List()})
 	}
 }

@@ -95,7 +95,7 @@ func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		if s.Token.ID == "" {
 			return loop.Result{Waiting: []string{awaitingVault}, WakeAt: n.Env.Now(), Renewal: true}
 		}
-		return loop.Result{Err: n.commit(s, ""), WakeAt: n.Env.Now(), Renewal: true}
+		return loop.Result{Err: n.commit(s, event.Cause{}), WakeAt: n.Env.Now(), Renewal: true}
 	})
 	if _, s := n.Current(); s.Token.ID == "" {
 		// What is stored is the token of a run that has ended.
@@ -114,7 +114,7 @@ func (n *login) discardReplaced(s *session) error {
 		return err
 	}
 	s.Replaced = nil
-	return n.commit(*s, "")
+	return n.commit(*s, event.Cause{})
 }
 
 func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity loop.Input[resource.Value]) loop.Result {
@@ -127,7 +127,7 @@ func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity lo
 	case s.Token.ID != "" && need == needOver:
 		s.Replaced, s.Revoked = withReplaced(nil, s.Token, now), true
 		s.Token.end(now)
-		return loop.Result{Err: n.commit(s, ""), WakeAt: now}
+		return loop.Result{Err: n.commit(s, event.Cause{}), WakeAt: now}
 	}
 
 	var result loop.Result
@@ -153,7 +153,7 @@ func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity lo
 	if result.Err == nil && !due {
 		result.WakeAt, result.Renewal = s.Token.nextAt(n.Task.RenewAt), s.Token.replacedNext(n.Task.RenewAt)
 	}
-	if err := n.commit(s, ""); err != nil {
+	if err := n.commit(s, event.Cause{}); err != nil {
 		return loop.Result{Err: err}
 	}
 	return result
@@ -174,22 +174,22 @@ func (n *login) renew(ctx context.Context, p *loop.Pass, s *session) (err error)
 }
 
 // due says whether a login is needed, and why. A renewed identity is no reason.
-func (n *login) due(s *session) (string, bool) {
+func (n *login) due(s *session) (event.Cause, bool) {
 	switch now := n.Env.Now(); {
 	case s.Token.ID == "":
-		return "", true
+		return event.Cause{}, true
 	case s.Revoked:
 		return startsAgain, true
 	case n.Rotating():
-		return byHand, true
+		return event.AskedFor, true
 	case s.Terms != n.terms():
-		return "its block changed", true
+		return event.BlockChanged, true
 	case s.Token.ended(now):
-		return "its token had expired or was revoked", true
+		return event.Expired.Because("its token had expired or was revoked"), true
 	case reached(now, s.Token.replaceAt(n.Task.RenewAt)):
-		return "its token nears its maximum life", true
+		return event.Due.Because("its token nears its maximum life"), true
 	}
-	return "", false
+	return event.Cause{}, false
 }
 
 func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
@@ -239,7 +239,7 @@ func judgeLogin(err error) error {
 }
 
 // commit stores a session, and puts its token where the block says.
-func (n *login) commit(s session, why string) error {
+func (n *login) commit(s session, why event.Cause) error {
 	u := resource.Update[session]{Meta: s, Type: event.Updated, Verb: "updated"}
 	_, old := n.Current()
 	if old.Token.ID != s.Token.ID {
@@ -248,9 +248,7 @@ func (n *login) commit(s session, why string) error {
 		// Any commit counts as the rotation that was asked for, and this is not it.
 		defer func() { _ = n.Rotate(false) }()
 	}
-	if why != "" {
-		u.Why = []string{why}
-	}
+	u.Why = why.List()
 	u.Answer.Text, u.IssuedAt, u.ExpiresAt = encode(s.caller()), s.Began, s.Token.Ends
 	u.Marks = []resource.Mark{{Subject: n.Address, Role: resource.Uses, ID: s.Token.ID}}
 	if !n.spec.DisableFile {
@@ -269,10 +267,10 @@ func (n *login) commit(s session, why string) error {
 // login only where the job calls for one.
 func (n *login) pretend(s session) loop.Result {
 	const unknown = "unknown"
-	why := ""
+	var why event.Cause
 	if s.Terms != n.terms() {
 		if s.Token.ID != "" {
-			why = "its block changed"
+			why = event.BlockChanged
 		}
 		s = session{Terms: n.terms(), Token: lease{ID: n.Env.Random.UUID(), Token: unknown}}
 	}

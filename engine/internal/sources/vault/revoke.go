@@ -3,14 +3,12 @@ package vault
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
@@ -95,23 +93,25 @@ func (v *Vault) revoke(ctx context.Context, d *discard) error {
 	} else if err == nil {
 		err = errGone
 	}
-	why := "no task holds it any more"
+	why := event.NotNeeded.Because("no task holds it any more")
 	if d.Final {
-		why = "no task that used it runs any more"
+		why = event.NotNeeded.Because("no task that used it runs any more")
 	}
 	switch {
 	case err == nil:
-		v.env.Emit(d.Subject, event.Removed, "revoked "+d.name()+": "+why, why)
+		v.env.Emit(event.Event{Address: d.Subject, Type: event.Removed, Form: "revoked {label}: {cause}", Label: d.name(), Causes: why.List()})
 	case errors.Is(err, errGone):
 	case d.Lease.LeaseID == "" && isRefusal(err):
-		v.warnOnce(d.Subject, fmt.Sprintf("%s works until it expires: %v", d.name(), err))
+		v.warnOnce(event.Event{Address: d.Subject, Form: "{label} works until it expires: {error}", Label: d.name(), Err: err})
 		_, err = v.amend(d, func(d *discard) { d.Irrevocable = true })
 		return err
 	case isDenied(err) && isRefusal(err):
 		// The leases of a task's last token need no right of their own: they go with it.
 		if task := ownerOf(d.Subject); task == "" || (!d.Final && d.Unread.IsZero()) {
-			v.warnOnce(d.Subject, fmt.Sprintf("the old leases of %s are left to expire: to have them revoked, allow update on sys/leases/revoke/%s/*",
-				d.Subject, d.Lease.origin()))
+			v.warnOnce(event.Event{
+				Address: d.Subject, Detail: d.Lease.origin(),
+				Form: "the old leases of {address} are left to expire: to have them revoked, allow update on sys/leases/revoke/{detail}/*",
+			})
 		}
 	default:
 		return err
@@ -119,9 +119,10 @@ func (v *Vault) revoke(ctx context.Context, d *discard) error {
 	return v.env.Store.Delete(discardKey(d.Subject, d.Lease.ID))
 }
 
-func (v *Vault) warnOnce(address loop.Address, message string) {
-	if _, warned := v.warned.LoadOrStore(address, true); !warned {
-		v.env.Emit(address, event.Warning, message)
+func (v *Vault) warnOnce(e event.Event) {
+	if _, warned := v.warned.LoadOrStore(e.Address, true); !warned {
+		e.Type, e.Reason = event.Warning, event.NotRevoked
+		v.env.Emit(e)
 	}
 }
 
@@ -171,7 +172,10 @@ func (v *Vault) Revoke() error {
 		if ctx.Err() != nil {
 			err = errors.New("no answer in time")
 		}
-		v.env.Emit("", event.Warning, "some Vault tokens or leases are not revoked yet, and the next run will try again: "+err.Error())
+		v.env.Emit(event.Event{
+			Type: event.Warning, Reason: event.NotRevoked, Err: err,
+			Form: "some Vault tokens or leases are not revoked yet, and the next run will try again: {error}",
+		})
 	}
 	return nil
 }

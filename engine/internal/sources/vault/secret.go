@@ -3,7 +3,6 @@ package vault
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 	"time"
 
@@ -22,18 +21,18 @@ const (
 	mintedLife = 270 * time.Second
 
 	awaitingVault = "an answer from Vault"
-	byHand        = "asked for by hand"
-	startsAgain   = "its task is to start again"
 )
+
+var startsAgain = event.NotRunning.Because("its task is to start again")
 
 // record is the stored state of a secret.
 type record struct {
-	Version   resource.Version `json:"version"`
-	Cause     []string         `json:"cause,omitempty"`
-	Answer    query.Answer     `json:"answer"`
-	IssuedAt  time.Time        `json:"issued_at"`
-	Namespace string           `json:"namespace,omitempty"`
-	Lease     lease            `json:"lease,omitzero"`
+	Version resource.Version `json:"version"`
+	event.Chain
+	Answer    query.Answer `json:"answer"`
+	IssuedAt  time.Time    `json:"issued_at"`
+	Namespace string       `json:"namespace,omitempty"`
+	Lease     lease        `json:"lease,omitzero"`
 
 	// Replaced is the leases that are yet to be discarded, and Readers the tasks that
 	// any of its leases may have reached.
@@ -155,7 +154,7 @@ func (n *secret) load() error {
 		n.stored, err = n.vault.resume(n.address)
 	}
 	if errors.Is(err, store.ErrDamaged) {
-		n.env.Emit(n.address, event.Warning, fmt.Sprintf("reading %s afresh: %v", n.address, err))
+		n.env.Emit(event.Event{Address: n.address, Type: event.Warning, Reason: event.RecordDamaged, Form: "reading {address} afresh: {error}", Err: err})
 		n.stored, err = record{}, nil
 	}
 	n.record, n.loaded, s.inUse = n.stored, err == nil, err == nil
@@ -181,7 +180,7 @@ func (n *secret) save() error {
 
 func (n *secret) value() resource.Value {
 	r := &n.stored
-	v := resource.Value{Version: r.Version, Cause: r.Cause, Revoked: r.Revoked}
+	v := resource.Value{Version: r.Version, Chain: r.Chain, Revoked: r.Revoked}
 	v.Answer, v.IssuedAt, v.ExpiresAt = r.Answer, r.IssuedAt, r.Lease.expires()
 	if r.Lease.tracked() {
 		v.Marks = append(v.Marks, resource.Mark{Subject: n.address, Role: resource.Uses, ID: r.Lease.ID})
@@ -298,7 +297,10 @@ func (n *secret) renew(ctx context.Context, p *loop.Pass, as caller) (err error)
 	if honoured {
 		// The right to read is what the job needs. Without the right to renew, a lease is
 		// replaced instead.
-		n.env.Emit(n.address, event.Warning, fmt.Sprintf("%s will be replaced and not renewed: allow update on sys/leases/renew and sys/leases/lookup for %s", n.address, as.Who))
+		n.env.Emit(event.Event{
+			Address: n.address, Type: event.Warning, Reason: event.NotRenewable, Detail: as.Who,
+			Form: "{address} will be replaced and not renewed: allow update on sys/leases/renew and sys/leases/lookup for {detail}",
+		})
 		l.Renewable, err = false, nil
 	}
 	n.checked = n.checked || err == nil
@@ -326,25 +328,25 @@ func (n *secret) weigh(ctx context.Context, as caller, err error) error {
 }
 
 // due says whether to make the request, and why if that replaces a credential.
-func (n *secret) due(as caller) (string, bool) {
+func (n *secret) due(as caller) (event.Cause, bool) {
 	l, now := &n.record.Lease, n.env.Now()
 	switch {
 	case n.record.Version == 0:
-		return "", true
+		return event.Cause{}, true
 	case n.record.Revoked:
 		return startsAgain, true
 	case n.rotate:
-		return byHand, true
+		return event.AskedFor, true
 	case n.record.Namespace != as.Namespace:
-		return "its namespace changed", true
+		return event.Edited.Because("its namespace changed"), true
 	case n.polled():
-		return "", n.readWith != as.ID || resource.Elapsed(now, n.readAt, n.readFor)
+		return event.Cause{}, n.readWith != as.ID || resource.Elapsed(now, n.readAt, n.readFor)
 	case l.ended(now):
-		return "it had expired or was revoked", true
+		return event.Expired.Because("it had expired or was revoked"), true
 	case l.Parent != "" && l.Parent != as.ID:
-		return "the token that it came with was replaced", true
+		return event.InputChanged.Because("the token that it came with was replaced"), true
 	case reached(now, l.replaceAt(n.jitter)):
-		return "it nears the end of its life", true
+		return event.Due.Because("it nears the end of its life"), true
 	}
-	return "", false
+	return event.Cause{}, false
 }

@@ -82,8 +82,10 @@ func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	renewAt := n.lease.prolongAt(env.Now())
 	if (renewAt.IsZero() || n.atMax) && !n.lease.Ends.IsZero() && !n.warned {
 		n.warned = true
-		env.Emit(engineTokenAddress, event.Warning, "VAULT_TOKEN cannot be renewed beyond "+n.lease.Ends.Format(time.RFC3339)+
-			", and its leases end with it; a task with a vault block logs in again by itself")
+		env.Emit(event.Event{
+			Address: engineTokenAddress, Type: event.Warning, Reason: event.NotRenewable, Detail: n.lease.Ends.Format(time.RFC3339),
+			Form: "VAULT_TOKEN cannot be renewed beyond {detail}, and its leases end with it; a task with a vault block logs in again by itself",
+		})
 	}
 	return loop.Result{Output: n.output, WakeAt: resource.Earliest(renewAt, n.lease.Ends)}
 }

@@ -144,7 +144,7 @@ func (n *undertaker) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if err != nil && ctx.Err() == nil {
 		if n.notBefore = v.env.Now().Add(discardRetry); !n.warned {
 			n.warned = true
-			v.env.Emit(d.Subject, event.Warning, "will try again with "+d.name()+": "+err.Error())
+			v.env.Emit(event.Event{Address: d.Subject, Type: event.Warning, Form: "will try again with {label}: {error}", Label: d.name(), Err: err})
 		}
 	}
 	return loop.Result{Output: n.publish(p, &d), WakeAt: now}

@@ -3,6 +3,7 @@ package keyring
 import (
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
@@ -30,7 +31,7 @@ const (
 // step is what a ring should do now.
 type step struct {
 	action action
-	reason string
+	reason event.Cause
 	key    string // to drop
 
 	// For rest: where a rotation stands, whom it waits for, and until when.
@@ -47,7 +48,7 @@ type facts struct {
 	renewShare float64
 
 	// wanted, if set, is why a next key is needed ahead of that.
-	wanted string
+	wanted event.Cause
 
 	lacking func(id string) []string // who may not trust a key yet
 	using   func(id string) []string // who may still hold something that it signed
@@ -57,13 +58,13 @@ type facts struct {
 func decide(r Ring, f facts) step {
 	switch {
 	case r.Next != nil && !r.Next.validAt(f.now):
-		return step{action: discard, reason: "it is not valid at this time"}
+		return step{action: discard, reason: event.ClockWrong.Because("it is not valid at this time")}
 	case r.Active == nil:
 		return step{action: replace}
 	case !r.Active.validAt(f.now):
-		reason := "the key in use expired"
+		reason := event.Expired.Because("the key in use expired")
 		if f.now.Before(r.Active.NotBefore) {
-			reason = "the clock was set back to before the key in use"
+			reason = event.ClockWrong.Because("the clock was set back to before the key in use")
 		}
 		if r.Next != nil {
 			return step{action: promote, reason: reason}
@@ -89,19 +90,19 @@ func decideNext(r Ring, f facts) step {
 	if r.Next == nil {
 		due := f.renewAt(r.Active)
 		switch {
-		case f.wanted != "":
+		case !f.wanted.None():
 			return step{action: prepare, reason: f.wanted}
 		case r.Active.Imported:
 			return step{wakeAt: r.Active.NotAfter}
 		case r.Active.Revoked:
-			return step{action: prepare, reason: "the key in use is revoked"}
+			return step{action: prepare, reason: event.Revoked.Because("the key in use is revoked")}
 		case !f.now.Before(due):
-			return step{action: prepare, reason: "it is due"}
+			return step{action: prepare, reason: event.Due.Because("it is due")}
 		}
 		return step{wakeAt: due}
 	}
 	if r.Next.Anchor == r.Active.Anchor {
-		return step{action: promote, reason: "its root is trusted already"}
+		return step{action: promote, reason: event.Trusted.Because("its root is trusted already")}
 	}
 
 	overlap := min(r.Active.NotAfter.Sub(r.Next.CreatedAt), f.renewAt(r.Next).Sub(r.Next.CreatedAt))
@@ -116,12 +117,12 @@ func decideNext(r Ring, f facts) step {
 		case len(lacking) == 0:
 			return step{action: confirm}
 		case !f.now.Before(deadline):
-			return step{action: promote, reason: "it could wait no longer", waiting: lacking}
+			return step{action: promote, reason: event.TrustLagging.Because("it could wait no longer"), waiting: lacking}
 		}
 		return step{phase: "delivering the next key", waiting: lacking, wakeAt: deadline}
 	}
 	if resource.Elapsed(f.now, r.TrustedAt, grace) || !f.now.Before(deadline) {
-		return step{action: promote, reason: "everyone trusts it"}
+		return step{action: promote, reason: event.Trusted.Because("everyone trusts it")}
 	}
 	s := step{phase: "next key delivered; grace time before it signs", wakeAt: r.TrustedAt.Add(grace)}
 	if deadline.Before(s.wakeAt) {
@@ -145,7 +146,7 @@ func decideOld(r Ring, f facts) step {
 			}
 		}
 		if !f.now.Before(end) {
-			return step{action: drop, key: k.ID, reason: "nothing that it signed is still valid"}
+			return step{action: drop, key: k.ID, reason: event.NotNeeded.Because("nothing that it signed is still valid")}
 		}
 		if s.wakeAt.IsZero() || end.Before(s.wakeAt) {
 			s.wakeAt = end
@@ -157,7 +158,7 @@ func decideOld(r Ring, f facts) step {
 			continue
 		}
 		if s.waiting = f.using(k.ID); len(s.waiting) == 0 {
-			return step{action: drop, key: k.ID, reason: "it is revoked, and everyone has moved off it"}
+			return step{action: drop, key: k.ID, reason: event.Revoked.Because("it is revoked, and everyone has moved off it")}
 		}
 		s.phase = "moving off the revoked key"
 	}

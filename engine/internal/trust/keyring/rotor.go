@@ -44,7 +44,7 @@ type Supply struct {
 
 	// Wants, if set, says why a ring should move to a new key before it is due.
 	// A next key that it objects to is replaced.
-	Wants func(r Ring) string
+	Wants func(r Ring) event.Cause
 }
 
 // Rotate implements [resource.Rotator].
@@ -171,11 +171,11 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 	case ro.revoke && !r.Active.Revoked:
 		r = r.revoke()
 		return step{}, &r, nil
-	case r.Next != nil && f.wanted != "":
+	case r.Next != nil && !f.wanted.None():
 		r.Next, r.TrustedAt = nil, time.Time{}
 		return step{action: discard, reason: f.wanted}, &r, nil
 	case ro.byHand && r.Next == nil && !r.Active.Imported:
-		f.wanted = "asked for by hand"
+		f.wanted = event.AskedFor
 	}
 
 	s := decide(r, f)
@@ -225,36 +225,35 @@ func (ro *Rotor) rest(s step, c census) loop.Result {
 
 // announce tells of a step that has been stored.
 func (ro *Rotor) announce(s step, r Ring) {
-	emit := func(t event.Type, what string) {
-		if s.reason == "" {
-			ro.Env.Emit(ro.Address, t, what)
-		} else {
-			ro.Env.Emit(ro.Address, t, what+": "+s.reason, s.reason)
-		}
+	emit := func(t event.Type, form string) {
+		ro.Env.Emit(event.Event{Address: ro.Address, Type: t, Form: form, Causes: s.reason.List()})
 	}
 	switch s.action {
 	case replace:
 		ro.byHand, ro.revoke = false, false
 		if len(r.Old) == 0 {
-			emit(event.Created, "created "+string(ro.Address))
+			emit(event.Created, "created {address}: {cause}")
 		} else {
-			emit(event.Rotation, "replaced the key of "+string(ro.Address)+" at once")
+			emit(event.Rotation, "replaced the key of {address} at once: {cause}")
 		}
 	case prepare:
 		ro.byHand, ro.revoke = false, false
-		emit(event.Rotation, "created the next key of "+string(ro.Address))
+		emit(event.Rotation, "created the next key of {address}: {cause}")
 	case discard:
-		emit(event.Rotation, "discarded the next key of "+string(ro.Address))
+		emit(event.Rotation, "discarded the next key of {address}: {cause}")
 	case promote:
 		ro.byHand, ro.revoke = false, false
-		emit(event.Rotation, "switched "+string(ro.Address)+" to its next key")
+		emit(event.Rotation, "switched {address} to its next key: {cause}")
 		if len(s.waiting) > 0 {
-			ro.Env.Emit(ro.Address, event.Warning, fmt.Sprintf("%s signs with a key that these lag in trusting: %s", ro.Address, nameSome(s.waiting)))
+			ro.Env.Emit(event.Event{
+				Address: ro.Address, Type: event.Warning, Reason: event.TrustLagging,
+				Form: "{address} signs with a key that these lag in trusting: {detail}", Detail: nameSome(s.waiting),
+			})
 		}
 	case drop:
-		emit(event.Rotation, "dropped an old key of "+string(ro.Address))
+		emit(event.Rotation, "dropped an old key of {address}: {cause}")
 	case revert:
-		emit(event.Warning, "gave up the key in use of "+string(ro.Address))
+		emit(event.Warning, "gave up the key in use of {address}: {cause}")
 	case rest, confirm:
 	}
 }

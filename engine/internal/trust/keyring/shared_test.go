@@ -6,6 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
@@ -51,7 +52,7 @@ func TestHostsThatDeclareARingDifferentlyDoNotUndoEachOther(t *testing.T) {
 	ro := &Rotor{Spec: "generated", RenewShare: 2.0 / 3, Env: &resource.Env{Now: func() time.Time { return minute(10) }}}
 	supply := Supply{
 		New:   func(time.Time) (Key, error) { return *keyFrom("mine", 10), nil },
-		Wants: func(Ring) string { return "the key is of the other kind" },
+		Wants: func(Ring) event.Cause { return event.Edited.Because("the key is of the other kind") },
 	}
 	for want, next := range map[action]*Key{prepare: nil, discard: keyFrom("theirs", 5)} {
 		r := Ring{Active: keyFrom("old", 0), Next: next, Shared: true}

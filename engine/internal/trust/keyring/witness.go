@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
 // A host that finds no other live cannot tell a long outage from a wrong clock. It
@@ -52,7 +53,7 @@ func (r Ring) skew() time.Duration {
 // review undoes or approves what a host did on its own. It returns nil if there is
 // nothing to do.
 func (r Ring) review(now time.Time, own standing) (step, *Ring) {
-	const reason = "a host whose clock was ahead made it"
+	reason := event.ClockWrong.Because("a host whose clock was ahead made it")
 	back := r.fallback()
 	switch {
 	case own == unshared || r.Active == nil:

@@ -23,7 +23,7 @@ const kind = "ca_bundle"
 func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	var inputs []resource.Input
 	for _, spec := range t.Spec.CABundles {
-		n := &node{Keeper: resource.NewKeeper[extras](env, t, kind, spec.Name), spec: spec}
+		n := &node{Output: resource.NewOutput[extras](env, t, kind, spec.Name), spec: spec}
 		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change, Paths: []string{spec.Destination}}
 		for _, name := range spec.Signers {
 			in.Inputs = append(in.Inputs, signer.Address(name))
@@ -40,12 +40,12 @@ type extras struct {
 }
 
 type node struct {
-	resource.Keeper[extras]
+	resource.Output[extras]
 	spec *jobspec.CABundle
 }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
-	return n.Keep(func() loop.Result { return n.update(p) })
+	return n.Sync(func() loop.Result { return n.update(p) })
 }
 
 func (n *node) update(p *loop.Pass) loop.Result {

@@ -26,7 +26,7 @@ const maxHold = 30 * time.Second
 func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	var inputs []resource.Input
 	for _, spec := range t.Spec.Certificates {
-		n := &node{Keeper: resource.NewKeeper[issuance](env, t, kind, spec.Name), spec: spec}
+		n := &node{Output: resource.NewOutput[issuance](env, t, kind, spec.Name), spec: spec}
 		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change}
 		for _, name := range append([]string{spec.Signer}, spec.Trust...) {
 			in.Inputs = append(in.Inputs, signer.Address(name))
@@ -61,12 +61,12 @@ type issuance struct {
 }
 
 type node struct {
-	resource.Keeper[issuance]
+	resource.Output[issuance]
 	spec *jobspec.Certificate
 }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
-	return n.Keep(func() loop.Result { return n.update(p) })
+	return n.Sync(func() loop.Result { return n.update(p) })
 }
 
 func (n *node) update(p *loop.Pass) loop.Result {

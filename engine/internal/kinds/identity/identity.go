@@ -26,7 +26,7 @@ const kind = "identity"
 func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	var inputs []resource.Input
 	for _, spec := range t.Spec.Identities {
-		n := &node{Keeper: resource.NewKeeper[issuance](env, t, kind, spec.Name), spec: spec}
+		n := &node{Output: resource.NewOutput[issuance](env, t, kind, spec.Name), spec: spec}
 		in := resource.Input{
 			Spec:   loop.Spec{Address: n.Address, Kind: kind, Node: n, Inputs: []loop.Address{tokenkey.Address(spec.Algorithm)}},
 			Change: spec.Change,
@@ -74,12 +74,12 @@ type vaultClaims struct {
 }
 
 type node struct {
-	resource.Keeper[issuance]
+	resource.Output[issuance]
 	spec *jobspec.Identity
 }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
-	return n.Keep(func() loop.Result {
+	return n.Sync(func() loop.Result {
 		keys := loop.Read[tokenkey.Keys](p, tokenkey.Address(n.spec.Algorithm))
 		if keys.Value == nil {
 			return resource.Blocked(keys)

@@ -34,7 +34,7 @@ const (
 func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	var inputs []resource.Input
 	for _, spec := range t.Spec.RegistryAuths {
-		n := &node{Keeper: resource.NewKeeper[derivation](env, t, kind, spec.Name), spec: spec}
+		n := &node{Output: resource.NewOutput[derivation](env, t, kind, spec.Name), spec: spec}
 		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change, Paths: []string{n.path()}}
 		if spec.Identity != "" {
 			in.Inputs = []loop.Address{t.Child("identity", spec.Identity)}
@@ -50,7 +50,7 @@ type derivation struct {
 }
 
 type node struct {
-	resource.Keeper[derivation]
+	resource.Output[derivation]
 	spec *jobspec.RegistryAuth
 
 	firstPass    time.Time
@@ -64,12 +64,12 @@ func (n *node) path() string { return path.Join("secrets", n.spec.Name, "config.
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	in, source := n.read(p)
 	token, err := n.token(in)
-	// The keeper puts back the stored file, so it is not called while the token that the
+	// Sync puts back the stored file, so it is not called while the token that the
 	// file was made from may have gone.
 	if until := n.holdUntil(p, in, len(token) > 0); !until.IsZero() {
 		return loop.Result{Waiting: []string{source}, WakeAt: until, Renewal: true}
 	}
-	return n.Keep(func() loop.Result {
+	return n.Sync(func() loop.Result {
 		result := n.update(in, source, token, err)
 		_, last := n.Current()
 		n.Amend(func(v *resource.Value) {

@@ -27,7 +27,7 @@ const (
 func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	var inputs []resource.Input
 	for _, spec := range t.Spec.Templates {
-		n := &node{Keeper: resource.NewKeeper[rendering](env, t, kind, spec.Destination), spec: spec}
+		n := &node{Output: resource.NewOutput[rendering](env, t, kind, spec.Destination), spec: spec}
 		inputs = append(inputs, resource.Input{
 			Spec:   loop.Spec{Address: n.Address, Kind: kind, Node: n},
 			Change: spec.Change, Paths: []string{spec.Destination}, InEnv: spec.Env,
@@ -54,7 +54,7 @@ type read struct {
 }
 
 type node struct {
-	resource.Keeper[rendering]
+	resource.Output[rendering]
 	spec *jobspec.Template
 
 	// A change is first noticed at since, and last seen to move at moved.
@@ -72,7 +72,7 @@ type node struct {
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	return n.Keep(func() loop.Result { return n.update(ctx, p) })
+	return n.Sync(func() loop.Result { return n.update(ctx, p) })
 }
 
 func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {

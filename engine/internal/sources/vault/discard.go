@@ -164,7 +164,7 @@ func (v *Vault) letGo(r record, d discard) []store.Write {
 	return append(writes, own)
 }
 
-// storedLogin is the record that a [resource.Keeper] has of a login.
+// storedLogin is the record that an [resource.Output] has of a login.
 type storedLogin struct {
 	resource.Value
 	Meta session `json:"meta,omitzero"`

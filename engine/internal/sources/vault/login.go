@@ -53,7 +53,7 @@ func (s *session) caller() caller {
 
 // login is the node of a vault block. Its answer is a [caller], as JSON.
 type login struct {
-	resource.Keeper[session]
+	resource.Output[session]
 	vault *Vault
 	spec  *jobspec.Vault
 
@@ -78,7 +78,7 @@ func (n *login) terms() terms {
 }
 
 func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	result := n.Keep(func() loop.Result {
+	result := n.Sync(func() loop.Result {
 		identity := loop.Read[resource.Value](p, n.identity())
 		_, s := n.Current()
 		defer n.Amend(func(v *resource.Value) {

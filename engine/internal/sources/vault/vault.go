@@ -66,7 +66,7 @@ func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 	if spec == nil {
 		return nil
 	}
-	n := &login{Keeper: resource.Keeper[session]{Env: env, Task: t, Address: loginAddress(t)}, vault: v, spec: spec}
+	n := &login{Output: resource.Output[session]{Env: env, Task: t, Address: loginAddress(t)}, vault: v, spec: spec}
 	in := resource.Input{
 		Spec:   loop.Spec{Address: n.Address, Kind: loginKind, Node: n, Inputs: []loop.Address{n.identity()}},
 		Change: spec.Change,

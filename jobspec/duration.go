@@ -3,31 +3,10 @@ package jobspec
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
-
-// signals are Linux's, since tasks run there whatever system checks the file.
-var signals = strings.Fields(`ABRT ALRM BUS CHLD CONT FPE HUP ILL INT IO KILL PIPE PROF PWR QUIT
-	SEGV STOP SYS TERM TRAP TSTP TTIN TTOU URG USR1 USR2 VTALRM WINCH XCPU XFSZ`)
-
-// ParseSignal returns the canonical name, such as "SIGHUP", of a signal written
-// in any case, with or without "SIG".
-func ParseSignal(name string) (string, error) {
-	short := strings.TrimPrefix(strings.ToUpper(name), "SIG")
-	if short == "IOT" {
-		return "SIGABRT", nil
-	}
-	if slices.Contains(signals, short) {
-		return "SIG" + short, nil
-	}
-	if guess := new(report).closest(short, slices.Values(signals)); guess != "" {
-		return "", fmt.Errorf("%q is not a signal; did you mean %q?", name, "SIG"+guess)
-	}
-	return "", fmt.Errorf("%q is not a signal name such as \"SIGHUP\"", name)
-}
 
 // ParseDuration is [time.ParseDuration] with a leading number of 24-hour days,
 // as in "90d" or "1d12h". It refuses negative durations.

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 
+	"github.com/hashicorp/hcl/v2"
+
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
 	"github.com/reconcile/reconcile/engine/internal/inspect/validate"
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/host"
 )
+
+var ruleSensitiveValuesMasked = jobspec.NewRule("sensitive-values-masked", "Sensitive values masked")
 
 // ErrInvalid says that job files were refused. The [Report] says why.
 var ErrInvalid = errors.New("the job files are not valid")
@@ -71,10 +75,8 @@ func (l loaded) masked(index int) (groups []*outline.Group, notes jobspec.Diagno
 	for _, g := range l.groups {
 		for _, t := range g.Tasks {
 			if notes == nil && len(t.Spec.Templates) > 0 && t.Spec.Masked() != t.Spec {
-				notes = jobspec.Diagnostics{{
-					Severity: jobspec.SeverityNote, Summary: "Sensitive values masked",
-					Detail: "Templates see " + jobspec.Mask + " in place of each. To render with the values, pass --show-sensitive.",
-				}}
+				notes = jobspec.Diagnostics{ruleSensitiveValuesMasked.Notef(hcl.Range{},
+					"Templates see %s in place of each. To render with the values, pass --show-sensitive.", jobspec.Mask)}
 			}
 		}
 	}

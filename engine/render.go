@@ -13,6 +13,8 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
+var ruleRenderedWithoutSomeValues = jobspec.NewRule("rendered-without-some-values", "Rendered without some values")
+
 // RenderConfig says which templates to render offline, and from what.
 type RenderConfig struct {
 	Input
@@ -72,10 +74,8 @@ func Render(ctx context.Context, c RenderConfig) ([]Rendering, Report, error) {
 		}
 		renderings = append(renderings, Rendering{address, string(result.Text)})
 		if len(result.Empty) > 0 {
-			report.Diagnostics = append(report.Diagnostics, jobspec.Diagnostic{
-				Severity: jobspec.SeverityNote, Summary: "Rendered without some values", Range: blocks[address].Range,
-				Detail: "These were taken to be absent: " + strings.Join(result.Empty[:min(len(result.Empty), 20)], ", ") + ".",
-			})
+			report.Diagnostics = append(report.Diagnostics, ruleRenderedWithoutSomeValues.Notef(blocks[address].Range,
+				"These were taken to be absent: %s.", strings.Join(result.Empty[:min(len(result.Empty), 20)], ", ")))
 		}
 	}
 	report.Diagnostics = l.set.Screen(report.Diagnostics)

@@ -152,9 +152,9 @@ func (f *file) conceal(diags Diagnostics) Diagnostics {
 			return d.Range.Filename == a.rng.Filename && a.rng.ContainsOffset(d.Range.Start.Byte) && !aboutName
 		}
 		if slices.ContainsFunc(s.arguments, about) {
-			d.Summary, d.Detail = d.Title(), detailsLeftOut
+			d.Summary, d.Detail = d.Rule.Title, detailsLeftOut
 		} else if d.Detail = s.Hide(d.Detail); s.In(d.Summary) {
-			d.Summary = d.Title()
+			d.Summary = d.Rule.Title
 		}
 		diags[i] = d
 	}

@@ -12,6 +12,13 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
+var (
+	ruleDriverOptionNotSupported = NewRule("driver-option-not-supported", "Driver option not supported")
+	ruleDuplicateDriverOption    = NewRule("duplicate-driver-option", "Duplicate driver option")
+	ruleMissingDriverOption      = NewRule("missing-driver-option", "Missing driver option")
+	ruleUnknownDriverOption      = NewRule("unknown-driver-option", "Unknown driver option")
+)
+
 // Schema describes the options of a driver.
 type Schema struct {
 	// Type is an object type. Its optional attributes may be left out.
@@ -48,7 +55,7 @@ func (t *Task) Config(s Schema) ([]byte, Diagnostics) {
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(tree); err != nil {
-		c.errorf(root.rng, "Invalid driver option", "%s.", sentence(err))
+		c.errorf(root.rng, ruleInvalidDriverOption, "%s.", sentence(err))
 		return nil, c.sorted()
 	}
 	return bytes.TrimSpace(out.Bytes()), c.sorted()
@@ -153,7 +160,7 @@ func (c *configReader) convert(o option, want cty.Type, path string) any {
 	case want.IsListType() || want.IsSetType():
 		return c.sequence(o, want.ElementType(), path)
 	}
-	c.errorf(o.rng, "Invalid driver option", "%s: the driver's schema asks for a %s, which is not supported.", path, want.FriendlyName())
+	c.errorf(o.rng, ruleInvalidDriverOption, "%s: the driver's schema asks for a %s, which is not supported.", path, want.FriendlyName())
 	return nil
 }
 
@@ -164,7 +171,7 @@ func (c *configReader) mismatch(o option, want, path string) {
 	} else if o.scalar() {
 		got = describe(o.value)
 	}
-	c.errorf(o.rng, "Invalid driver option", "%s: %s is required, not %s.", path, want, got)
+	c.errorf(o.rng, ruleInvalidDriverOption, "%s: %s is required, not %s.", path, want, got)
 }
 
 func (c *configReader) primitive(o option, want cty.Type, path string) any {
@@ -176,7 +183,7 @@ func (c *configReader) primitive(o option, want cty.Type, path string) any {
 	switch {
 	case err != nil:
 		if !o.pending || o.value.Type() != cty.String || !strings.Contains(o.value.AsString(), "${") {
-			c.errorf(o.rng, "Invalid driver option", "%s: %s", path, clause(err))
+			c.errorf(o.rng, ruleInvalidDriverOption, "%s: %s", path, clause(err))
 		}
 		return nil
 	case want == cty.Bool:
@@ -198,7 +205,7 @@ func (c *configReader) sequence(o option, element cty.Type, path string) any {
 	all := make([]any, 0, len(items))
 	for _, item := range items {
 		if item.scalar() && item.value.IsNull() {
-			c.errorf(item.rng, "Invalid driver option", "%s: an element cannot be null.", path)
+			c.errorf(item.rng, ruleInvalidDriverOption, "%s: an element cannot be null.", path)
 		} else if v := c.convert(item, element, path); v != nil {
 			all = append(all, v)
 		}
@@ -213,7 +220,7 @@ func (c *configReader) object(o option, want cty.Type, path string) any {
 	// k = [{ ... }] and a repeated block: maps merge, and an object is given once.
 	if o.isList && !slices.ContainsFunc(o.items, func(item option) bool { return !item.isMap }) {
 		if want.IsObjectType() && len(o.items) > 1 {
-			c.errorf(o.items[1].rng, "Duplicate driver option", "%s can be given only once.", path)
+			c.errorf(o.items[1].rng, ruleDuplicateDriverOption, "%s can be given only once.", path)
 			return nil
 		}
 		merged := option{rng: o.rng, isMap: true}
@@ -237,13 +244,13 @@ func (c *configReader) object(o option, want cty.Type, path string) any {
 			typ = want.ElementType()
 		case slices.Contains(c.schema.Unsupported, path+name):
 			if !item.scalar() || !item.value.IsNull() {
-				c.refusef(item.nameRange, "Driver option not supported: "+path+name,
-					"The %s driver here lacks %s. The task would behave differently without it, so the job will not be run.", c.task.Driver, path+name)
+				c.add(ruleDriverOptionNotSupported.Refusef(item.nameRange,
+					"The %s driver here lacks %s. The task would behave differently without it, so the job will not be run.", c.task.Driver, path+name).about(path + name))
 			}
 			continue
 		case !want.HasAttribute(name):
 			guess := c.closest(name, maps.Keys(want.AttributeTypes()))
-			c.errorf(item.nameRange, "Unknown driver option", "The %s driver has no option %q.%s", c.task.Driver, path+name, didYouMean(guess))
+			c.errorf(item.nameRange, ruleUnknownDriverOption, "The %s driver has no option %q.%s", c.task.Driver, path+name, didYouMean(guess))
 			given[guess] = true
 			continue
 		default:
@@ -257,7 +264,7 @@ func (c *configReader) object(o option, want cty.Type, path string) any {
 	if want.IsObjectType() && !o.partial {
 		for name := range want.AttributeTypes() {
 			if !given[name] && !want.AttributeOptional(name) {
-				c.errorf(o.rng, "Missing driver option", "The %s driver needs %q in the config block.", c.task.Driver, path+name)
+				c.errorf(o.rng, ruleMissingDriverOption, "The %s driver needs %q in the config block.", c.task.Driver, path+name)
 			}
 		}
 	}
@@ -275,7 +282,7 @@ func (c *configReader) gather(items []option, path string) []option {
 			index[item.name] = len(all)
 			all = append(all, item)
 		case !item.isMap || all[i].scalar():
-			c.errorf(item.nameRange, "Duplicate driver option", "%s is already set at %s.", path+item.name, place(all[i].nameRange))
+			c.errorf(item.nameRange, ruleDuplicateDriverOption, "%s is already set at %s.", path+item.name, place(all[i].nameRange))
 		case all[i].isMap:
 			all[i] = option{name: item.name, nameRange: all[i].nameRange, rng: all[i].rng, isList: true, items: []option{all[i], item}}
 		default:

@@ -5,6 +5,11 @@ import (
 	"time"
 )
 
+var (
+	ruleBothSpellingsOfChangeMode = NewRule("both-spellings-of-change-mode", "Both spellings of change_mode")
+	ruleMissingScript             = NewRule("missing-script", "Missing script")
+)
+
 // changeStated reports whether a block says anything about its change_mode.
 func changeStated(n *node) bool { return n.attr("change_mode") != nil || n.block("change_mode") != nil }
 
@@ -21,19 +26,19 @@ func (d *decoder) changeMode(n *node) ChangeMode {
 	}
 	mode := settings.word(modeName, "noop")
 	if mode != "signal" && settings.attr(signalName).usable() {
-		d.warnf(settings.at(signalName), "Setting has no effect", "%s is used only with %s = \"signal\".", signalName, modeName)
+		d.warnf(settings.at(signalName), ruleSettingHasNoEffect, "%s is used only with %s = \"signal\".", signalName, modeName)
 	}
 	if mode != "script" {
 		for _, name := range []string{"command", "args", "timeout", "fail_on_error"} {
 			if script.has(name) {
-				d.warnf(script.at(name), "Setting has no effect", "%s is used only with %s = \"script\".", name, modeName)
+				d.warnf(script.at(name), ruleSettingHasNoEffect, "%s is used only with %s = \"script\".", name, modeName)
 				break
 			}
 		}
 	}
 	if mode == "noop" {
 		if settings.duration("splay", 0) > 0 {
-			d.warnf(settings.at("splay"), "Setting has no effect", "splay delays an action, and with this change_mode there is none.")
+			d.warnf(settings.at("splay"), ruleSettingHasNoEffect, "splay delays an action, and with this change_mode there is none.")
 		}
 		return ChangeMode{}
 	}
@@ -44,9 +49,9 @@ func (d *decoder) changeMode(n *node) ChangeMode {
 		c.Signal = settings.word(signalName, "SIGHUP")
 	case ModeScript:
 		if script == nil && !n.partial {
-			d.errorf(c.Range, "Missing script", "change_mode = \"script\" needs a change_script block.")
+			d.errorf(c.Range, ruleMissingScript, "change_mode = \"script\" needs a change_script block.")
 		} else if script == settings && !script.has("command") {
-			d.errorf(c.Range, "Missing script", "mode = \"script\" needs a command.")
+			d.errorf(c.Range, ruleMissingScript, "mode = \"script\" needs a command.")
 		}
 		c.Script, c.FailOnError = d.command(script), script.flag("fail_on_error", false)
 	}
@@ -54,14 +59,14 @@ func (d *decoder) changeMode(n *node) ChangeMode {
 }
 
 func (d *decoder) checkOneSpelling(n, block *node) {
-	const summary, detail = "Both spellings of change_mode", "%s cannot be used together with the change_mode block at %s. Put every setting in the block."
+	const detail = "%s cannot be used together with the change_mode block at %s. Put every setting in the block."
 	for _, name := range []string{"change_mode", "change_signal", "splay"} {
 		if a := n.attr(name); a != nil {
-			d.errorf(a.nameRange, summary, detail, name, place(block.rng))
+			d.errorf(a.nameRange, ruleBothSpellingsOfChangeMode, detail, name, place(block.rng))
 		}
 	}
 	if b := n.block("change_script"); b != nil {
-		d.errorf(b.rng, summary, detail, b.name, place(block.rng))
+		d.errorf(b.rng, ruleBothSpellingsOfChangeMode, detail, b.name, place(block.rng))
 	}
 }
 

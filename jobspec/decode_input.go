@@ -10,6 +10,18 @@ import (
 	"time"
 )
 
+var (
+	ruleEnvironmentChangesOnlyOnRestart     = NewRule("environment-changes-only-on-restart", "Environment changes only on restart")
+	ruleIdentityHasTwoNames                 = NewRule("identity-has-two-names", "Identity has two names")
+	ruleInvalidRegistryAuth                 = NewRule("invalid-registry-auth", "Invalid registry_auth")
+	ruleTemplateHasNoText                   = NewRule("template-has-no-text", "Template has no text")
+	ruleTemplateHasSourceAndData            = NewRule("template-has-source-and-data", "Template has source and data")
+	ruleTokenInTheEnvironmentWithoutRestart = NewRule("token-in-the-environment-without-restart", "Token in the environment without restart")
+	ruleTwoIdentitiesForOneVariable         = NewRule("two-identities-for-one-variable", "Two identities for one variable")
+	ruleUnknownIdentity                     = NewRule("unknown-identity", "Unknown identity")
+	ruleVaultBlockHasNoChangeMode           = NewRule("vault-block-has-no-change-mode", "vault block has no change_mode")
+)
+
 const (
 	minTTL      = 3 * time.Second
 	identityTTL = time.Hour
@@ -54,7 +66,7 @@ func (d *decoder) inputs(t *Task) {
 	variables := map[string]*Identity{}
 	for _, id := range t.Identities {
 		if first := variables[id.EnvName]; first != nil && id.EnvName != "" {
-			d.errorf(id.Range, "Two identities for one variable", "%s is also set by the identity at %s.", id.EnvName, place(first.Range))
+			d.errorf(id.Range, ruleTwoIdentitiesForOneVariable, "%s is also set by the identity at %s.", id.EnvName, place(first.Range))
 		}
 		variables[id.EnvName] = id
 	}
@@ -64,7 +76,7 @@ func (d *decoder) inputs(t *Task) {
 func (d *decoder) identityName(n *node) string {
 	name := n.word("name", cmp.Or(n.label(), defaultName))
 	if len(n.labels) > 0 && name != n.label() {
-		d.errorf(n.at("name"), "Identity has two names", "The label is %q and name is %q. Keep one.", n.label(), name)
+		d.errorf(n.at("name"), ruleIdentityHasTwoNames, "The label is %q and name is %q. Keep one.", n.label(), name)
 	}
 	return name
 }
@@ -94,10 +106,10 @@ func (d *decoder) identity(n *node, name string) *Identity {
 	if n.flag("file", n.has("filepath")) {
 		id.Path = d.destination(n, "filepath", path)
 	} else if n.has("filepath") {
-		d.warnf(n.at("filepath"), "Setting has no effect", "filepath is not used with file = false.")
+		d.warnf(n.at("filepath"), ruleSettingHasNoEffect, "filepath is not used with file = false.")
 	}
 	if id.Change.Mode != Noop && id.EnvName == "" && !n.flag("file", n.has("filepath")) && !n.attr("file").failed() && !n.attr("env").failed() {
-		d.warnf(id.Change.Range, "Setting has no effect", "The task is not given this token, so a new one does not disturb it. Set file or env.")
+		d.warnf(id.Change.Range, ruleSettingHasNoEffect, "The task is not given this token, so a new one does not disturb it. Set file or env.")
 	}
 	return id
 }
@@ -112,7 +124,7 @@ func defaultAlgorithm(identity string) Algorithm {
 
 func (d *decoder) checkTokenInEnv(n *node, variable string, change ChangeMode) {
 	if change.Mode != ModeRestart && !n.attr("change_mode").failed() && !n.block("change_mode").attr("mode").failed() {
-		d.warnf(n.at("env"), "Token in the environment without restart",
+		d.warnf(n.at("env"), ruleTokenInTheEnvironmentWithoutRestart,
 			"A running process keeps the %s that it started with, even after it expires. Set change_mode = \"restart\", or read the token from its file.", variable)
 	}
 }
@@ -135,7 +147,7 @@ func (d *decoder) vault(n *node, identities names) *Vault {
 		d.writes = append(d.writes, write{path: "secrets/vault_token", by: n.name, at: n.rng})
 	}
 	if !changeStated(n) {
-		d.warnf(n.rng, "vault block has no change_mode",
+		d.warnf(n.rng, ruleVaultBlockHasNoChangeMode,
 			"When the token is replaced Nomad restarts the task, but here the task is left alone. Write change_mode = \"restart\" for Nomad's behaviour, or \"noop\" to keep this one.")
 	} else if n.flag("env", false) {
 		d.checkTokenInEnv(n, "VAULT_TOKEN", v.Change)
@@ -168,18 +180,18 @@ func (d *decoder) template(n *node) *Template {
 		t.SourceRange = n.at("source")
 	}
 	if n.has("source") && n.has("data") {
-		d.errorf(n.attr("data").nameRange, "Template has source and data", "Give the text in data, or name a file in source, but not both.")
+		d.errorf(n.attr("data").nameRange, ruleTemplateHasSourceAndData, "Give the text in data, or name a file in source, but not both.")
 	} else if !n.has("source") && (t.data == nil || t.data.value.IsNull()) {
-		d.errorf(n.rng, "Template has no text", "A template block needs data or source.")
+		d.errorf(n.rng, ruleTemplateHasNoText, "A template block needs data or source.")
 	}
 	if t.Env && (t.Change.Mode == ModeSignal || t.Change.Mode == ModeScript) {
-		d.warnf(t.Change.Range, "Environment changes only on restart", "With env = true, a %s does not give the running process the new variables.", t.Change.Mode)
+		d.warnf(t.Change.Range, ruleEnvironmentChangesOnlyOnRestart, "With env = true, a %s does not give the running process the new variables.", t.Change.Mode)
 	}
 	if wait := n.block("wait"); wait != nil {
 		t.WaitMin = wait.duration("min", 0)
 		t.WaitMax = cmp.Or(wait.duration("max", 0), max(t.WaitMin, 4*t.WaitMin))
 		if t.WaitMax < t.WaitMin {
-			d.errorf(wait.at("max"), "Duration too short", "max must be at least min, which is %s.", formatDuration(t.WaitMin))
+			d.errorf(wait.at("max"), ruleDurationTooShort, "max must be at least min, which is %s.", formatDuration(t.WaitMin))
 		}
 	}
 	if verify := n.block("verify"); verify != nil {
@@ -192,7 +204,7 @@ func (d *decoder) perms(n *node) fs.FileMode {
 	text := n.word("perms", "0")
 	bits, err := strconv.ParseUint(text, 8, 12)
 	if err != nil {
-		d.errorf(n.at("perms"), "Invalid value", "perms: %q is not an octal file mode such as \"0640\".", text)
+		d.errorf(n.at("perms"), ruleInvalidValue, "perms: %q is not an octal file mode such as \"0640\".", text)
 		return 0
 	}
 	mode := fs.FileMode(bits).Perm()
@@ -228,16 +240,16 @@ func (d *decoder) registryAuth(n *node, identities names) *RegistryAuth {
 	a.TokenFileRange = n.at("token_file")
 	sources := slices.DeleteFunc([]bool{n.has("identity"), n.has("token_file"), secret != nil}, func(set bool) bool { return !set })
 	if len(sources) > 1 || len(sources) == 0 && !n.partial {
-		d.errorf(n.rng, "Invalid registry_auth", "It needs exactly one of identity, token_file and vault_secret, and has %d.", len(sources))
+		d.errorf(n.rng, ruleInvalidRegistryAuth, "It needs exactly one of identity, token_file and vault_secret, and has %d.", len(sources))
 	}
 	if _, declared := identities[a.Identity]; a.Identity != "" && !declared && !d.source.node.partial {
-		d.errorf(n.at("identity"), "Unknown identity", "The task has no identity %q.%s", a.Identity, d.suggest(a.Identity, maps.Keys(identities)))
+		d.errorf(n.at("identity"), ruleUnknownIdentity, "The task has no identity %q.%s", a.Identity, d.suggest(a.Identity, maps.Keys(identities)))
 	}
 	if n.attr("registries").usable() && (len(a.Registries) == 0 || slices.Contains(a.Registries, "")) {
-		d.errorf(n.at("registries"), "Invalid value", "registries: at least one is required, and none can be empty.")
+		d.errorf(n.at("registries"), ruleInvalidValue, "registries: at least one is required, and none can be empty.")
 	}
 	if strings.Contains(a.Username, ":") && !d.pending(n, "username", a.Username) {
-		d.errorf(n.at("username"), "Invalid value", "username: a colon would be read as the start of the password.")
+		d.errorf(n.at("username"), ruleInvalidValue, "username: a colon would be read as the start of the password.")
 	}
 	d.writes = append(d.writes, write{path: "secrets/" + a.Name + "/config.json", by: n.name, at: n.rng})
 	return a

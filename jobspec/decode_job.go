@@ -7,6 +7,17 @@ import (
 	"github.com/hashicorp/hcl/v2"
 )
 
+var (
+	ruleGroupHasNoTasks           = NewRule("group-has-no-tasks", "Group has no tasks")
+	ruleJobHasNoTasks             = NewRule("job-has-no-tasks", "Job has no tasks")
+	ruleJobTooLarge               = NewRule("job-too-large", "Job too large")
+	ruleMoreThanOneLeader         = NewRule("more-than-one-leader", "More than one leader")
+	rulePortLabelUsedTwice        = NewRule("port-label-used-twice", "Port label used twice")
+	ruleStaticPortUsedTwice       = NewRule("static-port-used-twice", "Static port used twice")
+	ruleStaticPortWithCountAbove1 = NewRule("static-port-with-count-above-1", "Static port with count above 1")
+	ruleTwoPortsForOneVariable    = NewRule("two-ports-for-one-variable", "Two ports for one variable")
+)
+
 // jobSource and groupSource are what tasks inherit.
 type jobSource struct {
 	*Job
@@ -46,7 +57,7 @@ func (l *loader) job(n *node) *Job {
 	l.checkName("job", job.Name, n.at("id"))
 	for _, name := range []string{"region", "datacenters"} {
 		if a := n.attr(name); a != nil && a.runtime {
-			l.warnf(a.rng, "Unknown run-time variable", "%s is read with the job, so a run-time variable in it stays as it is typed.", name)
+			l.warnf(a.rng, RuleUnknownRuntimeVariable, "%s is read with the job, so a run-time variable in it stays as it is typed.", name)
 		}
 	}
 	typ := n.word("type", "service")
@@ -77,10 +88,10 @@ func (l *loader) job(n *node) *Job {
 		}
 	}
 	if len(job.Groups) == 0 && len(job.Signers) == 0 && !partial {
-		l.errorf(n.rng, "Job has no tasks", "The job %q needs a group with a task.", job.Name)
+		l.errorf(n.rng, ruleJobHasNoTasks, "The job %q needs a group with a task.", job.Name)
 	}
 	if instances > maxInstances {
-		l.errorf(n.rng, "Job too large", "The job has %d instances of tasks, and may have at most %d.", instances, maxInstances)
+		l.errorf(n.rng, ruleJobTooLarge, "The job has %d instances of tasks, and may have at most %d.", instances, maxInstances)
 	}
 	l.order(job, partial)
 	return job
@@ -115,14 +126,14 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 			continue
 		}
 		if t.Leader && leader != nil {
-			l.errorf(b.at("leader"), "More than one leader", "The task %q at %s already leads this group.", leader.Name, place(leader.Range))
+			l.errorf(b.at("leader"), ruleMoreThanOneLeader, "The task %q at %s already leads this group.", leader.Name, place(leader.Range))
 		} else if t.Leader {
 			leader = t
 		}
 		g.Tasks = append(g.Tasks, t)
 	}
 	if len(tasks) == 0 && !g.partial && !g.connects {
-		l.errorf(n.rng, "Group has no tasks", "The group %q needs a task.", g.Name)
+		l.errorf(n.rng, ruleGroupHasNoTasks, "The group %q needs a task.", g.Name)
 	}
 	l.groupServices(g)
 	for _, t := range g.Tasks {
@@ -148,7 +159,7 @@ func (l *loader) update(n *node, u Update) Update {
 	u.HealthyDeadline = cmp.Or(n.duration("healthy_deadline", 0), u.HealthyDeadline)
 	if u.HealthyDeadline <= u.MinHealthyTime {
 		if n.has("healthy_deadline") {
-			l.errorf(n.at("healthy_deadline"), "Duration too short", "healthy_deadline must be longer than min_healthy_time, which is %s.", formatDuration(u.MinHealthyTime))
+			l.errorf(n.at("healthy_deadline"), ruleDurationTooShort, "healthy_deadline must be longer than min_healthy_time, which is %s.", formatDuration(u.MinHealthyTime))
 		}
 		u.HealthyDeadline += u.MinHealthyTime
 	}
@@ -181,7 +192,7 @@ func (l *loader) networks(g *groupSource, group *node, tasks []*node) {
 					continue
 				}
 				if other := g.ports[b.label()]; other != nil {
-					l.refusef(b.rng, "Port label used twice", "Ports belong to the group, and %q is already declared at %s.", b.label(), place(other.rng))
+					l.refusef(b.rng, rulePortLabelUsedTwice, "Ports belong to the group, and %q is already declared at %s.", b.label(), place(other.rng))
 					continue
 				}
 				l.addPort(g, b)
@@ -198,13 +209,13 @@ func (l *loader) addPort(g *groupSource, n *node) {
 	// Nomad takes to = -1 for "the same as on the host".
 	p := Port{Label: n.label(), Static: l.between(n, "static", 0, 0, 65535), To: max(0, l.between(n, "to", 0, -1, 65535))}
 	if p.Static != 0 && g.Count > 1 {
-		l.refusef(n.at("static"), "Static port with count above 1", "All %d instances run on one host, where only one can have port %d. Leave out static, and use ${NOMAD_PORT_%s}.", g.Count, p.Static, p.Label)
+		l.refusef(n.at("static"), ruleStaticPortWithCountAbove1, "All %d instances run on one host, where only one can have port %d. Leave out static, and use ${NOMAD_PORT_%s}.", g.Count, p.Static, p.Label)
 	}
 	g.Ports = append(g.Ports, p)
 	g.ports[p.Label] = n
 	name := variableName(p.Label)
 	if other := g.portVariables[name]; other != nil {
-		l.warnf(n.rng, "Two ports for one variable", "The environment has NOMAD_PORT_%s for only one of %q and %q (%s). Rename one.", name, p.Label, other.label(), place(other.rng))
+		l.warnf(n.rng, ruleTwoPortsForOneVariable, "The environment has NOMAD_PORT_%s for only one of %q and %q (%s). Rename one.", name, p.Label, other.label(), place(other.rng))
 	}
 	g.portVariables[name] = n
 }
@@ -229,7 +240,7 @@ func checkStaticPorts(jobs []*Job, r *report) {
 				case !dup:
 					taken[p.Static] = owner{job, g, at}
 				case first.group != g && (first.job == job || first.job.Name != job.Name):
-					r.refusef(at, "Static port used twice", "All groups run on one host, where the group %q has port %d already (%s).", first.group.Name, p.Static, place(first.at))
+					r.refusef(at, ruleStaticPortUsedTwice, "All groups run on one host, where the group %q has port %d already (%s).", first.group.Name, p.Static, place(first.at))
 				}
 			}
 		}

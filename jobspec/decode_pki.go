@@ -12,6 +12,18 @@ import (
 	"github.com/hashicorp/hcl/v2"
 )
 
+var (
+	ruleCertificateOutlastsItsSigner = NewRule("certificate-outlasts-its-signer", "Certificate outlasts its signer")
+	ruleConflictingArguments         = NewRule("conflicting-arguments", "Conflicting arguments")
+	ruleEmptyCABundle                = NewRule("empty-ca-bundle", "Empty ca_bundle")
+	ruleInvalidDNSName               = NewRule("invalid-dns-name", "Invalid DNS name")
+	ruleInvalidIPAddress             = NewRule("invalid-ip-address", "Invalid IP address")
+	ruleInvalidURI                   = NewRule("invalid-uri", "Invalid URI")
+	ruleRenewAfterIsTooLate          = NewRule("renew-after-is-too-late", "renew_after is too late")
+	ruleSignersDisagree              = NewRule("signers-disagree", "Signers disagree")
+	ruleUnknownSigner                = NewRule("unknown-signer", "Unknown signer")
+)
+
 const signerTTL = 365 * 24 * time.Hour
 
 // lifetime reads ttl and renew_after.
@@ -20,7 +32,7 @@ func (r *report) lifetime(n *node, fallback time.Duration) (ttl, renewAfter time
 	renewAfter = r.atLeast(n, "renew_after", ttl/3*2, time.Second)
 	if latest := ttl / 5 * 4; renewAfter > latest {
 		if !n.attr("ttl").failed() {
-			r.warnf(n.at("renew_after"), "renew_after is too late", "Renewal comes at 80%% of the ttl at the latest, which is after %s.", formatDuration(latest))
+			r.warnf(n.at("renew_after"), ruleRenewAfterIsTooLate, "Renewal comes at 80%% of the ttl at the latest, which is after %s.", formatDuration(latest))
 		}
 		renewAfter = latest
 	}
@@ -35,11 +47,11 @@ func (l *loader) signer(n *node) *Signer {
 		return s
 	}
 	if !n.has("cert_file") || !n.has("key_file") {
-		l.errorf(n.rng, "Missing argument", "A signer needs both cert_file and key_file, or neither.")
+		l.errorf(n.rng, ruleMissingArgument, "A signer needs both cert_file and key_file, or neither.")
 	}
 	for _, name := range []string{"ttl", "renew_after", "key_type"} {
 		if n.has(name) {
-			l.errorf(n.at(name), "Conflicting arguments", "%s is for a generated signer. This one is read from cert_file and key_file.", name)
+			l.errorf(n.at(name), ruleConflictingArguments, "%s is for a generated signer. This one is read from cert_file and key_file.", name)
 		}
 	}
 	s.CertFile, s.KeyFile = l.file.disk.abs(n.word("cert_file", "")), l.file.disk.abs(n.word("key_file", ""))
@@ -65,21 +77,21 @@ func (d *decoder) certificate(n *node) *Certificate {
 		c.Trust = []string{c.Signer}
 	}
 	if len(c.CommonName) > 64 && !d.pending(n, "common_name", c.CommonName) {
-		d.errorf(n.at("common_name"), "Invalid value", "common_name: X.509 allows at most 64 bytes. Put long names in dns_names.")
+		d.errorf(n.at("common_name"), ruleInvalidValue, "common_name: X.509 allows at most 64 bytes. Put long names in dns_names.")
 	}
-	each := func(name, summary string, texts []string, check func(string) error) {
+	each := func(name string, rule Rule, texts []string, check func(string) error) {
 		for i, text := range texts {
 			if d.pending(n, name, text) {
 				continue
 			}
 			if err := check(text); err != nil {
-				d.errorf(n.itemAt(name, i), summary, "%q %s", text, clause(err))
+				d.errorf(n.itemAt(name, i), rule, "%q %s", text, clause(err))
 			}
 		}
 	}
-	each("dns_names", "Invalid DNS name", c.DNSNames, checkDNSName)
-	each("uris", "Invalid URI", c.URIs, checkURI)
-	each("ip_addresses", "Invalid IP address", d.texts(n, "ip_addresses", forInputs), func(text string) error {
+	each("dns_names", ruleInvalidDNSName, c.DNSNames, checkDNSName)
+	each("uris", ruleInvalidURI, c.URIs, checkURI)
+	each("ip_addresses", ruleInvalidIPAddress, d.texts(n, "ip_addresses", forInputs), func(text string) error {
 		addr, err := netip.ParseAddr(text)
 		if err != nil || addr.Zone() != "" {
 			return errors.New("is not an IPv4 or IPv6 address")
@@ -91,7 +103,7 @@ func (d *decoder) certificate(n *node) *Certificate {
 	if b := n.block("pkcs12"); b != nil {
 		c.PKCS12 = &PKCS12{Password: d.text(b, "password", forInputs)}
 		if strings.ContainsFunc(c.PKCS12.Password, func(c rune) bool { return c < ' ' || c > '~' }) {
-			d.errorf(b.at("password"), "Invalid value", "password: Java opens a PKCS #12 file only if its password is printable ASCII.")
+			d.errorf(b.at("password"), ruleInvalidValue, "password: Java opens a PKCS #12 file only if its password is printable ASCII.")
 		}
 	}
 	d.writes = append(d.writes, write{path: "secrets/" + c.Name, by: n.name, at: n.rng, folder: true})
@@ -102,14 +114,14 @@ func (d *decoder) usages(n *node, c *Certificate) {
 	usages := n.words("usages")
 	if len(usages) == 0 {
 		if n.attr("usages").usable() {
-			d.errorf(n.at("usages"), "Invalid value", "usages: at least one of server and client is required.")
+			d.errorf(n.at("usages"), ruleInvalidValue, "usages: at least one of server and client is required.")
 		}
 		c.Server, c.Client = true, true
 	}
 	for i, usage := range usages {
 		v, err := choose(usage, []string{"server", "client"})
 		if err != nil {
-			d.errorf(n.itemAt("usages", i), "Invalid value", "usages: %s", clause(err))
+			d.errorf(n.itemAt("usages", i), ruleInvalidValue, "usages: %s", clause(err))
 			continue
 		}
 		c.Server, c.Client = c.Server || v.AsString() == "server", c.Client || v.AsString() == "client"
@@ -150,12 +162,12 @@ func (d *decoder) caBundle(n *node) *CABundle {
 	}
 	for i, path := range d.texts(n, "files", forPaths) {
 		if path == "" {
-			d.errorf(n.itemAt("files", i), "Invalid value", "files: a path cannot be empty.")
+			d.errorf(n.itemAt("files", i), ruleInvalidValue, "files: a path cannot be empty.")
 		}
 		b.Files = append(b.Files, readPath(path))
 	}
 	if len(b.Signers)+len(b.Files) == 0 && !n.attr("signers").failed() && !n.attr("files").failed() {
-		d.errorf(n.rng, "Empty ca_bundle", "A ca_bundle block needs signers, files or both.")
+		d.errorf(n.rng, ruleEmptyCABundle, "A ca_bundle block needs signers, files or both.")
 	}
 	return b
 }
@@ -169,7 +181,7 @@ func checkSigners(jobs []*Job, complete bool, r *report) {
 			if first := declared[s.Name]; first == nil {
 				declared[s.Name] = s
 			} else if differs := signerDifference(first, s); differs != "" {
-				r.errorf(s.Range, "Signers disagree", "All jobs share the signer %q, and its declaration at %s differs in %s.", s.Name, place(first.Range), differs)
+				r.errorf(s.Range, ruleSignersDisagree, "All jobs share the signer %q, and its declaration at %s differs in %s.", s.Name, place(first.Range), differs)
 			}
 		}
 	}
@@ -184,7 +196,7 @@ func checkSigners(jobs []*Job, complete bool, r *report) {
 		use := func(name string, at hcl.Range) *Signer {
 			s := declared[name]
 			if s == nil && complete {
-				r.errorf(at, "Unknown signer", "No job declares a signer %q.%s", name, r.suggest(name, maps.Keys(declared)))
+				r.errorf(at, ruleUnknownSigner, "No job declares a signer %q.%s", name, r.suggest(name, maps.Keys(declared)))
 			}
 			needsBuiltIn = needsBuiltIn || s != nil && s == builtIn
 			return s
@@ -217,7 +229,7 @@ func checkSignerUses(t *Task, use func(string, hcl.Range) *Signer, r *report) {
 		}
 		s := use(n.word("signer", defaultName), n.at("signer"))
 		if ttl, _ := new(report).lifetime(n, 24*time.Hour); s != nil && s.TTL != 0 && ttl > s.TTL && !n.attr("ttl").failed() {
-			r.warnf(n.at("ttl"), "Certificate outlasts its signer", "Its ttl is %s and that of the signer %q is %s, so it will be cut short to the signer's end.",
+			r.warnf(n.at("ttl"), ruleCertificateOutlastsItsSigner, "Its ttl is %s and that of the signer %q is %s, so it will be cut short to the signer's end.",
 				formatDuration(ttl), s.Name, formatDuration(s.TTL))
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"time"
 )
 
+var ruleCheckHasNoPort = NewRule("check-has-no-port", "Check has no port")
+
 // serviceSource is a group's service as it falls to a task. A check that names
 // a task falls to that task, so one block can be split among several.
 type serviceSource struct {
@@ -24,7 +26,7 @@ func (d *decoder) ownServices() []*ServiceBlock {
 		task, checks := d.source.loaded.Name, slices.Collect(n.all("check"))
 		for _, b := range append([]*node{n}, checks...) {
 			if b.word("task", task) != task {
-				d.warnf(b.at("task"), "Setting has no effect", "A service inside a task belongs to that task. Move it to the group to name another.")
+				d.warnf(b.at("task"), ruleSettingHasNoEffect, "A service inside a task belongs to that task. Move it to the group to name another.")
 			}
 		}
 		all = append(all, d.service(d.source.group, n, checks, task))
@@ -44,7 +46,7 @@ func (l *loader) groupServices(g *groupSource) {
 	named := func(n *node) *Task {
 		name := n.word("task", "")
 		if name != "" && byName[name] == nil && !g.partial && n.block("connect") == nil && !g.addedByConnect(name) {
-			l.errorf(n.at("task"), "Unknown task", "The group %q has no task %q.%s", g.Name, name, l.suggest(name, maps.Keys(byName)))
+			l.errorf(n.at("task"), ruleUnknownTask, "The group %q has no task %q.%s", g.Name, name, l.suggest(name, maps.Keys(byName)))
 		}
 		return byName[name]
 	}
@@ -107,13 +109,13 @@ func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) 
 	}
 	if a := n.attr("name"); a != nil && a.runtime {
 		if task == "" && strings.Contains(s.Name, "${TASK}") {
-			d.warnf(a.rng, "Unknown run-time variable", "${TASK} is empty in the name of a group's service.")
+			d.warnf(a.rng, RuleUnknownRuntimeVariable, "${TASK} is empty in the name of a group's service.")
 		}
 		// Nomad has these four for the names of services alone.
 		s.Name = strings.NewReplacer("${JOB}", g.job.Name, "${TASKGROUP}", g.Name, "${TASK}", task, "${BASE}", base).Replace(s.Name)
 	}
 	if b := n.block("check_restart"); b != nil && n.block("check") == nil && !n.partial {
-		d.warnf(b.rng, "Setting has no effect", "check_restart needs a check in the same service.")
+		d.warnf(b.rng, ruleSettingHasNoEffect, "check_restart needs a check in the same service.")
 	}
 	uses := map[string]int{}
 	for _, b := range checks {
@@ -137,7 +139,7 @@ func (d *decoder) port(g *groupSource, service, n *node) string {
 	if number, err := strconv.Atoi(port); err != nil {
 		g.checkPort(d.report, port, n.at("port"))
 	} else if number < 1 || number > 65535 {
-		d.errorf(n.at("port"), "Number out of range", "port must be a label, or from 1 to 65535.")
+		d.errorf(n.at("port"), ruleNumberOutOfRange, "port must be a label, or from 1 to 65535.")
 	}
 	return port
 }
@@ -169,7 +171,7 @@ func (d *decoder) check(g *groupSource, service, n *node, servicePort string) Ch
 	case CheckScript:
 		c.Command, c.Args = d.text(n, "command", forInputs), d.texts(n, "args", forInputs)
 		if !n.has("command") {
-			d.errorf(n.rng, "Missing argument", "A script check needs \"command\".")
+			d.errorf(n.rng, ruleMissingArgument, "A script check needs \"command\".")
 		}
 	case CheckTCP:
 	default:
@@ -178,7 +180,7 @@ func (d *decoder) check(g *groupSource, service, n *node, servicePort string) Ch
 	}
 	if c.Type != CheckScript && !n.has("port") && !service.has("port") {
 		// Nomad lets this through for a group's service, and the check then never passes.
-		d.refusef(n.rng, "Check has no port", "A check of type %s needs a port, of its own or of its service.", c.Type)
+		d.refusef(n.rng, ruleCheckHasNoPort, "A check of type %s needs a port, of its own or of its service.", c.Type)
 	}
 	return c
 }
@@ -188,9 +190,9 @@ func (d *decoder) checkApplies(n *node, typ CheckType) {
 	only := func(applies bool, what string, names ...string) {
 		for _, name := range names {
 			if a := n.attr(name); !applies && a.usable() && !isZero(a.value) {
-				d.warnf(a.nameRange, "Setting has no effect", "%s is used only by %s.", name, what)
+				d.warnf(a.nameRange, ruleSettingHasNoEffect, "%s is used only by %s.", name, what)
 			} else if b := n.block(name); !applies && b != nil {
-				d.warnf(b.rng, "Setting has no effect", "%s is used only by %s.", name, what)
+				d.warnf(b.rng, ruleSettingHasNoEffect, "%s is used only by %s.", name, what)
 			}
 		}
 	}
@@ -206,7 +208,7 @@ func (d *decoder) checkApplies(n *node, typ CheckType) {
 
 func (d *decoder) httpCheck(n *node, c *Check) {
 	if protocol, err := choose(n.word("protocol", "http"), []string{"http", "https"}); err != nil {
-		d.errorf(n.at("protocol"), "Invalid value", "protocol: %s", clause(err))
+		d.errorf(n.at("protocol"), ruleInvalidValue, "protocol: %s", clause(err))
 	} else {
 		c.Protocol = protocol.AsString()
 	}

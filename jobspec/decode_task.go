@@ -38,12 +38,12 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 		DriverRange:   n.at("driver"),
 	}
 	if t.Name == "alloc" {
-		l.errorf(n.rng, "Invalid name", "A task cannot be named \"alloc\": that is the folder that the group's tasks share.")
+		l.errorf(n.rng, ruleInvalidName, "A task cannot be named \"alloc\": that is the folder that the group's tasks share.")
 	}
 	lifecycle := n.block("lifecycle")
 	t.Lifecycle = Lifecycle{Hook: Hook(lifecycle.word("hook", "")), Sidecar: lifecycle.flag("sidecar", false)}
 	if t.Lifecycle.Sidecar && !lifecycle.has("hook") {
-		l.warnf(lifecycle.at("sidecar"), "Setting has no effect", "sidecar needs a hook. Without one this is a main task.")
+		l.warnf(lifecycle.at("sidecar"), ruleSettingHasNoEffect, "sidecar needs a hook. Without one this is a main task.")
 		t.Lifecycle.Sidecar = false
 	}
 
@@ -105,7 +105,7 @@ func (l *loader) restart(typ Type, group, task *node) *Restart {
 
 func (l *loader) logs(n *node) Logs {
 	if n.has("enabled") && n.has("disabled") && n.flag("enabled", true) == n.flag("disabled", false) {
-		l.warnf(n.at("enabled"), "Setting has no effect", "enabled contradicts disabled, which holds.")
+		l.warnf(n.at("enabled"), ruleSettingHasNoEffect, "enabled contradicts disabled, which holds.")
 	}
 	return Logs{
 		MaxFiles:     l.between(n, "max_files", 10, 1, unbounded),
@@ -120,9 +120,9 @@ func (l *loader) checkEnv(n *node) {
 	}
 	for _, a := range n.attrs {
 		if a.name == "" || strings.ContainsAny(a.name, "=\x00") {
-			l.errorf(a.nameRange, "Invalid name", "%q cannot be the name of an environment variable.", a.name)
+			l.errorf(a.nameRange, ruleInvalidName, "%q cannot be the name of an environment variable.", a.name)
 		} else if a.usable() && strings.Contains(a.value.AsString(), "\x00") {
-			l.errorf(a.rng, "Invalid value", "%s: an environment variable cannot hold a NUL character.", a.name)
+			l.errorf(a.rng, ruleInvalidValue, "%s: an environment variable cannot hold a NUL character.", a.name)
 		}
 	}
 }
@@ -143,7 +143,7 @@ func (l *loader) checkConfigPorts(s *taskSource) {
 
 func (g *groupSource) checkPort(r *report, label string, at hcl.Range) {
 	if g.ports[label] == nil && !g.partial {
-		r.errorf(at, "Unknown port", "The group %q has no port %q in a network block.%s", g.Name, label, r.suggest(label, maps.Keys(g.ports)))
+		r.errorf(at, ruleUnknownPort, "The group %q has no port %q in a network block.%s", g.Name, label, r.suggest(label, maps.Keys(g.ports)))
 	}
 }
 

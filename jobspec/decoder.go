@@ -72,9 +72,9 @@ func (r *report) between(n *node, name string, fallback, low, high int) int {
 	case !n.attr(name).usable() || int64(low) <= v && v <= int64(high):
 		return int(v)
 	case high == unbounded && v < int64(low):
-		r.errorf(n.at(name), "Number out of range", "%s must be at least %d.", name, low)
+		r.errorf(n.at(name), ruleNumberOutOfRange, "%s must be at least %d.", name, low)
 	default:
-		r.errorf(n.at(name), "Number out of range", "%s must be from %d to %d.", name, low, high)
+		r.errorf(n.at(name), ruleNumberOutOfRange, "%s must be from %d to %d.", name, low, high)
 	}
 	return fallback
 }
@@ -83,7 +83,7 @@ func (r *report) between(n *node, name string, fallback, low, high int) int {
 func (r *report) atLeast(n *node, name string, fallback, least time.Duration) time.Duration {
 	v := n.duration(name, fallback)
 	if v < least {
-		r.errorf(n.at(name), "Duration too short", "%s must be at least %s.", name, formatDuration(least))
+		r.errorf(n.at(name), ruleDurationTooShort, "%s must be at least %s.", name, formatDuration(least))
 		return fallback
 	}
 	return v
@@ -106,17 +106,22 @@ func (r *report) checkName(what, name string, at hcl.Range) {
 	default:
 		return
 	}
-	r.errorf(at, "Invalid name", "The %s's name is used in paths, so it cannot %s.", what, problem)
+	r.errorf(at, ruleInvalidName, "The %s's name is used in paths, so it cannot %s.", what, problem)
 }
 
 // names finds the names that are declared twice in one place.
 type names map[string]hcl.Range
 
+// duplicateRule is the rule of a name that two blocks of one type have.
+func duplicateRule(block string) Rule {
+	return Rule{ID: "duplicate-" + strings.ReplaceAll(block, "_", "-"), Title: "Duplicate " + block}
+}
+
 // declare checks a name, and reports whether it is new.
 func (seen names) declare(r *report, what, name string, at hcl.Range) bool {
 	r.checkName(what, name, at)
 	if first, dup := seen[name]; dup {
-		r.errorf(at, "Duplicate "+what, "The name %q is already used at %s.", name, place(first))
+		r.errorf(at, duplicateRule(what), "The name %q is already used at %s.", name, place(first))
 		return false
 	}
 	seen[name] = at

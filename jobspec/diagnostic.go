@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/agext/levenshtein"
 	"github.com/hashicorp/hcl/v2"
@@ -26,7 +24,8 @@ const (
 // Diagnostic is one thing to say about a job file.
 type Diagnostic struct {
 	Severity Severity
-	Summary  string
+	Rule     Rule
+	Summary  string // the rule's title, perhaps with particulars
 	Detail   string
 
 	// Range has no line when the subject is a whole file, and no file name
@@ -38,20 +37,14 @@ type Diagnostic struct {
 	BlocksRun bool
 }
 
-// Title returns the part of the summary that all diagnostics of its rule share. A
-// summary puts its particulars in quotes, or after a colon.
-func (d Diagnostic) Title() string { return particulars().ReplaceAllString(d.Summary, "") }
-
-// Rule names the kind of a diagnostic, as "unknown-function". Users write these in
-// comments and scripts, so a title must not be reworded.
-func (d Diagnostic) Rule() string {
-	return strings.Join(strings.FieldsFunc(strings.ToLower(d.Title()), func(c rune) bool { return c == '_' || !isWordCharacter(c) }), "-")
-}
-
-var particulars = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?s) ?"(\\.|[^"])*"|:.*`) })
-
 // Silenceable reports whether a job runs in spite of the diagnostic.
 func (d Diagnostic) Silenceable() bool { return d.Severity != SeverityError && !d.BlocksRun }
+
+// about adds to the summary what the diagnostic is about.
+func (d Diagnostic) about(subject string) Diagnostic {
+	d.Summary += ": " + subject
+	return d
+}
 
 func (d Diagnostic) text() string {
 	text := d.Summary
@@ -132,23 +125,22 @@ func (r *report) add(d Diagnostic) {
 	r.seen[d] = true
 	if isError {
 		if r.errors++; r.full() {
-			d.Summary, d.Detail = "Too many errors", fmt.Sprintf("Only the first %d are listed.", maxErrors)
+			d = RuleTooManyErrors.Errorf(d.Range, "Only the first %d are listed.", maxErrors)
 		}
 	}
 	r.list = append(r.list, d)
 }
 
-func (r *report) errorf(at hcl.Range, summary, format string, args ...any) {
-	r.add(Diagnostic{Severity: SeverityError, Summary: summary, Detail: fmt.Sprintf(format, args...), Range: at})
+func (r *report) errorf(at hcl.Range, rule Rule, format string, args ...any) {
+	r.add(rule.Errorf(at, format, args...))
 }
 
-func (r *report) warnf(at hcl.Range, summary, format string, args ...any) {
-	r.add(Diagnostic{Severity: SeverityWarning, Summary: summary, Detail: fmt.Sprintf(format, args...), Range: at})
+func (r *report) warnf(at hcl.Range, rule Rule, format string, args ...any) {
+	r.add(rule.Warnf(at, format, args...))
 }
 
-// refusef adds a warning that keeps the job from running.
-func (r *report) refusef(at hcl.Range, summary, format string, args ...any) {
-	r.add(Diagnostic{Severity: SeverityWarning, Summary: summary, Detail: fmt.Sprintf(format, args...), Range: at, BlocksRun: true})
+func (r *report) refusef(at hcl.Range, rule Rule, format string, args ...any) {
+	r.add(rule.Refusef(at, format, args...))
 }
 
 // addHCL adds HCL's diagnostics, placing at fallback those that have no range.
@@ -161,7 +153,7 @@ func (r *report) addHCL(diags hcl.Diagnostics, fallback hcl.Range) {
 		if d.Severity == hcl.DiagWarning {
 			severity = SeverityWarning
 		}
-		r.add(Diagnostic{Severity: severity, Summary: d.Summary, Detail: d.Detail, Range: at})
+		r.add(Diagnostic{Severity: severity, Rule: hclRule(d), Summary: d.Summary, Detail: d.Detail, Range: at})
 	}
 }
 

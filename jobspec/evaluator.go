@@ -9,6 +9,8 @@ import (
 	"github.com/zclconf/go-cty/cty/function"
 )
 
+var ruleCycleInLocalValues = NewRule("cycle-in-local-values", "Cycle in local values")
+
 // evaluator computes expressions under one view of the run-time variables.
 //
 // Loading uses two. The first takes those variables as unknown: it finds the
@@ -130,7 +132,7 @@ func (e *evaluator) lookup(ref reference, in *scope) (cty.Value, bool) {
 
 // overBudget reports the broken budget, and returns false.
 func (e *evaluator) overBudget() bool {
-	e.report.errorf(e.budget.at, "Expression too large", "%s.", sentence(e.budget.err))
+	e.report.errorf(e.budget.at, ruleExpressionTooLarge, "%s.", sentence(e.budget.err))
 	return false
 }
 
@@ -145,7 +147,7 @@ func (e *evaluator) iterator(s *scope, ref reference) (cty.Value, bool) {
 			return all, false
 		}
 		if value, ok = element(all, s.key); !ok {
-			e.report.errorf(ref.rng, "Invalid for_each", "The collection has other keys at run time than it had when the job was read.")
+			e.report.errorf(ref.rng, ruleInvalidForEach, "The collection has other keys at run time than it had when the job was read.")
 			return value, false
 		}
 	}
@@ -190,7 +192,7 @@ func (e *evaluator) definition(def *definition) (cty.Value, bool) {
 
 func (e *evaluator) canEnter(def *definition) bool {
 	if len(e.stack) >= maxDepth {
-		e.report.errorf(def.rng, "Nested too deeply", "Local values may refer to one another at most %d deep.", maxDepth)
+		e.report.errorf(def.rng, ruleNestedTooDeeply, "Local values may refer to one another at most %d deep.", maxDepth)
 		return false
 	}
 	start := slices.Index(e.stack, def)
@@ -201,6 +203,6 @@ func (e *evaluator) canEnter(def *definition) bool {
 	for _, step := range e.stack[start:] {
 		steps = append(steps, step.name+" ("+place(step.rng)+")")
 	}
-	e.report.errorf(def.rng, "Cycle in local values", "%s uses %s.", strings.Join(steps, " uses "), def.name)
+	e.report.errorf(def.rng, ruleCycleInLocalValues, "%s uses %s.", strings.Join(steps, " uses "), def.name)
 	return false
 }

@@ -10,6 +10,12 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
+var (
+	ruleFunctionNotSupported = NewRule("function-not-supported", "Function not supported")
+	ruleUnknownFunction      = NewRule("unknown-function", "Unknown function")
+	ruleUnknownLocalValue    = NewRule("unknown-local-value", "Unknown local value")
+)
+
 // expression is an HCL expression, prepared once to be evaluated many times.
 //
 // Preparing rewrites the syntax tree in two ways. Each dotted name, such as
@@ -138,11 +144,11 @@ func flatten(e *hclsyntax.ScopeTraversalExpr, in *scope) reference {
 
 func (f *file) checkReference(ref reference, r *report) bool {
 	if ref.kind == toDefinition && f.definitions[ref.name] == nil {
-		summary := "Unknown variable"
+		rule := ruleUnknownVariable
 		if strings.HasPrefix(ref.name, "local.") {
-			summary = "Unknown local value"
+			rule = ruleUnknownLocalValue
 		}
-		r.errorf(ref.rng, summary, "%s is not declared in this file.%s", ref.name, r.suggest(ref.name, maps.Keys(f.definitions)))
+		r.errorf(ref.rng, rule, "%s is not declared in this file.%s", ref.name, r.suggest(ref.name, maps.Keys(f.definitions)))
 		return false
 	}
 	return true
@@ -156,7 +162,7 @@ func (f *file) checkCall(call *hclsyntax.FunctionCallExpr, r *report) bool {
 		if standsIn {
 			say = r.refusef
 		}
-		say(call.NameRange, "Function not supported",
+		say(call.NameRange, ruleFunctionNotSupported,
 			"%s() gives a new result each time the job is read, so every reload would restart the task. %s", call.Name, instead)
 		return standsIn
 	}
@@ -166,7 +172,7 @@ func (f *file) checkCall(call *hclsyntax.FunctionCallExpr, r *report) bool {
 	}
 	names := slices.AppendSeq([]string{"uuidv4"}, maps.Keys(pureFunctions().Functions))
 	names = slices.AppendSeq(names, maps.Keys(f.context.Functions))
-	r.errorf(call.NameRange, "Unknown function", "There is no function named %q.%s", call.Name, r.suggest(call.Name, slices.Values(names)))
+	r.errorf(call.NameRange, ruleUnknownFunction, "There is no function named %q.%s", call.Name, r.suggest(call.Name, slices.Values(names)))
 	return false
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
+var ruleSubfolderSkipped = NewRule("subfolder-skipped", "Subfolder skipped")
+
 // FilesIn returns the files of a folder that [Load] would read.
 func FilesIn(folder string) []string {
 	var paths []string
@@ -55,10 +57,8 @@ func SkippedFolders(paths []string) Diagnostics {
 		if len(files) > 1 {
 			what = fmt.Sprint(len(files), " job files that were")
 		}
-		notes = append(notes, Diagnostic{
-			Severity: SeverityNote, Summary: "Subfolder skipped", Range: hcl.Range{Filename: files[0]},
-			Detail: fmt.Sprintf("%s holds %s not checked. A folder stands only for the files directly in it, so name this one too.", folder, what),
-		})
+		notes = append(notes, ruleSubfolderSkipped.Notef(hcl.Range{Filename: files[0]},
+			"%s holds %s not checked. A folder stands only for the files directly in it, so name this one too.", folder, what))
 	}
 	notes.Sort()
 	return notes

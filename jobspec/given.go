@@ -12,6 +12,13 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
+var (
+	ruleCannotReadVariableFile = NewRule("cannot-read-variable-file", "Cannot read variable file")
+	ruleInvalidVar             = NewRule("invalid-var", "Invalid --var")
+	ruleUndeclaredVariable     = NewRule("undeclared-variable", "Undeclared variable")
+	ruleVariablesNotAllowed    = NewRule("variables-not-allowed", "Variables not allowed")
+)
+
 // givenValues are the values of variables from outside the job files.
 type givenValues struct {
 	values     map[string]givenValue
@@ -39,7 +46,7 @@ func readGiven(o *origin, set *Set, r *report) *givenValues {
 	}
 	for _, saved := range o.varFiles {
 		if saved.err != nil {
-			r.errorf(hcl.Range{Filename: saved.name}, "Cannot read variable file", "%s.", sentence(saved.err))
+			r.errorf(hcl.Range{Filename: saved.name}, ruleCannotReadVariableFile, "%s.", sentence(saved.err))
 		} else if src, ok := cleanText(saved.src, saved.name, r); ok {
 			g.readFile(src, saved.name, r)
 		}
@@ -47,7 +54,7 @@ func readGiven(o *origin, set *Set, r *report) *givenValues {
 	for i, pair := range opts.Vars {
 		name, text, ok := strings.Cut(pair, "=")
 		if !ok || name == "" {
-			r.errorf(hcl.Range{}, "Invalid --var", "Write --var NAME=VALUE. The one at position %d is not of that form.", i+1)
+			r.errorf(hcl.Range{}, ruleInvalidVar, "Write --var NAME=VALUE. The one at position %d is not of that form.", i+1)
 			continue
 		}
 		g.values[name] = givenValue{value: cty.StringVal(text), origin: "--var " + name}
@@ -66,7 +73,7 @@ func (g *givenValues) readFile(src []byte, name string, r *report) {
 		return
 	}
 	for _, b := range body.Blocks {
-		r.errorf(b.TypeRange, "Unexpected block", "A variable file holds only NAME = VALUE lines.")
+		r.errorf(b.TypeRange, ruleUnexpectedBlock, "A variable file holds only NAME = VALUE lines.")
 	}
 	shared := new(budget)
 	for _, a := range sortedAttributes(body) {
@@ -79,7 +86,7 @@ func (g *givenValues) readFile(src []byte, name string, r *report) {
 func (g *givenValues) readJSON(src []byte, name string, r *report) {
 	whole := hcl.Range{Filename: name}
 	if decodedSize([]cty.Value{cty.StringVal(string(src))}) > maxValueSize {
-		r.errorf(whole, "File too large", "%s.", sentence(errValueTooLarge))
+		r.errorf(whole, ruleFileTooLarge, "%s.", sentence(errValueTooLarge))
 		return
 	}
 	f, diags := hcljson.Parse(src, name)
@@ -94,7 +101,7 @@ func (g *givenValues) readJSON(src []byte, name string, r *report) {
 		v, diags := a.Expr.Value(nil)
 		r.addHCL(diags, a.Range)
 		if err := measure(v, 0, new(int)); err != nil {
-			r.errorf(a.Range, "Expression too large", "%s.", sentence(err))
+			r.errorf(a.Range, ruleExpressionTooLarge, "%s.", sentence(err))
 		} else if !diags.HasErrors() {
 			g.values[a.Name] = givenValue{value: v, rng: a.Range}
 		}
@@ -108,7 +115,7 @@ func (g *givenValues) constant(name string, syntax hclsyntax.Expression, b *budg
 	e := &evaluator{file: f, report: new(report), budget: b}
 	x := f.prepare(syntax, nil, e.report)
 	if len(x.refs) > 0 {
-		r.errorf(x.refs[0].rng, "Variables not allowed", `The value of %s cannot refer to anything. For text, use quotes and write "${" as "$${".`, name)
+		r.errorf(x.refs[0].rng, ruleVariablesNotAllowed, `The value of %s cannot refer to anything. For text, use quotes and write "${" as "$${".`, name)
 		return cty.DynamicVal, false
 	}
 	v, ok := e.evaluate(site{expr: x})
@@ -144,9 +151,9 @@ func (g *givenValues) checkDeclared(declared map[string]bool, r *report) {
 		}
 		guess := r.suggest(name, maps.Keys(declared))
 		if v.origin == "" {
-			r.warnf(v.rng, "Undeclared variable", "No job file declares a variable %q.%s", name, guess)
+			r.warnf(v.rng, ruleUndeclaredVariable, "No job file declares a variable %q.%s", name, guess)
 		} else {
-			r.errorf(hcl.Range{}, "Undeclared variable", "--var sets %q, which no job file declares.%s", name, guess)
+			r.errorf(hcl.Range{}, ruleUndeclaredVariable, "--var sets %q, which no job file declares.%s", name, guess)
 		}
 	}
 }

@@ -10,6 +10,11 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
+var (
+	ruleInvalidIgnoreComment = NewRule("invalid-ignore-comment", "Invalid ignore comment")
+	ruleUnknownRule          = NewRule("unknown-rule", "Unknown rule")
+)
+
 // IgnoreDirective starts a comment that silences notes and warnings by their rule.
 const IgnoreDirective = "reconcile:ignore"
 
@@ -70,12 +75,24 @@ func (l *loader) directive(comment hclsyntax.Token) (rules []string, wholeFile b
 	if len(words) == 0 || !strings.HasPrefix(words[0], IgnoreDirective) {
 		return nil, false
 	}
+	at := comment.Range // its first character, as the token takes in the line's end
+	at.End = hcl.Pos{Line: at.Start.Line, Column: at.Start.Column + 1, Byte: at.Start.Byte + 1}
 	if wholeFile = words[0] == IgnoreDirective+"-file"; len(words) == 1 || !wholeFile && words[0] != IgnoreDirective {
-		l.warnf(rangeAt(l.file.name, l.file.src, comment.Range.Start.Byte), "Invalid ignore comment",
+		l.warnf(at, ruleInvalidIgnoreComment,
 			"Write %s RULE, or %[1]s-file RULE. validate names the rules of what it reports.", IgnoreDirective)
 		return nil, false
 	}
+	l.checkRuleIDs(words[1:], "the comment", at)
 	return words[1:], wholeFile
+}
+
+// checkRuleIDs warns of the IDs that no rule has. It is no error, as one may be of a newer release.
+func (r *report) checkRuleIDs(ids []string, source string, at hcl.Range) {
+	for _, id := range ids {
+		if !slices.Contains(ruleIDs, id) {
+			r.warnf(at, ruleUnknownRule, "No note or warning has the rule %q, which %s names.%s", id, source, r.suggest(id, slices.Values(ruleIDs)))
+		}
+	}
 }
 
 // lastLines maps each line on which an argument or a block starts to the one on which it ends.

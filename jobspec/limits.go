@@ -7,6 +7,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
+var ruleStringTooLong = NewRule("string-too-long", "String too long")
+
 // The limits that docs/jobs.md states.
 const (
 	maxFileBytes    = 8 << 20
@@ -34,7 +36,7 @@ func checkShape(src []byte, name string, r *report) bool {
 		return true
 	}
 	if len(src) > maxSymbols && countSymbols(src) > maxSymbols {
-		r.errorf(hcl.Range{Filename: name}, "File too large", "A file may hold at most %d punctuation marks and line ends.", maxSymbols)
+		r.errorf(hcl.Range{Filename: name}, ruleFileTooLarge, "A file may hold at most %d punctuation marks and line ends.", maxSymbols)
 		return false
 	}
 	tokens, _ := hclsyntax.LexConfig(src, name, hcl.InitialPos) // the parser repeats these diagnostics
@@ -43,11 +45,11 @@ func checkShape(src []byte, name string, r *report) bool {
 		n.step(t.Type, tokens[i+1:])
 		switch {
 		case n.depth > maxDepth:
-			r.errorf(t.Range, "Nested too deeply", "Blocks, brackets and chained operators may nest at most %d deep.", maxDepth)
+			r.errorf(t.Range, ruleNestedTooDeeply, "Blocks, brackets and chained operators may nest at most %d deep.", maxDepth)
 		case n.levels[len(n.levels)-1].pieces > maxStringPieces:
-			r.errorf(t.Range, "String too long", "A string may have at most %d lines and interpolations. Put the text in a file of its own.", maxStringPieces)
+			r.errorf(t.Range, ruleStringTooLong, "A string may have at most %d lines and interpolations. Put the text in a file of its own.", maxStringPieces)
 		case t.Type == hclsyntax.TokenNumberLit && hugeNumber(t.Bytes):
-			r.errorf(t.Range, "Number out of range", "A number may have at most 300 digits, and an exponent of at most two.")
+			r.errorf(t.Range, ruleNumberOutOfRange, "A number may have at most 300 digits, and an exponent of at most two.")
 		default:
 			continue
 		}

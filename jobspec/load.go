@@ -13,6 +13,14 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
+var (
+	ruleCannotReadJobFile    = NewRule("cannot-read-job-file", "Cannot read job file")
+	ruleDuplicateJob         = NewRule("duplicate-job", "Duplicate job")
+	ruleNoJob                = NewRule("no-job", "No job")
+	ruleSettingsWithNoEffect = NewRule("settings-with-no-effect", "Settings with no effect")
+	ruleSkipped              = NewRule("skipped", "Skipped")
+)
+
 // Options are what job files are given from outside.
 type Options struct {
 	// Vars holds NAME=VALUE pairs. They override VarFiles, which override Environ.
@@ -30,7 +38,7 @@ type Options struct {
 	// parse. It is then no error to be left with no job at all.
 	OnlyJobs bool
 
-	// Ignore lists the rules whose notes and warnings are silenced. See [Diagnostic.Rule].
+	// Ignore lists the IDs of the rules whose notes and warnings are silenced.
 	Ignore []string
 }
 
@@ -86,11 +94,12 @@ func (o *origin) load(secret []byte) (*Set, Diagnostics) {
 	if complete && !o.opts.OnlyJobs {
 		given.checkDeclared(declared, &r)
 	}
+	r.checkRuleIDs(o.opts.Ignore, "--ignore", hcl.Range{})
 	checkJobNames(set.Jobs, &r)
 	checkStaticPorts(set.Jobs, &r)
 	checkSigners(set.Jobs, complete, &r)
 	if diags = append(diags, r.list...); len(set.Jobs) == 0 && !diags.HasErrors() && !o.opts.OnlyJobs {
-		diags = append(diags, Diagnostic{Severity: SeverityError, Summary: "No job", Detail: "None of the files given has a job block."})
+		diags = append(diags, ruleNoJob.Errorf(hcl.Range{}, "None of the files given has a job block."))
 	}
 	return set, set.Screen(diags)
 }
@@ -102,7 +111,7 @@ func (s *Set) Screen(diags Diagnostics) Diagnostics {
 		if !d.Silenceable() {
 			return false
 		}
-		rule := d.Rule()
+		rule := d.Rule.ID
 		return slices.Contains(s.origin.opts.Ignore, rule) || slices.ContainsFunc(s.loaded, func(f *file) bool { return f.ignores(rule, d.Range) })
 	})
 	for _, f := range s.loaded {
@@ -167,7 +176,7 @@ func (l *loader) load(in jobFile, given *givenValues, onlyJobs bool) {
 	whole := hcl.Range{Filename: in.name}
 	skip := func() {
 		l.checked, l.complete = false, true
-		l.add(Diagnostic{Severity: SeverityNote, Summary: "Skipped", Detail: "The file has no job block.", Range: whole})
+		l.add(ruleSkipped.Notef(whole, "The file has no job block."))
 	}
 	if onlyJobs && in.err == nil && isForeign(in.name, in.src) {
 		skip()
@@ -184,7 +193,7 @@ func (l *loader) load(in jobFile, given *givenValues, onlyJobs bool) {
 		if in.inFolder && strings.EqualFold(filepath.Ext(in.name), ".hcl") {
 			skip()
 		} else {
-			l.errorf(whole, "No job", "The file has no job block. A file of variables is given with --var-file.")
+			l.errorf(whole, ruleNoJob, "The file has no job block. A file of variables is given with --var-file.")
 		}
 		return
 	}
@@ -209,7 +218,7 @@ func (l *loader) load(in jobFile, given *givenValues, onlyJobs bool) {
 
 func (l *loader) read(saved savedFile) (body *hclsyntax.Body) {
 	if saved.err != nil {
-		l.errorf(hcl.Range{Filename: saved.name}, "Cannot read job file", "%s.", sentence(saved.err))
+		l.errorf(hcl.Range{Filename: saved.name}, ruleCannotReadJobFile, "%s.", sentence(saved.err))
 		return nil
 	}
 	src, ok := cleanText(saved.src, saved.name, l.report)
@@ -227,7 +236,7 @@ func (l *loader) read(saved savedFile) (body *hclsyntax.Body) {
 // declare reads the top level of the file, but for its jobs.
 func (l *loader) declare(body *hclsyntax.Body) {
 	for _, a := range sortedAttributes(body) {
-		l.errorf(a.NameRange, "Unknown argument", "%q cannot be set outside a block.", a.Name)
+		l.errorf(a.NameRange, ruleUnknownArgument, "%q cannot be set outside a block.", a.Name)
 	}
 	for _, b := range body.Blocks {
 		switch b.Type {
@@ -240,14 +249,14 @@ func (l *loader) declare(body *hclsyntax.Body) {
 			l.declareAll(b, "local.")
 		default:
 			guess := l.suggest(b.Type, slices.Values([]string{"job", "variable", "variables", "locals"}))
-			l.errorf(b.TypeRange, "Unknown block", "A job file holds job, variable and locals blocks, not %q.%s", b.Type, guess)
+			l.errorf(b.TypeRange, ruleUnknownBlock, "A job file holds job, variable and locals blocks, not %q.%s", b.Type, guess)
 		}
 	}
 }
 
 // note adds a setting to the file's one note.
 func (l *loader) note(name string, at hcl.Range) {
-	if l.file.ignores("settings-with-no-effect", at) {
+	if l.file.ignores(ruleSettingsWithNoEffect.ID, at) {
 		return
 	}
 	if len(l.noted) == 0 || at.Start.Byte < l.notedAt.Start.Byte {
@@ -258,10 +267,7 @@ func (l *loader) note(name string, at hcl.Range) {
 
 func (l *loader) finish() {
 	if len(l.noted) > 0 {
-		l.add(Diagnostic{
-			Severity: SeverityNote, Summary: "Settings with no effect", Range: l.notedAt,
-			Detail: "These are checked, but have no effect here: " + strings.Join(slices.Sorted(maps.Keys(l.noted)), ", ") + ".",
-		})
+		l.add(ruleSettingsWithNoEffect.Notef(l.notedAt, "These are checked, but have no effect here: %s.", strings.Join(slices.Sorted(maps.Keys(l.noted)), ", ")))
 	}
 	digest := sha256.New()
 	digest.Write(l.file.seed[:])
@@ -279,10 +285,10 @@ func checkJobNames(jobs []*Job, r *report) {
 		case first == nil:
 			seen[job.Name] = job
 		case first.Range.Filename == job.Range.Filename:
-			r.errorf(job.Range, "Duplicate job", "A job named %q is already declared at %s.", job.Name, place(first.Range))
+			r.errorf(job.Range, ruleDuplicateJob, "A job named %q is already declared at %s.", job.Name, place(first.Range))
 		default:
 			// Two versions of one job are worth checking together, though only one can run.
-			r.refusef(job.Range, "Duplicate job", "A job named %q is also declared at %s. The two cannot be run together.", job.Name, place(first.Range))
+			r.refusef(job.Range, ruleDuplicateJob, "A job named %q is also declared at %s. The two cannot be run together.", job.Name, place(first.Range))
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 )
 
+var ruleDependencyNeverRuns = NewRule("dependency-never-runs", "Dependency never runs")
+
 // vertex is a task, or a stage of a group's lifecycle. Stages keep the number
 // of edges linear: every main task waits for one stage, not for each prestart task.
 type vertex struct {
@@ -45,12 +47,12 @@ func (l *loader) order(job *Job, partial bool) {
 				ref, found := findTask(vertices, g.Name, name)
 				switch {
 				case !found && !partial:
-					l.errorf(at, "Unknown task", "The job has no task %q. Write TASK for one of this group, or GROUP.TASK.%s", name, l.suggestTask(vertices, g.Name, name))
+					l.errorf(at, ruleUnknownTask, "The job has no task %q. Write TASK for one of this group, or GROUP.TASK.%s", name, l.suggestTask(vertices, g.Name, name))
 				case found && !slices.Contains(t.DependsOn, ref):
 					t.DependsOn = append(t.DependsOn, ref)
 					v.edges = append(v.edges, edge{vertices[ref], "depends_on", at})
 					if counts[ref.Group] == 0 && g.Count > 0 {
-						l.warnf(at, "Dependency never runs", "The group %q has count = 0.", ref.Group)
+						l.warnf(at, ruleDependencyNeverRuns, "The group %q has count = 0.", ref.Group)
 					}
 				}
 			}
@@ -151,5 +153,5 @@ func (l *loader) reportCycle(cycle []step) {
 		}
 		lines = append(lines, fmt.Sprintf("%s waits for %s (%s, %s)", s.from.name, to.name, e.reason, place(e.at)))
 	}
-	l.errorf(first, "Dependency cycle", "None of these tasks could start: %s.", strings.Join(lines, "; "))
+	l.errorf(first, RuleDependencyCycle, "None of these tasks could start: %s.", strings.Join(lines, "; "))
 }

@@ -8,6 +8,11 @@ import (
 	"github.com/hashicorp/hcl/v2"
 )
 
+var (
+	ruleInvalidDestination    = NewRule("invalid-destination", "Invalid destination")
+	ruleTwoBlocksWriteOnePath = NewRule("two-blocks-write-one-path", "Two blocks write one path")
+)
+
 const (
 	allocDir     = "../alloc"
 	maxPathBytes = 1024
@@ -28,7 +33,7 @@ func (d *decoder) destination(n *node, name, fallback string) string {
 	written := d.text(n, name, forPaths)
 	if written == "" {
 		if a := n.attr(name); a != nil && a.runtime && d.instance != nil && d.errors == 0 {
-			d.errorf(a.rng, "Invalid destination", "%s is empty for this instance.", name)
+			d.errorf(a.rng, ruleInvalidDestination, "%s is empty for this instance.", name)
 		}
 		if fallback != "" && !n.has(name) {
 			d.writes = append(d.writes, write{path: fallback, by: n.name, at: n.rng})
@@ -37,7 +42,7 @@ func (d *decoder) destination(n *node, name, fallback string) string {
 	}
 	clean := path.Clean("./" + written)
 	if problem := destinationProblem(written, clean); problem != "" {
-		d.errorf(n.at(name), "Invalid destination", "%q %s.", written, problem)
+		d.errorf(n.at(name), ruleInvalidDestination, "%q %s.", written, problem)
 		return ""
 	}
 	d.writes = append(d.writes, write{path: clean, by: n.name, at: n.at(name)})
@@ -83,7 +88,6 @@ func checkWrites(r *report, writes []write, acrossTasks bool) {
 	if len(writes) < 2 {
 		return
 	}
-	const summary = "Two blocks write one path"
 	conflict := func(a, b *write) bool { return b != nil && (!acrossTasks || a.task != b.task) }
 	owners := make(map[string]*write, len(writes))
 	for i := range writes {
@@ -91,7 +95,7 @@ func checkWrites(r *report, writes []write, acrossTasks bool) {
 		if first := owners[w.path]; first == nil {
 			owners[w.path] = w
 		} else if conflict(w, first) {
-			r.errorf(w.at, summary, "%s is also written by the %s at %s.", w.path, first.by, place(first.at))
+			r.errorf(w.at, ruleTwoBlocksWriteOnePath, "%s is also written by the %s at %s.", w.path, first.by, place(first.at))
 		}
 	}
 	for i := range writes {
@@ -100,9 +104,9 @@ func checkWrites(r *report, writes []write, acrossTasks bool) {
 			switch outer := owners[dir]; {
 			case !conflict(w, outer):
 			case outer.folder:
-				r.errorf(w.at, summary, "%s is inside %s, the folder of the %s at %s.", w.path, dir, outer.by, place(outer.at))
+				r.errorf(w.at, ruleTwoBlocksWriteOnePath, "%s is inside %s, the folder of the %s at %s.", w.path, dir, outer.by, place(outer.at))
 			default:
-				r.errorf(w.at, summary, "%s needs %s to be a folder, but the %s at %s writes it as a file.", w.path, dir, outer.by, place(outer.at))
+				r.errorf(w.at, ruleTwoBlocksWriteOnePath, "%s needs %s to be a folder, but the %s at %s writes it as a file.", w.path, dir, outer.by, place(outer.at))
 			}
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
+var ruleTaskWasNotLoaded = NewRule("task-was-not-loaded", "Task was not loaded")
+
 // Instance is what is known of a task only when it is about to run.
 type Instance struct {
 	Index   int
@@ -42,7 +44,7 @@ type resolution struct {
 func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
 	s := t.source
 	if s == nil {
-		return nil, Diagnostics{{Severity: SeverityError, Summary: "Task was not loaded", Detail: "Only a task from Load can be resolved.", Range: t.Range}}
+		return nil, Diagnostics{ruleTaskWasNotLoaded.Errorf(t.Range, "Only a task from Load can be resolved.")}
 	}
 	out := *s.loaded
 	out.resolved = &resolution{instance: in}

@@ -214,7 +214,7 @@ func (l *loader) setSensitive(n *node, a *attr, value cty.Value, text *evaluator
 }
 
 func (r *report) refuseSensitive(what string, at hcl.Range) {
-	r.errorf(at, "Sensitive value in a name",
+	r.errorf(at, RuleSensitiveName,
 		"%s is computed from a sensitive variable, but names and paths are shown in status, events and plans. Build it from a variable that is not sensitive.", what)
 }
 

@@ -19,6 +19,14 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 )
 
+var (
+	ruleCannotReadFile           = NewRule("cannot-read-file", "Cannot read file")
+	ruleInvalidCharacterEncoding = NewRule("invalid-character-encoding", "Invalid character encoding")
+	ruleInvalidHeredoc           = NewRule("invalid-heredoc", "Invalid heredoc")
+	ruleJSONJobsAreNotSupported  = NewRule("json-jobs-are-not-supported", "JSON jobs are not supported")
+	ruleNotATextFile             = NewRule("not-a-text-file", "Not a text file")
+)
+
 // stdinName is the file name in the ranges of what is read from "-".
 const stdinName = "<stdin>"
 
@@ -152,7 +160,7 @@ func readInput(path string, stdin io.Reader) savedFile {
 func cleanText(saved []byte, name string, r *report) ([]byte, bool) {
 	src, err := DecodeText(saved)
 	if err != nil || bytes.IndexByte(src, 0) >= 0 {
-		r.errorf(hcl.Range{Filename: name}, "Not a text file",
+		r.errorf(hcl.Range{Filename: name}, ruleNotATextFile,
 			"The file holds NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte-order mark. Save it as UTF-8.")
 		return nil, false
 	}
@@ -166,7 +174,7 @@ func cleanText(saved []byte, name string, r *report) ([]byte, bool) {
 		for c, size := utf8.DecodeRune(src); c != utf8.RuneError || size > 1; c, size = utf8.DecodeRune(src[at:]) {
 			at += size
 		}
-		r.errorf(rangeAt(name, src, at), "Invalid character encoding", "The byte 0x%02X is not UTF-8. Save the file as UTF-8.", src[at])
+		r.errorf(rangeAt(name, src, at), ruleInvalidCharacterEncoding, "The byte 0x%02X is not UTF-8. Save the file as UTF-8.", src[at])
 		return bytes.ToValidUTF8(src, []byte("?")), false
 	}
 	if len(src) > 0 && src[len(src)-1] != '\n' {
@@ -200,7 +208,7 @@ var olderSyntax = map[string]string{
 // parse returns nil if the text is too broken to be worth decoding.
 func parse(src []byte, name string, r *report) *hclsyntax.Body {
 	if isJSON(src) {
-		r.errorf(rangeAt(name, src, bytes.IndexByte(src, '{')), "JSON jobs are not supported",
+		r.errorf(rangeAt(name, src, bytes.IndexByte(src, '{')), ruleJSONJobsAreNotSupported,
 			"The file is JSON, as Nomad's API takes it. Give the job's HCL source instead.")
 		return nil
 	}
@@ -223,7 +231,8 @@ func parse(src []byte, name string, r *report) *hclsyntax.Body {
 			d.Detail += " " + fix
 		}
 		if badHeredoc(d) {
-			d.Summary, d.Detail = "Invalid heredoc", "Nothing may follow the marker on its line, not even a space or a comment."
+			r.errorf(*d.Subject, ruleInvalidHeredoc, "Nothing may follow the marker on its line, not even a space or a comment.")
+			return nil
 		}
 		r.addHCL(hcl.Diagnostics{d}, hcl.Range{Filename: name})
 		// After any other error the parser is guessing, and what it says next misleads.
@@ -240,7 +249,7 @@ func parse(src []byte, name string, r *report) *hclsyntax.Body {
 func Format(src []byte, filename string) ([]byte, Diagnostics) {
 	var r report
 	if len(src) > maxFileBytes {
-		r.errorf(hcl.Range{Filename: filename}, "Cannot read file", "%s.", sentence(errTooLarge))
+		r.errorf(hcl.Range{Filename: filename}, ruleCannotReadFile, "%s.", sentence(errTooLarge))
 		return nil, r.list
 	}
 	src, ok := cleanText(src, filename, &r)

@@ -8,6 +8,18 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
+var (
+	ruleArgumentWrittenAsABlock   = NewRule("argument-written-as-a-block", "Argument written as a block")
+	ruleBlockWrittenAsAnArgument  = NewRule("block-written-as-an-argument", "Block written as an argument")
+	ruleDuplicateBlock            = NewRule("duplicate-block", "Duplicate block")
+	ruleDurationHasNoUnit         = NewRule("duration-has-no-unit", "Duration has no unit")
+	ruleInvalidDynamicBlock       = NewRule("invalid-dynamic-block", "Invalid dynamic block")
+	ruleMissingName               = NewRule("missing-name", "Missing name")
+	ruleNotSupported              = NewRule("not-supported", "Not supported")
+	ruleUnexpectedLabel           = NewRule("unexpected-label", "Unexpected label")
+	ruleValueNotKnownUntilRunTime = NewRule("value-not-known-until-run-time", "Value not known until run time")
+)
+
 // position is where in the tree of nodes the loader is.
 type position struct {
 	node  *node
@@ -38,7 +50,7 @@ func (l *loader) fill(p position, body *hclsyntax.Body) {
 	}
 	for _, name := range p.kind.required {
 		if !n.has(name) && !p.inert && !l.stopped() {
-			l.errorf(n.at(name), "Missing argument", "A %s block needs %q.", n.name, name)
+			l.errorf(n.at(name), ruleMissingArgument, "A %s block needs %q.", n.name, name)
 		}
 	}
 	n.partial = n.partial || l.stopped()
@@ -53,7 +65,7 @@ func (l *loader) count(at hcl.Range) bool {
 		return false
 	}
 	if l.items++; l.items > maxItems {
-		l.errorf(at, "File too large", "A file may have at most %d blocks and arguments, once its dynamic blocks are expanded.", maxItems)
+		l.errorf(at, ruleFileTooLarge, "A file may have at most %d blocks and arguments, once its dynamic blocks are expanded.", maxItems)
 	}
 	return !l.stopped()
 }
@@ -82,12 +94,12 @@ func (l *loader) addAttribute(p position, written *hclsyntax.Attribute) {
 		l.addMap(p, c, written)
 		return
 	case isBlock:
-		l.errorf(a.nameRange, "Block written as an argument", "%q is a block: write %s { ... }, with no \"=\".", a.name, a.name)
+		l.errorf(a.nameRange, ruleBlockWrittenAsAnArgument, "%q is a block: write %s { ... }, with no \"=\".", a.name, a.name)
 		p.node.partial = true
 		return
 	default:
 		guess := l.closest(a.name, p.kind.names)
-		l.errorf(a.nameRange, "Unknown argument", "A %s block has no argument %q.%s", p.node.name, a.name, didYouMean(guess))
+		l.errorf(a.nameRange, ruleUnknownArgument, "A %s block has no argument %q.%s", p.node.name, a.name, didYouMean(guess))
 		// Stand in for what was meant, so that it is not also reported as missing.
 		a.name = guess
 		p.node.attrs = append(p.node.attrs, a)
@@ -130,19 +142,19 @@ func (l *loader) setValue(a *attr, v cty.Value, inert bool) {
 		switch {
 		case inert && (a.typ == typeName || a.typ == typeFixed):
 		case a.typ == typeFixed && isQuoted(a.expr.syntax):
-			l.refusef(a.rng, "Value not known until run time", "%s must be known when the job is read, so the job will not be run. Use a var or local value.", a.name)
+			l.refusef(a.rng, ruleValueNotKnownUntilRunTime, "%s must be known when the job is read, so the job will not be run. Use a var or local value.", a.name)
 		default:
-			l.errorf(a.rng, "Value not known until run time", "%s must be known when the job is read, so it can use only var and local values. If text was meant, put it in quotes.", a.name)
+			l.errorf(a.rng, ruleValueNotKnownUntilRunTime, "%s must be known when the job is read, so it can use only var and local values. If text was meant, put it in quotes.", a.name)
 		}
 		return
 	}
 	converted, err := a.typ.convert(v)
 	if err != nil {
-		l.errorf(a.rng, "Invalid value", "%s: %s", a.name, clause(err))
+		l.errorf(a.rng, ruleInvalidValue, "%s: %s", a.name, clause(err))
 		return
 	}
 	if a.typ == typeDuration && v.Type() == cty.Number && !isZero(v) && !inert {
-		l.warnf(a.rng, "Duration has no unit", "A plain number for %s counts nanoseconds, as in Nomad. Write a unit, as in \"30s\".", a.name)
+		l.warnf(a.rng, ruleDurationHasNoUnit, "A plain number for %s counts nanoseconds, as in Nomad. Write a unit, as in \"30s\".", a.name)
 	}
 	if a.runtime = runtime; !runtime {
 		a.value = converted
@@ -166,7 +178,7 @@ func (e *evaluator) attribute(a *attr) (cty.Value, bool) {
 	}
 	v, err := a.typ.convert(v)
 	if err != nil {
-		e.report.errorf(a.rng, "Invalid value", "%s: %s", a.name, clause(err))
+		e.report.errorf(a.rng, ruleInvalidValue, "%s: %s", a.name, clause(err))
 		return cty.DynamicVal, false
 	}
 	return v, true
@@ -184,9 +196,9 @@ func (l *loader) addMap(p position, c child, written *hclsyntax.Attribute) {
 	case v.IsNull():
 		return
 	case !v.IsKnown():
-		l.errorf(written.Expr.Range(), "Value not known until run time", "The keys of %s must be known when the job is read.", written.Name)
+		l.errorf(written.Expr.Range(), ruleValueNotKnownUntilRunTime, "The keys of %s must be known when the job is read.", written.Name)
 	case !isMap(v):
-		l.errorf(written.Expr.Range(), "Invalid value", "%s: a map is required, not %s.", written.Name, describe(v))
+		l.errorf(written.Expr.Range(), ruleInvalidValue, "%s: a map is required, not %s.", written.Name, describe(v))
 	default:
 		n := &node{name: written.Name, rng: written.NameRange}
 		items := writtenItems(written.Expr)
@@ -215,10 +227,10 @@ func (l *loader) addBlock(p position, h header, body *hclsyntax.Body) {
 	case p.kind.free == typeAny:
 		c = child{kind: p.kind, repeats: true}
 	case !known && (isArgument || p.kind.free != ""):
-		l.errorf(h.rng, "Argument written as a block", "%q is an argument here: write %s = ...", h.name, h.name)
+		l.errorf(h.rng, ruleArgumentWrittenAsABlock, "%q is an argument here: write %s = ...", h.name, h.name)
 		return
 	case !known:
-		l.errorf(h.rng, "Unknown block", "A %s block cannot hold a %q block.%s", p.node.name, h.name, l.whereElse(p.kind, h.name))
+		l.errorf(h.rng, ruleUnknownBlock, "A %s block cannot hold a %q block.%s", p.node.name, h.name, l.whereElse(p.kind, h.name))
 		p.node.partial = true
 		return
 	case !l.checkLabels(h.name, c.kind.label, h.labels, h.rng):
@@ -243,7 +255,7 @@ func (l *loader) whereElse(in *kind, name string) string {
 func (l *loader) attach(p position, c child, n *node) {
 	if !c.repeats {
 		if first := p.node.block(n.name); first != nil {
-			l.errorf(n.rng, "Duplicate block", "A %s block can hold only one %s block. The first is at %s.", p.node.name, n.name, place(first.rng))
+			l.errorf(n.rng, ruleDuplicateBlock, "A %s block can hold only one %s block. The first is at %s.", p.node.name, n.name, place(first.rng))
 			return
 		}
 	}
@@ -260,11 +272,11 @@ func (l *loader) attach(p position, c child, n *node) {
 func (l *loader) checkLabels(name string, use labelUse, labels []string, at hcl.Range) bool {
 	switch {
 	case use == labelNone && len(labels) > 0:
-		l.errorf(at, "Unexpected label", "A %s block takes no label.", name)
+		l.errorf(at, ruleUnexpectedLabel, "A %s block takes no label.", name)
 	case use == labelRequired && len(labels) == 0:
-		l.errorf(at, "Missing name", "A %s block needs a name: %[1]s \"NAME\" { ... }.", name)
+		l.errorf(at, ruleMissingName, "A %s block needs a name: %[1]s \"NAME\" { ... }.", name)
 	case len(labels) > 1:
-		l.errorf(at, "Unexpected label", "A %s block takes one label only.", name)
+		l.errorf(at, ruleUnexpectedLabel, "A %s block takes one label only.", name)
 	default:
 		return true
 	}
@@ -284,7 +296,7 @@ func (l *loader) applyMark(m mark, parent, name string, at hcl.Range) {
 }
 
 func (r *report) unsupported(what string, at hcl.Range) {
-	r.refusef(at, "Not supported: "+what, "Nomad acts on %s and reconcile does not. The task would behave differently without it, so the job will not be run.", what)
+	r.add(ruleNotSupported.Refusef(at, "Nomad acts on %s and reconcile does not. The task would behave differently without it, so the job will not be run.", what).about(what))
 }
 
 // expand adds the blocks that a dynamic block stands for.
@@ -301,17 +313,17 @@ func (l *loader) expandTurns(p position, b *hclsyntax.Block) bool {
 		return false
 	}
 	if len(b.Body.Blocks) != 1 {
-		l.errorf(b.DefRange(), "Invalid dynamic block", "A dynamic block needs exactly one content block.")
+		l.errorf(b.DefRange(), ruleInvalidDynamicBlock, "A dynamic block needs exactly one content block.")
 		return false
 	}
 	name, iterator := b.Labels[0], b.Labels[0]
 	if _, known := p.kind.blocks[name]; !known && p.kind.free != typeAny {
-		l.errorf(b.DefRange(), "Unknown block", "A %s block cannot hold a %q block.%s", p.node.name, name, l.whereElse(p.kind, name))
+		l.errorf(b.DefRange(), ruleUnknownBlock, "A %s block cannot hold a %q block.%s", p.node.name, name, l.whereElse(p.kind, name))
 		return false
 	}
 	if a := b.Body.Attributes["iterator"]; a != nil {
 		if iterator = hcl.ExprAsKeyword(a.Expr); iterator == "" {
-			l.errorf(a.Expr.Range(), "Invalid dynamic block", "iterator must be a single name, without quotes.")
+			l.errorf(a.Expr.Range(), ruleInvalidDynamicBlock, "iterator must be a single name, without quotes.")
 			return false
 		}
 	}
@@ -321,10 +333,10 @@ func (l *loader) expandTurns(p position, b *hclsyntax.Block) bool {
 	case !ok:
 		return false
 	case !collection.IsKnown() || collection.Type().IsSetType() && !collection.IsWhollyKnown():
-		l.errorf(at, "Value not known until run time", "The keys of for_each must be known when the job is read.")
+		l.errorf(at, ruleValueNotKnownUntilRunTime, "The keys of for_each must be known when the job is read.")
 		return false
 	case collection.IsNull() || !collection.CanIterateElements():
-		l.errorf(at, "Invalid for_each", "A list or a map is required, not %s.", describe(collection))
+		l.errorf(at, ruleInvalidForEach, "A list or a map is required, not %s.", describe(collection))
 		return false
 	}
 	index := 0

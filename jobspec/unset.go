@@ -14,9 +14,12 @@ var plainVariables = strings.Fields(`ALLOC_DIR ALLOC_ID ALLOC_INDEX ALLOC_NAME D
 var foreignPrefixes = strings.Fields(`CPU_CORES JOB_PARENT_ID PARENT_CGROUP UNIX_ADDR UPSTREAM_ ENVOY_ ALLOC_INTERFACE_ ALLOC_IP_ ALLOC_ADDR_`)
 
 // lack says why one of Nomad's names has no value. The zero value says nothing.
-type lack struct{ summary, hint string }
+type lack struct {
+	rule Rule
+	hint string
+}
 
-func unknownVariable(hint string) lack { return lack{"Unknown run-time variable", hint} }
+func unknownVariable(hint string) lack { return lack{RuleUnknownRuntimeVariable, hint} }
 
 // Unset returns a sentence if name is one of Nomad's variables or node attributes, or
 // a slip for one, and the task has no value for it. For any other name it returns "".
@@ -71,7 +74,7 @@ func (g *groupSource) lacksPort(r *report, prefix, label string) lack {
 	if g.partial || g.portVariables[name] != nil || g.taskPortVariables[name] && slices.Contains(taskPortPrefixes, prefix) {
 		return lack{}
 	}
-	return lack{"Unknown port", " The group \"" + g.Name + "\" has no port \"" + label + "\"." + r.suggest(label, maps.Keys(g.ports))}
+	return lack{ruleUnknownPort, " The group \"" + g.Name + "\" has no port \"" + label + "\"." + r.suggest(label, maps.Keys(g.ports))}
 }
 
 // hasToken reports whether an identity or the vault block sets a variable.
@@ -144,13 +147,13 @@ func (l *loader) checkRuntimeName(s *taskSource, ref reference, tokens bool) {
 	case root == "secret" && s.hasSecretBlock(): // refused already
 	case dotted && !inEnv && !strings.HasPrefix(name, "NOMAD_"):
 		if namespace := l.closest(root, slices.Values([]string{"var", "local"})); l.file.definitions[namespace+"."+rest] != nil {
-			l.errorf(ref.rng, "Unknown variable", "%s is not declared in this file.%s", name, didYouMean(namespace+"."+rest))
+			l.errorf(ref.rng, ruleUnknownVariable, "%s is not declared in this file.%s", name, didYouMean(namespace+"."+rest))
 			return
 		}
 		why = unknownVariable(` To pass "${" on, write "$${".`)
 	}
 	if why != (lack{}) {
-		l.warnf(ref.rng, why.summary, "%s has no value here, and stays as it is typed.%s", name, why.hint)
+		l.warnf(ref.rng, why.rule, "%s has no value here, and stays as it is typed.%s", name, why.hint)
 	}
 }
 

@@ -17,6 +17,12 @@ import (
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 )
 
+var (
+	ruleDuplicateDeclaration    = NewRule("duplicate-declaration", "Duplicate declaration")
+	ruleInvalidValueForVariable = NewRule("invalid-value-for-variable", "Invalid value for variable")
+	ruleVariableHasNoValue      = NewRule("variable-has-no-value", "Variable has no value")
+)
+
 // definition is an input variable or a local value.
 type definition struct {
 	name   string // with "var." or "local."
@@ -57,7 +63,7 @@ func (def *definition) conform(v cty.Value, at hcl.Range, r *report) (cty.Value,
 		}
 	}
 	if err != nil {
-		r.errorf(at, "Invalid value for variable", "%s has the type %s: %s", def.name, typeexpr.TypeString(def.typ), clause(err))
+		r.errorf(at, ruleInvalidValueForVariable, "%s has the type %s: %s", def.name, typeexpr.TypeString(def.typ), clause(err))
 		return cty.DynamicVal, false
 	}
 	return v, true
@@ -72,7 +78,7 @@ func sortedAttributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
 func (l *loader) define(name string, at hcl.Range, syntax hclsyntax.Expression) *definition {
 	def := &definition{name: name, rng: at, syntax: syntax, typ: cty.DynamicPseudoType}
 	if first := l.file.definitions[name]; first != nil {
-		l.errorf(at, "Duplicate declaration", "%s is already declared at %s.", name, place(first.rng))
+		l.errorf(at, ruleDuplicateDeclaration, "%s is already declared at %s.", name, place(first.rng))
 		return def
 	}
 	l.file.definitions[name] = def
@@ -84,7 +90,7 @@ func (l *loader) define(name string, at hcl.Range, syntax hclsyntax.Expression) 
 func (l *loader) declareAll(b *hclsyntax.Block, prefix string) {
 	l.checkLabels(b.Type, labelNone, b.Labels, b.DefRange())
 	for _, inner := range b.Body.Blocks {
-		l.errorf(inner.TypeRange, "Unexpected block", "A %s block holds only arguments. Write %s = { ... }.", b.Type, inner.Type)
+		l.errorf(inner.TypeRange, ruleUnexpectedBlock, "A %s block holds only arguments. Write %s = { ... }.", b.Type, inner.Type)
 	}
 	for _, a := range sortedAttributes(b.Body) {
 		l.define(prefix+a.Name, a.NameRange, a.Expr)
@@ -124,7 +130,7 @@ func (l *loader) declareSensitive(def *definition, a *hclsyntax.Attribute) {
 	v, diags := a.Expr.Value(nil)
 	v, err := primitive(v, cty.Bool)
 	if diags.HasErrors() || err != nil {
-		l.errorf(a.Expr.Range(), "Invalid value", "sensitive: write true or false.")
+		l.errorf(a.Expr.Range(), ruleInvalidValue, "sensitive: write true or false.")
 	} else if v.IsNull() || v.False() {
 		return
 	}
@@ -143,13 +149,13 @@ func (l *loader) checkNames(b *hclsyntax.Block, args []string, block string) boo
 	ok := true
 	for _, a := range sortedAttributes(b.Body) {
 		if !slices.Contains(args, a.Name) {
-			l.errorf(a.NameRange, "Unknown argument", "A %s block has no argument %q.%s", b.Type, a.Name, l.suggest(a.Name, slices.Values(args)))
+			l.errorf(a.NameRange, ruleUnknownArgument, "A %s block has no argument %q.%s", b.Type, a.Name, l.suggest(a.Name, slices.Values(args)))
 			ok = false
 		}
 	}
 	for _, inner := range b.Body.Blocks {
 		if inner.Type != block {
-			l.errorf(inner.TypeRange, "Unknown block", "A %s block cannot hold a %q block.%s", b.Type, inner.Type, l.suggest(inner.Type, slices.Values([]string{block})))
+			l.errorf(inner.TypeRange, ruleUnknownBlock, "A %s block cannot hold a %q block.%s", b.Type, inner.Type, l.suggest(inner.Type, slices.Values([]string{block})))
 			ok = false
 		}
 	}
@@ -159,7 +165,7 @@ func (l *loader) checkNames(b *hclsyntax.Block, args []string, block string) boo
 func (l *loader) require(b *hclsyntax.Block, args ...string) bool {
 	for _, name := range args {
 		if b.Body.Attributes[name] == nil {
-			l.errorf(b.DefRange(), "Missing argument", "A %s block needs %q.", b.Type, name)
+			l.errorf(b.DefRange(), ruleMissingArgument, "A %s block needs %q.", b.Type, name)
 			return false
 		}
 	}
@@ -185,7 +191,7 @@ func (l *loader) settleDefinitions(given *givenValues) {
 			fmt.Fprintf(seed, "%q=%s", name, canonical(def.value))
 		case def.syntax == nil:
 			if !given.incomplete {
-				l.errorf(def.rng, "Variable has no value", "Give %s a default, or set it with --var, --var-file or NOMAD_VAR_%s.", def.name, name)
+				l.errorf(def.rng, ruleVariableHasNoValue, "Give %s a default, or set it with --var, --var-file or NOMAD_VAR_%s.", def.name, name)
 			}
 			def.settle(cty.DynamicVal, false)
 		}
@@ -223,7 +229,7 @@ func (l *loader) givenValue(def *definition, g givenValue, given *givenValues) (
 	if wanted != cty.DynamicPseudoType && !wanted.IsPrimitiveType() {
 		var ok bool
 		if v, ok = given.constantText(def.name, []byte(text)); !ok {
-			l.errorf(def.rng, "Invalid value for variable", `%s is a collection, so %s must be written as in a job file, such as ["a", "b"] or {a = 1}.`, def.name, g.origin)
+			l.errorf(def.rng, ruleInvalidValueForVariable, `%s is a collection, so %s must be written as in a job file, such as ["a", "b"] or {a = 1}.`, def.name, g.origin)
 			return v, false
 		}
 	}
@@ -248,13 +254,13 @@ func (l *loader) validate(def *definition, b *hclsyntax.Block) {
 			err = errors.New("it cannot be null")
 		}
 		if err != nil {
-			l.errorf(syntax.Range(), "Invalid value", "%s: %s", name, clause(err))
+			l.errorf(syntax.Range(), ruleInvalidValue, "%s: %s", name, clause(err))
 		}
 		return v, err == nil
 	}
 	if holds, ok := evaluate("condition", cty.Bool); ok && holds.False() {
 		if message, ok := evaluate("error_message", cty.String); ok {
-			l.errorf(b.Body.Attributes["condition"].Expr.Range(), "Invalid value for variable", "%s: %s", def.name, message.AsString())
+			l.errorf(b.Body.Attributes["condition"].Expr.Range(), ruleInvalidValueForVariable, "%s: %s", def.name, message.AsString())
 		}
 	}
 }

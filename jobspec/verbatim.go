@@ -8,6 +8,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
+var ruleValueWouldBeAltered = NewRule("value-would-be-altered", "Value would be altered")
+
 // HCL puts every string in Unicode's normal form C, which would make another password
 // of one that is not in it. So such a value passes through expressions with its bytes
 // escaped as private-use characters, which that form leaves alone.
@@ -67,7 +69,7 @@ func (d *decoder) verbatim(a *attr, plain cty.Value) cty.Value {
 		return v, nil
 	})
 	if !normal.RawEquals(plain) {
-		d.errorf(a.rng, "Value would be altered", "%s computes with a variable that is not in Unicode's normal form C. Compute the value in its template instead.", a.name)
+		d.errorf(a.rng, ruleValueWouldBeAltered, "%s computes with a variable that is not in Unicode's normal form C. Compute the value in its template instead.", a.name)
 		return plain
 	}
 	return escaped
@@ -77,7 +79,7 @@ func (d *decoder) verbatim(a *attr, plain cty.Value) cty.Value {
 func (c *configReader) text(o option, v cty.Value, path string) string {
 	text := c.task.resolved.unescape(v.AsString())
 	if !utf8.ValidString(text) {
-		c.errorf(o.rng, "Invalid driver option", "%s: the value is not UTF-8 text.", path)
+		c.errorf(o.rng, ruleInvalidDriverOption, "%s: the value is not UTF-8 text.", path)
 	}
 	return text
 }

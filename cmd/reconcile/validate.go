@@ -76,8 +76,8 @@ func onlyJobsFlag() cli.Flag {
 func howToSilence(diags jobspec.Diagnostics) string {
 	var rules []string
 	for _, d := range diags {
-		if d.Silenceable() && !slices.Contains(rules, d.Rule()) {
-			rules = append(rules, d.Rule())
+		if d.Silenceable() && !slices.Contains(rules, d.Rule.ID) {
+			rules = append(rules, d.Rule.ID)
 		}
 	}
 	if rules == nil {

@@ -19,7 +19,7 @@ func (p parsed) concealed(masked *parsed, sensitive *jobspec.Sensitive) parsed {
 	p.Errors, p.Calls = slices.Clone(p.Errors), slices.Clone(p.Calls)
 	for i := range p.Errors {
 		if e := &p.Errors[i]; !public[message{e.Summary, e.Detail}] {
-			e.Summary = "Invalid template syntax"
+			e.Rule, e.Summary = dialect.RuleSyntax, dialect.RuleSyntax.Title
 			e.Detail = "The text holds the value of a sensitive variable, so the details are left out. " +
 				`A value that may hold "{{" belongs in env or meta, where the template can read it with env.`
 		}
@@ -37,7 +37,7 @@ func (p parsed) concealed(masked *parsed, sensitive *jobspec.Sensitive) parsed {
 		}
 		if len(p.Calls) == len(masked.Calls) || slices.ContainsFunc([]string{q.Path, q.Tag, q.Near, q.Datacenter}, sensitive.In) {
 			p.Errors = append(p.Errors, dialect.Error{
-				Line: call.Line, Column: call.Column, Summary: "Sensitive value in a name",
+				Line: call.Line, Column: call.Column, Rule: jobspec.RuleSensitiveName, Summary: jobspec.RuleSensitiveName.Title,
 				Detail: "What is read here is named by a sensitive variable, but sources are shown in status, events and plans. Name it by a variable that is not sensitive.",
 			})
 		}

@@ -20,6 +20,8 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
+var ruleCannotRenderTemplate = jobspec.NewRule("cannot-render-template", "Cannot render template")
+
 // Renderer renders templates, each once.
 type Renderer struct {
 	Values    *Values
@@ -53,8 +55,9 @@ func (r *Renderer) Render(b *outline.Block) *Result {
 	result := &Result{}
 	r.results[b] = result
 	if err := r.render(b, result); err != nil {
-		result.Text, result.Failure = nil, &jobspec.Diagnostic{Severity: jobspec.SeverityError, Summary: "Cannot render template", Detail: sentence(err.Error()), Range: b.Range}
+		result.Text, result.Failure = nil, new(ruleCannotRenderTemplate.Errorf(b.Range, "%s", sentence(err.Error())))
 		if e, ok := errors.AsType[dialect.Error](err); ok {
+			result.Failure.Rule = cmp.Or(e.Rule, result.Failure.Rule)
 			result.Failure.Summary, result.Failure.Detail, result.Failure.Range = e.Summary, e.Detail, b.Text.Locate(e.Line, e.Column)
 		}
 	}

@@ -25,7 +25,7 @@ func JSON(w io.Writer, diags jobspec.Diagnostics, checked []string) error {
 	list := make([]jsonDiagnostic, len(diags))
 	for i, d := range diags {
 		r := d.Range
-		list[i] = jsonDiagnostic{d.Severity, d.Summary, d.Detail, r.Filename, r.Start.Line, r.Start.Column, r.End.Line, r.End.Column, d.BlocksRun, d.Rule()}
+		list[i] = jsonDiagnostic{d.Severity, d.Summary, d.Detail, r.Filename, r.Start.Line, r.Start.Column, r.End.Line, r.End.Column, d.BlocksRun, d.Rule.ID}
 	}
 	return encode(w, struct {
 		Diagnostics []jsonDiagnostic `json:"diagnostics"`

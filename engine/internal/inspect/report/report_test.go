@@ -17,8 +17,8 @@ func span(file string, line, from, to int) hcl.Range {
 
 // awkward has, in each place that users write, what each format would otherwise read as its own.
 var awkward = jobspec.Diagnostics{
-	{Severity: jobspec.SeverityError, Summary: `Unknown function "a:b,c"`, Detail: "100%\n::error::[x](y) {0} ##[group]\x1b[2J\r", Range: span("my jobs/a,b:é\n.hcl", 2, 3, 5)},
-	{Severity: jobspec.SeverityNote, Summary: "No job"},
+	{Severity: jobspec.SeverityError, Rule: jobspec.Rule{ID: "unknown-function", Title: "Unknown function"}, Summary: `Unknown function "a:b,c"`, Detail: "100%\n::error::[x](y) {0} ##[group]\x1b[2J\r", Range: span("my jobs/a,b:é\n.hcl", 2, 3, 5)},
+	{Severity: jobspec.SeverityNote, Rule: jobspec.Rule{ID: "no-job", Title: "No job"}, Summary: "No job"},
 }
 
 func TestTextUnderlinesThePlace(t *testing.T) {

@@ -76,10 +76,10 @@ func SARIF(w io.Writer, diags jobspec.Diagnostics, checked []string) error {
 	tool.Name, tool.Rules = "reconcile", []sarifRule{}
 	listed := map[string]bool{}
 	for i, d := range diags {
-		id := d.Rule()
+		id := d.Rule.ID
 		d.Range.Filename = cmp.Or(d.Range.Filename, fallback)
 		if !listed[id] {
-			listed[id], tool.Rules = true, append(tool.Rules, sarifRule{id, sarifText{sarifMarkup.Replace(d.Title())}})
+			listed[id], tool.Rules = true, append(tool.Rules, sarifRule{id, sarifText{sarifMarkup.Replace(d.Rule.Title)}})
 		}
 		run.Results[i] = sarifResult{RuleID: id, Level: d.Severity, Message: sarifText{sarifMarkup.Replace(sentences(d))}, Locations: locations(d.Range)}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // maxSteps is how much of a long cycle is listed.
@@ -68,5 +69,5 @@ func (c *checker) cycle(steps []step) {
 	if len(steps) > maxSteps {
 		fmt.Fprintf(&detail, "\n  and %d more steps", len(steps)-maxSteps)
 	}
-	c.errorf(first.Where(first.Needs[steps[0].next-1]), "Dependency cycle", "%s", detail.String())
+	c.errorf(first.Where(first.Needs[steps[0].next-1]), jobspec.RuleDependencyCycle, "%s", detail.String())
 }

@@ -3,7 +3,6 @@ package validate
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/zclconf/go-cty/cty"
@@ -12,6 +11,13 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/host"
+)
+
+var (
+	ruleDriverCannotDoThis      = jobspec.NewRule("driver-cannot-do-this", "Driver cannot do this")
+	ruleDriverOptionsNotChecked = jobspec.NewRule("driver-options-not-checked", "Driver options not checked")
+	ruleUnknownDriver           = jobspec.NewRule("unknown-driver", "Unknown driver")
+	ruleUnusableDriver          = jobspec.NewRule("unusable-driver", "Unusable driver")
 )
 
 // Drivers is what the drivers of some jobs say of themselves.
@@ -67,14 +73,12 @@ func (c *checker) driver(t *outline.Task, drivers *Drivers) {
 		c.capabilities(t, d.Capabilities)
 	case err == nil: // the task names none, which loading has reported
 	case !errors.Is(err, host.ErrNotFound):
-		c.errorf(at, "Unusable driver", "The %s driver could not be asked for its options: %v.", name, err)
+		c.errorf(at, ruleUnusableDriver, "The %s driver could not be asked for its options: %v.", name, err)
 	case drivers.AllowUnknown:
-		c.add(jobspec.Diagnostic{
-			Severity: jobspec.SeverityNote, Summary: "Driver options not checked", Range: at,
-			Detail: fmt.Sprintf("There is no driver %q here.%s", name, suggest(name, drivers.installed)),
-		})
+		c.add(ruleDriverOptionsNotChecked.Notef(at,
+			"There is no driver %q here.%s", name, suggest(name, drivers.installed)))
 	default:
-		c.errorf(at, "Unknown driver",
+		c.errorf(at, ruleUnknownDriver,
 			"There is no driver %q.%s The drivers are: %s. Name the folder of a plugin with --plugin-dir, or validate without it with --allow-unknown-drivers.",
 			name, suggest(name, drivers.installed), strings.Join(drivers.installed, ", "))
 	}
@@ -90,25 +94,24 @@ func (c *checker) options(t *outline.Task, d Driver) {
 }
 
 func (c *checker) capabilities(t *outline.Task, can driver.Capabilities) {
-	const summary = "Driver cannot do this"
 	for _, b := range t.Blocks {
 		switch mode := b.Change.Mode; {
 		case mode == jobspec.ModeSignal && !can.Signals:
-			c.errorf(b.Change.Range, summary, "The %s driver cannot send signals. Use change_mode = \"restart\".", t.Spec.Driver)
+			c.errorf(b.Change.Range, ruleDriverCannotDoThis, "The %s driver cannot send signals. Use change_mode = \"restart\".", t.Spec.Driver)
 		case mode == jobspec.ModeScript && !can.Scripts:
-			c.errorf(b.Change.Range, summary, "The %s driver cannot run scripts. Use change_mode = \"restart\".", t.Spec.Driver)
+			c.errorf(b.Change.Range, ruleDriverCannotDoThis, "The %s driver cannot run scripts. Use change_mode = \"restart\".", t.Spec.Driver)
 		}
 	}
 	for _, template := range t.Spec.Templates {
 		// A warning, as a task that already has its file runs on.
 		if template.Verify != nil && can.Container && !can.Run {
-			c.warnf(template.Range, summary, "The %s driver cannot run a verify command, so this template will never be written. Upgrade the driver.", t.Spec.Driver)
+			c.warnf(template.Range, ruleDriverCannotDoThis, "The %s driver cannot run a verify command, so this template will never be written. Upgrade the driver.", t.Spec.Driver)
 		}
 	}
 	for _, service := range t.Spec.Services {
 		for _, check := range service.Checks {
 			if check.Type == jobspec.CheckScript && !can.Scripts {
-				c.errorf(check.Range, summary, "The %s driver cannot run scripts. Use an http or tcp check.", t.Spec.Driver)
+				c.errorf(check.Range, ruleDriverCannotDoThis, "The %s driver cannot run scripts. Use an http or tcp check.", t.Spec.Driver)
 			}
 		}
 	}

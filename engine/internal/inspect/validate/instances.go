@@ -8,6 +8,8 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
+var ruleTooManyPorts = jobspec.NewRule("too-many-ports", "Too many ports")
+
 // dynamicPorts is how many ports the engine has to pick from.
 const dynamicPorts = 12000
 
@@ -26,10 +28,8 @@ func Instances(groups []*outline.Group, drivers *Drivers) (found jobspec.Diagnos
 			}
 		}
 		if before <= dynamicPorts && picked > dynamicPorts {
-			found = append(found, jobspec.Diagnostic{
-				Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Too many ports", Range: g.Spec.Range,
-				Detail: fmt.Sprintf("With this group the jobs need %d dynamic ports, and one host has %d.", picked, dynamicPorts),
-			})
+			found = append(found, ruleTooManyPorts.Refusef(g.Spec.Range,
+				"With this group the jobs need %d dynamic ports, and one host has %d.", picked, dynamicPorts))
 		}
 	}
 	return found

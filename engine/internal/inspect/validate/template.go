@@ -13,6 +13,15 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
+var (
+	ruleCannotReadTemplateSource        = jobspec.NewRule("cannot-read-template-source", "Cannot read template source")
+	ruleSecretRenderedOutsideSecrets    = jobspec.NewRule("secret-rendered-outside-secrets", "Secret rendered outside secrets/")
+	ruleTemplateHasNoChangeMode         = jobspec.NewRule("template-has-no-change-mode", "Template has no change_mode")
+	ruleTemplateSourceNotChecked        = jobspec.NewRule("template-source-not-checked", "Template source not checked")
+	ruleTemplateWouldOverwriteItsSource = jobspec.NewRule("template-would-overwrite-its-source", "Template would overwrite its source")
+	ruleVariableOfAnotherNamespace      = jobspec.NewRule("variable-of-another-namespace", "Variable of another namespace")
+)
+
 func (c *checker) template(b *outline.Block) {
 	text := b.Text
 	c.weight = len(text.Body) / errorBytes
@@ -22,7 +31,7 @@ func (c *checker) template(b *outline.Block) {
 		if c.full() {
 			return
 		}
-		d := jobspec.Diagnostic{Severity: jobspec.SeverityError, Summary: e.Summary, Detail: e.Detail, Range: text.Locate(e.Line, e.Column)}
+		d := jobspec.Diagnostic{Severity: jobspec.SeverityError, Rule: e.Rule, Summary: e.Summary, Detail: e.Detail, Range: text.Locate(e.Line, e.Column)}
 		if e.Unsupported {
 			d.Severity, d.BlocksRun = jobspec.SeverityWarning, true
 		}
@@ -34,26 +43,23 @@ func (c *checker) template(b *outline.Block) {
 	c.constantEnv(b)
 	c.exposure(b)
 	if !text.Spec.ChangeStated && !text.Spec.Once && len(b.Needs) > 0 {
-		c.warnf(b.Range, "Template has no change_mode",
+		c.warnf(b.Range, ruleTemplateHasNoChangeMode,
 			"It reads %s, so it can change while the task runs. Nomad would then restart the task, but here it is left alone. "+
 				"Write change_mode = \"restart\" for Nomad's behaviour, or \"noop\" to keep this one.", describe(b.Needs[0]))
 	}
 }
 
 func (c *checker) source(b *outline.Block) {
-	const summary = "Template source not checked"
 	switch spec, err := b.Text.Spec, b.Text.Unreadable; {
 	case errors.Is(err, fs.ErrNotExist) && spec.Source == spec.Destination:
-		c.add(jobspec.Diagnostic{
-			Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Template would overwrite its source", Range: spec.SourceRange,
-			Detail: fmt.Sprintf("There is no file %s, and the one in the task's directory is the template's own output. Give it another destination.", b.Task.Beside(spec.Source)),
-		})
+		c.add(ruleTemplateWouldOverwriteItsSource.Refusef(spec.SourceRange,
+			"There is no file %s, and the one in the task's directory is the template's own output. Give it another destination.", b.Task.Beside(spec.Source)))
 	case errors.Is(err, fs.ErrNotExist):
-		c.warnf(spec.SourceRange, summary, "There is no file %s. The task will wait until one appears there or in its own directory.", b.Task.Beside(spec.Source))
+		c.warnf(spec.SourceRange, ruleTemplateSourceNotChecked, "There is no file %s. The task will wait until one appears there or in its own directory.", b.Task.Beside(spec.Source))
 	case errors.Is(err, fs.ErrPermission):
-		c.warnf(spec.SourceRange, summary, "%s is not readable by this user.", b.Task.Beside(spec.Source))
+		c.warnf(spec.SourceRange, ruleTemplateSourceNotChecked, "%s is not readable by this user.", b.Task.Beside(spec.Source))
 	case err != nil:
-		c.errorf(spec.SourceRange, "Cannot read template source", "%v.", err)
+		c.errorf(spec.SourceRange, ruleCannotReadTemplateSource, "%v.", err)
 	}
 }
 
@@ -70,7 +76,7 @@ func (c *checker) references(b *outline.Block) {
 				names = append(names, other.Name)
 			}
 		}
-		c.errorf(b.Where(n), "Unknown "+kind, "The task %q has no %s %q.%s", b.Task.Spec.Name, kind, n.Outside.Path, suggest(n.Outside.Path, names))
+		c.errorf(b.Where(n), jobspec.Rule{ID: "unknown-" + kind, Title: "Unknown " + kind}, "The task %q has no %s %q.%s", b.Task.Spec.Name, kind, n.Outside.Path, suggest(n.Outside.Path, names))
 	}
 }
 
@@ -79,10 +85,8 @@ func (c *checker) namespaces(b *outline.Block) {
 	own := b.Task.Group.Job.Namespace
 	for _, call := range b.Text.Calls {
 		if asked := call.Query.Namespace; !c.full() && asked != "" && asked != own && asked != query.DefaultNamespace {
-			c.add(jobspec.Diagnostic{
-				Severity: jobspec.SeverityWarning, BlocksRun: true, Summary: "Variable of another namespace", Range: b.Text.Locate(call.Line, call.Column),
-				Detail: fmt.Sprintf("The job is in the namespace %q, and reads only the variables of its own and of the default one.", own),
-			})
+			c.add(ruleVariableOfAnotherNamespace.Refusef(b.Text.Locate(call.Line, call.Column),
+				"The job is in the namespace %q, and reads only the variables of its own and of the default one.", own))
 		}
 	}
 }
@@ -97,7 +101,7 @@ func (c *checker) unsetNames(b *outline.Block) {
 			return
 		}
 		if why := b.Task.Spec.Unset(call.Query.Path); why != "" && !b.Task.Group.Job.Sensitive.In(call.Query.Path) {
-			c.warnf(b.Text.Locate(call.Line, call.Column), "Unknown run-time variable", "%s", why)
+			c.warnf(b.Text.Locate(call.Line, call.Column), jobspec.RuleUnknownRuntimeVariable, "%s", why)
 		}
 	}
 }
@@ -114,7 +118,7 @@ func (c *checker) constantEnv(b *outline.Block) {
 	}
 	_, err := text.Template.Render(dialect.Input{AsEnv: true})
 	if e, ok := errors.AsType[dialect.Error](err); ok {
-		c.errorf(text.Locate(e.Line, e.Column), e.Summary, "%s", e.Detail)
+		c.errorf(text.Locate(e.Line, e.Column), e.Rule, "%s", e.Detail)
 	}
 }
 
@@ -126,7 +130,7 @@ func (c *checker) exposure(b *outline.Block) {
 	}
 	for _, n := range b.Needs {
 		if secret(b, n) {
-			c.warnf(b.Range, "Secret rendered outside secrets/",
+			c.warnf(b.Range, ruleSecretRenderedOutsideSecrets,
 				"The template reads %s and writes %s, with perms that let other users read it. Leave perms out, or write secrets/%s instead.", describe(n), b.Name, path.Base(b.Name))
 			return
 		}

@@ -65,7 +65,7 @@ func (c *checker) add(diags ...jobspec.Diagnostic) {
 		c.seen[d] = true
 		if d.Severity == jobspec.SeverityError || d.BlocksRun {
 			if c.errors += 1 + c.weight; c.full() {
-				d.Severity, d.Summary = jobspec.SeverityError, "Too many errors"
+				d.Severity, d.Rule, d.Summary = jobspec.SeverityError, jobspec.RuleTooManyErrors, jobspec.RuleTooManyErrors.Title
 				d.Detail = "Later ones in templates and driver options are not listed."
 			}
 		}
@@ -73,12 +73,12 @@ func (c *checker) add(diags ...jobspec.Diagnostic) {
 	}
 }
 
-func (c *checker) errorf(at hcl.Range, summary, format string, args ...any) {
-	c.add(jobspec.Diagnostic{Severity: jobspec.SeverityError, Summary: summary, Detail: fmt.Sprintf(format, args...), Range: at})
+func (c *checker) errorf(at hcl.Range, rule jobspec.Rule, format string, args ...any) {
+	c.add(rule.Errorf(at, format, args...))
 }
 
-func (c *checker) warnf(at hcl.Range, summary, format string, args ...any) {
-	c.add(jobspec.Diagnostic{Severity: jobspec.SeverityWarning, Summary: summary, Detail: fmt.Sprintf(format, args...), Range: at})
+func (c *checker) warnf(at hcl.Range, rule jobspec.Rule, format string, args ...any) {
+	c.add(rule.Warnf(at, format, args...))
 }
 
 // suggest returns a sentence that offers the name which this one is a slip for, or nothing.

@@ -16,6 +16,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // Template is a parsed template. It never changes.
@@ -31,6 +32,9 @@ type Template struct {
 type Error struct {
 	Line, Column    int // from 1; the column counts characters
 	Summary, Detail string
+
+	// Rule is set for what Parse finds, and for output that is no list of variables.
+	Rule jobspec.Rule
 
 	// Unsupported marks a function or a query that consul-template has and we do not.
 	Unsupported bool

@@ -99,7 +99,7 @@ func (r *run) variables() (map[string]string, error) {
 	if err == nil {
 		return p.env, nil
 	}
-	e := Error{Summary: "Invalid env template", Detail: strings.ToUpper(err.Error()[:1]) + err.Error()[1:] + "."}
+	e := Error{Rule: ruleEnv, Summary: ruleEnv.Title, Detail: strings.ToUpper(err.Error()[:1]) + err.Error()[1:] + "."}
 	if p.printedLine > 0 {
 		e.Detail = fmt.Sprintf("In line %d of what this action prints: %s.", p.printedLine, err)
 	}

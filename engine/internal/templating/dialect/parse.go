@@ -24,9 +24,9 @@ func Parse(text, leftDelim, rightDelim string) (*Template, []Error) {
 	c := checker{left: cmp.Or(leftDelim, "{{"), right: cmp.Or(rightDelim, "}}")}
 	switch {
 	case len(text) > maxText:
-		return nil, []Error{{Line: 1, Column: 1, Summary: fmt.Sprintf("The template is larger than %d MiB", maxText>>20)}}
+		return nil, []Error{{Line: 1, Column: 1, Rule: ruleTooLarge, Summary: fmt.Sprintf("The template is larger than %d MiB", maxText>>20)}}
 	case strings.Count(text, c.left) > maxActions: // bounds the parser's recursion
-		return nil, []Error{{Line: 1, Column: 1, Summary: fmt.Sprintf("The template has more than %d actions", maxActions)}}
+		return nil, []Error{{Line: 1, Column: 1, Rule: ruleTooManyActions, Summary: fmt.Sprintf("The template has more than %d actions", maxActions)}}
 	}
 	var err error
 	if c.trees, err = parseTrees(text, c.left, c.right); err != nil {
@@ -89,7 +89,7 @@ func (c *checker) report(n parse.Node, e Error) {
 
 func (c *checker) check(n parse.Node, depth int) {
 	if depth > maxNesting {
-		c.report(n, Error{Summary: "The template is nested too deeply"})
+		c.report(n, Error{Rule: ruleTooDeep, Summary: "The template is nested too deeply"})
 		return
 	}
 	switch n := n.(type) {
@@ -126,7 +126,7 @@ func (c *checker) check(n parse.Node, depth int) {
 
 func (c *checker) checkDefined(n parse.Node, name string) {
 	if c.trees[name] == nil {
-		c.report(n, Error{Summary: fmt.Sprintf("Template %q is not defined", name), Detail: c.escapeHint()})
+		c.report(n, Error{Rule: ruleUndefined, Summary: fmt.Sprintf("Template %q is not defined", name), Detail: c.escapeHint()})
 	}
 }
 
@@ -137,7 +137,7 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 		return
 	}
 	if err := f.checkCount(len(args)); err != nil {
-		c.report(name, Error{Summary: fmt.Sprintf("%s %s", name.Ident, err)})
+		c.report(name, Error{Rule: ruleArgumentCount, Summary: fmt.Sprintf("%s %s", name.Ident, err)})
 		return
 	}
 	if name.Ident == "executeTemplate" {
@@ -171,7 +171,7 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 			return // a job's variable that is left empty, with a test for that around its use
 		}
 		if err != nil {
-			c.report(name, Error{Summary: fmt.Sprintf("%s: %s", name.Ident, err), Unsupported: errors.Is(err, errScope)})
+			c.report(name, Error{Rule: queryRule(name.Ident), Summary: fmt.Sprintf("%s: %s", name.Ident, err), Unsupported: errors.Is(err, errScope)})
 			return
 		}
 	}
@@ -232,9 +232,9 @@ func children(n parse.Node) []parse.Node {
 
 func (c *checker) unknownFunction(name string) Error {
 	if why := unsupported(name); why != "" {
-		return Error{Summary: fmt.Sprintf("Function %q is not supported", name), Detail: why, Unsupported: true}
+		return Error{Rule: ruleUnsupported, Summary: fmt.Sprintf("Function %q is not supported", name), Detail: why, Unsupported: true}
 	}
-	e := Error{Summary: fmt.Sprintf("Unknown function %q", name), Detail: c.escapeHint()}
+	e := Error{Rule: ruleUnknownFunction, Summary: fmt.Sprintf("Unknown function %q", name), Detail: c.escapeHint()}
 	// A guess compares with every name, which a file of junk should not pay for.
 	if c.guesses++; c.guesses <= 100 {
 		if guess := closestFunction(name); guess != "" {
@@ -284,7 +284,7 @@ func (c *checker) escapeHint() string {
 // syntaxError locates an error of the parser, which gives only a line: the
 // column is that of the line's first action.
 func (c *checker) syntaxError(text string, err error) Error {
-	e := Error{Line: 1, Column: 1, Detail: c.escapeHint()}
+	e := Error{Line: 1, Column: 1, Rule: RuleSyntax, Detail: c.escapeHint()}
 	message := err.Error()
 	if rest, ok := strings.CutPrefix(message, "template: "+rootName+":"); ok {
 		number, rest, _ := strings.Cut(rest, ": ")

@@ -15,8 +15,11 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/files/watch"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/sources/consul"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
@@ -86,6 +89,7 @@ func (r *runner) open(jobs graph.Jobs) (err error) {
 		DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL,
 		ProcessFiles: task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Sealer: sealer},
 		Driver:       func(name string) task.Driver { return drivers.Driver(name) },
+		Vault:        vault.FromEnvironment(r.env.Now), Consul: consul.FromEnvironment(c.Logger), Prober: check.Network{},
 	})
 	r.openMonitors()
 	r.dir.Store.OnMend(r.tellMended)

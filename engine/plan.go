@@ -8,6 +8,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect/plan"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/plugins/host"
@@ -134,7 +135,7 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (Plan, er
 
 	trial, outcome, err := plan.Begin(ctx, plan.World{
 		Env:    env,
-		Config: graph.Config{DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL},
+		Config: graph.Config{DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL, Vault: vault.FromEnvironment(env.Now)},
 		Shared: func(wake func(...loop.Address)) (shared.Store, error) {
 			return c.forkShared(ctx, copied, ahead > 0, wake)
 		},

@@ -164,7 +164,7 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *tas
 			return err
 		}
 	}
-	for _, spec := range check.New(c.sup, def) {
+	for _, spec := range check.New(c.sup, c.config.Prober, def) {
 		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
 	}
 	c.specs = append(c.specs, task.New(c.sup, def))

@@ -13,9 +13,11 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/sources/consul"
 	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
@@ -31,6 +33,13 @@ type Config struct {
 	IssuerKeyTTL time.Duration
 	Driver       func(name string) task.Driver
 	ProcessFiles task.ProcessFiles
+
+	Vault  vault.Config
+	Consul consul.Server
+	Prober check.Prober
+
+	// OnPass, if set, is called after each pass of a node.
+	OnPass func(loop.Address)
 }
 
 // Jobs is a set of valid jobs, and the drivers that they use.
@@ -93,7 +102,7 @@ func New(env *resource.Env, config Config) *Graph {
 	g.active = make(chan struct{}, 1)
 	g.Loop = loop.New(env.Now, g.observe)
 	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Wake: g.Loop.Poke}
-	g.vault = vault.New(env, vault.Graph{Tasks: g.Tasks.Known, Wake: g.Loop.Poke})
+	g.vault = vault.New(env, config.Vault, vault.Graph{Tasks: g.Tasks.Known, Wake: g.Loop.Poke})
 	return g
 }
 
@@ -114,6 +123,9 @@ func (g *Graph) NoteActivity() {
 // observe tells of each failure once, and of its end.
 func (g *Graph) observe(before, after loop.View) {
 	g.NoteActivity()
+	if g.config.OnPass != nil {
+		g.config.OnPass(after.Address)
+	}
 	failed, had := after.Err != nil && !after.Passive, before.Err != nil && !before.Passive
 	switch {
 	case failed && !loop.SameError(before.Err, after.Err):
@@ -138,7 +150,7 @@ func (g *Graph) Restore(ctx context.Context) error {
 	if g.env.Run = g.run.Number; g.run.Ended || !found {
 		g.env.Run++
 	}
-	addSources(g.env, g.vault)
+	g.addSources()
 	g.Tasks.Turns = roll.New(g.env.Shared, g.env.Node)
 	g.live, err = g.Tasks.Survey(ctx)
 	return err

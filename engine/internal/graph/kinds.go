@@ -28,8 +28,9 @@ func kinds(v *vault.Vault) []resource.Kind {
 }
 
 // addSources says who answers each kind of query.
-func addSources(env *resource.Env, v *vault.Vault) {
-	fromConsul := consul.Source(env)
+func (g *Graph) addSources() {
+	env, v := g.env, g.vault
+	fromConsul := consul.Source(env, g.config.Consul, g.Loop.Poke)
 	env.Sources = map[query.Kind]resource.Source{
 		query.Identity:    identity.Source,
 		query.Certificate: certificate.Source,

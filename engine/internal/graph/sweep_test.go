@@ -52,7 +52,7 @@ func TestSweeperKeepsWhatIsLeftAloneAndLosesNoLease(t *testing.T) {
 		clock := now
 		env := &resource.Env{Now: func() time.Time { return clock }, Store: s}
 		l := loop.New(env.Now, func(_, _ loop.View) {})
-		spec := newSweeper(env, l, vault.New(env, vault.Graph{Wake: l.Poke}))
+		spec := newSweeper(env, l, vault.New(env, vault.Config{}, vault.Graph{Wake: l.Poke}))
 		l.Apply([]loop.Spec{spec, {Address: "on/g.0/t", Kind: resource.TaskKind, Node: idle{}}})
 		stored := func(prefix string) []string {
 			addresses, err := spec.Node.(*sweeper).env.Store.Addresses(prefix)

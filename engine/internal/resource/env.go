@@ -59,10 +59,11 @@ type Env struct {
 
 	// SecretRefresh is how often a secret with no lease is read again.
 	SecretRefresh time.Duration
-
-	// DryRun is set for a plan. Nothing is run, and no other server is asked.
-	DryRun bool
 }
+
+// ErrNotAsked is the answer of a world that does not put a question to another server,
+// as that of a plan does not. The node that asked takes what it last heard to stand.
+var ErrNotAsked = errors.New("not asked")
 
 // SourcePrefix is where the store keeps the last answers of sources, by address.
 const SourcePrefix = "source/"

@@ -51,7 +51,10 @@ type Value struct {
 	// one when any of them is to start again.
 	Revoked bool `json:"-"`
 
-	// Unknown says that this stands in for what a dry run cannot find out.
+	// Remote says that this is another server's answer, which may have changed since.
+	Remote bool `json:"-"`
+
+	// Unknown says that this stands in for an answer that was not asked for.
 	Unknown bool `json:"-"`
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -152,7 +153,7 @@ func (e *engine) open() (err error) {
 	}
 	e.Graph = graph.New(e.env, graph.Config{
 		DataDir: dataDir, BootID: fmt.Sprint(w.boots), IssuerKeyTTL: w.keyTTL,
-		Driver: func(string) task.Driver { return d },
+		Driver: func(string) task.Driver { return d }, Prober: check.Network{},
 	})
 	if e.env.Shared, err = shared.OpenEmbedded(e.env.Store, e.Loop.Poke); err != nil {
 		return err

@@ -6,7 +6,6 @@ package plan
 import (
 	"cmp"
 	"context"
-	"crypto"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
@@ -17,8 +16,6 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/task"
-	"github.com/reconcile/reconcile/engine/internal/trust/pki"
-	"github.com/reconcile/reconcile/jobspec"
 )
 
 // moment is how much of the future counts as now. It covers the short waits by
@@ -63,8 +60,8 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	var events []event.Event
 	t := &Trial{jobs: jobs, prune: prune, now: env.Now(), hear: func(e event.Event) { events = append(events, e) }}
 	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.hear(e) }
-	env.Files, env.Watch, env.NewKey, env.DryRun = taskdir.Overlay(env.Files), func(loop.Address, ...string) {}, cheapKeys(), true
-
+	env.Files, env.Watch, env.NewKey = taskdir.Overlay(env.Files), func(loop.Address, ...string) {}, cheapKeys()
+	env.Exec, w.Config.Vault.Server, w.Config.Consul, w.Config.Prober = succeed, offline{}, offline{}, offline{}
 	env.Pacing, env.PortIsFree = hasty{}, func(int) bool { return true }
 	env.IssuerURL = cmp.Or(env.IssuerURL, graph.LastIssuerURL(env.Store))
 
@@ -98,13 +95,6 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	return t, Outcome{Steps: steps(events, views, summary.Diff(before, after)), Unknown: unasked(views)}, ctx.Err()
 }
 
-// hasty is the pacing of a plan. It leaves out the waits that change when something
-// happens but not whether, and supposes that every task comes up well.
-type hasty struct{}
-
-func (hasty) Holds(_, _ time.Time) bool { return false }
-func (hasty) Awaits() bool              { return false }
-
 // settle runs all that is due within a moment.
 func (t *Trial) settle(ctx context.Context) {
 	end := t.now.Add(moment)
@@ -124,30 +114,13 @@ func (t *Trial) step(ctx context.Context, end time.Time) bool {
 	return true
 }
 
-// cheapKeys makes one key of each type and hands it out again. Nothing is signed
-// for real, and what tells keys apart is their certificates and IDs.
-func cheapKeys() func(jobspec.KeyType) (crypto.Signer, error) {
-	keys := map[jobspec.KeyType]crypto.Signer{}
-	return func(kind jobspec.KeyType) (_ crypto.Signer, err error) {
-		if kind != jobspec.RSA2048 { // which RS256 tokens need
-			kind = jobspec.ECDSAP256
-		}
-		if keys[kind] == nil {
-			keys[kind], err = pki.NewKey(kind)
-		}
-		return keys[kind], err
-	}
-}
-
 // unasked lists the nodes that stand for another server's answers.
 func unasked(views []loop.View) []loop.Address {
 	var addresses []loop.Address
 	for _, v := range views {
-		if value, _ := v.Output.(*resource.Value); value != nil && (value.Unknown || remoteKinds[v.Kind]) {
+		if value, _ := v.Output.(*resource.Value); value != nil && (value.Unknown || value.Remote) {
 			addresses = append(addresses, v.Address)
 		}
 	}
 	return addresses
 }
-
-var remoteKinds = map[string]bool{"secret": true, "consul": true}

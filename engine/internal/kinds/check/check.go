@@ -21,15 +21,15 @@ const kind = "check"
 
 // New returns the nodes of a task's checks. Each outputs a [resource.Health] once
 // it has a verdict on the present process, and nothing until then.
-func New(sup *task.Supervisor, def *task.Definition) []loop.Spec {
+func New(sup *task.Supervisor, prober Prober, def *task.Definition) []loop.Spec {
 	var specs []loop.Spec
 	t, names := def.Task, resource.Names{}
 	for _, service := range t.Spec.Services {
 		for _, spec := range service.Checks {
 			spec.Range = hcl.Range{} // moving a block is no change to it
 			name := names.Unique(spec.Name)
-			n := &node{sup: sup, def: def, address: t.Child(kind, name), name: name, target: target{Check: spec}}
-			n.target.host, n.target.port = t.Endpoint(service.Address, spec.Port)
+			n := &node{sup: sup, prober: prober, def: def, address: t.Child(kind, name), name: name, target: Target{Check: spec}}
+			n.target.Host, n.target.PortNumber = t.Endpoint(service.Address, spec.Port)
 			specs = append(specs, loop.Spec{Address: n.address, Kind: kind, Node: n})
 		}
 	}
@@ -38,10 +38,11 @@ func New(sup *task.Supervisor, def *task.Definition) []loop.Spec {
 
 type node struct {
 	sup     *task.Supervisor
+	prober  Prober
 	def     *task.Definition
 	address loop.Address
 	name    string
-	target  target
+	target  Target
 
 	process string // the one that tally is about
 	tally   tally
@@ -68,35 +69,39 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if state.ProcessID != n.process {
 		n.process, n.tally = state.ProcessID, tally{}
 	}
-	if env.DryRun {
-		n.tally.verdict = passing // a plan supposes that all goes well
-	}
-	if env.DryRun || state.Stopping {
+	if state.Stopping {
 		return n.result(time.Time{})
 	}
 	if resource.Elapsed(env.Now(), n.tally.probedAt, n.tally.pause) {
-		n.probe(ctx, p, state)
+		o := n.probe(ctx, p, state)
+		if o.NotAsked {
+			n.tally.verdict = passing
+			return n.result(time.Time{})
+		}
+		n.count(o, state)
 	}
 	return n.result(n.tally.probedAt.Add(n.tally.pause))
 }
 
-func (n *node) probe(ctx context.Context, p *loop.Pass, state *resource.TaskState) {
-	env, t := n.sup.Env, n.def.Task
-	roots := n.roots(p)
-	var o outcome
-	p.Blocking(func() { o = n.target.probe(ctx, n.process, n.sup.Driver(t.Spec.Driver), roots) })
+func (n *node) probe(ctx context.Context, p *loop.Pass, state *resource.TaskState) (o Outcome) {
+	probe := Probe{Target: n.target, Process: n.process, Driver: n.sup.Driver(n.def.Task.Spec.Driver), Roots: n.roots(p)}
+	p.Blocking(func() { o = n.prober.Probe(ctx, probe) })
 	// An edit may have written the check for the process that is to replace this one.
-	if ctx.Err() != nil || (o.failure != "" && !n.tally.passed && n.def.Outdates(state)) {
-		o.inconclusive = true
+	if ctx.Err() != nil || (o.Failure != "" && !n.tally.passed && n.def.Outdates(state)) {
+		o.Inconclusive = true
 	}
+	return o
+}
 
-	before := n.tally
+// count adds an outcome to the tally, and tells of a new verdict.
+func (n *node) count(o Outcome, state *resource.TaskState) {
+	env, t, before := n.sup.Env, n.def.Task, n.tally
 	n.tally.add(o, n.target.Check, env.Now(), state.StartedAt)
 	label := t.Label + "/" + kind + "." + n.name
 	switch {
 	case n.tally.verdict == before.verdict:
 	case n.tally.verdict == failing:
-		where := t.KeepOutput(env.Files, kind, o.output)
+		where := t.KeepOutput(env.Files, kind, o.Output)
 		env.Emit(event.Event{Address: n.address, Type: event.Failed, Reason: event.CheckFailed, Form: "{label} is failing: {detail}", Label: label, Detail: n.tally.cause + where})
 	case before.verdict == failing:
 		env.Emit(event.Event{Address: n.address, Type: event.Recovered, Reason: event.ChecksPassed, Form: "{label} passes again", Label: label})

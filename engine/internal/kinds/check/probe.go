@@ -23,29 +23,52 @@ const (
 	maxHeaderBytes = 64 << 10
 )
 
-// target is a check as it applies to one instance of its task.
-type target struct {
+// Prober is how a world tries a process.
+type Prober interface {
+	Probe(ctx context.Context, p Probe) Outcome
+}
+
+// Probe is one try of one process.
+type Probe struct {
+	Target
+	Process string      // its ID
+	Driver  task.Driver // which runs a script
+	Roots   string      // in PEM, which an https check trusts besides the system's
+}
+
+// Network is the [Prober] of a real run.
+type Network struct{}
+
+// Probe implements [Prober].
+func (Network) Probe(ctx context.Context, p Probe) Outcome {
+	return p.probe(ctx, p.Process, p.Driver, p.Roots)
+}
+
+// Target is a check as it applies to one instance of its task.
+type Target struct {
 	jobspec.Check
-	host string
-	port int
+	Host       string
+	PortNumber int
 }
 
-// outcome is the result of one probe.
-type outcome struct {
-	failure string // empty for a pass
-	output  []byte // of a script; it may hold secrets
+// Outcome is the result of one probe.
+type Outcome struct {
+	Failure string // empty for a pass
+	Output  []byte // of a script; it may hold secrets
 
-	// warning marks a failure that ignore_warnings spares: status 429, or a script's 1.
-	warning bool
+	// Warning marks a failure that ignore_warnings spares: status 429, or a script's 1.
+	Warning bool
 
-	// inconclusive says that the probe never reached the task.
-	inconclusive bool
+	// Inconclusive says that the probe never reached the task.
+	Inconclusive bool
+
+	// NotAsked says that this world tries no process. The check passes, and sets no timer.
+	NotAsked bool
 }
 
-func (t target) address() string { return net.JoinHostPort(t.host, strconv.Itoa(t.port)) }
+func (t Target) address() string { return net.JoinHostPort(t.Host, strconv.Itoa(t.PortNumber)) }
 
-// probe tries the process once. An https check trusts roots besides the system's.
-func (t target) probe(ctx context.Context, process string, d task.Driver, roots string) outcome {
+func (t Target) probe(ctx context.Context, process string, d task.Driver, roots string) Outcome {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	switch t.Type {
@@ -53,25 +76,25 @@ func (t target) probe(ctx context.Context, process string, d task.Driver, roots 
 		return t.script(ctx, process, d)
 	case jobspec.CheckHTTP:
 		o := t.request(ctx, roots)
-		if o.failure != "" {
+		if o.Failure != "" {
 			path, _, _ := strings.Cut(t.Path, "?")
-			o.failure = fmt.Sprintf("%s %s://%s%s: %s", t.Method, t.Protocol, t.address(), path, o.failure)
+			o.Failure = fmt.Sprintf("%s %s://%s%s: %s", t.Method, t.Protocol, t.address(), path, o.Failure)
 		}
 		return o
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.address())
 	if err != nil {
-		return outcome{failure: "connecting to " + t.address() + ": " + fault.Cause(err)}
+		return Outcome{Failure: "connecting to " + t.address() + ": " + fault.Cause(err)}
 	}
 	_ = conn.Close() // nothing was sent
-	return outcome{}
+	return Outcome{}
 }
 
 // request passes on a status below 400. It never reads a body.
-func (t target) request(ctx context.Context, roots string) outcome {
+func (t Target) request(ctx context.Context, roots string) Outcome {
 	request, err := http.NewRequestWithContext(ctx, t.Method, t.Protocol+"://"+t.address()+t.Path, strings.NewReader(t.Body))
 	if err != nil {
-		return outcome{failure: "its method, address and path do not make a request"}
+		return Outcome{Failure: "its method, address and path do not make a request"}
 	}
 	for name, values := range t.Header {
 		for _, value := range values {
@@ -111,28 +134,28 @@ func (t target) request(ctx context.Context, roots string) outcome {
 	}}
 	response, err := client.Do(request)
 	if err != nil {
-		return outcome{failure: fault.Cause(err)}
+		return Outcome{Failure: fault.Cause(err)}
 	}
 	defer response.Body.Close()
 	if status := response.StatusCode; status >= http.StatusBadRequest {
-		return outcome{failure: strings.TrimSpace(fmt.Sprint("status ", status, " ", http.StatusText(status))), warning: status == http.StatusTooManyRequests}
+		return Outcome{Failure: strings.TrimSpace(fmt.Sprint("status ", status, " ", http.StatusText(status))), Warning: status == http.StatusTooManyRequests}
 	}
-	return outcome{}
+	return Outcome{}
 }
 
-func (t target) script(ctx context.Context, process string, d task.Driver) outcome {
+func (t Target) script(ctx context.Context, process string, d task.Driver) Outcome {
 	result, err := d.Script(ctx, process, append([]string{t.Command}, t.Args...))
 	deadline, _ := ctx.Deadline()
 	switch {
 	case err == nil && result.Code == 0:
-		return outcome{}
+		return Outcome{}
 	case !time.Now().Before(deadline):
-		return outcome{failure: fmt.Sprintf("%s took more than %s", t.Command, t.Timeout), output: result.Output}
+		return Outcome{Failure: fmt.Sprintf("%s took more than %s", t.Command, t.Timeout), Output: result.Output}
 	case errors.Is(err, driver.ErrFatal), errors.Is(err, driver.ErrUnsupported):
-		return outcome{failure: fmt.Sprintf("%s could not be run: %v", t.Command, err)}
+		return Outcome{Failure: fmt.Sprintf("%s could not be run: %v", t.Command, err)}
 	case err != nil:
 		// A driver in trouble, or a process that has just ended, says nothing of health.
-		return outcome{inconclusive: true}
+		return Outcome{Inconclusive: true}
 	}
-	return outcome{failure: fmt.Sprintf("%s exited with status %d", t.Command, result.Code), output: result.Output, warning: result.Code == 1}
+	return Outcome{Failure: fmt.Sprintf("%s exited with status %d", t.Command, result.Code), Output: result.Output, Warning: result.Code == 1}
 }

@@ -18,12 +18,12 @@ import (
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
-func targetOf(s *httptest.Server, path string) target {
+func targetOf(s *httptest.Server, path string) Target {
 	c := jobspec.Check{Type: jobspec.CheckHTTP, Protocol: "http", Method: http.MethodGet, Path: path, Timeout: time.Minute}
 	if s.TLS != nil {
 		c.Protocol = "https"
 	}
-	return target{Check: c, host: "127.0.0.1", port: s.Listener.Addr().(*net.TCPAddr).Port}
+	return Target{Check: c, Host: "127.0.0.1", PortNumber: s.Listener.Addr().(*net.TCPAddr).Port}
 }
 
 func TestHTTPCheckPassesBelow400AndStaysOnItsOwnServer(t *testing.T) {
@@ -61,8 +61,8 @@ func TestHTTPCheckPassesBelow400AndStaysOnItsOwnServer(t *testing.T) {
 			check.Timeout = 20 * time.Millisecond
 		}
 		o := check.probe(t.Context(), "", nil, "")
-		got := o.failure
-		must.Eq(t, path == "/busy", o.warning)
+		got := o.Failure
+		must.Eq(t, path == "/busy", o.Warning)
 		must.Eq(t, want == "", got == "", must.Sprint(path, ": ", got))
 		must.StrContains(t, got, want)
 		must.StrNotContains(t, got, "canary")
@@ -79,7 +79,7 @@ func TestHTTPCheckSendsWhatItsBlockSays(t *testing.T) {
 	defer server.Close()
 	check := targetOf(server, "/p?q=1")
 	check.Method, check.Body, check.Header = http.MethodPost, "body", map[string][]string{"host": {"app.test"}, "x-two": {"a", "b"}}
-	must.Eq(t, "", check.probe(t.Context(), "", nil, "").failure)
+	must.Eq(t, "", check.probe(t.Context(), "", nil, "").Failure)
 	must.Eq(t, []string{"POST", "app.test", "/p?q=1", "body", "a", "b"}, <-got)
 }
 
@@ -88,21 +88,21 @@ func TestHTTPSCheckVerifiesUnlessToldNotTo(t *testing.T) {
 	defer server.Close()
 	roots := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
 	check := targetOf(server, "/")
-	must.StrContains(t, check.probe(t.Context(), "", nil, "").failure, "unknown authority")
-	must.Eq(t, "", check.probe(t.Context(), "", nil, roots).failure)
+	must.StrContains(t, check.probe(t.Context(), "", nil, "").Failure, "unknown authority")
+	must.Eq(t, "", check.probe(t.Context(), "", nil, roots).Failure)
 	check.TLSServerName = "other.test"
-	must.StrContains(t, check.probe(t.Context(), "", nil, roots).failure, "not other.test")
+	must.StrContains(t, check.probe(t.Context(), "", nil, roots).Failure, "not other.test")
 	check.TLSSkipVerify = true
-	must.Eq(t, "", check.probe(t.Context(), "", nil, "").failure)
+	must.Eq(t, "", check.probe(t.Context(), "", nil, "").Failure)
 }
 
 func TestTCPCheckPassesWhileThePortIsOpen(t *testing.T) {
 	server := httptest.NewServer(http.NotFoundHandler())
 	check := targetOf(server, "")
 	check.Type = jobspec.CheckTCP
-	must.Eq(t, "", check.probe(t.Context(), "", nil, "").failure)
+	must.Eq(t, "", check.probe(t.Context(), "", nil, "").Failure)
 	server.Close()
-	must.Eq(t, "connecting to "+check.address()+": connection refused", check.probe(t.Context(), "", nil, "").failure)
+	must.Eq(t, "connecting to "+check.address()+": connection refused", check.probe(t.Context(), "", nil, "").Failure)
 }
 
 // exiting is a driver whose scripts all end with one status.
@@ -116,10 +116,10 @@ func (d exiting) Script(context.Context, string, []string) (driver.ScriptResult,
 }
 
 func TestScriptThatExitsWithOneIsAWarning(t *testing.T) {
-	check := target{Check: jobspec.Check{Type: jobspec.CheckScript, Command: "c", Timeout: time.Minute}}
+	check := Target{Check: jobspec.Check{Type: jobspec.CheckScript, Command: "c", Timeout: time.Minute}}
 	for code := range 3 {
 		o := check.probe(t.Context(), "", exiting{code: code}, "")
-		must.Eq(t, code == 0, o.failure == "")
-		must.Eq(t, code == 1, o.warning)
+		must.Eq(t, code == 0, o.Failure == "")
+		must.Eq(t, code == 1, o.Warning)
 	}
 }

@@ -38,9 +38,9 @@ type tally struct {
 }
 
 // add counts the outcome of a probe of a process that started at born.
-func (t *tally) add(o outcome, c jobspec.Check, now, born time.Time) {
+func (t *tally) add(o Outcome, c jobspec.Check, now, born time.Time) {
 	t.probedAt, t.pause = now, c.Interval
-	if o.failure == "" && !o.inconclusive {
+	if o.Failure == "" && !o.Inconclusive {
 		t.passed, t.failures, t.strikes, t.countedAt = true, 0, 0, time.Time{}
 		if t.successes++; t.successes >= c.SuccessBeforePassing {
 			t.verdict, t.cause = passing, ""
@@ -52,11 +52,11 @@ func (t *tally) add(o outcome, c jobspec.Check, now, born time.Time) {
 	if quick {
 		t.pause = min(max(resource.Scale(now.Sub(born), quickShare), minPause), c.Interval)
 	}
-	if o.inconclusive {
+	if o.Inconclusive {
 		return
 	}
-	t.successes, t.cause = 0, o.failure
-	spared := o.warning && c.IgnoreWarnings
+	t.successes, t.cause = 0, o.Failure
+	spared := o.Warning && c.IgnoreWarnings
 	if spared {
 		t.strikes = 0
 	}

@@ -14,9 +14,9 @@ import (
 func follow(c jobspec.Check, healthy func(age time.Duration) bool, done func(*tally) bool) (age time.Duration, probes int) {
 	var t tally
 	for born := time.Unix(1e9, 0); age < time.Minute; age += t.pause {
-		var o outcome
+		var o Outcome
 		if probes++; !healthy(age) {
-			o.failure = "down"
+			o.Failure = "down"
 		}
 		if t.add(o, c, born.Add(age), born); done(&t) {
 			return age, probes
@@ -59,16 +59,16 @@ func TestThresholdsCountProbesInARow(t *testing.T) {
 func TestInconclusiveProbeChangesNoVerdict(t *testing.T) {
 	c, born := jobspec.Check{Interval: time.Second, RestartLimit: 1}, time.Unix(1e9, 0)
 	var sum tally
-	sum.add(outcome{inconclusive: true}, c, born, born)
+	sum.add(Outcome{Inconclusive: true}, c, born, born)
 	must.Eq(t, undecided, sum.verdict)
-	sum.add(outcome{}, c, born.Add(time.Second), born)
-	sum.add(outcome{failure: "down", inconclusive: true}, c, born.Add(time.Hour), born)
+	sum.add(Outcome{}, c, born.Add(time.Second), born)
+	sum.add(Outcome{Failure: "down", Inconclusive: true}, c, born.Add(time.Hour), born)
 	must.Eq(t, passing, sum.verdict)
 	must.False(t, sum.exhausted(c))
 }
 
 func TestWhatCountsTowardsARestart(t *testing.T) {
-	outcomes := map[rune]outcome{'.': {}, 'w': {failure: "busy", warning: true}, 'x': {failure: "down"}}
+	outcomes := map[rune]Outcome{'.': {}, 'w': {Failure: "busy", Warning: true}, 'x': {Failure: "down"}}
 	for _, c := range []struct {
 		check   jobspec.Check
 		probes  string

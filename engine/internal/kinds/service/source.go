@@ -67,9 +67,7 @@ func (s *source) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 		return loop.Result{Waiting: waiting}
 	}
 	trouble := s.refreshRemote()
-	if s.env.DryRun {
-		trouble = nil
-	} else if errors.Is(trouble, shared.ErrSyncing) {
+	if errors.Is(trouble, shared.ErrSyncing) {
 		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: s.env.Now().Add(syncPoll), Renewal: true}
 	}
 

@@ -19,7 +19,7 @@ const maxVerifyOutput = 16 << 10
 func (n *node) verify(ctx context.Context, p *loop.Pass, content resource.Content) *loop.Result {
 	v, f := n.spec.Verify, content.Files.List[0]
 	current, _ := n.Current()
-	if v == nil || n.Env.DryRun || (current.Version != 0 && bytes.Equal(current.File(f.Path), f.Data)) {
+	if v == nil || (current.Version != 0 && bytes.Equal(current.File(f.Path), f.Data)) {
 		return nil
 	}
 	if err := n.Task.Prepare(n.Env.Files); err != nil {

@@ -25,14 +25,30 @@ const (
 	firstPoll = 100 * time.Millisecond
 )
 
+// Server is all that the nodes reach of Consul.
+type Server interface {
+	// Watch has w told of each answer and each failure until ctx ends, and returns at
+	// once. What it does in the background belongs to the node whose pass is p.
+	Watch(ctx context.Context, p *loop.Pass, w Watch)
+}
+
+// Watch is a query to follow.
+type Watch struct {
+	Query query.Query
+	Seen  uint64 // the index of the last answer that is known, or zero
+
+	// Report never blocks, and may be called from within [Server.Watch]. After an error
+	// the last answer stands. With [resource.ErrNotAsked] that is no failure.
+	Report func(_ query.Answer, index uint64, _ error)
+}
+
 // Source returns the [resource.Source] of every kind of Consul query. It contacts
 // nothing until one of its nodes runs.
-func Source(env *resource.Env) resource.Source {
-	c := newClient(env.Log)
+func Source(env *resource.Env, server Server, wake func(...loop.Address)) resource.Source {
 	return func(_ *resource.Task, q query.Query) loop.Demand {
-		address := loop.Address(strings.TrimSuffix(string(q.Kind)+"."+subject(q), "."))
+		address := loop.NewAddress(string(q.Kind), subject(q))
 		return loop.Demand{Address: address, Kind: kind, New: func() loop.Node {
-			return &node{env: env, client: c, address: address, query: q}
+			return &node{env: env, server: server, wake: wake, address: address, query: q}
 		}}
 	}
 }
@@ -68,32 +84,29 @@ type record struct {
 
 type node struct {
 	env     *resource.Env
-	client  *client
+	server  Server
+	wake    func(...loop.Address)
 	address loop.Address
 	query   query.Query
 
-	started bool
-	output  *resource.Value
-	stored  resource.Version
-	index   uint64 // of output
+	stop   context.CancelFunc // ends the watch, once there is one
+	output *resource.Value
+	stored resource.Version
+	index  uint64 // of output
 
-	// These are the last word of the goroutine that follows the query.
+	// These are the last word of the watch.
 	mu      sync.Mutex
 	latest  *record
 	trouble error
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	if !n.started {
+	if n.stop == nil {
 		if err := n.load(); err != nil {
 			return loop.Result{Err: err}
 		}
-		if n.started = true; !n.env.DryRun {
-			seen := n.index
-			p.Go(ctx, func(ctx context.Context, poke func()) { n.follow(ctx, seen, poke) })
-		} else if n.output == nil {
-			n.output = &resource.Value{Unknown: true}
-		}
+		ctx, n.stop = context.WithCancel(ctx)
+		n.server.Watch(ctx, p, Watch{n.query, n.index, n.report})
 	}
 	n.mu.Lock()
 	latest, trouble := n.latest, n.trouble
@@ -108,7 +121,11 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		if err := n.save(); trouble == nil {
 			result.Err = err
 		}
-	case trouble == nil && !n.env.DryRun:
+	case errors.Is(trouble, resource.ErrNotAsked):
+		if result.Err = nil; n.output == nil {
+			n.output = &resource.Value{Unknown: true}
+		}
+	case trouble == nil:
 		result.WakeAt, result.Renewal = n.env.Now().Add(firstPoll), true
 	}
 	if n.output != nil {
@@ -121,7 +138,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 func (n *node) load() error {
 	var r record
 	found, err := n.env.Store.Get(resource.SourcePrefix+string(n.address), &r)
-	if found {
+	if r.Remote = true; found {
 		n.output, n.stored, n.index = &r.Value, r.Version, r.Index
 	}
 	if errors.Is(err, store.ErrDamaged) {
@@ -141,29 +158,27 @@ func (n *node) save() error {
 	return err
 }
 
-func (n *node) follow(ctx context.Context, seen uint64, poke func()) {
-	n.client.watch(ctx, n.query, seen, func(answer query.Answer, index uint64, err error) {
-		var value *record
-		if err == nil {
-			value = &record{*n.valueOf(answer), index}
-		}
-		n.mu.Lock()
-		news := !loop.SameError(err, n.trouble)
-		if n.trouble = err; value != nil && (n.latest == nil || n.latest.Version != value.Version) {
-			n.latest, news = value, true
-		}
-		n.mu.Unlock()
-		if news {
-			poke()
-		}
-	})
+func (n *node) report(answer query.Answer, index uint64, err error) {
+	var value *record
+	if err == nil {
+		value = &record{*n.valueOf(answer), index}
+	}
+	n.mu.Lock()
+	news := !loop.SameError(err, n.trouble)
+	if n.trouble = err; value != nil && (n.latest == nil || n.latest.Version != value.Version) {
+		n.latest, news = value, true
+	}
+	n.mu.Unlock()
+	if news {
+		n.wake(n.address)
+	}
 }
 
 // valueOf versions an answer by its content. Consul's index also moves for what
 // no template can see, and goes back when a snapshot is restored.
 func (n *node) valueOf(answer query.Answer) *resource.Value {
 	encoded, _ := json.Marshal(answer) // it is strings and numbers
-	value := &resource.Value{Version: resource.VersionOf(encoded), Chain: event.ChainOf(event.Changed("Consul " + describe(n.query)))}
+	value := &resource.Value{Version: resource.VersionOf(encoded), Chain: event.ChainOf(event.Changed("Consul " + describe(n.query))), Remote: true}
 	if value.Answer = answer; answer.Absent {
 		value.Version = resource.AbsentVersion
 	}
@@ -172,5 +187,8 @@ func (n *node) valueOf(answer query.Answer) *resource.Value {
 
 // Drop implements [loop.Dropper].
 func (n *node) Drop(context.Context) {
+	if n.stop != nil {
+		n.stop()
+	}
 	_ = n.env.Store.Delete(resource.SourcePrefix + string(n.address)) // a later sweep does it otherwise
 }

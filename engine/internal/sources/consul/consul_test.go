@@ -1,7 +1,7 @@
 package consul
 
 import (
-	"net/http"
+	"context"
 	"testing"
 	"time"
 
@@ -14,20 +14,25 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
-func TestDryRunGivesTheStoredAnswerOrUnknownAndAsksNothing(t *testing.T) {
-	stub(t, func(http.ResponseWriter, *http.Request) { t.Error("Consul was asked") })
+type unasked struct{}
+
+func (unasked) Watch(_ context.Context, _ *loop.Pass, w Watch) {
+	w.Report(query.Answer{}, 0, resource.ErrNotAsked)
+}
+
+func TestQueryThatIsNotAskedGivesTheStoredAnswerOrUnknown(t *testing.T) {
 	s, err := store.Open(&store.Memory{}, store.NewKey())
 	must.NoError(t, err)
-	stored := resource.Value{Version: 5, Content: resource.Content{Answer: query.Answer{Text: []byte("kept")}}}
+	stored := resource.Value{Version: 5, Remote: true, Content: resource.Content{Answer: query.Answer{Text: []byte("kept")}}}
 	must.NoError(t, s.Put(resource.SourcePrefix+"consul.key.old", stored))
 
-	source := Source(&resource.Env{Now: time.Now, Log: hclog.NewNullLogger(), Store: s, DryRun: true})
+	l := loop.New(time.Now, func(_, _ loop.View) {})
+	source := Source(&resource.Env{Now: time.Now, Log: hclog.NewNullLogger(), Store: s}, unasked{}, l.Poke)
 	var specs []loop.Spec
 	for _, key := range []string{"new", "old"} {
 		d := source(nil, query.Query{Kind: query.ConsulKey, Path: key})
 		specs = append(specs, loop.Spec{Address: d.Address, Node: d.New()})
 	}
-	l := loop.New(time.Now, func(_, _ loop.View) {})
 	l.Apply(specs)
 	must.True(t, l.Drain(t.Context()).IsZero())
 	must.Eq(t, resource.Value{Unknown: true}, *l.Views()[0].Output.(*resource.Value))

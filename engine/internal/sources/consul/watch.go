@@ -5,8 +5,10 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
@@ -18,6 +20,14 @@ const (
 	minRetry = 250 * time.Millisecond
 	maxRetry = 5 * time.Second
 )
+
+// FromEnvironment returns the Consul that its own variables describe. It contacts nothing.
+func FromEnvironment(log hclog.Logger) Server { return newClient(log) }
+
+// Watch implements [Server].
+func (c *client) Watch(ctx context.Context, p *loop.Pass, w Watch) {
+	p.Go(ctx, func(ctx context.Context, _ func()) { c.watch(ctx, w.Query, w.Seen, w.Report) })
+}
 
 // watch reports each answer to a query, and each failure, until ctx ends. The last
 // answer that is known had the index seen.

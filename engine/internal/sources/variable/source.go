@@ -74,11 +74,6 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 
 	// What a store that is out of reach seems to lack may well exist.
 	switch err := n.env.Shared.Health(); {
-	case err != nil && n.env.DryRun:
-		if n.output == nil {
-			n.output = &resource.Value{Unknown: true}
-		}
-		return loop.Result{Output: n.output}
 	case errors.Is(err, shared.ErrSyncing):
 		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: n.env.Now().Add(syncPoll), Renewal: true}
 	case err != nil:

@@ -33,9 +33,10 @@ func TestOnlyVaultsOwnWordEndsALeaseOrMakesASecretAbsent(t *testing.T) {
 			defer server.Close()
 			t.Setenv(api.EnvVaultAddress, server.URL)
 			t.Setenv(api.EnvVaultAgentAddr, "")
-			client := newClient(func() time.Time { return epoch })
+			now := func() time.Time { return epoch }
+			client := &client{FromEnvironment(now).Server, now}
 
-			_, err := client.do(t.Context(), caller{}, call{verb: read, path: "a"})
+			_, err := client.do(t.Context(), caller{}, call{verb: Read, path: "a"})
 			must.Eq(t, c.own, statusOf(err) == http.StatusNotFound)
 			must.Eq(t, c.outage, isOutage(err))
 			must.Eq(t, c.denied, isDenied(judgeLogin(err)))

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
 const maxDetail = 300
@@ -70,6 +71,8 @@ func isOutage(err error) bool {
 	return ok && f.outage()
 }
 
+func notAsked(err error) bool { return errors.Is(err, resource.ErrNotAsked) }
+
 func isDenied(err error) bool { return errors.Is(err, fault.ErrDenied) }
 
 // statusOf returns the status that Vault answered with, or zero.
@@ -93,7 +96,7 @@ func steady(last, next error) error {
 }
 
 func (c *client) explain(as caller, r call, err error) error {
-	f := &failure{server: c.server, what: r.what, who: as.Who}
+	f := &failure{server: c.server.Address(), what: r.what, who: as.Who}
 	answer, answered := errors.AsType[*api.ResponseError](err)
 	if !answered {
 		f.detail = tidy(fault.Cause(err), nil)

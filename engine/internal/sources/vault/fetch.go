@@ -23,7 +23,7 @@ func (n *secret) fetch(ctx context.Context, as caller, why event.Cause) error {
 	case statusOf(err) == http.StatusNotFound:
 		next.Absent, refresh, err = true, min(refresh, absentRetry), nil
 	case err != nil:
-	case n.request.verb == list:
+	case n.request.verb == List:
 		next.Names = part[struct {
 			Keys []string `json:"keys"`
 		}](answer.Data).Keys
@@ -77,12 +77,12 @@ func (n *secret) shown() string { return cmp.Or(n.alias, n.request.path) }
 
 // mayMint reports whether a read may make what it gives, as one of stored values does not.
 func (n *secret) mayMint() bool {
-	return n.request.verb == read && n.mount != nil && !slices.Contains([]string{"kv", "generic", "cubbyhole"}, n.mount.Type)
+	return n.request.verb == Read && n.mount != nil && !slices.Contains([]string{"kv", "generic", "cubbyhole"}, n.mount.Type)
 }
 
 // mintsAnew reports whether an answer differs from the last only because each read makes
 // a new one, while the last is young enough to stand.
-func (n *secret) mintsAnew(ctx context.Context, as caller, answer reply) bool {
+func (n *secret) mintsAnew(ctx context.Context, as caller, answer Reply) bool {
 	r := &n.record
 	if !n.mayMint() || r.Answer.Secret == nil || answer.Data == nil || resource.Elapsed(n.env.Now(), r.IssuedAt, mintedLife) {
 		return false
@@ -91,15 +91,15 @@ func (n *secret) mintsAnew(ctx context.Context, as caller, answer reply) bool {
 	return err == nil && !bytes.Equal(canonical(answer.Data), canonical(again.Data))
 }
 
-func (n *secret) ask(ctx context.Context, as caller) (reply, error) {
+func (n *secret) ask(ctx context.Context, as caller) (Reply, error) {
 	path, params, err := n.request.split()
 	if err != nil {
-		return reply{}, fmt.Errorf("%q %w", n.shown(), err)
+		return Reply{}, fmt.Errorf("%q %w", n.shown(), err)
 	}
 	if n.mount == nil {
 		m, err := n.vault.client.mountOf(ctx, as, path, n.alias)
 		if err != nil {
-			return reply{}, err
+			return Reply{}, err
 		}
 		n.mount = &m
 	}
@@ -123,7 +123,7 @@ func (n *secret) announce(next query.Answer, l lease, why event.Cause) {
 	case r.Version == 0 || r.Answer.Absent:
 		if t, what = event.Created, "was read"; l.ID != "" {
 			what = "was issued"
-		} else if n.request.verb == write {
+		} else if n.request.verb == Write {
 			what = "was written"
 		}
 	case l.ID != "":

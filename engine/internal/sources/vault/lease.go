@@ -144,16 +144,16 @@ func (l *lease) about(as caller, operation string, increment time.Duration) (cal
 	}{l.LeaseID, int(increment / time.Second)})
 	as.Namespace = l.Namespace
 	if l.LeaseID != "" {
-		r := call{verb: write, path: "sys/leases/" + operation, body: body, slow: operation != "lookup", what: operation + " a lease of " + l.origin()}
+		r := call{verb: Write, path: "sys/leases/" + operation, body: body, slow: operation != "lookup", what: operation + " a lease of " + l.origin()}
 		if l.Alias != "" {
 			r.hide = piecesOf(l.LeaseID)
 		}
 		return as, r
 	}
 	as.Token = l.Token
-	r := call{verb: write, path: "auth/token/" + operation + "-self", body: body, what: operation + " a token"}
+	r := call{verb: Write, path: "auth/token/" + operation + "-self", body: body, what: operation + " a token"}
 	if operation == "lookup" {
-		r.verb = read
+		r.verb = Read
 	}
 	return as, r
 }
@@ -171,15 +171,14 @@ func (c *client) extend(ctx context.Context, as caller, l *lease) error {
 	var refusal error
 	if l.Renewable {
 		by, r := l.about(as, "renew", l.TTL)
-		limited, cancel := context.WithTimeout(ctx, l.renewalLimit(c.now()))
-		defer cancel()
-		answer, err := c.do(limited, by, r)
+		r.limit = l.renewalLimit(c.now())
+		answer, err := c.do(ctx, by, r)
 		if err == nil {
 			granted := seconds(answer.LeaseDuration)
 			if l.LeaseID == "" {
 				granted = seconds(part[grant](answer.Auth).Seconds)
 			}
-			l.granted(answer.sent, granted)
+			l.granted(answer.Sent, granted)
 			return nil
 		}
 		if refusal = err; !isRefusal(err) {
@@ -203,8 +202,8 @@ func (c *client) extend(ctx context.Context, as caller, l *lease) error {
 	case refusal != nil && !isDenied(refusal):
 		return refusal
 	}
-	if l.Renewable = false; answer.sent.Before(l.From) && left > 0 {
-		l.From, l.Ends = answer.sent, answer.sent.Add(left)
+	if l.Renewable = false; answer.Sent.Before(l.From) && left > 0 {
+		l.From, l.Ends = answer.Sent, answer.Sent.Add(left)
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func TestTokenThatAReadMakesHasTheLifeThatItStates(t *testing.T) {
 		`{"ttl": 60, "token_ttl": 60}`:                          0, // a role's settings
 		`{"token": "t", "ttl": 60, "last_vault_rotation": "x"}`: 0,
 	} {
-		must.Eq(t, want, tokenLife(reply{Data: []byte(data), sent: epoch}).TTL, must.Sprint(data))
+		must.Eq(t, want, tokenLife(Reply{Data: []byte(data), Sent: epoch}).TTL, must.Sprint(data))
 	}
 }
 

@@ -17,21 +17,21 @@ import (
 )
 
 // leaseOf returns the life of what a request gave, but for its ID.
-func leaseOf(r request, answer reply, as caller) lease {
+func leaseOf(r request, answer Reply, as caller) lease {
 	l := lease{Namespace: as.Namespace}
 	switch g := part[grant](answer.Auth); {
 	case answer.LeaseID != "":
 		l.LeaseID, l.Renewable, l.Parent = answer.LeaseID, answer.Renewable, as.ID
-		l.begin(answer.sent, seconds(answer.LeaseDuration))
+		l.begin(answer.Sent, seconds(answer.LeaseDuration))
 	case g.Token != "":
 		if l.Token, l.Renewable = g.Token, g.Renewable; !g.Orphan {
 			l.Parent = as.ID
 		}
-		l.begin(answer.sent, seconds(g.Seconds))
+		l.begin(answer.Sent, seconds(g.Seconds))
 	}
-	if ends := ownEnd(answer); r.verb == write && !ends.IsZero() && !l.Renewable {
+	if ends := ownEnd(answer); r.verb == Write && !ends.IsZero() && !l.Renewable {
 		// The life counts from now, as the start of a certificate is backdated.
-		l.From, l.Ends = answer.sent, resource.Earliest(l.Ends, ends)
+		l.From, l.Ends = answer.Sent, resource.Earliest(l.Ends, ends)
 		l.TTL = l.Ends.Sub(l.From)
 	}
 	if !l.tracked() && l.Ends.IsZero() {
@@ -41,7 +41,7 @@ func leaseOf(r request, answer reply, as caller) lease {
 }
 
 // ownEnd returns when a credential that Vault has just made ends by itself, or zero.
-func ownEnd(answer reply) time.Time {
+func ownEnd(answer Reply) time.Time {
 	made := part[struct {
 		Certificate     string `json:"certificate"`
 		SignedKey       string `json:"signed_key"`
@@ -58,7 +58,7 @@ func ownEnd(answer reply) time.Time {
 		}
 	}
 	if made.SecretIDSeconds > 0 {
-		return answer.sent.Add(seconds(made.SecretIDSeconds))
+		return answer.Sent.Add(seconds(made.SecretIDSeconds))
 	}
 	// A certificate that is not PEM still comes with its end.
 	if end := part[struct {
@@ -71,7 +71,7 @@ func ownEnd(answer reply) time.Time {
 
 // tokenLife returns the life of a token that a read has made with no lease, as those of
 // identity/oidc and Google Cloud do, or the zero lease.
-func tokenLife(answer reply) (l lease) {
+func tokenLife(answer Reply) (l lease) {
 	made := part[struct {
 		Token        string `json:"token"`
 		AccessToken  string `json:"access_token"`
@@ -82,7 +82,7 @@ func tokenLife(answer reply) (l lease) {
 	_, rotates := countdown(answer.Data)
 	// Version 1 of KV, whose mount may be unknown, gives a duration with whatever is stored.
 	if n := cmp.Or(made.TokenSeconds, made.ExpiresIn, made.Seconds); n > 0 && made.Token+made.AccessToken != "" && !rotates && answer.LeaseDuration == 0 {
-		l.begin(answer.sent, seconds(n))
+		l.begin(answer.Sent, seconds(n))
 	}
 	return l
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
@@ -73,7 +72,7 @@ func (n *login) identity() loop.Address { return n.Task.Child("identity", n.spec
 func (n *login) terms() terms {
 	return terms{
 		Role: n.spec.Role, AuthPath: strings.Trim(n.spec.AuthPath, "/"), Identity: n.spec.Identity,
-		Namespace: cmp.Or(n.spec.Namespace, os.Getenv(api.EnvVaultNamespace)),
+		Namespace: cmp.Or(n.spec.Namespace, n.vault.config.Namespace),
 	}
 }
 
@@ -85,10 +84,7 @@ func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 			_, now := n.Current()
 			v.Outdated, v.Revoked = now.Terms != n.terms(), now.Revoked
 		})
-		switch {
-		case n.Env.DryRun:
-			return n.pretend(s)
-		case n.announced:
+		if n.announced {
 			return n.update(ctx, p, s, identity)
 		}
 		n.announced = true
@@ -147,6 +143,9 @@ func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity lo
 			return loop.Result{WakeAt: n.Env.Now()}
 		}
 	}
+	if notAsked(result.Err) {
+		return n.assume(s)
+	}
 	if s.Token.ID == "" {
 		return result
 	}
@@ -196,7 +195,7 @@ func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
 	t := n.terms()
 	path := "auth/" + t.AuthPath + "/login"
 	answer, err := n.vault.client.do(ctx, caller{Namespace: t.Namespace, Who: t.who()}, call{
-		verb: write, path: path, what: "log in at " + path, slow: true, hide: []string{jwt},
+		verb: Write, path: path, what: "log in at " + path, slow: true, hide: []string{jwt},
 		body: encode(struct {
 			Role string `json:"role,omitempty"`
 			JWT  string `json:"jwt"`
@@ -210,11 +209,11 @@ func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
 		return fmt.Errorf("%s gave no token for %s: a login that needs a second factor cannot be used", path, t.who())
 	}
 	if !s.Revoked {
-		s.Replaced = withReplaced(s.Replaced, s.Token, answer.sent)
+		s.Replaced = withReplaced(s.Replaced, s.Token, answer.Sent)
 	}
-	s.Terms, s.Began, s.Revoked = t, answer.sent, false
+	s.Terms, s.Began, s.Revoked = t, answer.Sent, false
 	s.Token = lease{ID: n.Env.Random.UUID(), Token: g.Token, Namespace: t.Namespace, Renewable: g.Renewable}
-	s.Token.begin(answer.sent, seconds(g.Seconds))
+	s.Token.begin(answer.Sent, seconds(g.Seconds))
 	n.checked = true
 	return nil
 }
@@ -263,9 +262,9 @@ func (n *login) commit(s session, why event.Cause) error {
 	return n.Commit(u)
 }
 
-// pretend is a pass of a plan, which takes a stored token to be good, and shows a
-// login only where the job calls for one.
-func (n *login) pretend(s session) loop.Result {
+// assume stands in for an answer that Vault was not asked for. It takes a stored token
+// to be good, and a login to succeed where the job calls for one.
+func (n *login) assume(s session) loop.Result {
 	const unknown = "unknown"
 	var why event.Cause
 	if s.Terms != n.terms() {

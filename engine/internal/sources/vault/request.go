@@ -12,7 +12,7 @@ import (
 
 // request is what a template asks of Vault.
 type request struct {
-	verb verb
+	verb Verb
 	path string // as typed, with any "?version=N"
 	args string // of a write, as a JSON object
 }
@@ -39,7 +39,7 @@ func (r request) split() (string, url.Values, error) {
 // mountOf asks which engine serves a path. Vault tells only a token that has some
 // right there, so on a refusal the path is taken as typed, to meet its own answer.
 func (c *client) mountOf(ctx context.Context, as caller, path, alias string) (mount, error) {
-	r := call{verb: read, path: "sys/internal/ui/mounts/" + path, what: "find the mount of " + cmp.Or(alias, path)}
+	r := call{verb: Read, path: "sys/internal/ui/mounts/" + path, what: "find the mount of " + cmp.Or(alias, path)}
 	if alias != "" {
 		r.hide = piecesOf(path)
 	}
@@ -53,8 +53,8 @@ func (c *client) mountOf(ctx context.Context, as caller, path, alias string) (mo
 // call returns the call that makes a request of a mount. Version 2 of KV keeps values
 // under data/ and their names under metadata/, which a template may leave out.
 func (r request) call(m mount, path string, params url.Values) call {
-	c := call{verb: r.verb, path: path, params: params, what: string(r.verb) + " " + r.path, slow: m.Type != "kv" && r.verb != list}
-	if r.verb == write {
+	c := call{verb: r.verb, path: path, params: params, what: string(r.verb) + " " + r.path, slow: m.Type != "kv" && r.verb != List}
+	if r.verb == Write {
 		c.body, c.hide = []byte(r.args), valuesIn(json.RawMessage(r.args))
 	}
 	// A path may start with a namespace, which the mount's own leaves out.
@@ -63,15 +63,15 @@ func (r request) call(m mount, path string, params url.Values) call {
 		return c
 	}
 	section, _, _ := strings.Cut(rest, "/")
-	spelledOut := section == "metadata" || (r.verb != list && (section == "data" || section == "subkeys"))
+	spelledOut := section == "metadata" || (r.verb != List && (section == "data" || section == "subkeys"))
 	if !spelledOut {
-		if section = "data"; r.verb == list {
+		if section = "data"; r.verb == List {
 			section = "metadata"
 		}
 		c.path = strings.Trim(namespace+"/"+m.Path+section+"/"+rest, "/")
 		c.what += " (at " + c.path + ")"
 	}
-	if r.verb == write && section == "data" {
+	if r.verb == Write && section == "data" {
 		c.body = []byte(`{"data":` + r.args + `}`)
 	}
 	return c

@@ -130,12 +130,12 @@ func (v *Vault) warnOnce(e event.Event) {
 // revoke in a few seconds stays on record for the next run.
 func (v *Vault) Revoke() error {
 	keys, err := v.env.Store.Keys(resource.DiscardPrefix)
-	if len(keys) == 0 || v.env.DryRun {
+	if len(keys) == 0 {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), exitLimit)
 	defer cancel()
-	defer v.client.closeIdle()
+	defer v.config.Server.CloseIdle()
 	stalled := time.AfterFunc(exitPatience, cancel)
 	defer stalled.Stop()
 
@@ -155,7 +155,7 @@ func (v *Vault) Revoke() error {
 		}
 	}
 	var group errgroup.Group // which keeps its first error through both rounds
-	group.SetLimit(maxInFlight)
+	group.SetLimit(max(v.config.Parallel, 1))
 	for _, round := range [][]discard{first, then} {
 		for _, d := range round {
 			group.Go(func() error {
@@ -201,7 +201,7 @@ func (c *client) revoke(ctx context.Context, as caller, l *lease) error {
 	}
 	// A token that is gone and one that lacks the right get the same status. This path
 	// needs no right, and refuses only a token that Vault does not know.
-	switch _, unknown := c.do(ctx, by, call{verb: read, path: "sys/internal/ui/mounts", what: "look up a token"}); {
+	switch _, unknown := c.do(ctx, by, call{verb: Read, path: "sys/internal/ui/mounts", what: "look up a token"}); {
 	case statusOf(unknown) == http.StatusForbidden:
 		return errGone
 	case isOutage(unknown):

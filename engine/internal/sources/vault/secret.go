@@ -118,8 +118,6 @@ func (n *secret) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	}
 	var result loop.Result
 	switch {
-	case n.env.DryRun:
-		return n.pretend(token)
 	case n.record.Lease.tracked() && len(resource.HoldersOf(p)) == 0:
 		// No template reads it. A task that has it in its environment only watches.
 		return loop.Result{Gone: true}
@@ -129,7 +127,9 @@ func (n *secret) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 			result.Waiting = []string{awaitingVault}
 		}
 	default:
-		if result = n.update(ctx, p, token); !result.Passive {
+		if result = n.update(ctx, p, token); notAsked(result.Err) {
+			return n.assume(token.Value)
+		} else if !result.Passive {
 			result.Err = steady(n.lastErr, result.Err)
 		}
 		n.lastErr = result.Err
@@ -180,7 +180,7 @@ func (n *secret) save() error {
 
 func (n *secret) value() resource.Value {
 	r := &n.stored
-	v := resource.Value{Version: r.Version, Chain: r.Chain, Revoked: r.Revoked}
+	v := resource.Value{Version: r.Version, Chain: r.Chain, Revoked: r.Revoked, Remote: true}
 	v.Answer, v.IssuedAt, v.ExpiresAt = r.Answer, r.IssuedAt, r.Lease.expires()
 	if r.Lease.tracked() {
 		v.Marks = append(v.Marks, resource.Mark{Subject: n.address, Role: resource.Uses, ID: r.Lease.ID})
@@ -199,15 +199,12 @@ func (n *secret) publish(v resource.Value) *resource.Value {
 	return n.output
 }
 
-// pretend is a pass of a plan, which takes the stored answer to stand unless a login
-// would replace its lease.
-func (n *secret) pretend(token loop.Input[resource.Value]) loop.Result {
-	if token.Value == nil {
-		return resource.Blocked(token)
-	}
+// assume stands in for an answer that Vault was not asked for. It takes the stored one to
+// stand, unless a login would replace its lease.
+func (n *secret) assume(token *resource.Value) loop.Result {
 	v := n.value()
 	v.ExpiresAt = time.Time{}
-	if v.Version == 0 || (token.Value.Unknown && n.record.Lease.Parent != "") {
+	if v.Version == 0 || (token.Unknown && n.record.Lease.Parent != "") {
 		v = resource.Value{Unknown: true}
 	}
 	return loop.Result{Output: n.publish(v)}
@@ -273,7 +270,7 @@ func (n *secret) logsIn() bool { return n.token.Address != engineTokenAddress }
 // polled reports whether the answer is one that only asking again keeps current. A
 // write is not made again unless what it gave ends.
 func (n *secret) polled() bool {
-	return n.record.Answer.Absent || (n.record.Lease.ID == "" && n.request.verb != write)
+	return n.record.Answer.Absent || (n.record.Lease.ID == "" && n.request.verb != Write)
 }
 
 func (n *secret) nextAt() time.Time {

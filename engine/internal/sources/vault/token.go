@@ -3,11 +3,7 @@ package vault
 import (
 	"context"
 	"errors"
-	"os"
-	"strings"
 	"time"
-
-	"github.com/hashicorp/vault/api"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
@@ -21,10 +17,10 @@ func (v *Vault) engineToken() loop.Demand {
 }
 
 func (v *Vault) engineCaller() caller {
-	token := strings.TrimSpace(os.Getenv(api.EnvVaultToken))
+	token := v.config.Token
 	as := caller{
 		ID: v.env.Store.Digest("vault token", []byte(token)), Token: token,
-		Namespace: os.Getenv(api.EnvVaultNamespace), Who: "the engine's VAULT_TOKEN",
+		Namespace: v.config.Namespace, Who: "the engine's VAULT_TOKEN",
 	}
 	if token == "" {
 		// The call is still made, as a Vault Proxy may add a token to it.
@@ -55,7 +51,7 @@ func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		n.lease = lease{Token: n.as.Token, Namespace: n.as.Namespace}
 		n.output = &resource.Value{Version: 1}
 		n.output.Answer.Text = encode(n.as)
-		if n.known = n.as.Token == "" || env.DryRun; !n.known {
+		if n.known = n.as.Token == ""; !n.known {
 			return loop.Result{Output: n.output, WakeAt: env.Now()}
 		}
 	}
@@ -74,6 +70,8 @@ func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		renewed.ExpiresAt, n.output = n.lease.Ends, &renewed
 	}
 	switch {
+	case notAsked(err):
+		return loop.Result{Output: n.output}
 	case err != nil:
 		return loop.Result{Output: n.output, Err: err}
 	case n.lease.ended(env.Now()):
@@ -99,7 +97,7 @@ func (n *engineToken) lookUp(ctx context.Context) error {
 		return err
 	}
 	s := part[standing](answer.Data)
-	n.lease.begin(answer.sent, seconds(s.Seconds))
+	n.lease.begin(answer.Sent, seconds(s.Seconds))
 	n.lease.TTL, n.lease.Renewable, n.known = seconds(s.FirstSeconds), s.Renewable, true
 	return nil
 }

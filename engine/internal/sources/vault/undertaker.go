@@ -29,9 +29,6 @@ func (v *Vault) Discards() loop.Spec { return loop.Spec{Address: discardsAddress
 type discards struct{ vault *Vault }
 
 func (n discards) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
-	if n.vault.env.DryRun {
-		return loop.Result{}
-	}
 	keys, err := n.vault.env.Store.Keys(resource.DiscardPrefix)
 	for _, key := range keys {
 		loop.Need[resource.Value](p, loop.Demand{Address: loop.Address(key), New: func() loop.Node { return &undertaker{vault: n.vault, key: key} }})
@@ -141,6 +138,9 @@ func (n *undertaker) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 			err = v.revoke(ctx, &d)
 		}
 	})
+	if notAsked(err) {
+		return loop.Result{Withdraw: true} // when it ends is not known
+	}
 	if err != nil && ctx.Err() == nil {
 		if n.notBefore = v.env.Now().Add(discardRetry); !n.warned {
 			n.warned = true

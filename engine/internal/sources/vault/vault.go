@@ -26,6 +26,7 @@ const (
 // Vault makes the nodes of one engine, which share its connections.
 type Vault struct {
 	env    *resource.Env
+	config Config
 	graph  Graph
 	client *client
 	began  time.Time
@@ -46,9 +47,9 @@ type Graph struct {
 }
 
 // New returns a Vault that contacts nothing until one of its nodes has to.
-func New(env *resource.Env, graph Graph) *Vault {
+func New(env *resource.Env, config Config, graph Graph) *Vault {
 	return &Vault{
-		env: env, graph: graph, client: newClient(env.Now), began: env.Now(),
+		env: env, config: config, graph: graph, client: &client{config.Server, env.Now}, began: env.Now(),
 		readers: readers{asked: map[loop.Address]map[loop.Address]bool{}, siblings: map[loop.Address][]loop.Address{}},
 	}
 }
@@ -85,13 +86,13 @@ func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
 
 // Source is the [resource.Source] of every kind of Vault query.
 func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
-	r, kind, suffix := request{verb: read, path: strings.Trim(q.Path, "/")}, secretKind, ""
+	r, kind, suffix := request{verb: Read, path: strings.Trim(q.Path, "/")}, secretKind, ""
 	switch q.Kind {
 	case query.VaultList:
-		r.verb, kind = list, listKind
+		r.verb, kind = List, listKind
 	case query.VaultWrite, query.VaultPKI:
 		// These are one request, so that a key from one matches a certificate from the other.
-		if r.verb, r.args = write, q.Args; r.args == "" {
+		if r.verb, r.args = Write, q.Args; r.args == "" {
 			r.args = "{}"
 		}
 		suffix = "@" + v.env.Store.Digest("vault arguments", []byte(r.args))[:16]
@@ -118,7 +119,7 @@ func (v *Vault) Source(t *resource.Task, q query.Query) loop.Demand {
 func (v *Vault) hasMade(address loop.Address, r request) bool {
 	var stored record
 	found, _ := v.get(resource.SourcePrefix+string(address), &stored) // its node reports a store that fails
-	return found && (stored.Lease.ID != "" || r.verb == write)
+	return found && (stored.Lease.ID != "" || r.verb == Write)
 }
 
 func loginAddress(t *resource.Task) loop.Address { return t.Address.Child(loginKind, "") }

@@ -33,17 +33,17 @@ func TestPathsOfKV2GainTheSectionThatATemplateLeavesOut(t *testing.T) {
 		request    request
 		path, body string
 	}{
-		{kv2, request{read, "team/kv/a/b", ""}, "team/kv/data/a/b", ""},
-		{kv2, request{read, "team/kv/data/a", ""}, "team/kv/data/a", ""},
-		{kv2, request{read, "team/kv/metadata/a", ""}, "team/kv/metadata/a", ""},
-		{kv2, request{read, "team/kv/database", ""}, "team/kv/data/database", ""},
-		{kv2, request{read, "ns/team/kv/a?version=2", ""}, "ns/team/kv/data/a", ""},
-		{kv2, request{list, "team/kv", ""}, "team/kv/metadata", ""},
-		{kv2, request{list, "team/kv/metadata/a", ""}, "team/kv/metadata/a", ""},
-		{kv2, request{write, "team/kv/a", `{"k":"v"}`}, "team/kv/data/a", `{"data":{"k":"v"}}`},
-		{kv2, request{write, "team/kv/metadata/a", `{"k":"v"}`}, "team/kv/metadata/a", `{"k":"v"}`},
-		{mount{Path: "kv/", Type: "kv"}, request{write, "kv/a", `{"k":"v"}`}, "kv/a", `{"k":"v"}`},
-		{mount{}, request{read, "a/b", ""}, "a/b", ""},
+		{kv2, request{Read, "team/kv/a/b", ""}, "team/kv/data/a/b", ""},
+		{kv2, request{Read, "team/kv/data/a", ""}, "team/kv/data/a", ""},
+		{kv2, request{Read, "team/kv/metadata/a", ""}, "team/kv/metadata/a", ""},
+		{kv2, request{Read, "team/kv/database", ""}, "team/kv/data/database", ""},
+		{kv2, request{Read, "ns/team/kv/a?version=2", ""}, "ns/team/kv/data/a", ""},
+		{kv2, request{List, "team/kv", ""}, "team/kv/metadata", ""},
+		{kv2, request{List, "team/kv/metadata/a", ""}, "team/kv/metadata/a", ""},
+		{kv2, request{Write, "team/kv/a", `{"k":"v"}`}, "team/kv/data/a", `{"data":{"k":"v"}}`},
+		{kv2, request{Write, "team/kv/metadata/a", `{"k":"v"}`}, "team/kv/metadata/a", `{"k":"v"}`},
+		{mount{Path: "kv/", Type: "kv"}, request{Write, "kv/a", `{"k":"v"}`}, "kv/a", `{"k":"v"}`},
+		{mount{}, request{Read, "a/b", ""}, "a/b", ""},
 	} {
 		path, params, err := c.request.split()
 		must.NoError(t, err)
@@ -91,22 +91,22 @@ func TestLifeOfAWriteIsThatOfWhatItMade(t *testing.T) {
 	must.NoError(t, signed.SignCert(rand.Reader, signer))
 
 	for name, c := range map[string]struct {
-		verb   verb
-		answer reply
+		verb   Verb
+		answer Reply
 		next   time.Duration // zero for never
 		parent string
 	}{
-		"certificate":        {write, reply{Data: certificate}, 20 * day, ""},
-		"leased certificate": {write, reply{Data: certificate, LeaseID: "a/1", LeaseDuration: 60 * 86400}, 20 * day, "token"},
-		"stored certificate": {read, reply{Data: certificate}, 0, ""},
-		"ssh":                {write, reply{Data: encode(map[string]string{"signed_key": string(ssh.MarshalAuthorizedKey(signed))})}, 2 * day, ""},
-		"secret ID":          {write, reply{Data: []byte(`{"secret_id_ttl": 90}`)}, time.Minute, ""},
-		"child token":        {write, reply{Auth: []byte(`{"client_token": "t", "lease_duration": 120, "renewable": true}`)}, time.Minute, "token"},
-		"orphan token":       {write, reply{Auth: []byte(`{"client_token": "t", "lease_duration": 90, "orphan": true}`)}, time.Minute, ""},
-		"ciphertext":         {write, reply{Data: []byte(`{"ciphertext": "c"}`)}, 0, ""},
-		"version 1 of KV":    {read, reply{Data: []byte(`{"k": "v"}`), LeaseDuration: 3600}, 0, ""},
+		"certificate":        {Write, Reply{Data: certificate}, 20 * day, ""},
+		"leased certificate": {Write, Reply{Data: certificate, LeaseID: "a/1", LeaseDuration: 60 * 86400}, 20 * day, "token"},
+		"stored certificate": {Read, Reply{Data: certificate}, 0, ""},
+		"ssh":                {Write, Reply{Data: encode(map[string]string{"signed_key": string(ssh.MarshalAuthorizedKey(signed))})}, 2 * day, ""},
+		"secret ID":          {Write, Reply{Data: []byte(`{"secret_id_ttl": 90}`)}, time.Minute, ""},
+		"child token":        {Write, Reply{Auth: []byte(`{"client_token": "t", "lease_duration": 120, "renewable": true}`)}, time.Minute, "token"},
+		"orphan token":       {Write, Reply{Auth: []byte(`{"client_token": "t", "lease_duration": 90, "orphan": true}`)}, time.Minute, ""},
+		"ciphertext":         {Write, Reply{Data: []byte(`{"ciphertext": "c"}`)}, 0, ""},
+		"version 1 of KV":    {Read, Reply{Data: []byte(`{"k": "v"}`), LeaseDuration: 3600}, 0, ""},
 	} {
-		c.answer.sent = epoch
+		c.answer.Sent = epoch
 		l := leaseOf(request{verb: c.verb}, c.answer, caller{ID: "token"})
 		if c.next == 0 {
 			must.Eq(t, lease{}, l, must.Sprint(name))
@@ -131,8 +131,8 @@ func TestOnlyContentMakesAnAnswerDiffer(t *testing.T) {
 }
 
 func TestFailuresReadTheSameEachTimeAndRepeatNoSecret(t *testing.T) {
-	c, as := &client{server: "https://v"}, caller{Token: "the-token", Who: `role "r"`}
-	r := request{write, "a/b", `{"names": "first,second", "quoted": "x\"yzzy"}`}.call(mount{}, "a/b", nil)
+	c, as := &client{server: &httpServer{server: "https://v"}}, caller{Token: "the-token", Who: `role "r"`}
+	r := request{Write, "a/b", `{"names": "first,second", "quoted": "x\"yzzy"}`}.call(mount{}, "a/b", nil)
 	answer := func(status int, text string) error {
 		return &api.ResponseError{StatusCode: status, Errors: []string{text}}
 	}

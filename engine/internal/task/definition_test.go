@@ -16,23 +16,36 @@ var testSchema = jobspec.Schema{Type: cty.ObjectWithOptionalAttrs(map[string]cty
 	"command": cty.String, "args": cty.List(cty.String), "weight": cty.Number, "labels": cty.Map(cty.String),
 }, []string{"args", "weight", "labels"})}
 
-// define returns the first instance of the one task of a group with the given body.
-func define(t *testing.T, group string, inEnv ...string) *Definition {
+// defineIn returns the first instance of the task "t" in a job with the given body.
+func defineIn(t *testing.T, body string) (def *Definition) {
 	t.Helper()
-	set, diags := jobspec.Load([]string{"-"}, jobspec.Options{Stdin: strings.NewReader("job \"j\" {\ngroup \"g\" {\n" + group + "\n}\n}")})
+	set, diags := jobspec.Load([]string{"-"}, jobspec.Options{Stdin: strings.NewReader("job \"j\" {\n" + body + "\n}")})
 	must.False(t, diags.HasErrors(), must.Sprint(diags))
 	job := set.Jobs[0]
-	task := &resource.Task{Address: "j/g.0/t", Job: job, Group: job.Groups[0], Instance: jobspec.Instance{
-		AllocID: "0a1b2c3d-0000-4000-8000-000000000000", Node: "n", Ports: map[string]int{"http": 20001, "admin": 9000},
-		TaskDir: "/local", SecretsDir: "/secrets", AllocDir: "/alloc",
-	}}
-	task.Spec, diags = task.Group.Tasks[0].Resolve(task.Instance)
-	must.SliceEmpty(t, diags)
-	def := &Definition{Task: task, Schema: testSchema}
-	def.Config, diags = task.Spec.Config(testSchema)
-	must.SliceEmpty(t, diags)
+	var defs []*Definition
+	for _, spec := range job.Groups[0].Tasks {
+		task := &resource.Task{Address: "j/g.0/" + loop.Address(spec.Name), Job: job, Group: job.Groups[0], Instance: jobspec.Instance{
+			AllocID: "0a1b2c3d-0000-4000-8000-000000000000", Node: "n", Ports: map[string]int{"http": 20001, "admin": 9000},
+			TaskDir: "/local", SecretsDir: "/secrets", AllocDir: "/alloc",
+		}}
+		task.Spec, diags = spec.Resolve(task.Instance)
+		must.SliceEmpty(t, diags)
+		d := &Definition{Task: task, Schema: testSchema}
+		d.Config, diags = task.Spec.Config(testSchema)
+		must.SliceEmpty(t, diags)
+		if defs = append(defs, d); spec.Name == "t" {
+			def = d
+		}
+	}
+	Arrange(defs)
+	return def
+}
+
+// define is defineIn for the body of a group, and with inputs that set variables.
+func define(t *testing.T, group string, inEnv ...string) *Definition {
+	def := defineIn(t, "group \"g\" {\n"+group+"\n}")
 	for _, name := range inEnv {
-		def.Inputs = append(def.Inputs, resource.Input{Spec: loop.Spec{Address: loop.Address(string(task.Address) + "/" + name)}, InEnv: true})
+		def.Inputs = append(def.Inputs, resource.Input{Spec: loop.Spec{Address: def.Task.Address + "/" + loop.Address(name)}, InEnv: true})
 	}
 	return def
 }

@@ -1,7 +1,6 @@
 package task
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
-	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 const (
@@ -25,221 +23,192 @@ const (
 	maxCovered = time.Minute
 )
 
-// whileUp looks after a running process.
-func (n *node) whileUp(p *pass) loop.Result {
-	if why := n.unwanted(p); !why.None() {
-		if ahead := n.aheadInStopping(p); len(ahead) > 0 {
-			p.state.Ready = n.state != nil && n.state.Ready
-			return loop.Result{Waiting: ahead}
+// whileRunning looks after a running process.
+func (d *decision) whileRunning() command {
+	if why := d.unwanted(); !why.None() {
+		if ahead := d.aheadInStopping(); len(ahead) > 0 {
+			d.pass.status.Ready = d.ready
+			return d.conclude(loop.Result{Waiting: ahead})
 		}
-		return n.beginStop(p, newStop(toEnd, why))
+		return d.beginStop(newStop(toEnd, why))
 	}
-	waiting, unhealthy := n.checkHealth(p)
+	failing, unhealthy := d.checkHealth()
 	switch {
 	case unhealthy != "":
-		return n.beginStop(p, newStop(toFail, event.CheckFailed.Because(unhealthy)))
-	case n.restartByHand:
-		if lacking := n.lacking(p, false); len(lacking) > 0 {
-			n.restartByHand = false
-			return loop.Result{Err: fmt.Errorf("not restarted, as it could not start again without %s", lacking[0].Address)}
+		return d.beginStop(newStop(toFail, event.CheckFailed.Because(unhealthy)))
+	case d.restartByHand:
+		if lacking := d.lacking(false); len(lacking) > 0 {
+			d.restartByHand = false
+			return d.fail(fmt.Errorf("not restarted, as it could not start again without %s", lacking[0].Address))
 		}
-		return n.beginStop(p, newStop(toRestart, event.AskedFor, event.AskedFor))
+		return d.beginStop(newStop(toRestart, event.AskedFor, event.AskedFor))
 	}
-
-	byHand := n.signalByHand
-	n.signalByHand = nil
-	for _, signal := range byHand {
-		if sent, err := n.signal(p, signal); err != nil {
-			return loop.Result{Err: err}
-		} else if sent {
-			n.emit(event.Event{Type: event.Signalled, Form: "signalled {label} with {signal}: {cause}", Signal: signal, Causes: event.AskedFor.List()})
-		}
-	}
-	result := n.deliver(p)
-	result.Waiting = append(result.Waiting, waiting...)
-	return result
+	d.pass.failingChecks = failing
+	return d.deliver()
 }
 
-// deliver takes the actions that the process is owed, once it is time to.
-func (n *node) deliver(p *pass) loop.Result {
-	proc := n.record.Process
-	d := owed(proc, n.def.digest(), p.inputs)
-	if len(d.actions) == 0 {
-		n.owedSince, n.settleSince = time.Time{}, time.Time{}
-		return loop.Result{}
+// deliver takes the actions that are pending, once it is time to.
+func (d *decision) deliver() command {
+	if len(d.signalByHand) > 0 {
+		return signal{d.signalByHand[0], true}
 	}
-	for _, a := range d.actions {
-		p.state.Owed = append(p.state.Owed, a.String())
+	p := pendingFor(d.record.Process, d.def.digest(), d.inputs)
+	if len(p.actions) == 0 {
+		d.pendingSince, d.settleSince = time.Time{}, time.Time{}
+		return d.delivered(loop.Result{})
 	}
-	if n.owedSince.IsZero() || p.now.Before(n.owedSince) {
-		n.owedSince, n.splay = p.now, n.env.Random.Fraction()
+	for _, a := range p.actions {
+		d.pass.status.Owed = append(d.pass.status.Owed, a.String())
+	}
+	if d.pendingSince.IsZero() || d.now.Before(d.pendingSince) {
+		d.pendingSince, d.splay = d.now, d.chance.Fraction()
 	}
 
-	due := n.owedSince.Add(resource.Scale(resource.Patience(d.splay, n.owedSince, d.expires), n.splay))
-	if born := proc.StartedAt; !d.isRestart() && !resource.Elapsed(p.now, born, minAge) && born.Add(minAge).After(due) {
-		due = born.Add(minAge)
+	due := d.pendingSince.Add(resource.Scale(resource.Patience(p.splay, d.pendingSince, p.expires), d.splay))
+	if !p.isRestart() {
+		due = d.whenOldEnough(due)
 	}
-	if n.env.Pacing.Holds(p.now, due) {
-		return loop.Result{WakeAt: due}
+	if d.pacing.Holds(d.now, due) {
+		return d.delivered(loop.Result{WakeAt: due})
 	}
-	if until := n.settle(p, d.expires); !until.IsZero() {
-		return loop.Result{WakeAt: until}
+	if until := d.settle(p.expires); !until.IsZero() {
+		return d.delivered(loop.Result{WakeAt: until})
 	}
-	if d.isRestart() {
-		return n.restart(p, d)
+	if p.isRestart() {
+		return d.restart(p.actions[0])
 	}
-	p.state.Owed = nil
-	return n.notify(p, d)
+	d.pass.status.Owed, d.pass.actions = nil, p.actions
+	return d.notify()
 }
 
-// notify sends the signals and runs the scripts of a debt.
-func (n *node) notify(p *pass, d debt) loop.Result {
-	var failures []error
-	for _, a := range d.actions {
-		done, err := n.act(p, a)
-		if err != nil && a.change.FailOnError && errors.Is(err, errScript) {
-			return n.beginStop(p, newStop(toFail, event.CauseOf(err)))
-		}
-		if failures = append(failures, err); !done {
-			p.state.Owed = append(p.state.Owed, a.String())
-		}
+// delivered is conclude for a process that runs on.
+func (d *decision) delivered(result loop.Result) command {
+	result.Waiting = slices.Concat(result.Waiting, d.pass.failingChecks)
+	return d.conclude(result)
+}
+
+// whenOldEnough puts a signal or script off until the process can handle it.
+func (d *decision) whenOldEnough(due time.Time) time.Time {
+	if born := d.record.Process.StartedAt; !resource.Elapsed(d.now, born, minAge) && born.Add(minAge).After(due) {
+		return born.Add(minAge)
 	}
-	if p.state.Owed == nil {
-		n.owedSince = time.Time{}
-	}
-	return loop.Result{Err: errors.Join(failures...)}
+	return due
 }
 
 // settle returns when to look again if something upstream is still at work, or zero.
-func (n *node) settle(p *pass, expires time.Time) time.Time {
-	if n.settleSince.IsZero() || p.now.Before(n.settleSince) {
-		n.settleSince = p.now
+func (d *decision) settle(expires time.Time) time.Time {
+	if d.settleSince.IsZero() || d.now.Before(d.settleSince) {
+		d.settleSince = d.now
 	}
-	until := n.settleSince.Add(resource.SettleTime(maxSettle, n.settleSince, expires))
-	if p.now.Before(until) && !p.Settled() {
+	until := d.settleSince.Add(resource.SettleTime(maxSettle, d.settleSince, expires))
+	if d.now.Before(until) && !d.settled() {
 		return until
 	}
-	n.settleSince = time.Time{}
+	d.settleSince = time.Time{}
 	return time.Time{}
 }
 
-func (n *node) restart(p *pass, d debt) loop.Result {
-	a := d.actions[0]
+func (d *decision) restart(a action) command {
 	// A process that could not be started again is better left running.
-	if lacking := n.lacking(p, a.redefined); len(lacking) > 0 {
-		result := loop.Result{}
+	if lacking := d.lacking(a.redefined); len(lacking) > 0 {
+		var wait loop.Result
 		for _, in := range lacking {
-			result.Waiting = append(result.Waiting, string(in.Address))
+			wait.Waiting = append(wait.Waiting, string(in.Address))
 		}
-		return n.whileHeldBack(p, result)
+		return d.whileHeldBack(wait)
 	}
-	if wait := n.awaitTurn(p, n.owedBy(p, true).expires); wait != nil {
-		return n.whileHeldBack(p, *wait)
+	if claim := d.claim(); claim.Limit > 0 && d.pacing.Awaits() {
+		return takeTurn{claim: claim}
 	}
-	why, causes := a.why()
-	s := newStop(toRestart, why, causes...)
-	s.OwedAt = n.owedSince
-	return n.beginStop(p, s)
+	return d.beginRestart()
 }
 
-// owedBy returns the debt for the inputs whose change_mode is restart, or for the others.
-func (n *node) owedBy(p *pass, restart bool) debt {
-	proc := n.record.Process
-	return owed(proc, proc.Spec, slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool {
+func (d *decision) beginRestart() command {
+	why, causes := pendingFor(d.record.Process, d.def.digest(), d.inputs).actions[0].why()
+	s := newStop(toRestart, why, causes...)
+	s.OwedAt = d.pendingSince
+	return d.beginStop(s)
+}
+
+// pendingBy returns what is pending for the inputs whose change_mode is restart, or for the others.
+func (d *decision) pendingBy(restart bool) pending {
+	proc := d.record.Process
+	return pendingFor(proc, proc.Spec, slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool {
 		return (in.Change.Mode == jobspec.ModeRestart) != restart
 	}))
 }
 
 // whileHeldBack delivers what needs no restart to a process whose restart is slow to
 // come. Otherwise one renewed certificate would push every instance past a halted roll.
-func (n *node) whileHeldBack(p *pass, wait loop.Result) loop.Result {
-	d := n.owedBy(p, false)
-	if len(d.actions) == 0 {
-		return wait
+func (d *decision) whileHeldBack(wait loop.Result) command {
+	p := d.pendingBy(false)
+	if len(p.actions) == 0 {
+		return d.delivered(wait)
 	}
-	due := n.owedSince.Add(resource.Patience(maxCovered, n.owedSince, d.expires))
-	if born := n.record.Process.StartedAt; !resource.Elapsed(p.now, born, minAge) && born.Add(minAge).After(due) {
-		due = born.Add(minAge)
-	}
-	if p.now.Before(due) {
+	if due := d.whenOldEnough(d.pendingSince.Add(resource.Patience(maxCovered, d.pendingSince, p.expires))); d.now.Before(due) {
 		wait.WakeBy(due)
-		return wait
+		return d.delivered(wait)
 	}
-	result := n.notify(p, d)
-	result.Waiting = wait.Waiting
-	result.WakeBy(wait.WakeAt)
-	return result
+	d.pass.actions, d.pass.restartWait = p.actions, wait
+	return d.notify()
 }
 
-// act sends a signal or runs a script, and then records the versions that were
-// read before it did: a change that came meanwhile stays owed.
-func (n *node) act(p *pass, a action) (done bool, err error) {
+// notify sends the next of the pass's signals, or runs the next of its scripts.
+func (d *decision) notify() command {
+	if len(d.pass.actions) == 0 {
+		if d.pass.status.Owed == nil {
+			d.pendingSince = time.Time{}
+		}
+		result := d.pass.restartWait
+		result.Err = errors.Join(d.pass.failures...)
+		return d.delivered(result)
+	}
+	if change := d.pass.actions[0].change; change.Mode == jobspec.ModeScript {
+		return script{change.Script}
+	}
+	return signal{name: d.pass.actions[0].change.Signal}
+}
+
+func (d *decision) signalled(c signal, o outcome) command {
+	proc := d.record.Process
+	proc.Signal, proc.SignalledAt, d.dirty = c.name, o.began, true
+	if !c.byHand {
+		return d.acted(o)
+	}
+	if d.signalByHand = d.signalByHand[1:]; o.err != nil {
+		d.signalByHand = nil
+		return d.fail(o.err)
+	}
+	if o.done {
+		d.emit(event.Event{Type: event.Signalled, Form: signalledForm, Signal: c.name, Causes: event.AskedFor.List()})
+	}
+	return d.deliver()
+}
+
+const signalledForm = "signalled {label} with {signal}: {cause}"
+
+// acted records the versions that were read before an action was taken: a change that
+// came meanwhile stays pending.
+func (d *decision) acted(o outcome) command {
+	a := d.pass.actions[0]
+	d.pass.actions = d.pass.actions[1:]
+	if a.change.FailOnError && errors.Is(o.err, errScript) {
+		return d.beginStop(newStop(toFail, event.CauseOf(o.err)))
+	}
+	if d.pass.failures = append(d.pass.failures, o.err); !o.done {
+		d.pass.status.Owed = append(d.pass.status.Owed, a.String())
+		return d.notify()
+	}
+	d.record.Process.give(a.inputs)
+	d.dirty = true
+
 	why, causes := a.why()
-	e := event.Event{Reason: why.Reason, Direct: why.List(), Causes: causes}
+	e := event.Event{Reason: why.Reason, Direct: why.List(), Causes: causes, Delay: o.ended.Sub(d.pendingSince)}
 	if a.change.Mode == jobspec.ModeSignal {
-		done, err = n.signal(p, a.change.Signal)
-		e.Type, e.Form, e.Signal = event.Signalled, "signalled {label} with {signal}: {cause}", a.change.Signal
+		e.Type, e.Form, e.Signal = event.Signalled, signalledForm, a.change.Signal
 	} else {
-		done, err = n.script(p, a.change.Script)
 		e.Type, e.Form, e.Command = event.Scripted, "ran {command} in {label}: {cause}", a.change.Script.Command
 	}
-	if done {
-		n.record.Process.give(a.inputs)
-		n.dirty = true
-		e.Delay = n.env.Now().Sub(n.owedSince)
-		n.emit(e)
-	}
-	return done, err
-}
-
-func (n *node) signal(p *pass, signal string) (sent bool, err error) {
-	proc := n.record.Process
-	proc.Signal, proc.SignalledAt, n.dirty = signal, n.env.Now(), true
-	p.Blocking(func() { err = n.driver(proc.Driver).Signal(p.ctx, proc.ID, signal) })
-	if n.gone(err) {
-		return false, nil
-	} else if err != nil {
-		return false, fmt.Errorf("sending %s: %w", signal, err)
-	}
-	return true, nil
-}
-
-// errScript marks a script that ran and failed, as against one that could not be asked for.
-var errScript = event.ScriptFailed.Wrap(errors.New("change script"))
-
-func (n *node) script(p *pass, c jobspec.Command) (ran bool, err error) {
-	proc := n.record.Process
-	running, done := n.sup.until(p.ctx, Stopping, n.address)
-	defer done()
-	ctx, cancel := context.WithTimeout(running, c.Timeout)
-	defer cancel()
-	var result driver.ScriptResult
-	p.Blocking(func() {
-		result, err = n.driver(proc.Driver).Script(ctx, proc.ID, append([]string{c.Command}, c.Args...))
-	})
-	deadline, _ := ctx.Deadline()
-	switch {
-	case n.gone(err), running.Err() != nil:
-		return false, nil
-	case (err != nil || result.Code != 0) && !time.Now().Before(deadline):
-		return false, fmt.Errorf("%w %s took more than %s", errScript, c.Command, c.Timeout)
-	case errors.Is(err, driver.ErrFatal):
-		return false, fmt.Errorf("%w %s: %w", errScript, c.Command, err)
-	case err != nil:
-		return false, fmt.Errorf("running %s: %w", c.Command, err)
-	case result.Code != 0:
-		where := n.def.Task.KeepOutput(n.env.Files, "change_script", result.Output)
-		return false, fmt.Errorf("%w %s exited with status %d%s", errScript, c.Command, result.Code, where)
-	}
-	return true, nil
-}
-
-// gone reports whether a call found no process. That is no failure: the driver
-// tells of the exit, and the next process starts with the current inputs.
-func (n *node) gone(err error) bool {
-	if !errors.Is(err, driver.ErrGone) {
-		return false
-	}
-	n.sup.doubt(n.record.Process.Driver, n.record.Process.ID)
-	return true
+	d.emit(e)
+	return d.notify()
 }

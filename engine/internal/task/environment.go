@@ -64,12 +64,12 @@ func (p *process) inferEnvironment(inputs []input) (changed bool) {
 
 // keptUntil returns the end of a subject's old lease that is being renewed for the
 // process's sake, or zero.
-func (e *environment) keptUntil(p *pass, subject loop.Address) (end time.Time) {
+func (e *environment) keptUntil(d graph, subject loop.Address) (end time.Time) {
 	for _, m := range e.Marks {
 		if m.Subject != subject || m.Role != resource.Uses {
 			continue
 		}
-		if kept := loop.Observe[resource.Value](p.Pass, m.Discard()).Value; kept != nil {
+		if kept := d.value(m.Discard()).Value; kept != nil {
 			end = resource.Earliest(end, kept.ExpiresAt)
 		}
 	}
@@ -77,37 +77,37 @@ func (e *environment) keptUntil(p *pass, subject loop.Address) (end time.Time) {
 }
 
 // checkEnvironment reports a credential that has expired in the process's environment.
-func (n *node) checkEnvironment(p *pass) (result loop.Result) {
-	proc := n.record.Process
-	if n.def == nil || proc == nil || proc.StartedAt.IsZero() || proc.Stop != nil {
+func (d *decision) checkEnvironment() (result loop.Result) {
+	proc := d.record.Process
+	if d.def == nil || proc == nil || proc.StartedAt.IsZero() || proc.Stop != nil {
 		return result
 	}
-	if n.dirty = proc.inferEnvironment(p.inputs) || n.dirty; proc.Environment == nil {
+	if d.dirty = proc.inferEnvironment(d.inputs) || d.dirty; proc.Environment == nil {
 		return result
 	}
 	for i := range proc.Environment.Credentials {
 		c := &proc.Environment.Credentials[i]
-		source := loop.Observe[resource.Value](p.Pass, c.Address)
+		source := d.value(c.Address)
 		switch v := source.Value; {
 		case v != nil && v.Version == c.Version:
 			// A lease lasts longer at each renewal, which is not worth a write until the last.
 			c.ExpiresAt = v.ExpiresAt
 		case v != nil && c.Version != 0:
-			c.Version, n.dirty = 0, true
+			c.Version, d.dirty = 0, true
 		case v == nil && source.Defined && !source.Passed:
 			continue
 		}
 		if v := source.Value; v == nil || v.Version != c.Version {
-			c.ExpiresAt = cmp.Or(proc.Environment.keptUntil(p, c.Address), c.ExpiresAt)
+			c.ExpiresAt = cmp.Or(proc.Environment.keptUntil(d, c.Address), c.ExpiresAt)
 		}
 		switch {
 		case c.ExpiresAt.IsZero():
-		case p.now.Before(c.ExpiresAt):
+		case d.now.Before(c.ExpiresAt):
 			result.WakeBy(c.ExpiresAt)
 		case result.Err == nil:
 			result.Passive = true
 			result.Err = event.Expired.Wrap(fmt.Errorf("the copy of %s in its environment has expired: restart the task, and give it change_mode restart or have it read a file",
-				n.def.Task.Shorten(c.Address)))
+				d.def.Task.Shorten(c.Address)))
 		}
 	}
 	return result

@@ -6,7 +6,6 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
-	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -103,20 +102,13 @@ func (d *Definition) follow(other *Definition) {
 	}
 }
 
-func (p *pass) peer(address loop.Address) resource.TaskState {
-	if state := loop.Observe[resource.TaskState](p.Pass, address).Value; state != nil {
-		return *state
-	}
-	return resource.TaskState{}
-}
-
 // gates lists the tasks that this one cannot start ahead of. It returns an error
 // if one of them will never get there.
-func (n *node) gates(p *pass) (waiting []string, err error) {
-	for _, g := range n.def.order.startAfter {
-		s := p.peer(g.address)
+func (d *decision) gates() (waiting []string, err error) {
+	for _, g := range d.def.order.startAfter {
+		s := d.peer(g.address)
 		switch {
-		case g.until != ended && !n.env.Pacing.Awaits():
+		case g.until != ended && !d.pacing.Awaits():
 		case g.until == ready && s.Ready, g.until == started && s.Started, g.until == ended && s.Ended:
 		case g.until == completed && s.Ended && !s.Failed:
 		case s.Ended:
@@ -129,18 +121,18 @@ func (n *node) gates(p *pass) (waiting []string, err error) {
 }
 
 // unwanted says why the task should not run any more, if that is so.
-func (n *node) unwanted(p *pass) event.Cause {
-	if n.def == nil {
+func (d *decision) unwanted() event.Cause {
+	if d.def == nil {
 		return event.NotInJob
 	}
-	if n.heldByDenial(p) {
+	if d.heldByDenial() {
 		return jobDenied
 	}
-	o := n.def.order
-	if n.def.Task.Spec.Lifecycle.Hook == jobspec.Poststop && (p.phase == Running || p.phase == Stopping) {
+	o := d.def.order
+	if d.def.Task.Spec.Lifecycle.Hook == jobspec.Poststop && (d.phase == Running || d.phase == Stopping) {
 		// It cleans up after the mains, so it runs on the way out if any of them ran.
 		idle := !slices.ContainsFunc(o.startAfter, func(g gate) bool {
-			s := p.peer(g.address)
+			s := d.peer(g.address)
 			return g.until == ended && (s.Started || !s.Ended)
 		})
 		if idle && len(o.startAfter) > 0 {
@@ -149,26 +141,26 @@ func (n *node) unwanted(p *pass) event.Cause {
 		return event.Cause{}
 	}
 	switch {
-	case p.phase != Running:
+	case d.phase != Running:
 		return event.EngineStopping.Because("the engine is stopping")
-	case o.leader != "" && p.peer(o.leader).Ended:
+	case o.leader != "" && d.peer(o.leader).Ended:
 		return event.DependencyEnded.Because("its leader ended")
-	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(a loop.Address) bool { return !p.peer(a).Ended }):
+	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(a loop.Address) bool { return !d.peer(a).Ended }):
 		return event.DependencyEnded.Because("its main tasks ended")
 	}
 	return event.Cause{}
 }
 
 // aheadInStopping lists the tasks that must be down before this one is stopped.
-func (n *node) aheadInStopping(p *pass) []string {
-	if n.def == nil || p.phase == Killing {
+func (d *decision) aheadInStopping() []string {
+	if d.def == nil || d.phase == Killing {
 		return nil
 	}
 	var ahead []string
-	for _, address := range n.def.order.stopAfter {
-		s := p.peer(address)
+	for _, address := range d.def.order.stopAfter {
+		s := d.peer(address)
 		// While the engine runs on, only one that is on its way out is worth waiting for.
-		leaving := p.phase == Stopping || (p.jobDenied && !s.Spared) || s.Stopping
+		leaving := d.phase == Stopping || (d.jobIsDenied() && !s.Spared) || s.Stopping
 		if s.ProcessID != "" && leaving {
 			ahead = append(ahead, string(address))
 		}

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -102,21 +101,6 @@ func (f ProcessFiles) others(known map[string]bool, bootID string) ([]ProcessFil
 	return found, err
 }
 
-// adopt makes a process that the store does not know the task's own, if there is one.
-func (n *node) adopt() bool {
-	file, found := n.sup.takeUnrecorded(n.address)
-	if !found {
-		return false
-	}
-	proc := n.sup.ProcessFiles.process(file)
-	if old := n.record.Process; old != nil {
-		n.sup.forget(old.ID)
-	}
-	n.record, n.dirty = record{Run: n.env.Run, Process: proc, Started: !proc.StartedAt.IsZero()}, true
-	n.emit(event.Event{Type: event.Warning, Reason: event.UnknownToStore, Form: "the store is older than the last start of {label}; taking over its process"})
-	return true
-}
-
 // precededAdopted reports whether the task is a prestart task that must have run to its
 // end already, as the store had lost a main task of its instance that runs.
 func (n *node) precededAdopted() bool {
@@ -135,14 +119,14 @@ func (s *Supervisor) Unrecorded() []ProcessFile {
 	return slices.Clone(s.unrecorded)
 }
 
-func (s *Supervisor) takeUnrecorded(address loop.Address) (ProcessFile, bool) {
+func (s *Supervisor) takeUnrecorded(address loop.Address) *process {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := slices.IndexFunc(s.unrecorded, func(f ProcessFile) bool { return f.Address == address })
 	if i < 0 {
-		return ProcessFile{}, false
+		return nil
 	}
 	file := s.unrecorded[i]
 	s.unrecorded = slices.Delete(s.unrecorded, i, i+1)
-	return file, true
+	return s.ProcessFiles.process(file)
 }

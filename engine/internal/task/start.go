@@ -12,139 +12,129 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
-	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 // quietWait is how long a task waits for its inputs before it says so.
 const quietWait = time.Second
 
 // whileDown decides whether a task with no process gets one.
-func (n *node) whileDown(p *pass) loop.Result {
-	r := &n.record
-	n.signalByHand = nil
-	if err := n.clearLeftover(p); err != nil && p.phase == Running {
-		return loop.Result{Err: err}
+func (d *decision) whileDown() command {
+	if d.signalByHand = nil; d.record.Leftover != nil {
+		return forget{*d.record.Leftover}
 	}
-	if n.def != nil && (n.restartByHand || (r.Failure != "" && r.FailedSpec != n.def.digest())) {
+	return d.considerStart()
+}
+
+func (d *decision) forgotten(o outcome) command {
+	if o.err == nil {
+		// Forgetting twice does no harm, so this is not worth a write of its own.
+		d.record.Leftover = nil
+	} else if d.phase == Running {
+		return d.fail(fmt.Errorf("clearing up after the last process: %w", o.err))
+	}
+	return d.considerStart()
+}
+
+func (d *decision) considerStart() command {
+	r := &d.record
+	if d.def != nil && (d.restartByHand || (r.Failure != "" && r.FailedSpec != d.def.digest())) {
 		r.Ended, r.Failure, r.FailedSpec, r.Backoff = false, "", "", backoff{}
-		n.refused, n.restartByHand, n.dirty = nil, false, true
+		d.refused, d.restartByHand, d.dirty = nil, false, true
 	}
 	switch {
 	case r.Failure != "":
-		return n.end(p, cmp.Or(r.FailedFor, event.Unrecorded).Because(r.Failure).Err())
-	case n.refused != nil:
-		return n.end(p, n.refused)
-	case !r.Ended && n.heldByDenial(p):
-		return n.whileDenied(p)
-	case r.Ended || !n.unwanted(p).None():
-		return n.end(p, nil)
+		return d.end(cmp.Or(r.FailedFor, event.Unrecorded).Because(r.Failure).Err())
+	case d.refused != nil:
+		return d.end(d.refused)
+	case !r.Ended && d.heldByDenial():
+		return d.whileDenied()
+	case r.Ended || !d.unwanted().None():
+		return d.end(nil)
 	}
 
 	var behind []string
 	if r.Resume == nil {
 		var err error
-		if behind, err = n.gates(p); err != nil {
-			n.tell(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
-			return n.end(p, err)
+		if behind, err = d.gates(); err != nil {
+			d.tell(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
+			return d.end(err)
 		}
 	}
-	if lacking := n.lacking(p, !n.record.Started); len(lacking) > 0 {
-		return n.awaitInputs(p, lacking, len(behind) == 0)
+	if lacking := d.lacking(!d.record.Started); len(lacking) > 0 {
+		return d.awaitInputs(lacking, len(behind) == 0)
 	}
-	n.lackingSince = time.Time{}
-	if p.state.Behind = len(behind) > 0; p.state.Behind {
-		return loop.Result{Waiting: behind}
+	d.lackingSince = time.Time{}
+	if d.pass.status.Behind = len(behind) > 0; d.pass.status.Behind {
+		return d.conclude(loop.Result{Waiting: behind})
 	}
-	if until := r.Backoff.At.Add(r.Backoff.Delay); !resource.Elapsed(p.now, r.Backoff.At, r.Backoff.Delay) && !n.changedSinceDeath(p) {
-		return loop.Result{WakeAt: until, Err: cmp.Or(r.Backoff.Reason, event.Unrecorded).Because(r.Backoff.Why).Err(), Passive: true}
+	if until := r.Backoff.At.Add(r.Backoff.Delay); !resource.Elapsed(d.now, r.Backoff.At, r.Backoff.Delay) && !d.changedSinceDeath() {
+		return d.conclude(loop.Result{WakeAt: until, Err: cmp.Or(r.Backoff.Reason, event.Unrecorded).Because(r.Backoff.Why).Err(), Passive: true})
 	}
-	if until := n.settle(p, time.Time{}); !until.IsZero() {
-		return loop.Result{WakeAt: until}
+	if until := d.settle(time.Time{}); !until.IsZero() {
+		return d.wakeAt(until)
 	}
-	return n.start(p)
+	return d.start()
 }
 
-func (n *node) end(p *pass, failure error) loop.Result {
-	p.state.Ended, p.state.Failed = true, failure != nil
-	if n.def == nil {
-		return loop.Result{}
+func (d *decision) end(failure error) command {
+	d.pass.status.Ended, d.pass.status.Failed = true, failure != nil
+	if d.def == nil {
+		return d.conclude(loop.Result{})
 	}
-	return loop.Result{Err: failure, Passive: true}
-}
-
-// clearLeftover has the driver end whatever the last process left, once its exit
-// is safe in the store.
-func (n *node) clearLeftover(p *pass) error {
-	left := n.record.Leftover
-	if left == nil {
-		return nil
-	}
-	err := n.save()
-	if err == nil || p.phase != Running {
-		p.Blocking(func() { err = n.driver(left.Driver).Forget(p.ctx, left.ID) })
-	}
-	if err == nil {
-		err = n.sup.ProcessFiles.remove(left.ID)
-	}
-	if err != nil {
-		return fmt.Errorf("clearing up after the last process: %w", err)
-	}
-	// Forgetting twice does no harm, so this is not worth a write of its own.
-	n.record.Leftover = nil
-	return nil
+	return d.conclude(loop.Result{Err: failure, Passive: true})
 }
 
 // lacking lists the inputs that a process could not start on. A task that crashed
 // may go on with the last good ones, but the first start of a run needs current ones.
-func (n *node) lacking(p *pass, needCurrent bool) []input {
-	return slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool {
+func (d *decision) lacking(needCurrent bool) []input {
+	return slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool {
 		v := in.current.Value
-		return v != nil && !v.Expired(p.now) && (!needCurrent || !v.Outdated)
+		return v != nil && !v.Expired(d.now) && (!needCurrent || !v.Outdated)
 	})
 }
 
-func (n *node) awaitInputs(p *pass, lacking []input, timed bool) loop.Result {
+func (d *decision) awaitInputs(lacking []input, timed bool) command {
 	var result loop.Result
 	var reasons []string
 	for _, in := range lacking {
 		result.Waiting = append(result.Waiting, string(in.Address))
-		reasons = append(reasons, n.def.Task.Shorten(in.Address)+whyLacking(p, in))
+		reasons = append(reasons, d.def.Task.Shorten(in.Address)+whyLacking(in, d.now))
 	}
 	if !timed {
 		// What it waits for may well be made by the task that goes before it.
-		n.lackingSince = time.Time{}
-		return result
+		d.lackingSince = time.Time{}
+		return d.conclude(result)
 	}
-	if n.lackingSince.IsZero() || p.now.Before(n.lackingSince) {
-		n.lackingSince = p.now
+	if d.lackingSince.IsZero() || d.now.Before(d.lackingSince) {
+		d.lackingSince = d.now
 	}
-	what, timeout := strings.Join(reasons, "; "), n.def.Task.Spec.InputTimeout
-	if waited := p.now.Sub(n.lackingSince); waited < timeout {
-		if result.WakeAt = n.lackingSince.Add(timeout); waited < quietWait {
-			result.WakeBy(n.lackingSince.Add(quietWait))
+	what, timeout := strings.Join(reasons, "; "), d.def.Task.Spec.InputTimeout
+	if waited := d.now.Sub(d.lackingSince); waited < timeout {
+		if result.WakeAt = d.lackingSince.Add(timeout); waited < quietWait {
+			result.WakeBy(d.lackingSince.Add(quietWait))
 		} else {
-			n.tell(event.Event{Type: event.Waiting, Form: "{label} waits for {detail}", Detail: what})
+			d.tell(event.Event{Type: event.Waiting, Form: "{label} waits for {detail}", Detail: what})
 		}
-		return result
+		return d.conclude(result)
 	}
 
 	err := event.InputMissing.Wrap(fmt.Errorf("after %s it still lacks %s", timeout, what))
-	n.tell(event.Event{Type: event.Failed, Form: "{label} cannot start: {error}", Err: err})
-	if n.def.Task.Job.Type == jobspec.Batch || p.phase != Running {
-		n.giveUp(event.CauseOf(err))
-		return n.end(p, err)
+	d.tell(event.Event{Type: event.Failed, Form: "{label} cannot start: {error}", Err: err})
+	if d.def.Task.Job.Type == jobspec.Batch || d.phase != Running {
+		d.giveUp(event.CauseOf(err))
+		return d.end(err)
 	}
 	result.Err, result.Passive = err, true
-	return result
+	return d.conclude(result)
 }
 
-func whyLacking(p *pass, in input) string {
+func whyLacking(in input, now time.Time) string {
 	switch c := in.current; {
 	case c.Err != nil:
 		return ": " + c.Err.Error()
 	case len(c.Waiting) > 0:
 		return ", which needs " + strings.Join(c.Waiting, ", ")
-	case c.Value != nil && c.Value.Expired(p.now):
+	case c.Value != nil && c.Value.Expired(now):
 		return ", which has expired"
 	}
 	return ""
@@ -152,109 +142,93 @@ func whyLacking(p *pass, in input) string {
 
 // changedSinceDeath reports whether an input that would have restarted the last
 // process has changed. That may be the cure, so it waits for no back-off.
-func (n *node) changedSinceDeath(p *pass) bool {
-	return n.diedWith != nil && slices.ContainsFunc(p.inputs, func(in input) bool {
-		return in.Change.Mode == jobspec.ModeRestart && n.diedWith[in.Address].Version != in.current.Value.Version
+func (d *decision) changedSinceDeath() bool {
+	return d.diedWith != nil && slices.ContainsFunc(d.inputs, func(in input) bool {
+		return in.Change.Mode == jobspec.ModeRestart && d.diedWith[in.Address].Version != in.current.Value.Version
 	})
 }
 
-func (n *node) start(p *pass) loop.Result {
-	spec := n.def.Task.Spec
+func (d *decision) start() command {
+	spec := d.def.Task.Spec
 	proc := &process{
-		ref:  ref{Driver: spec.Driver, ID: n.env.Random.UUID()},
-		Spec: n.def.digest(), BootID: n.sup.BootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
+		ref:  ref{Driver: spec.Driver, ID: d.chance.UUID()},
+		Spec: d.def.digest(), BootID: d.bootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
 	}
-	proc.give(p.inputs)
-	proc.addToEnvironment(p.inputs)
-	n.record.Process, n.dirty = proc, true
-	if err := n.save(); err != nil {
-		n.record.Process = nil
-		return loop.Result{Err: err}
-	}
-	return n.launch(p)
+	proc.give(d.inputs)
+	proc.addToEnvironment(d.inputs)
+	d.record.Process, d.dirty = proc, true
+	return storeStart{}
 }
 
-// whileUnconfirmed deals with a start that the driver knows nothing of. An earlier
+func (d *decision) startStored(o outcome) command {
+	if o.err != nil {
+		d.record.Process = nil
+		return d.fail(o.err)
+	}
+	return launch{}
+}
+
+// whileStarting deals with a start that the driver knows nothing of. An earlier
 // request may still be on its way, so the same ID is asked for again: whichever
 // arrives first, there is one process. No request outlives a reboot.
-func (n *node) whileUnconfirmed(p *pass) loop.Result {
-	proc := n.record.Process
-	if !n.unwanted(p).None() || proc.BootID != n.sup.BootID || proc.Spec != n.def.digest() || len(n.lacking(p, !n.record.Started)) > 0 {
-		n.dropProcess()
-		return n.whileDown(p)
+func (d *decision) whileStarting() command {
+	proc := d.record.Process
+	if !d.unwanted().None() || proc.BootID != d.bootID || proc.Spec != d.def.digest() || len(d.lacking(!d.record.Started)) > 0 {
+		d.dropProcess()
+		return d.whileDown()
 	}
-	if until := n.settle(p, time.Time{}); !until.IsZero() {
-		return loop.Result{WakeAt: until}
+	if until := d.settle(time.Time{}); !until.IsZero() {
+		return d.wakeAt(until)
 	}
-	return n.launch(p)
+	d.dirty = proc.addToEnvironment(d.inputs) || d.dirty
+	return launch{}
 }
 
-func (n *node) launch(p *pass) loop.Result {
-	proc, resume := n.record.Process, n.record.Resume
-	request, err := n.def.request(proc.ID, p.inputs)
-	if err != nil {
-		return n.refuse(p, err)
+func (d *decision) launched(o outcome) command {
+	if refused, ok := errors.AsType[refusal](o.err); ok {
+		return d.refuse(refused.error)
+	} else if o.err != nil {
+		return d.fail(o.err)
 	}
-	n.dirty = proc.addToEnvironment(p.inputs) || n.dirty
-	if err := errors.Join(n.save(), n.sup.ProcessFiles.put(n.def, proc)); err != nil {
-		return loop.Result{Err: err}
-	}
-	var status driver.Status
-	asked := n.env.Now()
-	p.Blocking(func() {
-		if err = n.admit(p, n.driver(proc.Driver), request); err != nil {
-			return
-		}
-		status, err = n.sup.sight(n.address, proc.ref, true, func() (driver.Status, error) {
-			return n.driver(proc.Driver).Start(p.ctx, request)
-		})
-	})
-	p.now = n.env.Now()
-	if errors.Is(err, driver.ErrFatal) || errors.Is(err, driver.ErrUnsupported) {
-		return n.refuse(p, redact(err, p.inputs, request.Config, n.def.Config))
-	} else if err != nil {
-		return loop.Result{Err: fmt.Errorf("starting: %w", redact(err, p.inputs, request.Config, n.def.Config))}
-	}
-
-	if !status.StartedAt.Before(asked) && !status.StartedAt.After(p.now) {
+	proc, resume, status := d.record.Process, d.record.Resume, o.status
+	if !status.StartedAt.Before(o.began) && !status.StartedAt.After(d.now) {
 		// It reads its files after this, whichever request started it. Its environment
 		// may be that of an earlier one. A start in the future predates a clock change.
-		proc.give(slices.DeleteFunc(slices.Clone(p.inputs), func(in input) bool { return in.InEnv }))
+		proc.give(slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool { return in.InEnv }))
 	}
-	n.confirm(p, status)
-	n.seen, n.ran, n.told, n.diedWith = proc.ID, true, "", nil
-	n.owedSince, n.readySince = time.Time{}, time.Time{}
+	d.confirm(status)
+	d.seen, d.ran, d.told, d.diedWith = proc.ID, true, "", nil
+	d.pendingSince, d.readySince = time.Time{}, time.Time{}
 	e := event.Event{Type: event.Started, Form: "started {label} (pid {pid})", PID: proc.PID}
 	if resume != nil {
-		e.Type, e.Form, e.Delay = event.Restarted, "restarted {label} (pid {pid}): {cause}", p.now.Sub(cmp.Or(resume.OwedAt, resume.At))
+		e.Type, e.Form, e.Delay = event.Restarted, "restarted {label} (pid {pid}): {cause}", d.now.Sub(cmp.Or(resume.OwedAt, resume.At))
 		e.Reason, e.Direct, e.Causes = resume.why().Reason, resume.why().List(), event.Join(resume.Causes, resume.Reasons)
 	}
-	n.emit(e)
-	return loop.Result{WakeAt: p.now}
+	d.emit(e)
+	return d.wakeAt(d.now)
 }
 
 // refuse handles a start that can only fail again as things stand. A task that has
 // run may be in the middle of having its program replaced, so its policy decides.
-func (n *node) refuse(p *pass, cause error) loop.Result {
+func (d *decision) refuse(cause error) command {
 	err := event.StartRefused.Wrap(fmt.Errorf("it could not be started: %w", cause))
-	n.dropProcess()
-	n.record.Resume = nil
-	if n.ran {
-		n.failed(p, event.CauseOf(err), 0)
+	d.dropProcess()
+	d.record.Resume = nil
+	if d.ran {
+		d.failed(event.CauseOf(err), 0)
 	} else {
-		n.refused = err
-		n.emit(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
+		d.refused = err
+		d.emit(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
 	}
-	return loop.Result{WakeAt: p.now}
+	return d.wakeAt(d.now)
 }
 
-func (n *node) dropProcess() {
-	left := n.record.Process.ref
-	n.sup.forget(left.ID)
-	n.record.Process, n.record.Leftover, n.dirty = nil, &left, true
+func (d *decision) dropProcess() {
+	left := d.record.Process.ref
+	d.record.Process, d.record.Leftover, d.dirty = nil, &left, true
 }
 
-func (n *node) giveUp(why event.Cause) {
-	r := &n.record
-	r.Ended, r.Failure, r.FailedFor, r.FailedSpec, n.dirty = true, why.Text, why.Reason, n.def.digest(), true
+func (d *decision) giveUp(why event.Cause) {
+	r := &d.record
+	r.Ended, r.Failure, r.FailedFor, r.FailedSpec, d.dirty = true, why.Text, why.Reason, d.def.digest(), true
 }

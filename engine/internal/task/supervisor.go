@@ -55,8 +55,8 @@ type Supervisor struct {
 
 	mu        sync.Mutex
 	phase     Phase
-	processes map[string]*sighting  // by ID
-	tasks     map[loop.Address]bool // by address: whether it has yet to end
+	processes map[string]*cachedStatus // by ID
+	tasks     map[loop.Address]bool    // by address: whether it has yet to end
 	open      int
 	idle      chan struct{}
 	calls     map[loop.Address]call // by address
@@ -64,13 +64,12 @@ type Supervisor struct {
 	unrecorded     []ProcessFile
 	runsUnrecorded map[loop.Address]bool // those of them that Survey found running; only it writes
 
-	denials    map[loop.Address]denial // by address
-	deniedJobs map[string]int          // how many of those each job has
-	deniedAll  error
+	denials   map[string]map[loop.Address]error // by job and task
+	deniedAll error
 }
 
-// sighting is a driver's last word on a process.
-type sighting struct {
+// cachedStatus is a driver's last word on a process.
+type cachedStatus struct {
 	address loop.Address
 	driver  string
 	status  driver.Status
@@ -132,20 +131,20 @@ func (s *Supervisor) Survey(ctx context.Context) (live []loop.Address, err error
 
 // look returns a process's status, and asks its driver only if it may have changed.
 func (s *Supervisor) look(ctx context.Context, address loop.Address, p *process) (driver.Status, error) {
-	return s.sight(address, p.ref, false, func() (driver.Status, error) {
+	return s.cache(address, p.ref, false, func() (driver.Status, error) {
 		return s.Driver(p.Driver).Recover(ctx, p.ID, p.Handle)
 	})
 }
 
-// sight keeps the answer of a call to a driver, unless news came during the call.
-func (s *Supervisor) sight(address loop.Address, p ref, force bool, call func() (driver.Status, error)) (driver.Status, error) {
+// cache keeps the answer of a call to a driver, unless news came during the call.
+func (s *Supervisor) cache(address loop.Address, p ref, force bool, call func() (driver.Status, error)) (driver.Status, error) {
 	s.mu.Lock()
 	seen := s.processes[p.ID]
 	if seen == nil {
 		if s.processes == nil {
-			s.processes = map[string]*sighting{}
+			s.processes = map[string]*cachedStatus{}
 		}
-		seen = &sighting{address: address, driver: p.Driver}
+		seen = &cachedStatus{address: address, driver: p.Driver}
 		s.processes[p.ID] = seen
 	}
 	before := *seen
@@ -177,15 +176,15 @@ func (s *Supervisor) forget(id string) {
 
 // Changed has a process looked at again, or with no ID all of a driver's.
 func (s *Supervisor) Changed(driverName, id string) {
-	if addresses := s.doubt(driverName, id); len(addresses) > 0 {
+	if addresses := s.invalidate(driverName, id); len(addresses) > 0 {
 		s.Wake(addresses...)
 	}
 }
 
-func (s *Supervisor) doubt(driverName, id string) (addresses []loop.Address) {
+func (s *Supervisor) invalidate(driverName, id string) (addresses []loop.Address) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	mark := func(seen *sighting) {
+	mark := func(seen *cachedStatus) {
 		if seen != nil && seen.driver == driverName {
 			seen.current = false
 			seen.changes++

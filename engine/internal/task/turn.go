@@ -17,10 +17,10 @@ const turnRetry = time.Second
 
 // checkHealth sets whether the process is ready. It returns the checks that keep
 // it from being so, and why it must be restarted if check_restart says that.
-func (n *node) checkHealth(p *pass) (waiting []string, unhealthy string) {
-	id := n.record.Process.ID
-	for _, address := range n.def.Checks {
-		h := loop.Observe[resource.Health](p.Pass, address).Value
+func (d *decision) checkHealth() (waiting []string, unhealthy string) {
+	id := d.record.Process.ID
+	for _, address := range d.def.Checks {
+		h := d.health(address)
 		if h == nil || h.ProcessID != id || !h.Passing {
 			waiting = append(waiting, string(address))
 		}
@@ -28,101 +28,100 @@ func (n *node) checkHealth(p *pass) (waiting []string, unhealthy string) {
 			unhealthy = h.Restart
 		}
 	}
-	p.state.Ready = len(waiting) == 0
-	if p.state.Ready && len(n.def.Checks) > 0 && n.state != nil && !n.state.Ready {
-		n.emit(event.Event{Type: event.Ready, Form: "{label} is ready"})
+	d.pass.status.Ready = len(waiting) == 0
+	if d.pass.status.Ready && len(d.def.Checks) > 0 && !d.ready && d.described {
+		d.emit(event.Event{Type: event.Ready, Form: "{label} is ready"})
 	}
 	return waiting, unhealthy
 }
 
-func (n *node) claim() roll.Claim {
-	t := n.def.Task
-	return roll.Claim{Group: t.Job.Name + "/" + t.Group.Name, Instance: t.Instance.Index, Task: n.address, Limit: t.Group.Update.MaxParallel}
+func (d *decision) claim() roll.Claim {
+	t := d.def.Task
+	return roll.Claim{Group: t.Job.Name + "/" + t.Group.Name, Instance: t.Instance.Index, Task: t.Address, Limit: t.Group.Update.MaxParallel}
 }
 
-// awaitTurn returns nil once the task may restart. What it holds expires at the
-// given time, and no turn is worth letting that happen.
-func (n *node) awaitTurn(p *pass, expires time.Time) *loop.Result {
-	claim := n.claim()
-	if claim.Limit <= 0 || !n.env.Pacing.Awaits() {
-		return nil
+// turnAnswered restarts the task if it has a turn, or can wait no longer for one: no
+// turn is worth letting what it holds expire.
+func (d *decision) turnAnswered(c takeTurn, o outcome) command {
+	if c.held {
+		return d.finish(d.pass.proof)
 	}
-	var taken bool
-	p.Blocking(func() { taken = n.sup.Turns.Take(p.ctx, claim) })
-	n.awaitingTurn = true
-	if taken {
-		n.record.Turn, n.record.TurnAt, n.dirty, p.tookTurn = &claim, p.now, true, true
-		return nil
+	if d.awaitingTurn = true; o.done {
+		d.record.Turn, d.record.TurnAt, d.dirty, d.pass.tookTurn = &c.claim, d.now, true, true
+		return d.beginRestart()
 	}
-	result := loop.Result{Waiting: []string{"a turn to restart in " + claim.Group}, WakeAt: p.now.Add(turnRetry)}
+	wait := loop.Result{Waiting: []string{"a turn to restart in " + c.claim.Group}, WakeAt: d.now.Add(turnRetry)}
+	expires := d.pendingBy(true).expires
 	if expires.IsZero() {
-		return &result
+		return d.whileHeldBack(wait)
 	}
-	latest := n.owedSince.Add(resource.Patience(math.MaxInt64, n.owedSince, expires))
-	if result.WakeBy(latest); p.now.Before(latest) {
-		return &result
+	latest := d.pendingSince.Add(resource.Patience(math.MaxInt64, d.pendingSince, expires))
+	if wait.WakeBy(latest); d.now.Before(latest) {
+		return d.whileHeldBack(wait)
 	}
-	n.emit(event.Event{Type: event.Warning, Reason: event.OutOfTurn, Form: "{label} restarts out of turn: what it holds would expire"})
-	return nil
+	d.emit(event.Event{Type: event.Warning, Reason: event.OutOfTurn, Form: "{label} restarts out of turn: what it holds would expire"})
+	return d.beginRestart()
 }
 
 // tendTurn gives a turn back once the restarted process has been healthy for long
 // enough, and reports a roll that halts because it is not.
-func (n *node) tendTurn(p *pass) loop.Result {
-	r := &n.record
-	if r.Turn == nil {
-		if n.awaitingTurn && p.state.Owed == nil {
-			n.awaitingTurn = false
-			n.env.Shared.Watch(n.address)
+func (d *decision) tendTurn() command {
+	turn, status := d.record.Turn, &d.pass.status
+	if turn == nil {
+		if d.awaitingTurn && status.Owed == nil {
+			d.awaitingTurn = false
+			return leaveQueue{}
 		}
-		return loop.Result{}
+		return d.finish(loop.Result{})
 	}
-	if n.def != nil && p.phase == Running && (!p.state.Ended || p.state.Failed) {
-		if result, done := n.proveHealthy(p); !done {
+	if d.def != nil && d.phase == Running && (!status.Ended || status.Failed) {
+		var done bool
+		if d.pass.proof, done = d.proveHealthy(); !done {
 			// The slot is lost if this host's lease lapses, and others must not take it.
-			p.Blocking(func() { n.sup.Turns.Take(p.ctx, *r.Turn) })
-			return result
+			return takeTurn{claim: *turn, held: true}
 		}
 	}
-	var err error
-	p.Blocking(func() { err = n.sup.Turns.Release(p.ctx, *r.Turn) })
-	if err != nil && n.def != nil {
-		return loop.Result{WakeAt: p.now.Add(turnRetry)}
-	}
-	r.Turn, r.TurnAt, n.dirty, n.awaitingTurn = nil, time.Time{}, true, false
-	return loop.Result{}
+	return releaseTurn{*turn}
 }
 
-func (n *node) proveHealthy(p *pass) (loop.Result, bool) {
-	r, update := &n.record, n.def.Task.Group.Update
-	// A process whose restart could not be begun has proved nothing by running on.
-	up := r.Process != nil && !r.Process.StartedAt.IsZero() && r.Process.Stop == nil && !p.tookTurn
-	if up && (p.state.Ready || update.IgnoreChecks) {
-		if n.readySince.IsZero() {
-			n.readySince = p.now
-		}
-		return loop.Result{WakeAt: n.readySince.Add(update.MinHealthyTime)}, resource.Elapsed(p.now, n.readySince, update.MinHealthyTime)
+func (d *decision) turnReleased(o outcome) command {
+	if o.err != nil && d.def != nil {
+		return d.finish(loop.Result{WakeAt: d.now.Add(turnRetry)})
 	}
-	n.readySince = time.Time{}
+	d.record.Turn, d.record.TurnAt, d.dirty, d.awaitingTurn = nil, time.Time{}, true, false
+	return d.finish(loop.Result{})
+}
+
+func (d *decision) proveHealthy() (loop.Result, bool) {
+	r, update := &d.record, d.def.Task.Group.Update
+	// A process whose restart could not be begun has proved nothing by running on.
+	up := r.Process != nil && !r.Process.StartedAt.IsZero() && r.Process.Stop == nil && !d.pass.tookTurn
+	if up && (d.pass.status.Ready || update.IgnoreChecks) {
+		if d.readySince.IsZero() {
+			d.readySince = d.now
+		}
+		return loop.Result{WakeAt: d.readySince.Add(update.MinHealthyTime)}, resource.Elapsed(d.now, d.readySince, update.MinHealthyTime)
+	}
+	d.readySince = time.Time{}
 
 	var why string
 	switch {
-	case p.tookTurn || (r.Process != nil && r.Process.Stop != nil && r.Process.Stop.Purpose == toRestart):
+	case d.pass.tookTurn || (r.Process != nil && r.Process.Stop != nil && r.Process.Stop.Purpose == toRestart):
 		// The restart has yet to be tried, and failures from before it say nothing.
 		return loop.Result{}, false
 	case r.Failure != "" || r.Backoff.Attempts > 0:
 		why = cmp.Or(r.Failure, r.Backoff.Why)
 	case update.HealthyDeadline <= 0:
 		return loop.Result{}, false
-	case resource.Elapsed(p.now, r.TurnAt, update.HealthyDeadline):
+	case resource.Elapsed(d.now, r.TurnAt, update.HealthyDeadline):
 		why = fmt.Sprintf("it was not healthy within %s", update.HealthyDeadline)
 	default:
 		return loop.Result{WakeAt: r.TurnAt.Add(update.HealthyDeadline)}, false
 	}
-	err := event.RollHalted.Wrap(fmt.Errorf("the rolling restart of %s is halted at %s: %s", r.Turn.Group, n.label, why))
-	if !n.haltedAt.Equal(r.TurnAt) {
-		n.haltedAt = r.TurnAt
-		n.emit(event.Event{Type: event.Failed, Form: "{error}", Err: err})
+	err := event.RollHalted.Wrap(fmt.Errorf("the rolling restart of %s is halted at %s: %s", r.Turn.Group, d.label, why))
+	if !d.haltedAt.Equal(r.TurnAt) {
+		d.haltedAt = r.TurnAt
+		d.emit(event.Event{Type: event.Failed, Form: "{error}", Err: err})
 	}
 	return loop.Result{Err: err, Passive: true}, false
 }

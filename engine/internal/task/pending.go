@@ -22,8 +22,8 @@ type action struct {
 	redefined bool
 }
 
-// debt is all that a process is owed.
-type debt struct {
+// pending is all that a process is owed.
+type pending struct {
 	actions []action
 	splay   time.Duration
 
@@ -33,8 +33,8 @@ type debt struct {
 
 // owed compares what a process has been given with what there is. A restart covers
 // everything; otherwise each distinct signal and script goes once, signals first.
-func owed(p *process, spec string, inputs []input) debt {
-	var d debt
+func pendingFor(p *process, spec string, inputs []input) pending {
+	var d pending
 	restart := action{change: jobspec.ChangeMode{Mode: jobspec.ModeRestart}, redefined: p.Spec != spec}
 	needed := restart.redefined
 	for _, in := range inputs {
@@ -65,7 +65,7 @@ func sameAction(a, b jobspec.ChangeMode) bool {
 	return a.Mode == b.Mode && a.Signal == b.Signal && a.Script.Command == b.Script.Command && slices.Equal(a.Script.Args, b.Script.Args)
 }
 
-func (d debt) isRestart() bool {
+func (d pending) isRestart() bool {
 	return len(d.actions) == 1 && d.actions[0].change.Mode == jobspec.ModeRestart
 }
 
@@ -114,15 +114,15 @@ func (p *process) give(inputs []input) {
 
 // holdings returns the marks of what the task holds. One that is not running, or
 // that reads an input without being told, holds what is on disk.
-func (n *node) holdings(p *pass) (marks []resource.Mark, known bool) {
-	if p.state.Ended {
+func (d *decision) holdings() (marks []resource.Mark, known bool) {
+	if d.pass.status.Ended {
 		return nil, true
 	}
-	proc, known := n.record.Process, true
+	proc, known := d.record.Process, true
 	if proc != nil && proc.Environment != nil {
 		marks = proc.Environment.Marks
 	}
-	for _, in := range p.inputs {
+	for _, in := range d.inputs {
 		var had given
 		if proc != nil {
 			had = proc.Given[in.Address]

@@ -23,10 +23,13 @@ CONDA_PACKAGES := vault=2.0.1 consul=1.7.3 golangci-lint=2.12.2 buf=1.66.0
 
 need = command -v $(1) >/dev/null || { echo '$(1) is missing: run `make tools`' >&2; exit 1; }
 
-.PHONY: build test lint tools generate dist bench soak fuzz clean help
+.PHONY: build check test lint tools generate dist bench soak fuzz clean help
 
 build: ## Build bin/reconcile
 	$(BUILD) -o bin/reconcile ./cmd/reconcile
+
+check: ## Run the quick tests, which need no server; for use between commits
+	$(GO) test -short -parallel 8 ./...
 
 # Most tests spend their time waiting, so more run at once than there may be cores.
 test: ## Run all tests with the race detector; those that need `make tools` skip without it

@@ -12,8 +12,12 @@ import (
 
 // Require returns the path of a program on PATH or in the repository's
 // .tools/bin. If there is none it skips the test, or fails it under CI=true.
+// Under -short it skips the test in any case.
 func Require(t testing.TB, program string) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skipf("-short leaves out the tests that need %s", program)
+	}
 	for _, candidate := range []string{program, filepath.Join(repository(), ".tools", "bin", program)} {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return path

@@ -42,8 +42,8 @@ type Trial struct {
 	now   time.Time
 	next  time.Time // when something is next due, or zero
 
-	// hear is given each event.
-	hear func(event.Event)
+	// onEvent is given each event.
+	onEvent func(event.Event)
 }
 
 // Outcome is what happens at once.
@@ -58,11 +58,11 @@ type Outcome struct {
 func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, Outcome, error) {
 	env := w.Env
 	var events []event.Event
-	t := &Trial{jobs: jobs, prune: prune, now: env.Now(), hear: func(e event.Event) { events = append(events, e) }}
-	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.hear(e) }
+	t := &Trial{jobs: jobs, prune: prune, now: env.Now(), onEvent: func(e event.Event) { events = append(events, e) }}
+	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.onEvent(e) }
 	env.Files, env.Watch, env.NewKey = taskdir.Overlay(env.Files), func(loop.Address, ...string) {}, cheapKeys()
 	env.Exec, w.Config.Vault.Server, w.Config.Consul, w.Config.Prober = succeed, offline{}, offline{}, offline{}
-	env.Pacing, env.PortIsFree = hasty{}, func(int) bool { return true }
+	env.Pacing, env.PortIsFree = noWait{}, func(int) bool { return true }
 	env.IssuerURL = cmp.Or(env.IssuerURL, graph.LastIssuerURL(env.Store))
 
 	stored, err := task.StoredProcesses(env.Store)

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// patience is how long a timeline is worked on. What it then covers is returned.
-	patience = 20 * time.Second
+	// timelineTimeout is how long a timeline is worked on. What it then covers is returned.
+	timelineTimeout = 20 * time.Second
 
 	// maxMilestones is how many are listed. The rest are only counted.
 	maxMilestones = 40
@@ -63,7 +63,7 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 	}
 	tallies := map[[3]string]*Tally{}
 	started := true // some task since the last were finished
-	t.hear = func(e event.Event) {
+	t.onEvent = func(e event.Event) {
 		s, isAction := stepOf(e)
 		started = started || e.Type == event.Started
 		instances, followed := sampled.instances(e.Address)
@@ -89,7 +89,7 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 		t.settle(ctx)
 		clear(tallies)
 	}
-	work, cancel := context.WithTimeout(ctx, patience)
+	work, cancel := context.WithTimeout(ctx, timelineTimeout)
 	defer cancel()
 	for more := true; more; more = !line.Ended && t.step(work, line.Until) {
 		for started && work.Err() == nil {

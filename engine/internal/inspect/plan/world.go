@@ -38,12 +38,12 @@ func succeed(context.Context, string, driver.Task, driver.Command) (driver.RunRe
 	return driver.RunResult{}, nil
 }
 
-// hasty is the pacing of a plan. It leaves out the waits that change when something
+// noWait is the pacing of a plan. It leaves out the waits that change when something
 // happens but not whether, and supposes that every task comes up well.
-type hasty struct{}
+type noWait struct{}
 
-func (hasty) Holds(_, _ time.Time) bool { return false }
-func (hasty) Awaits() bool              { return false }
+func (noWait) Holds(_, _ time.Time) bool { return false }
+func (noWait) Awaits() bool              { return false }
 
 // cheapKeys makes one key of each type and hands it out again. Nothing is signed
 // for real, and what tells keys apart is their certificates and IDs.

@@ -22,9 +22,9 @@ import (
 const (
 	kind = "service"
 
-	// rosterAddress is the node that outputs the roster. It has no kind, which keeps
+	// registryAddress is the node that outputs the registry. It has no kind, which keeps
 	// it out of a status.
-	rosterAddress = "service-roster"
+	registryAddress = "service-roster"
 
 	format = 1
 )
@@ -35,16 +35,16 @@ type announcement struct {
 	query.Registration
 }
 
-// roster is the addresses of this host's service nodes, by namespace and name.
-type roster map[string]map[string][]loop.Address
+// registry is the addresses of this host's service nodes, by namespace and name.
+type registry map[string]map[string][]loop.Address
 
-func (r *roster) Reconcile(context.Context, *loop.Pass) loop.Result { return loop.Result{Output: r} }
+func (r *registry) Reconcile(context.Context, *loop.Pass) loop.Result { return loop.Result{Output: r} }
 
 // New returns the nodes of the tasks' services. A service that several tasks of
 // an instance have, as they do their group's, gets one, and needs them all ready.
 func New(env *resource.Env, tasks []*task.Definition) []loop.Spec {
-	all := roster{}
-	specs := []loop.Spec{{Address: rosterAddress, Node: &all}}
+	all := registry{}
+	specs := []loop.Spec{{Address: registryAddress, Node: &all}}
 	nodes := map[string]*node{}
 	for _, def := range tasks {
 		t, names := def.Task, resource.Names{}

@@ -114,7 +114,7 @@ func (s *source) unwanted(r query.Registration) bool {
 // local returns this host's registrations and names, or the nodes that do not know
 // theirs yet. A list without those would be a change that never happened.
 func (s *source) local(p *loop.Pass) (found []query.Registration, names, waiting []string) {
-	all := loop.Read[roster](p, rosterAddress).Value
+	all := loop.Read[registry](p, registryAddress).Value
 	if all == nil {
 		return nil, nil, []string{"the services of this host"}
 	}

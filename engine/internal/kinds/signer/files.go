@@ -18,16 +18,16 @@ import (
 
 // fromFiles supplies the CA in the user's files. While they are bad the ring is
 // offered nothing, and so keeps what it has.
-func (n *node) fromFiles() (keyring.Supply, error) {
+func (n *node) fromFiles() (keyring.KeySource, error) {
 	n.Env.Watch(n.Address, n.spec.CertFile, n.spec.KeyFile)
 	key, err := n.importKey(n.Env.Now())
-	supply := keyring.Supply{New: func(time.Time) (keyring.Key, error) { return key, err }}
+	source := keyring.KeySource{New: func(time.Time) (keyring.Key, error) { return key, err }}
 	if err != nil {
-		return supply, err
+		return source, err
 	}
 	n.edited = n.edited || (n.lastFile != "" && n.lastFile != key.ID)
 	n.lastFile = key.ID
-	supply.Wants = func(r keyring.Ring) event.Cause {
+	source.Wants = func(r keyring.Ring) event.Cause {
 		// Among many hosts, files that hold a CA which the ring has left behind are those
 		// of a host that is yet to get the new ones, unless they were put back just now.
 		left := slices.ContainsFunc(r.Old, func(k keyring.Key) bool { return k.ID == key.ID })
@@ -42,7 +42,7 @@ func (n *node) fromFiles() (keyring.Supply, error) {
 		}
 		return event.Changed(n.spec.CertFile)
 	}
-	return supply, nil
+	return source, nil
 }
 
 func (n *node) importKey(now time.Time) (keyring.Key, error) {

@@ -21,13 +21,13 @@ import (
 )
 
 // Kind is the kind of a signer's node, whose output is an [Authority].
-const Kind = "signer"
+const Kind = keyring.SignerKind
 
 // Address returns the address of the signer with a name.
 func Address(name string) loop.Address { return loop.NewAddress(Kind, name) }
 
 type node struct {
-	keyring.Rotor
+	keyring.Manager
 	spec   *jobspec.Signer
 	output *Authority
 
@@ -54,7 +54,7 @@ func (n *node) Rotate(revoke bool) error {
 	if n.spec.CertFile != "" && !revoke {
 		return fmt.Errorf("%s comes from %s; replace that file to rotate it", n.Address, n.spec.CertFile)
 	}
-	return n.Rotor.Rotate(revoke)
+	return n.Manager.Rotate(revoke)
 }
 
 // Inherit implements [loop.Heir].
@@ -66,11 +66,11 @@ func (n *node) Inherit(previous loop.Node) {
 
 func (n *node) Drop(ctx context.Context) {
 	n.Env.Watch(n.Address)
-	n.Rotor.Drop(ctx)
+	n.Manager.Drop(ctx)
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	supply := keyring.Supply{New: n.generate, Wants: func(r keyring.Ring) event.Cause {
+	source := keyring.KeySource{New: n.generate, Wants: func(r keyring.Ring) event.Cause {
 		if newest(r).Imported {
 			return event.Edited.Because("it no longer comes from files")
 		}
@@ -78,10 +78,10 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	}}
 	var fileErr error
 	if n.spec.CertFile != "" {
-		supply, fileErr = n.fromFiles()
+		source, fileErr = n.fromFiles()
 	}
 
-	ring, result := n.Turn(ctx, p, supply)
+	ring, result := n.Sync(ctx, p, source)
 	if fileErr == nil && slices.Contains(ring.Banned, n.lastFile) {
 		fileErr = fmt.Errorf("the CA in %s is revoked; put a new one in cert_file and key_file", n.spec.CertFile)
 	}

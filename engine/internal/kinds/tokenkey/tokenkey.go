@@ -18,7 +18,7 @@ import (
 )
 
 // Kind is the kind of an issuer's node, whose output is [Keys].
-const Kind = "issuer"
+const Kind = keyring.IssuerKind
 
 // Address returns the address of the issuer for an algorithm.
 func Address(alg jobspec.Algorithm) loop.Address { return loop.NewAddress(Kind, string(alg)) }
@@ -36,7 +36,7 @@ func (k *Keys) Describe() resource.Description {
 }
 
 type node struct {
-	keyring.Rotor
+	keyring.Manager
 	algorithm jobspec.Algorithm
 	keyTTL    time.Duration
 	output    *Keys
@@ -53,7 +53,7 @@ func New(env *resource.Env, alg jobspec.Algorithm, keyTTL, longestToken time.Dur
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	ring, result := n.Turn(ctx, p, keyring.Supply{New: n.generate})
+	ring, result := n.Sync(ctx, p, keyring.KeySource{New: n.generate})
 	if ring.Active == nil {
 		return result
 	}

@@ -16,9 +16,9 @@ import (
 // but it is not a promised API, so a server that lacks it is no failure.
 const authorizePath = "/v1/internal/acl/authorize"
 
-// judge returns nil if an answer can be believed to be whole. Consul refuses a list by
+// checkACLs returns nil if an answer can be believed to be whole. Consul refuses a list by
 // leaving out what may not be read, and not every version says that it did.
-func (c *connection) judge(ctx context.Context, q query.Query, answer query.Answer, meta *api.QueryMeta) *failure {
+func (c *connection) checkACLs(ctx context.Context, q query.Query, answer query.Answer, meta *api.QueryMeta) *failure {
 	hidden := meta.ResultsFilteredByACLs
 	if hidden && q.Kind == query.ConsulTree && !strings.HasSuffix(q.Path, "/") {
 		// The prefix "app" also matches "app-secrets/", which is not part of the folder.
@@ -37,13 +37,13 @@ func (c *connection) judge(ctx context.Context, q query.Query, answer query.Answ
 	case hidden:
 		return c.denied(q, "its ACLs hide some of the results")
 	case empty:
-		return c.judgeEmpty(ctx, q)
+		return c.checkEmpty(ctx, q)
 	}
 	return nil
 }
 
-// judgeEmpty returns nil if the token would see what an empty list lacks.
-func (c *connection) judgeEmpty(ctx context.Context, q query.Query) *failure {
+// checkEmpty returns nil if the token would see what an empty list lacks.
+func (c *connection) checkEmpty(ctx context.Context, q query.Query) *failure {
 	lacks, err := "", error(nil)
 	switch q.Kind {
 	case query.ConsulServices:

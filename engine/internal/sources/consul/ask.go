@@ -30,7 +30,7 @@ func (c *client) wait() time.Duration {
 // ask returns the answer to a query once it is newer than at, or after a while.
 func (c *client) ask(ctx context.Context, q query.Query, at position) (_ query.Answer, index uint64, f *failure) {
 	// Any server may answer, so that a cluster with no leader can still be read.
-	options, limit := &api.QueryOptions{Datacenter: q.Datacenter, Near: q.Near, AllowStale: true}, patience
+	options, limit := &api.QueryOptions{Datacenter: q.Datacenter, Near: q.Near, AllowStale: true}, requestTimeout
 	if at.wait != 0 {
 		select {
 		case c.blocking <- struct{}{}:
@@ -69,7 +69,7 @@ func (c *client) ask(ctx context.Context, q query.Query, at position) (_ query.A
 	if err != nil {
 		f = conn.explain(q, err)
 	} else {
-		f = conn.judge(ctx, q, answer, meta)
+		f = conn.checkACLs(ctx, q, answer, meta)
 	}
 	if f != nil {
 		c.discard(conn)
@@ -90,7 +90,7 @@ func (c *connection) readCurrent(ctx context.Context, q query.Query, options *ap
 		return c.read(q, ofLeader.WithContext(ctx))
 	}
 	if meta.LastContact > maxLag {
-		ctx, cancel := context.WithTimeout(ctx, leaderPatience)
+		ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 		defer cancel()
 		if current, meta, err := c.read(q, ofLeader.WithContext(ctx)); err == nil {
 			return current, meta, nil

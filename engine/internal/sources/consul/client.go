@@ -17,8 +17,8 @@ const (
 	maxWait = 30 * time.Second
 	minWait = 250 * time.Millisecond
 
-	// patience is how long an answer may take beyond that.
-	patience = 10 * time.Second
+	// requestTimeout is how long an answer may take beyond that.
+	requestTimeout = 10 * time.Second
 
 	// An agent takes 200 connections from one address, for all the programs there. The
 	// queries that find no room to block take turns to poll instead.
@@ -28,9 +28,9 @@ const (
 	pollsASecond = 200
 
 	// The answer of a server that has not heard from its leader for maxLag is put to the
-	// leader, who gets leaderPatience to correct it.
-	maxLag         = 5 * time.Second
-	leaderPatience = time.Second
+	// leader, who gets leaderTimeout to correct it.
+	maxLag        = 5 * time.Second
+	leaderTimeout = time.Second
 
 	maxAnswerMiB = 32
 )

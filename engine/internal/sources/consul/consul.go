@@ -95,9 +95,9 @@ type node struct {
 	index  uint64 // of output
 
 	// These are the last word of the watch.
-	mu      sync.Mutex
-	latest  *record
-	trouble error
+	mu     sync.Mutex
+	latest *record
+	failed error
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
@@ -109,23 +109,23 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		n.server.Watch(ctx, p, Watch{n.query, n.index, n.report})
 	}
 	n.mu.Lock()
-	latest, trouble := n.latest, n.trouble
+	latest, failed := n.latest, n.failed
 	n.mu.Unlock()
 
-	result := loop.Result{Err: trouble}
+	result := loop.Result{Err: failed}
 	switch {
 	case latest != nil:
 		if n.output == nil || n.output.Version != latest.Version {
 			n.output, n.index = &latest.Value, latest.Index
 		}
-		if err := n.save(); trouble == nil {
+		if err := n.save(); failed == nil {
 			result.Err = err
 		}
-	case errors.Is(trouble, resource.ErrNotAsked):
+	case errors.Is(failed, resource.ErrNotAsked):
 		if result.Err = nil; n.output == nil {
 			n.output = &resource.Value{Unknown: true}
 		}
-	case trouble == nil:
+	case failed == nil:
 		result.WakeAt, result.Renewal = n.env.Now().Add(firstPoll), true
 	}
 	if n.output != nil {
@@ -164,12 +164,12 @@ func (n *node) report(answer query.Answer, index uint64, err error) {
 		value = &record{*n.valueOf(answer), index}
 	}
 	n.mu.Lock()
-	news := !loop.SameError(err, n.trouble)
-	if n.trouble = err; value != nil && (n.latest == nil || n.latest.Version != value.Version) {
-		n.latest, news = value, true
+	changed := !loop.SameError(err, n.failed)
+	if n.failed = err; value != nil && (n.latest == nil || n.latest.Version != value.Version) {
+		n.latest, changed = value, true
 	}
 	n.mu.Unlock()
-	if news {
+	if changed {
 		n.wake(n.address)
 	}
 }

@@ -28,19 +28,20 @@ const (
 // those of its own namespace and, at any other path, those of the default one.
 func Source(env *resource.Env) resource.Source {
 	return func(t *resource.Task, q query.Query) loop.Demand {
-		n := &node{env: env, query: q, address: loop.Address("var." + q.Subject())}
+		n := &node{env: env, query: q}
+		prefix, name := "var", q.Subject()
 		if q.Kind == query.VariableList {
-			n.address = loop.NewAddress("vars", q.Subject()+"*")
+			prefix, name = "vars", name+"*"
 		}
 		switch own := t.Job.Namespace; {
 		case cmp.Or(q.Namespace, own) == query.DefaultNamespace:
-			n.namespaces = []string{query.DefaultNamespace}
+			n.namespaces, n.address = []string{query.DefaultNamespace}, loop.NewAddress(prefix, name)
 		case q.Namespace == "":
-			n.namespaces, n.address = []string{own, query.DefaultNamespace}, n.address+loop.Address("@"+own+",default")
+			n.namespaces, n.address = []string{own, query.DefaultNamespace}, loop.NewAddress(prefix, name+"@"+own+",default")
 		case q.Namespace == own:
-			n.namespaces, n.address = []string{own}, n.address+loop.Address("@"+own)
+			n.namespaces, n.address = []string{own}, loop.NewAddress(prefix, name+"@"+own)
 		default:
-			n.address = loop.Address(t.Job.Name) + "/" + n.address + "@other"
+			n.address = loop.Address(t.Job.Name).Child(prefix, name+"@other")
 		}
 		return loop.Demand{Address: n.address, Kind: kind, New: func() loop.Node { return n }}
 	}

@@ -39,7 +39,7 @@ func TestOnlyVaultsOwnWordEndsALeaseOrMakesASecretAbsent(t *testing.T) {
 			_, err := client.do(t.Context(), caller{}, call{verb: Read, path: "a"})
 			must.Eq(t, c.own, statusOf(err) == http.StatusNotFound)
 			must.Eq(t, c.outage, isOutage(err))
-			must.Eq(t, c.denied, isDenied(judgeLogin(err)))
+			must.Eq(t, c.denied, isDenied(classifyLogin(err)))
 
 			for _, l := range []lease{{Token: "t", Renewable: true}, {LeaseID: "a/1", Renewable: true}} {
 				l.begin(epoch, time.Hour)

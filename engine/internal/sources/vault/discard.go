@@ -143,9 +143,9 @@ func (v *Vault) resume(address loop.Address) (record, error) {
 	return record{}, err
 }
 
-// letGo returns the writes that discard the leases in the record of a secret, and the
+// release returns the writes that discard the leases in the record of a secret, and the
 // record with them. One with no lease stays as it is.
-func (v *Vault) letGo(r record, d discard) []store.Write {
+func (v *Vault) release(r record, d discard) []store.Write {
 	now, replaced := v.env.Now(), r.Replaced
 	d.Readers, r.Replaced = r.Readers, nil
 	writes, own := d.of(now, replaced...), store.Write{Key: resource.SourcePrefix + string(d.Subject)}
@@ -206,7 +206,7 @@ func (v *Vault) Sweep(address loop.Address, spare func(task loop.Address) bool) 
 	if slices.ContainsFunc(r.Readers, spare) {
 		return true, nil
 	}
-	return r.worthKeeping(v.env.Now()), v.apply(v.letGo(r, discard{Subject: address, Unread: v.env.Now()})...)
+	return r.worthKeeping(v.env.Now()), v.apply(v.release(r, discard{Subject: address, Unread: v.env.Now()})...)
 }
 
 // EndRun returns the writes that discard every token and lease. It is for when no task
@@ -231,7 +231,7 @@ func (v *Vault) EndRun() (writes []store.Write, _ error) {
 			if _, err := v.get(key, &r); err != nil {
 				return nil, err
 			}
-			writes = append(writes, v.letGo(r, discard{Subject: address, Final: true})...)
+			writes = append(writes, v.release(r, discard{Subject: address, Final: true})...)
 		}
 	}
 	if err != nil {

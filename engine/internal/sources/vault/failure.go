@@ -86,9 +86,9 @@ func statusOf(err error) int {
 // isRefusal reports whether Vault has heard a call and will not do it.
 func isRefusal(err error) bool { return statusOf(err)/100 == 4 && !isOutage(err) }
 
-// steady keeps to the first of a run of internal errors. Those quote other systems,
+// stableError keeps to the first of a run of internal errors. Those quote other systems,
 // with names that differ at each attempt, and each new text would be an event.
-func steady(last, next error) error {
+func stableError(last, next error) error {
 	if statusOf(last) == http.StatusInternalServerError && statusOf(next) == http.StatusInternalServerError {
 		return last
 	}
@@ -99,7 +99,7 @@ func (c *client) explain(as caller, r call, err error) error {
 	f := &failure{server: c.server.Address(), what: r.what, who: as.Who}
 	answer, answered := errors.AsType[*api.ResponseError](err)
 	if !answered {
-		f.detail = tidy(fault.Cause(err), nil)
+		f.detail = oneLine(fault.Cause(err), nil)
 		f.late = r.slow && strings.HasPrefix(r.path, "sys/leases/") && errors.Is(err, context.DeadlineExceeded)
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 			f.detail += "; see VAULT_CACERT and VAULT_TLS_SERVER_NAME"
@@ -109,13 +109,13 @@ func (c *client) explain(as caller, r call, err error) error {
 	f.status, f.foreign = answer.StatusCode, answer.RawError
 	f.denied = f.status == http.StatusUnauthorized || f.status == http.StatusForbidden
 	if !f.foreign { // a page may echo the request
-		f.detail = tidy(strings.Join(answer.Errors, "; "), append(slices.Clone(r.hide), as.Token))
+		f.detail = oneLine(strings.Join(answer.Errors, "; "), append(slices.Clone(r.hide), as.Token))
 	}
 	return f
 }
 
-// tidy makes one short line of Vault's message, without the strings in hide.
-func tidy(message string, hide []string) string {
+// oneLine makes one short line of Vault's message, without the strings in hide.
+func oneLine(message string, hide []string) string {
 	message = conceal(message, hide)
 	for _, heading := range []string{" error occurred:\n\t* ", " errors occurred:\n\t* "} {
 		if count, rest, ok := strings.Cut(message, heading); ok && len(count) <= 2 {

@@ -37,7 +37,7 @@ func (n *secret) fetch(ctx context.Context, as caller, why event.Cause) error {
 			l = tokenLife(answer)
 		}
 	}
-	if err := n.weigh(ctx, as, err); err != nil {
+	if err := n.checkDenial(ctx, as, err); err != nil {
 		return err
 	}
 	now := n.env.Now()

@@ -158,8 +158,8 @@ func (l *lease) about(as caller, operation string, increment time.Duration) (cal
 	return as, r
 }
 
-// standing is what a lookup says of a token or a lease.
-type standing struct {
+// lookupData is what a lookup says of a token or a lease.
+type lookupData struct {
 	Seconds      int  `json:"ttl"`
 	FirstSeconds int  `json:"creation_ttl"`
 	Renewable    bool `json:"renewable"`
@@ -190,7 +190,7 @@ func (c *client) extend(ctx context.Context, as caller, l *lease) error {
 	// is down, and for a token that is gone and one that may not renew itself.
 	by, r := l.about(as, "lookup", 0)
 	answer, err := c.do(ctx, by, r)
-	left := seconds(part[standing](answer.Data).Seconds)
+	left := seconds(part[lookupData](answer.Data).Seconds)
 	switch {
 	case isDenied(err) && l.LeaseID != "":
 		return err
@@ -208,8 +208,8 @@ func (c *client) extend(ctx context.Context, as caller, l *lease) error {
 	return nil
 }
 
-// honours reports whether Vault still knows a caller's token.
-func (c *client) honours(ctx context.Context, as caller) (bool, error) {
+// tokenIsValid reports whether Vault still knows a caller's token.
+func (c *client) tokenIsValid(ctx context.Context, as caller) (bool, error) {
 	token := lease{Token: as.Token, Namespace: as.Namespace}
 	by, r := token.about(as, "lookup", 0)
 	_, err := c.do(ctx, by, r)

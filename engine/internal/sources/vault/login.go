@@ -202,7 +202,7 @@ func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
 		}{t.Role, jwt}),
 	})
 	if err != nil {
-		return judgeLogin(err)
+		return classifyLogin(err)
 	}
 	g := part[grant](answer.Auth)
 	if g.Token == "" {
@@ -218,10 +218,10 @@ func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
 	return nil
 }
 
-// judgeLogin sorts the many things for which a login gets status 400. Vault has judged
+// classifyLogin sorts the many things for which a login gets status 400. Vault has judged
 // the role and the identity, unless it lacks the keys to judge them by. That is waited
 // for: Vault accepts a JWKS URL only while the engine serves it.
-func judgeLogin(err error) error {
+func classifyLogin(err error) error {
 	f, ok := errors.AsType[*failure](err)
 	if !ok || statusOf(err) != http.StatusBadRequest {
 		return err

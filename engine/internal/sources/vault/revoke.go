@@ -13,11 +13,11 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
-// At the end of a run, Vault gets exitPatience for each next revocation and exitLimit
+// At the end of a run, Vault gets exitStallTimeout for each next revocation and exitLimit
 // for them all.
 const (
-	exitPatience = 3 * time.Second
-	exitLimit    = 20 * time.Second
+	exitStallTimeout = 3 * time.Second
+	exitLimit        = 20 * time.Second
 )
 
 // name says which credential d is, for people.
@@ -136,7 +136,7 @@ func (v *Vault) Revoke() error {
 	ctx, cancel := context.WithTimeout(context.Background(), exitLimit)
 	defer cancel()
 	defer v.config.Server.CloseIdle()
-	stalled := time.AfterFunc(exitPatience, cancel)
+	stalled := time.AfterFunc(exitStallTimeout, cancel)
 	defer stalled.Stop()
 
 	// A task's token goes first, as it takes its leases along.
@@ -161,7 +161,7 @@ func (v *Vault) Revoke() error {
 			group.Go(func() error {
 				err := v.revoke(ctx, &d)
 				if err == nil {
-					stalled.Reset(exitPatience)
+					stalled.Reset(exitStallTimeout)
 				}
 				return err
 			})

@@ -101,7 +101,7 @@ func (n *secret) Drop(context.Context) {
 	s := v.lock(n.address)
 	defer s.Unlock()
 	s.inUse = false
-	writes := v.letGo(r, discard{Subject: n.address, Unread: now})
+	writes := v.release(r, discard{Subject: n.address, Unread: now})
 	if writes == nil && !r.worthKeeping(now) {
 		writes = []store.Write{{Key: resource.SourcePrefix + string(n.address)}}
 	}
@@ -130,7 +130,7 @@ func (n *secret) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		if result = n.update(ctx, p, token); notAsked(result.Err) {
 			return n.assume(token.Value)
 		} else if !result.Passive {
-			result.Err = steady(n.lastErr, result.Err)
+			result.Err = stableError(n.lastErr, result.Err)
 		}
 		n.lastErr = result.Err
 		if err := n.save(); err != nil {
@@ -210,9 +210,9 @@ func (n *secret) assume(token *resource.Value) loop.Result {
 	return loop.Result{Output: n.publish(v)}
 }
 
-// rests reports whether the tasks that read the secret have all ended, and gives up its
+// idle reports whether the tasks that read the secret have all ended, and gives up its
 // lease when they first have.
-func (n *secret) rests(p *loop.Pass) bool {
+func (n *secret) idle(p *loop.Pass) bool {
 	r, now := &n.record, n.env.Now()
 	if !r.Lease.tracked() {
 		return false
@@ -226,7 +226,7 @@ func (n *secret) rests(p *loop.Pass) bool {
 }
 
 func (n *secret) update(ctx context.Context, p *loop.Pass, token loop.Input[resource.Value]) loop.Result {
-	if n.rests(p) || (token.Value != nil && token.Value.Revoked) {
+	if n.idle(p) || (token.Value != nil && token.Value.Revoked) {
 		return loop.Result{}
 	}
 	if token.Value == nil {
@@ -286,12 +286,12 @@ func (n *secret) renew(ctx context.Context, p *loop.Pass, as caller) (err error)
 	if !l.tracked() || n.record.Revoked || l.ended(now) || (n.checked && !l.needsCheck(now, n.jitter)) {
 		return nil
 	}
-	p.Blocking(func() { err = n.weigh(ctx, as, n.vault.client.extend(ctx, as, l)) })
-	honoured := false
+	p.Blocking(func() { err = n.checkDenial(ctx, as, n.vault.client.extend(ctx, as, l)) })
+	valid := false
 	if isDenied(err) && n.refused != as.ID {
-		p.Blocking(func() { honoured, _ = n.vault.client.honours(ctx, as) })
+		p.Blocking(func() { valid, _ = n.vault.client.tokenIsValid(ctx, as) })
 	}
-	if honoured {
+	if valid {
 		// The right to read is what the job needs. Without the right to renew, a lease is
 		// replaced instead.
 		n.env.Emit(event.Event{
@@ -304,21 +304,21 @@ func (n *secret) renew(ctx context.Context, p *loop.Pass, as caller) (err error)
 	return err
 }
 
-// weigh finds out whether a denial was of the request or of the token. A token that
+// checkDenial finds out whether a denial was of the request or of the token. A token that
 // Vault no longer knows gets one fresh login before a denial counts.
-func (n *secret) weigh(ctx context.Context, as caller, err error) error {
+func (n *secret) checkDenial(ctx context.Context, as caller, err error) error {
 	if err == nil {
 		n.refused = ""
 	}
 	if !isDenied(err) || !n.logsIn() || n.refused != "" {
 		return err
 	}
-	honoured, lookupErr := n.vault.client.honours(ctx, as)
+	valid, lookupErr := n.vault.client.tokenIsValid(ctx, as)
 	switch {
 	case isDenied(lookupErr): // on the way to Vault, so no login would help
 	case lookupErr != nil:
 		return lookupErr
-	case !honoured:
+	case !valid:
 		n.refused = as.ID
 	}
 	return err

@@ -10,7 +10,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
-const engineTokenAddress = "vault.token"
+var engineTokenAddress = loop.NewAddress(loginKind, "token")
 
 func (v *Vault) engineToken() loop.Demand {
 	return loop.Demand{Address: engineTokenAddress, Kind: loginKind, New: func() loop.Node { return &engineToken{vault: v} }}
@@ -96,7 +96,7 @@ func (n *engineToken) lookUp(ctx context.Context) error {
 	if err != nil && !isRefusal(err) {
 		return err
 	}
-	s := part[standing](answer.Data)
+	s := part[lookupData](answer.Data)
 	n.lease.begin(answer.Sent, seconds(s.Seconds))
 	n.lease.TTL, n.lease.Renewable, n.known = seconds(s.FirstSeconds), s.Renewable, true
 	return nil

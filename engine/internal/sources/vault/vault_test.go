@@ -155,6 +155,6 @@ func TestFailuresReadTheSameEachTimeAndRepeatNoSecret(t *testing.T) {
 	}
 
 	first, second := c.explain(as, r, answer(500, "user v-1")), c.explain(as, r, answer(500, "user v-2"))
-	must.True(t, errors.Is(steady(first, second), first))
-	must.NoError(t, steady(first, nil))
+	must.True(t, errors.Is(stableError(first, second), first))
+	must.NoError(t, stableError(first, nil))
 }

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lockPatience outlasts an engine that was just killed, or a command that has the
+// lockTimeout outlasts an engine that was just killed, or a command that has the
 // directory for one write.
-const lockPatience = 500 * time.Millisecond
+const lockTimeout = 500 * time.Millisecond
 
 // lock takes the directory's lock, which the kernel gives up when we die.
 func lock(dir string) (*os.File, error) {
@@ -26,7 +26,7 @@ func lock(dir string) (*os.File, error) {
 			return nil, fmt.Errorf("data directory %s cannot be written: %w", dir, err)
 		}
 	}
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(5 * time.Millisecond) {
 		err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		if !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
 			break

@@ -19,10 +19,10 @@ const (
 	minSkew = 5 * time.Second
 	maxSkew = 5 * time.Minute
 
-	// panelSize is how many hosts, the first by name, tell the time when asked.
-	panelSize = 5
+	// maxVoters is how many hosts, the first by name, tell the time when asked.
+	maxVoters = 5
 
-	// askGap is the least time before a host that doubts its clock asks again.
+	// askGap is the least time before a host whose clock is unconfirmed asks again.
 	askGap = 10 * time.Second
 )
 
@@ -30,21 +30,21 @@ const (
 // have answered so far.
 var ErrClockUnchecked = errors.New("the other hosts' clocks")
 
-// standing is why a host may act on its clock.
-type standing int
+// clockStatus is why a host may act on its clock.
+type clockStatus int
 
 const (
-	unshared  standing = iota // it shares no store
-	lone                      // no other host is live
-	likeliest                 // hosts disagree with no majority, and its clock is the best guess
-	confirmed                 // most hosts agree with it
+	unshared  clockStatus = iota // it shares no store
+	lone                         // no other host is live
+	bestGuess                    // hosts disagree with no majority, and its clock is the best guess
+	confirmed                    // most hosts agree with it
 )
 
 // stamp is what a host last said of its clock.
 type stamp struct {
 	Time time.Time `json:"time"`
 
-	// Asked changes each time that the host wants the panel's stamps made anew.
+	// Asked changes each time that the host wants the voters' stamps made anew.
 	Asked time.Time `json:"asked,omitzero"`
 }
 
@@ -61,7 +61,7 @@ type reading struct {
 }
 
 // Clocks compares this host's clock with those of the other live hosts, as etcd has
-// no clock to go by. Hosts speak when they join, when their clock jumps and when they
+// no clock to go by. Hosts announce the time when they join, when their clock jumps and when they
 // are asked, so a fleet at rest writes nothing.
 type Clocks struct {
 	store shared.Store
@@ -80,11 +80,11 @@ type Clocks struct {
 // NewClocks announces this host's clock, so that it is known from when the host is.
 func NewClocks(s shared.Store, node string, now func() time.Time) *Clocks {
 	c := &Clocks{store: s, node: node, now: now}
-	c.speak(false)
+	c.announce(false)
 	return c
 }
 
-func (c *Clocks) speak(ask bool) {
+func (c *Clocks) announce(ask bool) {
 	if c.own.Time = c.now(); ask {
 		c.own.Asked, c.askedAt = c.own.Time, time.Now()
 		for _, r := range c.peers {
@@ -108,8 +108,8 @@ func (c *Clocks) jumped() bool {
 	return c.peers != nil && (c.now().Sub(c.wall)-time.Since(c.monotonic)).Abs() > minSkew/2
 }
 
-// listen takes in the stamps, answers those that ask, and returns the panel less this host.
-func (c *Clocks) listen() (panel []string) {
+// refresh takes in the stamps, answers those that ask, and returns the voters other than this host.
+func (c *Clocks) refresh() (voters []string) {
 	afresh, now := c.peers == nil || c.jumped(), c.now()
 	if afresh {
 		c.peers, c.wall, c.monotonic = nil, now, time.Now()
@@ -131,36 +131,36 @@ func (c *Clocks) listen() (panel []string) {
 		r.stamp, peers[node] = s, r
 	}
 	c.peers = peers
-	panel = append(slices.Collect(maps.Keys(peers)), c.node)
-	slices.Sort(panel)
-	panel = panel[:min(len(panel), panelSize)]
-	if afresh || (wanted && slices.Contains(panel, c.node)) {
-		c.speak(afresh)
+	voters = append(slices.Collect(maps.Keys(peers)), c.node)
+	slices.Sort(voters)
+	voters = voters[:min(len(voters), maxVoters)]
+	if afresh || (wanted && slices.Contains(voters, c.node)) {
+		c.announce(afresh)
 	}
-	return slices.DeleteFunc(panel, func(node string) bool { return node == c.node })
+	return slices.DeleteFunc(voters, func(node string) bool { return node == c.node })
 }
 
 // Check answers the other hosts, and returns an error if this host's clock is far
 // from theirs. Call it when anything under [shared.Clocks] changes, and after a jump.
 func (c *Clocks) Check() error {
-	_, err := c.judge(maxSkew)
+	_, err := c.status(maxSkew)
 	return err
 }
 
-// judge says whether this host may act on its clock. Clocks agree within skew.
-func (c *Clocks) judge(skew time.Duration) (standing, error) {
+// status says whether this host may act on its clock. Clocks agree within skew.
+func (c *Clocks) status(skew time.Duration) (clockStatus, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.store.Health() != nil {
 		c.peers = nil // what arrives after an outage may have waited through it
 		return 0, ErrClockUnchecked
 	}
-	panel, now := c.listen(), c.now()
-	if len(panel) == 0 {
+	voters, now := c.refresh(), c.now()
+	if len(voters) == 0 {
 		return lone, nil
 	}
 	agreeing, silent, unasked := 1, false, false
-	for _, node := range panel {
+	for _, node := range voters {
 		switch r := c.peers[node]; {
 		case r.known && r.offset.Abs() <= skew, !r.known && r.Time.Sub(now).Abs() <= skew:
 			agreeing++
@@ -168,32 +168,32 @@ func (c *Clocks) judge(skew time.Duration) (standing, error) {
 			silent, unasked = true, unasked || !r.asked
 		}
 	}
-	if 2*agreeing > len(panel)+1 {
+	if 2*agreeing > len(voters)+1 {
 		return confirmed, nil
 	}
 	err := ErrClockUnchecked
 	if !silent {
-		err = c.dispute(panel, now, skew)
+		err = c.checkMedian(voters, now, skew)
 	}
 	if err != nil && (unasked || time.Since(c.askedAt) >= askGap) {
-		c.speak(true)
+		c.announce(true)
 	}
-	return likeliest, err
+	return bestGuess, err
 }
 
-// dispute goes by the middle clock, or the earlier of two: a step that is put off can
+// checkMedian goes by the middle clock, or the earlier of two: a step that is put off can
 // be taken later, and one that is taken cannot be undone. Clocks from before the keys
 // were made are plainly wrong, and count only if they are the most.
-func (c *Clocks) dispute(panel []string, now time.Time, skew time.Duration) error {
+func (c *Clocks) checkMedian(voters []string, now time.Time, skew time.Duration) error {
 	offsets := []time.Duration{0}
-	for _, node := range panel {
+	for _, node := range voters {
 		offsets = append(offsets, c.peers[node].offset)
 	}
 	slices.Sort(offsets)
 	var made time.Time
 	for _, e := range rings(c.store) {
-		if r, err := Decode(e); err == nil && r.witnessedAt().After(made) {
-			made = r.witnessedAt()
+		if r, err := Decode(e); err == nil && r.confirmedAt().After(made) {
+			made = r.confirmedAt()
 		}
 	}
 	if i := slices.IndexFunc(offsets, func(d time.Duration) bool { return !now.Add(d).Before(made.Add(-skew)) }); i > 0 && 2*i <= len(offsets) {
@@ -207,7 +207,7 @@ func (c *Clocks) dispute(panel []string, now time.Time, skew time.Duration) erro
 	if middle > 0 {
 		side = "behind"
 	}
-	others := slices.DeleteFunc(slices.Clone(panel), func(node string) bool { return (c.peers[node].offset - middle).Abs() > skew })
+	others := slices.DeleteFunc(slices.Clone(voters), func(node string) bool { return (c.peers[node].offset - middle).Abs() > skew })
 	return fmt.Errorf("this host's clock is %s %s that of node %s, so it changes no shared key; set the clock that is wrong", roughly(middle.Abs()), side, strings.Join(others, ", "))
 }
 

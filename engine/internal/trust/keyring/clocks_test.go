@@ -80,7 +80,7 @@ func TestFleetThatWasOffPastItsKeyRecovers(t *testing.T) {
 			f.start(0)
 			f.pass(2 * time.Hour) // the life of a token
 			must.Eq(t, []string{"key2"}, ids(f.ring()))
-			must.False(t, f.ring().Active.Unwitnessed)
+			must.False(t, f.ring().Active.Unconfirmed)
 		})
 	}
 }

@@ -37,7 +37,7 @@ type fleet struct {
 }
 
 type host struct {
-	Rotor
+	Manager
 	fleet  *fleet
 	loop   *loop.Loop
 	guard  *Guard
@@ -112,7 +112,7 @@ func (f *fleet) stop(hosts ...*host) {
 }
 
 func (h *host) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	h.ring, h.result = h.Turn(ctx, p, Supply{New: func(now time.Time) (Key, error) {
+	h.ring, h.result = h.Sync(ctx, p, KeySource{New: func(now time.Time) (Key, error) {
 		h.fleet.made++
 		id := fmt.Sprint("key", h.fleet.made)
 		key := Key{ID: id, Anchor: id, Private: []byte("private " + id), CreatedAt: now, NotAfter: now.Add(life)}

@@ -93,6 +93,15 @@ func (g *Guard) save() error {
 	return nil
 }
 
+// The kinds of node that keep a ring.
+const (
+	SignerKind = "signer"
+	IssuerKind = "issuer"
+)
+
+// ringPrefixes says where in the shared store each kind keeps its rings, by name.
+var ringPrefixes = map[string]string{SignerKind: shared.Signers, IssuerKind: shared.Issuers}
+
 func isRing(key string) bool {
 	return strings.HasPrefix(key, shared.Signers) || strings.HasPrefix(key, shared.Issuers)
 }
@@ -102,7 +111,14 @@ func rings(s shared.Store) []shared.Entry {
 }
 
 // AddressOf returns the address of the ring under a key: signer.NAME for signers/NAME.
-func AddressOf(key string) loop.Address { return loop.Address(strings.Replace(key, "s/", ".", 1)) }
+func AddressOf(key string) loop.Address {
+	for kind, prefix := range ringPrefixes {
+		if name, ok := strings.CutPrefix(key, prefix); ok {
+			return loop.NewAddress(kind, name)
+		}
+	}
+	return ""
+}
 
 // Admit returns an entry from elsewhere, such as a backup, as this host would use
 // it, and reports whether it had gone back to before a revocation.
@@ -196,7 +212,8 @@ func (g *Guard) Behind() (behind bool) {
 func (g *Guard) Revoked(address loop.Address, id string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v := g.known[strings.Replace(string(address), ".", "s/", 1)]
+	p := address.Parts()
+	v := g.known[ringPrefixes[p.Kind]+p.Name]
 	return v != nil && slices.Contains(v.Revoked, id)
 }
 

@@ -29,21 +29,21 @@ func TestNoSnapshotBringsBackARevokedKey(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		hosts := f.start(0, 0)
 		snapshots := revokeAndSnapshot(f, hosts[0])
-		want, witness := f.ring(), hosts[1]
+		want, second := f.ring(), hosts[1]
 		f.stop(hosts[0])
 		for _, putBack := range snapshots {
-			f.stop(witness)
+			f.stop(second)
 			putBack()
-			witness = f.boot("h1", 0, witness.file)
-			seen, err := Decode(witness.guard.List(shared.Signers)[0])
+			second = f.boot("h1", 0, second.file)
+			seen, err := Decode(second.guard.List(shared.Signers)[0])
 			must.NoError(t, err)
 			must.Eq(t, want, seen)
 
 			f.settle()
 			must.Eq(t, want, f.ring())
-			must.Eq(t, 1, witness.told)
+			must.Eq(t, 1, second.told)
 		}
-		must.StrNotContains(t, string(witness.file), "cHJpdmF0ZS") // "private", as JSON has bytes
+		must.StrNotContains(t, string(second.file), "cHJpdmF0ZS") // "private", as JSON has bytes
 	})
 }
 

@@ -30,12 +30,12 @@ type Report struct {
 	Released []string `json:"released,omitempty"`
 }
 
-// census is who holds what, on this host and the others, during one pass.
-type census struct {
+// holdings is who holds what, on this host and the others, during one pass.
+type holdings struct {
 	subject loop.Address
 	holders func() resource.Holders // costs a walk of the graph, so only a rotation asks
 	peers   map[string]Report       // by node
-	clock   standing
+	clock   clockStatus
 }
 
 func reportPrefix(subject loop.Address) string { return shared.Reports + string(subject) + "/" }
@@ -52,21 +52,21 @@ func peerReports(env *resource.Env, subject loop.Address) map[string]Report {
 	return peers
 }
 
-func (c census) lacking(id string) []string {
-	return append(loop.Strings(c.holders().Lacking(c.subject, id)), c.nodes(func(r Report) bool { return r.Trusts != id })...)
+func (h holdings) lacking(id string) []string {
+	return append(loop.Strings(h.holders().Lacking(h.subject, id)), h.nodes(func(r Report) bool { return r.Trusts != id })...)
 }
 
-func (c census) using(id string) []string {
-	return append(loop.Strings(c.holders().Using(c.subject, id)), c.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
+func (h holdings) using(id string) []string {
+	return append(loop.Strings(h.holders().Using(h.subject, id)), h.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
 }
 
-func (c census) disagreeing(spec string) []string {
-	return c.nodes(func(r Report) bool { return r.Spec != spec })
+func (h holdings) disagreeing(spec string) []string {
+	return h.nodes(func(r Report) bool { return r.Spec != spec })
 }
 
-func (c census) nodes(match func(Report) bool) []string {
+func (h holdings) nodes(match func(Report) bool) []string {
 	var names []string
-	for node, r := range c.peers {
+	for node, r := range h.peers {
 		if match(r) {
 			names = append(names, "node "+node)
 		}
@@ -75,22 +75,22 @@ func (c census) nodes(match func(Report) bool) []string {
 	return names
 }
 
-func (c census) report(r Ring, spec string) Report {
+func (h holdings) report(r Ring, spec string) Report {
 	report := Report{Spec: spec}
 	if r.Next != nil {
-		lagging := c.holders().Lacking(c.subject, r.Next.ID)
+		lagging := h.holders().Lacking(h.subject, r.Next.ID)
 		if len(lagging) == 0 {
 			report.Trusts = r.Next.ID
 		}
 		report.Lagging = loop.Strings(lagging[:min(len(lagging), maxNamed)])
 	}
 	if r.Shared && r.Active != nil && len(r.Old) > 0 {
-		if lagging := c.holders().Lacking(c.subject, r.Active.ID); len(lagging) > 0 {
+		if lagging := h.holders().Lacking(h.subject, r.Active.ID); len(lagging) > 0 {
 			report.Behind, report.Lagging = true, loop.Strings(lagging[:min(len(lagging), maxNamed)])
 		}
 	}
 	for _, k := range r.Old {
-		if k.Revoked && len(c.holders().Using(c.subject, k.ID)) == 0 {
+		if k.Revoked && len(h.holders().Using(h.subject, k.ID)) == 0 {
 			report.Released = append(report.Released, k.ID)
 		}
 	}

@@ -29,8 +29,8 @@ type Key struct {
 	Imported bool `json:"imported,omitempty"`
 	Revoked  bool `json:"revoked,omitempty"`
 
-	// Unwitnessed keys were made by a clock that no other host has borne out.
-	Unwitnessed bool `json:"unwitnessed,omitempty"`
+	// Unconfirmed keys were made by a clock that no other host has borne out.
+	Unconfirmed bool `json:"unwitnessed,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	NotBefore time.Time `json:"not_before"`
@@ -93,7 +93,7 @@ func (r Ring) SameKeys(o Ring) bool {
 func (r Ring) activate(key Key, now time.Time) Ring {
 	if r.Active != nil {
 		old := *r.Active
-		if old.RetiredAt = now; !r.Shared || !key.Unwitnessed || old.Unwitnessed || old.Revoked {
+		if old.RetiredAt = now; !r.Shared || !key.Unconfirmed || old.Unconfirmed || old.Revoked {
 			old.Private = nil
 		}
 		r.Old = slices.Clone(r.Old)

@@ -41,24 +41,24 @@ func TestSharedIssuerKeyStaysWhileAHostThatIsCutOffMaySignWithIt(t *testing.T) {
 
 func TestHostWithASlowClockTakesNoKeyFromTheOthers(t *testing.T) {
 	for _, now := range []int{-10, 70} { // before the key in use, and before the next
-		ro := &Rotor{Env: &resource.Env{Now: func() time.Time { return minute(now) }}}
-		_, next, err := ro.plan(Ring{Active: keyFrom("old", 0), Next: keyFrom("next", 80), Shared: true}, Supply{}, census{})
+		m := &Manager{Env: &resource.Env{Now: func() time.Time { return minute(now) }}}
+		_, next, err := m.plan(Ring{Active: keyFrom("old", 0), Next: keyFrom("next", 80), Shared: true}, KeySource{}, holdings{})
 		must.ErrorContains(t, err, "set the clock")
 		must.Nil(t, next)
 	}
 }
 
 func TestHostsThatDeclareARingDifferentlyDoNotUndoEachOther(t *testing.T) {
-	ro := &Rotor{Spec: "generated", RenewShare: 2.0 / 3, Env: &resource.Env{Now: func() time.Time { return minute(10) }}}
-	supply := Supply{
+	m := &Manager{Spec: "generated", RenewShare: 2.0 / 3, Env: &resource.Env{Now: func() time.Time { return minute(10) }}}
+	source := KeySource{
 		New:   func(time.Time) (Key, error) { return *keyFrom("mine", 10), nil },
 		Wants: func(Ring) event.Cause { return event.Edited.Because("the key is of the other kind") },
 	}
 	for want, next := range map[action]*Key{prepare: nil, discard: keyFrom("theirs", 5)} {
 		r := Ring{Active: keyFrom("old", 0), Next: next, Shared: true}
 		for spec, want := range map[string]action{"from files": rest, "generated": want} {
-			c := census{holders: func() resource.Holders { return resource.Holders{} }, peers: map[string]Report{"b": {Spec: spec}}}
-			s, _, err := ro.plan(r, supply, c)
+			c := holdings{holders: func() resource.Holders { return resource.Holders{} }, peers: map[string]Report{"b": {Spec: spec}}}
+			s, _, err := m.plan(r, source, c)
 			must.NoError(t, err)
 			must.Eq(t, want, s.action)
 		}

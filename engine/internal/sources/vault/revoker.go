@@ -18,9 +18,9 @@ const (
 
 	// discardRetry paces the calls about a discard.
 	discardRetry = 5 * time.Second
-
-	discardsAddress = "vault.discards"
 )
+
+var discardsAddress = loop.NewAddress(loginKind, "discards")
 
 // Discards returns the node that has each discarded token and lease revoked in its time.
 // It has no kind, which keeps it out of a status.
@@ -31,7 +31,7 @@ type discards struct{ vault *Vault }
 func (n discards) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	keys, err := n.vault.env.Store.Keys(resource.DiscardPrefix)
 	for _, key := range keys {
-		loop.Need[resource.Value](p, loop.Demand{Address: loop.Address(key), New: func() loop.Node { return &undertaker{vault: n.vault, key: key} }})
+		loop.Need[resource.Value](p, loop.Demand{Address: loop.Address(key), New: func() loop.Node { return &revoker{vault: n.vault, key: key} }})
 	}
 	return loop.Result{Err: err}
 }
@@ -68,9 +68,9 @@ func (n *retiredLogin) Reconcile(ctx context.Context, p *loop.Pass) loop.Result 
 type use int
 
 const (
-	unused  use = iota
-	leaving     // it has the replacement, and may be finishing with this one
-	unsure      // a process had it, and got nothing in its place
+	unused    use = iota
+	draining      // it has the replacement, and may be finishing with this one
+	maybeHeld     // a process had it, and got nothing in its place
 	held
 )
 
@@ -78,28 +78,28 @@ const (
 func (d *discard) useBy(task loop.Address, s *resource.TaskState) use {
 	reader := slices.Contains(d.Readers, task)
 	// The readers of a replaced lease may not all have asked for it since the engine started.
-	suspect := reader || (!d.Final && d.Unread.IsZero())
+	candidate := reader || (!d.Final && d.Unread.IsZero())
 	switch {
-	case s == nil && suspect:
+	case s == nil && candidate:
 		return held
 	case s == nil:
 	case d.Final && s.Spec == "": // it has no process, and will get none on this
-	case suspect && !s.HoldsKnown, slices.Contains(s.Holds, resource.Mark{Subject: d.Subject, Role: resource.Uses, ID: d.Lease.ID}):
+	case candidate && !s.HoldsKnown, slices.Contains(s.Holds, resource.Mark{Subject: d.Subject, Role: resource.Uses, ID: d.Lease.ID}):
 		return held
 	case d.Final || !reader || s.Ended:
 	case s.Stopping:
 		return held
 	case s.ProcessID != "" && !s.StartedAt.After(d.Unread):
-		return unsure
+		return maybeHeld
 	default:
-		return leaving
+		return draining
 	}
 	return unused
 }
 
-// undertaker is the node of one discard. It keeps it alive for as long as a task holds
+// revoker is the node of one discard. It keeps it alive for as long as a task holds
 // it, and revokes it after the last has let go.
-type undertaker struct {
+type revoker struct {
 	vault *Vault
 	key   string
 
@@ -109,7 +109,7 @@ type undertaker struct {
 	output    *resource.Value
 }
 
-func (n *undertaker) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+func (n *revoker) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	v, now := n.vault, n.vault.env.Now()
 	var d discard
 	found, err := v.get(n.key, &d)
@@ -151,7 +151,7 @@ func (n *undertaker) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 }
 
 // publish says when d stops working, which is no later than the token that it came with.
-func (n *undertaker) publish(p *loop.Pass, d *discard) *resource.Value {
+func (n *revoker) publish(p *loop.Pass, d *discard) *resource.Value {
 	ends := d.Lease.Ends
 	if d.Lease.Parent != "" {
 		parent := resource.Mark{Subject: engineTokenAddress, Role: resource.Uses, ID: d.Lease.Parent}
@@ -172,13 +172,13 @@ func (n *undertaker) publish(p *loop.Pass, d *discard) *resource.Value {
 	return n.output
 }
 
-func (n *undertaker) finish() loop.Result {
+func (n *revoker) finish() loop.Result {
 	err := n.vault.env.Store.Delete(n.key)
 	return loop.Result{Err: err, Gone: err == nil}
 }
 
 // use asks every task that d could have reached, and is woken by each.
-func (n *undertaker) use(p *loop.Pass, d *discard) (most use) {
+func (n *revoker) use(p *loop.Pass, d *discard) (most use) {
 	owner := ownerOf(d.Subject)
 	for _, task := range n.vault.graph.Tasks() {
 		if owner != "" && task.Instance() != owner.Instance() {
@@ -199,8 +199,8 @@ func (n *undertaker) use(p *loop.Pass, d *discard) (most use) {
 }
 
 // due returns when d next needs a call, or zero.
-func (n *undertaker) due(d *discard, use use, now time.Time) time.Time {
-	if use >= unsure {
+func (n *revoker) due(d *discard, use use, now time.Time) time.Time {
+	if use >= maybeHeld {
 		n.released = time.Time{}
 	} else if n.released.IsZero() || now.Before(n.released) {
 		n.released = now
@@ -208,7 +208,7 @@ func (n *undertaker) due(d *discard, use use, now time.Time) time.Time {
 	switch use {
 	case held:
 		return d.Lease.prolongAt(now)
-	case leaving:
+	case draining:
 		return n.released.Add(min(max(d.Lease.TTL/10, minGrace), maxGrace))
 	}
 	return n.released

@@ -19,9 +19,9 @@ import (
 // maxSteps ends a pass that keeps losing races. The loop tries again.
 const maxSteps = 32
 
-// Rotor turns one ring in the shared store. The node of a signer or an issuer
-// embeds it, and calls [Rotor.Turn] from its Reconcile.
-type Rotor struct {
+// Manager rotates one ring in the shared store. The node of a signer or an issuer
+// embeds it, and calls [Manager.Sync] from its Reconcile.
+type Manager struct {
 	Env     *resource.Env
 	Address loop.Address
 	Key     string // in the shared store
@@ -38,8 +38,8 @@ type Rotor struct {
 	phase string
 }
 
-// Supply is where a ring's keys come from.
-type Supply struct {
+// KeySource is where a ring's keys come from.
+type KeySource struct {
 	New func(now time.Time) (Key, error)
 
 	// Wants, if set, says why a ring should move to a new key before it is due.
@@ -48,13 +48,13 @@ type Supply struct {
 }
 
 // Rotate implements [resource.Rotator].
-func (ro *Rotor) Rotate(revoke bool) error {
-	ro.byHand, ro.revoke = true, revoke
+func (m *Manager) Rotate(revoke bool) error {
+	m.byHand, m.revoke = true, revoke
 	return nil
 }
 
 // Drop implements [loop.Dropper]. The ring itself stays in the store.
-func (ro *Rotor) Drop(context.Context) { Leave(ro.Env, ro.Address) }
+func (m *Manager) Drop(context.Context) { Leave(m.Env, m.Address) }
 
 // Leave tells the other hosts that this one no longer uses the ring at an address.
 func Leave(env *resource.Env, address loop.Address) {
@@ -63,21 +63,21 @@ func Leave(env *resource.Env, address loop.Address) {
 }
 
 // Phase says where a rotation stands, and is empty between rotations.
-func (ro *Rotor) Phase() string {
-	ro.mu.Lock()
-	defer ro.mu.Unlock()
-	return ro.phase
+func (m *Manager) Phase() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.phase
 }
 
 // BehindSince is zero unless this host is catching up with the others: it has yet
 // to hear from them, or to give its tasks the key that they now sign with.
-func (ro *Rotor) BehindSince() time.Time { return ro.behindSince }
+func (m *Manager) BehindSince() time.Time { return m.behindSince }
 
-func (ro *Rotor) noteBehind(behind bool) {
+func (m *Manager) noteBehind(behind bool) {
 	if !behind {
-		ro.behindSince = time.Time{}
-	} else if ro.behindSince.IsZero() {
-		ro.behindSince = ro.Env.Now()
+		m.behindSince = time.Time{}
+	} else if m.behindSince.IsZero() {
+		m.behindSince = m.Env.Now()
 	}
 }
 
@@ -96,52 +96,52 @@ func Decode(e shared.Entry) (Ring, error) {
 	return r, nil
 }
 
-// Turn takes every step that is due, and returns the ring as it then stands.
-func (ro *Rotor) Turn(ctx context.Context, p *loop.Pass, supply Supply) (Ring, loop.Result) {
+// Sync takes every step that is due, and returns the ring as it then stands.
+func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Ring, loop.Result) {
 	var putOff bool
-	defer func() { ro.byHand, ro.revoke = ro.byHand && putOff, ro.revoke && putOff }()
-	ro.Env.Shared.Watch(ro.Address, ro.Key, reportPrefix(ro.Address), shared.Clocks)
-	c := census{subject: ro.Address, holders: sync.OnceValue(func() resource.Holders { return resource.HoldersOf(p) })}
+	defer func() { m.byHand, m.revoke = m.byHand && putOff, m.revoke && putOff }()
+	m.Env.Shared.Watch(m.Address, m.Key, reportPrefix(m.Address), shared.Clocks)
+	h := holdings{subject: m.Address, holders: sync.OnceValue(func() resource.Holders { return resource.HoldersOf(p) })}
 
 	var ring Ring
 	for range maxSteps {
-		entry := ro.Env.Shared.Get(ro.Key)
+		entry := m.Env.Shared.Get(m.Key)
 		var err error
-		if ring, err = Decode(entry); errors.Is(err, store.ErrDamaged) && ro.byHand {
+		if ring, err = Decode(entry); errors.Is(err, store.ErrDamaged) && m.byHand {
 			ring = Ring{Format: format}
 		} else if err != nil {
-			return Ring{}, loop.Result{Err: fmt.Errorf("%w; restore a backup, or start afresh with `reconcile rotate %s`", err, ro.Address)}
+			return Ring{}, loop.Result{Err: fmt.Errorf("%w; restore a backup, or start afresh with `reconcile rotate %s`", err, m.Address)}
 		}
-		c.peers = peerReports(ro.Env, ro.Address)
-		health := ro.Env.Shared.Health()
-		own := c.report(ring, ro.Spec)
-		ro.noteBehind(errors.Is(health, shared.ErrSyncing) || own.Behind)
+		h.peers = peerReports(m.Env, m.Address)
+		health := m.Env.Shared.Health()
+		own := h.report(ring, m.Spec)
+		m.noteBehind(errors.Is(health, shared.ErrSyncing) || own.Behind)
 		report, _ := json.Marshal(own) // strings only
-		ro.Env.Shared.Announce(reportPrefix(ro.Address)+ro.Env.Node, report)
+		m.Env.Shared.Announce(reportPrefix(m.Address)+m.Env.Node, report)
 
-		if err := health; errors.Is(err, shared.ErrSyncing) && !ro.byHand {
+		if err := health; errors.Is(err, shared.ErrSyncing) && !m.byHand {
 			return ring, loop.Result{Waiting: []string{"the shared store"}}
 		} else if err != nil {
 			return ring, loop.Result{Err: err, Passive: true}
 		}
 
-		s, next, err := ro.planByClock(ring, supply, c)
+		s, next, err := m.planByClock(ring, source, h)
 		if putOff = errors.Is(err, ErrClockUnchecked); putOff {
-			return ring, loop.Result{Waiting: []string{err.Error()}, WakeAt: ro.Env.Now().Add(askGap)}
+			return ring, loop.Result{Waiting: []string{err.Error()}, WakeAt: m.Env.Now().Add(askGap)}
 		} else if err != nil {
 			return ring, loop.Result{Err: err}
 		}
 		if next == nil {
-			return ring, ro.rest(s, c)
+			return ring, m.rest(s, h)
 		}
 		value, err := json.Marshal(next)
 		if err == nil {
 			p.Blocking(func() {
-				err = ro.Env.Shared.Swap(ctx, shared.Write{Key: ro.Key, Value: value, Revision: entry.Revision})
+				err = m.Env.Shared.Swap(ctx, shared.Write{Key: m.Key, Value: value, Revision: entry.Revision})
 			})
 		}
 		if err == nil {
-			ro.announce(s, *next)
+			m.announce(s, *next)
 		} else if !errors.Is(err, shared.ErrConflict) {
 			return ring, loop.Result{Err: err}
 		}
@@ -150,31 +150,31 @@ func (ro *Rotor) Turn(ctx context.Context, p *loop.Pass, supply Supply) (Ring, l
 }
 
 // plan returns the next step, and the ring after it unless the step is to rest.
-func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
-	now := ro.Env.Now()
-	f := facts{now: now, renewShare: ro.RenewShare, lacking: c.lacking, using: c.using}
+func (m *Manager) plan(r Ring, source KeySource, h holdings) (step, *Ring, error) {
+	now := m.Env.Now()
+	f := facts{now: now, renewShare: m.RenewShare, lacking: h.lacking, using: h.using}
 	// Hosts that declare the ring differently would discard each other's next key for ever.
-	if supply.Wants != nil && r.Active != nil && len(c.disagreeing(ro.Spec)) == 0 {
-		f.wanted = supply.Wants(r)
+	if source.Wants != nil && r.Active != nil && len(h.disagreeing(m.Spec)) == 0 {
+		f.wanted = source.Wants(r)
 	}
 	switch {
 	case r.Active == nil:
-	case r.Shared && !ro.byHand && slices.ContainsFunc(r.Keys(), func(k Key) bool { return now.Before(k.NotBefore) }):
+	case r.Shared && !m.byHand && slices.ContainsFunc(r.Keys(), func(k Key) bool { return now.Before(k.NotBefore) }):
 		// Alone, a host would replace the key. Here that would take it from the others.
-		return step{}, nil, errBeforeKeys(now, ro.Address)
-	case len(c.peers) > 0 && !r.Shared:
+		return step{}, nil, errBeforeKeys(now, m.Address)
+	case len(h.peers) > 0 && !r.Shared:
 		r.Shared = true
 		return step{}, &r, nil
-	case r.Retain < ro.Retain:
-		r.Retain = ro.Retain
+	case r.Retain < m.Retain:
+		r.Retain = m.Retain
 		return step{}, &r, nil
-	case ro.revoke && !r.Active.Revoked:
+	case m.revoke && !r.Active.Revoked:
 		r = r.revoke()
 		return step{}, &r, nil
 	case r.Next != nil && !f.wanted.None():
 		r.Next, r.TrustedAt = nil, time.Time{}
 		return step{action: discard, reason: f.wanted}, &r, nil
-	case ro.byHand && r.Next == nil && !r.Active.Imported:
+	case m.byHand && r.Next == nil && !r.Active.Imported:
 		f.wanted = event.AskedFor
 	}
 
@@ -183,20 +183,20 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 	case rest:
 		return s, nil, nil
 	case replace, prepare:
-		key, err := supply.New(now)
+		key, err := source.New(now)
 		if err == nil && slices.Contains(r.Banned, key.ID) {
 			err = errors.New("the only key on offer is revoked")
 		}
 		if err != nil {
 			return s, nil, err
 		}
-		key.Unwitnessed = c.clock == lone && !key.Imported
+		key.Unconfirmed = h.clock == lone && !key.Imported
 		if s.action == replace {
 			r = r.activate(key, now)
 		} else {
 			r.Next, r.TrustedAt = &key, time.Time{}
 		}
-		r.Retain = max(r.Retain, ro.Retain)
+		r.Retain = max(r.Retain, m.Retain)
 	case discard:
 		r.Next, r.TrustedAt = nil, time.Time{}
 	case confirm:
@@ -209,44 +209,44 @@ func (ro *Rotor) plan(r Ring, supply Supply, c census) (step, *Ring, error) {
 	return s, &r, nil
 }
 
-func (ro *Rotor) rest(s step, c census) loop.Result {
-	ro.mu.Lock()
-	ro.phase = s.phase
-	ro.mu.Unlock()
+func (m *Manager) rest(s step, h holdings) loop.Result {
+	m.mu.Lock()
+	m.phase = s.phase
+	m.mu.Unlock()
 	result := loop.Result{Waiting: s.waiting, WakeAt: s.wakeAt}
-	if others := c.disagreeing(ro.Spec); len(others) > 0 {
-		result.Err = fmt.Errorf("it is declared as %s here, and otherwise on %s; make the job files agree", ro.Spec, nameSome(others))
+	if others := h.disagreeing(m.Spec); len(others) > 0 {
+		result.Err = fmt.Errorf("it is declared as %s here, and otherwise on %s; make the job files agree", m.Spec, nameSome(others))
 	}
-	if g, ok := ro.Env.Shared.(*Guard); ok && result.Err == nil {
+	if g, ok := m.Env.Shared.(*Guard); ok && result.Err == nil {
 		result.Err = g.flush()
 	}
 	return result
 }
 
 // announce tells of a step that has been stored.
-func (ro *Rotor) announce(s step, r Ring) {
+func (m *Manager) announce(s step, r Ring) {
 	emit := func(t event.Type, form string) {
-		ro.Env.Emit(event.Event{Address: ro.Address, Type: t, Form: form, Causes: s.reason.List()})
+		m.Env.Emit(event.Event{Address: m.Address, Type: t, Form: form, Causes: s.reason.List()})
 	}
 	switch s.action {
 	case replace:
-		ro.byHand, ro.revoke = false, false
+		m.byHand, m.revoke = false, false
 		if len(r.Old) == 0 {
 			emit(event.Created, "created {address}: {cause}")
 		} else {
 			emit(event.Rotation, "replaced the key of {address} at once: {cause}")
 		}
 	case prepare:
-		ro.byHand, ro.revoke = false, false
+		m.byHand, m.revoke = false, false
 		emit(event.Rotation, "created the next key of {address}: {cause}")
 	case discard:
 		emit(event.Rotation, "discarded the next key of {address}: {cause}")
 	case promote:
-		ro.byHand, ro.revoke = false, false
+		m.byHand, m.revoke = false, false
 		emit(event.Rotation, "switched {address} to its next key: {cause}")
 		if len(s.waiting) > 0 {
-			ro.Env.Emit(event.Event{
-				Address: ro.Address, Type: event.Warning, Reason: event.TrustLagging,
+			m.Env.Emit(event.Event{
+				Address: m.Address, Type: event.Warning, Reason: event.TrustLagging,
 				Form: "{address} signs with a key that these lag in trusting: {detail}", Detail: nameSome(s.waiting),
 			})
 		}

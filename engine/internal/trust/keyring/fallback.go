@@ -12,7 +12,7 @@ import (
 
 // A host that finds no other live cannot tell a long outage from a wrong clock. It
 // takes the steps that are due, so that a fleet recovers, but keeps them reversible:
-// its keys are Unwitnessed, and the key that they took over from stays in the ring,
+// its keys are Unconfirmed, and the key that they took over from stays in the ring,
 // private half and all, until a second host has agreed on the time.
 
 // fallback returns the key to go back to if the one in use was made by a wrong clock.
@@ -23,10 +23,10 @@ func (r Ring) fallback() *Key {
 	return nil
 }
 
-// witnessedAt returns a time that has surely passed, as far as the ring can tell.
-func (r Ring) witnessedAt() time.Time {
+// confirmedAt returns a time that has surely passed, as far as the ring can tell.
+func (r Ring) confirmedAt() time.Time {
 	switch {
-	case r.Next != nil && !r.Next.Unwitnessed:
+	case r.Next != nil && !r.Next.Unconfirmed:
 		return r.Next.CreatedAt
 	case r.fallback() != nil:
 		return r.fallback().CreatedAt
@@ -39,7 +39,7 @@ func (r Ring) witnessedAt() time.Time {
 // early reports whether a key is yet to be made, by a clock. A token key has no start,
 // and counts only if it may be the work of a wrong clock.
 func (k *Key) early(now time.Time) bool {
-	return k != nil && (now.Before(k.NotBefore) || (k.Unwitnessed && now.Before(k.CreatedAt.Add(-maxSkew))))
+	return k != nil && (now.Before(k.NotBefore) || (k.Unconfirmed && now.Before(k.CreatedAt.Add(-maxSkew))))
 }
 
 // skew is how far apart two clocks may be, for a key that one makes to be valid by the other.
@@ -52,15 +52,15 @@ func (r Ring) skew() time.Duration {
 
 // review undoes or approves what a host did on its own. It returns nil if there is
 // nothing to do.
-func (r Ring) review(now time.Time, own standing) (step, *Ring) {
+func (r Ring) review(now time.Time, own clockStatus) (step, *Ring) {
 	reason := event.ClockWrong.Because("a host whose clock was ahead made it")
 	back := r.fallback()
 	switch {
 	case own == unshared || r.Active == nil:
-	case r.Next.early(now) && r.Next.Unwitnessed && (r.Active.validAt(now) || own == confirmed):
+	case r.Next.early(now) && r.Next.Unconfirmed && (r.Active.validAt(now) || own == confirmed):
 		r.Next, r.TrustedAt = nil, time.Time{}
 		return step{action: discard, reason: reason}, &r
-	case r.Active.early(now) && r.Active.Unwitnessed && back.validAt(now):
+	case r.Active.early(now) && r.Active.Unconfirmed && back.validAt(now):
 		key := *back
 		key.RetiredAt = time.Time{}
 		r = r.without(key.ID)
@@ -68,49 +68,49 @@ func (r Ring) review(now time.Time, own standing) (step, *Ring) {
 		r.Active, r.Next, r.TrustedAt = &key, nil, time.Time{}
 		return step{action: revert, reason: reason}, &r
 	case own != confirmed:
-	case r.Active.early(now) && r.Active.Unwitnessed && (back == nil || !back.early(now)):
+	case r.Active.early(now) && r.Active.Unconfirmed && (back == nil || !back.early(now)):
 		r.Old = slices.DeleteFunc(slices.Clone(r.Old), func(k Key) bool { return k.early(now) })
 		r.Active, r.Next, r.TrustedAt = nil, nil, time.Time{}
 		return step{action: revert, reason: reason}, &r
-	case r.Active.validAt(now) && !r.Next.early(now) && slices.ContainsFunc(r.Keys(), func(k Key) bool { return k.Unwitnessed }):
-		r.Active, r.Next, r.Old = witnessed(r.Active), witnessed(r.Next), slices.Clone(r.Old)
+	case r.Active.validAt(now) && !r.Next.early(now) && slices.ContainsFunc(r.Keys(), func(k Key) bool { return k.Unconfirmed }):
+		r.Active, r.Next, r.Old = asConfirmed(r.Active), asConfirmed(r.Next), slices.Clone(r.Old)
 		for i := range r.Old {
-			r.Old[i].Private, r.Old[i].Unwitnessed = nil, false
+			r.Old[i].Private, r.Old[i].Unconfirmed = nil, false
 		}
 		return step{}, &r
 	}
 	return step{}, nil
 }
 
-func witnessed(k *Key) *Key {
+func asConfirmed(k *Key) *Key {
 	if k == nil {
 		return nil
 	}
 	key := *k
-	key.Unwitnessed = false
+	key.Unconfirmed = false
 	return &key
 }
 
 // planByClock is plan, but takes a step that rests on the time only if the other
 // hosts bear this one's clock out.
-func (ro *Rotor) planByClock(r Ring, supply Supply, c census) (step, *Ring, error) {
-	var doubt error
-	if g, ok := ro.Env.Shared.(*Guard); ok && g.Clocks != nil {
-		c.clock, doubt = g.Clocks.judge(r.skew())
+func (m *Manager) planByClock(r Ring, source KeySource, h holdings) (step, *Ring, error) {
+	var clockErr error
+	if g, ok := m.Env.Shared.(*Guard); ok && g.Clocks != nil {
+		h.clock, clockErr = g.Clocks.status(r.skew())
 	}
-	if doubt == nil {
-		if s, next := r.review(ro.Env.Now(), c.clock); next != nil {
+	if clockErr == nil {
+		if s, next := r.review(m.Env.Now(), h.clock); next != nil {
 			return s, next, nil
 		}
-		return ro.plan(r, supply, c)
+		return m.plan(r, source, h)
 	}
 	// This plan only shows whether there is a step, and needs no key.
-	supply.New = func(time.Time) (Key, error) { return Key{}, doubt }
-	s, next, err := ro.plan(r, supply, c)
-	if err == nil && s.action == rest && (next != nil || errors.Is(doubt, ErrClockUnchecked)) {
+	source.New = func(time.Time) (Key, error) { return Key{}, clockErr }
+	s, next, err := m.plan(r, source, h)
+	if err == nil && s.action == rest && (next != nil || errors.Is(clockErr, ErrClockUnchecked)) {
 		return s, next, nil
 	}
-	return step{}, nil, doubt
+	return step{}, nil, clockErr
 }
 
 func errBeforeKeys(now time.Time, address loop.Address) error {

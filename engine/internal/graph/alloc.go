@@ -18,8 +18,8 @@ import (
 // Dynamic ports lie below the kernel's ephemeral range, where an outgoing
 // connection cannot take one while its task is restarting.
 const (
-	firstPort = 20000
-	portCount = 12000
+	FirstPort = 20000
+	PortCount = 12000
 )
 
 const allocPrefix = "alloc/"
@@ -92,7 +92,7 @@ func (a *allocator) get(name loop.Address, ports []jobspec.Port) (alloc, error) 
 			next.Dynamic = append(next.Dynamic, p.Label)
 			if number = old.Ports[p.Label]; !slices.Contains(old.Dynamic, p.Label) {
 				if number = a.pick(); number == 0 {
-					return alloc{}, fmt.Errorf("no port is free from %d to %d for %q", firstPort, firstPort+portCount-1, p.Label)
+					return alloc{}, fmt.Errorf("no port is free from %d to %d for %q", FirstPort, FirstPort+PortCount-1, p.Label)
 				}
 			}
 		}
@@ -106,9 +106,9 @@ func (a *allocator) get(name loop.Address, ports []jobspec.Port) (alloc, error) 
 }
 
 func (a *allocator) pick() int {
-	start := int(a.env.Random.Fraction() * portCount)
-	for i := range portCount {
-		port := firstPort + (start+i)%portCount
+	start := int(a.env.Random.Fraction() * PortCount)
+	for i := range PortCount {
+		port := FirstPort + (start+i)%PortCount
 		if !a.taken[port] {
 			if a.taken[port] = true; a.env.PortIsFree(port) {
 				return port

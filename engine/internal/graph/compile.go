@@ -3,17 +3,11 @@ package graph
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
-	"github.com/reconcile/reconcile/engine/internal/kinds/check"
-	"github.com/reconcile/reconcile/engine/internal/kinds/service"
-	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
-	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/sources/vault"
@@ -32,8 +26,10 @@ type compiler struct {
 	jobs    Jobs
 	initial bool
 
-	allocs  *allocator
-	writers map[string]loop.Address // of every file, by absolute path
+	kinds    []resource.Kind
+	settings map[*jobspec.Task]*summary.Settings // by the task as it was loaded
+	allocs   *allocator
+	writers  map[string]loop.Address // of every file, by absolute path
 
 	specs       []loop.Spec
 	tasks       []loop.Address // the addresses of task nodes, retired ones too
@@ -49,54 +45,19 @@ func (c *compiler) compile(inScope func(job string) bool) (err error) {
 		return err
 	}
 	c.writers, c.summaries = map[string]loop.Address{}, summary.NewBuilder(c.jobs.Files)
-	c.addSigners()
-	c.addIssuers()
+	c.kinds, c.settings = kinds(c.vault), map[*jobspec.Task]*summary.Settings{}
+	c.addShared()
 	for _, job := range c.jobs.List {
 		if err := c.addJob(job); err != nil {
 			return err
 		}
 	}
-	c.specs = append(c.specs, service.New(c.env, c.definitions)...)
+	c.addServices()
 	if c.writes, err = c.summaries.Set.Writes(c.env.Store, inScope); err != nil {
 		return err
 	}
 	c.writes = append(c.writes, c.allocs.writes(inScope)...)
 	return c.retire(inScope)
-}
-
-func (c *compiler) addSigners() {
-	added := map[string]bool{}
-	for _, job := range c.jobs.List {
-		for _, s := range job.Signers {
-			if !added[s.Name] {
-				added[s.Name] = true
-				c.specs = append(c.specs, signer.New(c.env, s))
-				c.summaries.AddSigner(job, s)
-			}
-		}
-	}
-}
-
-// addIssuers adds a key for each algorithm in use, and no other: RSA keys are slow to make.
-func (c *compiler) addIssuers() {
-	longest := map[jobspec.Algorithm]time.Duration{}
-	for _, job := range c.jobs.List {
-		for _, group := range job.Groups {
-			for _, t := range group.Tasks {
-				for _, id := range t.Identities {
-					longest[id.Algorithm] = max(longest[id.Algorithm], id.TTL)
-				}
-			}
-		}
-	}
-	for _, alg := range slices.Sorted(maps.Keys(longest)) {
-		c.specs = append(c.specs, tokenkey.New(c.env, alg, c.config.IssuerKeyTTL, longest[alg]))
-	}
-	for _, alg := range tokenkey.Stored(c.env.Shared) {
-		if longest[alg] == 0 {
-			c.specs = append(c.specs, tokenkey.Retire(c.env, alg))
-		}
-	}
 }
 
 func (c *compiler) addJob(job *jobspec.Job) error {
@@ -155,22 +116,31 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *tas
 	t.Runner = def
 	t.Dir = neighbours.Join(t.Dir.Path, t.Owner, def.Container)
 
-	for _, kind := range kinds(c.vault) {
-		def.Inputs = append(def.Inputs, kind(c.env, t)...)
-	}
-	for _, input := range def.Inputs {
-		c.specs = append(c.specs, input.Spec)
-		if err := c.claim(t, input); err != nil {
+	c.vault.AddTask(t)
+	declared := declare(c.kinds, t.Spec)
+	def.Inputs = make([]resource.Input, len(declared))
+	for i, d := range declared {
+		def.Inputs[i] = newInput(c.env, t, d)
+		c.specs = append(c.specs, def.Inputs[i].Spec)
+		if err := c.claim(t, def.Inputs[i]); err != nil {
 			return err
 		}
 	}
-	for _, spec := range check.New(c.sup, c.config.Prober, def) {
-		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
-	}
+	c.addChecks(def)
 	c.specs = append(c.specs, task.New(c.sup, def))
-	c.summaries.AddTask(summary.Task{Address: t.Address, Job: t.Job, Group: t.Group, Loaded: spec, Resolved: t.Spec, Schema: info.Schema})
+	c.summaries.AddTask(t.Address, c.settingsOf(t, spec, info.Schema), def.Inputs)
 	c.tasks, c.definitions = append(c.tasks, t.Address), append(c.definitions, def)
 	return nil
+}
+
+// settingsOf describes a task once for all its instances.
+func (c *compiler) settingsOf(t *resource.Task, loaded *jobspec.Task, schema jobspec.Schema) *summary.Settings {
+	if c.settings[loaded] == nil {
+		settings := c.summaries.Describe(summary.Task{Job: t.Job, Group: t.Group, Loaded: loaded, Schema: schema}, declare(c.kinds, loaded))
+		describeServices(settings.Own, loaded)
+		c.settings[loaded] = settings
+	}
+	return c.settings[loaded]
 }
 
 // claim records what an input writes. Paths made from run-time variables can

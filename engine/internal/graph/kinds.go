@@ -3,28 +3,63 @@ package graph
 import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/bundle"
 	"github.com/reconcile/reconcile/engine/internal/kinds/certificate"
+	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/identity"
 	"github.com/reconcile/reconcile/engine/internal/kinds/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/kinds/service"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/kinds/template"
+	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/resource/fields"
 	"github.com/reconcile/reconcile/engine/internal/sources/consul"
 	"github.com/reconcile/reconcile/engine/internal/sources/variable"
 	"github.com/reconcile/reconcile/engine/internal/sources/vault"
+	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // kinds is every kind of input that a task can have. Where two set the same
 // variable, the later wins.
 func kinds(v *vault.Vault) []resource.Kind {
 	return []resource.Kind{
-		identity.Inputs,
-		certificate.Inputs,
-		bundle.Inputs,
-		v.Inputs,
-		registryauth.Inputs,
-		template.Inputs,
+		identity.Kind,
+		certificate.Kind,
+		bundle.Kind,
+		vault.Kind(v),
+		registryauth.Kind,
+		template.Kind,
 	}
+}
+
+// The kinds below are no inputs of a task, so each has its own place in a compile.
+
+// addShared adds what tasks need and the whole host shares.
+func (c *compiler) addShared() {
+	for job, spec := range signer.Declared(c.jobs.List) {
+		node, sheet := signer.New(c.env, spec), c.summaries.Sheet(job)
+		signer.Describe(sheet, spec)
+		c.summaries.AddShared(node.Address, sheet)
+		c.specs = append(c.specs, node)
+	}
+	c.specs = append(c.specs, tokenkey.Nodes(c.env, c.jobs.List, c.config.IssuerKeyTTL)...)
+}
+
+// addChecks adds what says whether a task is healthy.
+func (c *compiler) addChecks(def *task.Definition) {
+	for _, spec := range check.New(c.sup, c.config.Prober, def) {
+		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
+	}
+}
+
+// addServices comes after all tasks, as several may stand behind one service.
+func (c *compiler) addServices() { c.specs = append(c.specs, service.New(c.env, c.definitions)...) }
+
+// describeServices adds a task's services and checks to its own settings.
+func describeServices(s fields.Sheet, t *jobspec.Task) {
+	service.Describe(s, t)
+	check.Describe(s, t)
 }
 
 // addSources says who answers each kind of query.
@@ -32,13 +67,6 @@ func (g *Graph) addSources() {
 	env, v := g.env, g.vault
 	fromConsul := consul.Source(env, g.config.Consul, g.Loop.Poke)
 	env.Sources = map[query.Kind]resource.Source{
-		query.Identity:    identity.Source,
-		query.Certificate: certificate.Source,
-		query.VaultRead:   v.Source,
-		query.VaultWrite:  v.Source,
-		query.VaultList:   v.Source,
-		query.VaultPKI:    v.Source,
-
 		query.Variable:     variable.Source(env),
 		query.VariableList: variable.Source(env),
 		query.Service:      service.Source(env),
@@ -48,5 +76,11 @@ func (g *Graph) addSources() {
 		query.ConsulTree:     fromConsul,
 		query.ConsulService:  fromConsul,
 		query.ConsulServices: fromConsul,
+	}
+	for _, kind := range vault.Queries {
+		env.Sources[kind] = v.Source
+	}
+	for _, kind := range kinds(v) {
+		env.Sources[query.Kind(kind.Name)] = blockSource
 	}
 }

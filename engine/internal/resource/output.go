@@ -41,8 +41,8 @@ type Output[M any] struct {
 }
 
 // NewOutput returns the output of one of a task's inputs.
-func NewOutput[M any](env *Env, t *Task, kind, name string) Output[M] {
-	return Output[M]{Env: env, Task: t, Address: t.Child(kind, name)}
+func NewOutput[M any](env *Env, t *Task, address loop.Address) Output[M] {
+	return Output[M]{Env: env, Task: t, Address: address}
 }
 
 // Current returns the stored value, which has no version if there is none yet.

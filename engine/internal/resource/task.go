@@ -45,9 +45,6 @@ type Task struct {
 	lastFrom time.Time
 }
 
-// Kind turns one kind of block of a task into resources.
-type Kind func(env *Env, t *Task) []Input
-
 // Input is a resource that a task is given. Its node's output is a [Value].
 type Input struct {
 	loop.Spec

@@ -10,44 +10,31 @@ import (
 	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource/fields"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
-// prefix is where the store keeps a [record], by the address of a task or a signer.
+// prefix is where the store keeps a [Record], by the address of a task or a signer.
 const prefix = "summary/"
 
 // format changes when fields are named or written in another way. A record of
 // another format is no basis for a difference, and is replaced.
 const format = 1
 
-// Hidden is shown in place of a value that may be secret.
-const Hidden = "(hidden)"
-
-// Field is one setting. What is unset has none.
-type Field struct {
-	Shown string `json:"shown"`
-
-	// Digest is what is compared. It is kept only in sealed records.
-	Digest string `json:"digest"`
-}
-
-// Fields is the settings of one resource, by name.
-type Fields map[string]Field
-
-// record is the settings of a task and of its inputs, by what each adds to the task's address.
-type record struct {
-	Format    int               `json:"format"`
-	Resources map[string]Fields `json:"resources"`
+// Record is the settings of a task and of its inputs, by what each adds to the task's address.
+type Record struct {
+	Format    int                   `json:"format"`
+	Resources map[string]fields.Set `json:"resources"`
 
 	// StatedPerms says that perms is there only where it was written. Without it, the
 	// default is there too.
 	StatedPerms bool `json:"stated_perms,omitempty"`
 }
 
-func newRecord(resources map[string]Fields) record { return record{format, resources, true} }
+func newRecord(resources map[string]fields.Set) Record { return Record{format, resources, true} }
 
 // Set is the summaries of some tasks and signers.
-type Set map[loop.Address]record
+type Set map[loop.Address]Record
 
 // Load returns the stored summaries. One that cannot be read is empty.
 func Load(s *store.Store) (Set, error) {
@@ -57,11 +44,11 @@ func Load(s *store.Store) (Set, error) {
 	}
 	set := make(Set, len(keys))
 	for _, key := range keys {
-		var r record
+		var r Record
 		if _, err := s.Get(key, &r); err != nil && !errors.Is(err, store.ErrDamaged) {
 			return nil, err
 		} else if err != nil || r.Format != format {
-			r = record{}
+			r = Record{}
 		}
 		set[loop.Address(strings.TrimPrefix(key, prefix))] = r
 	}
@@ -87,31 +74,4 @@ func (set Set) Writes(s *store.Store, inScope func(job string) bool) ([]store.Wr
 		}
 	}
 	return writes, nil
-}
-
-// Difference is a setting that changed. Old or New is empty where it is unset.
-type Difference struct {
-	Field, Old, New string
-}
-
-// Diff returns the changed settings of the resources that both sets have, by address.
-func Diff(before, after Set) map[loop.Address][]Difference {
-	diffs := map[loop.Address][]Difference{}
-	for owner, r := range after {
-		for ending, next := range r.Resources {
-			old, existed := before[owner].Resources[ending]
-			if !existed || maps.Equal(old, next) {
-				continue
-			}
-			names := slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(next))
-			slices.Sort(names)
-			for _, name := range slices.Compact(names) {
-				wasDefault := name == "perms" && !before[owner].StatedPerms && old[name].Shown == "-rw-r--r--" && next[name] == Field{}
-				if old[name].Digest != next[name].Digest && !wasDefault {
-					diffs[owner+loop.Address(ending)] = append(diffs[owner+loop.Address(ending)], Difference{name, old[name].Shown, next[name].Shown})
-				}
-			}
-		}
-	}
-	return diffs
 }

@@ -5,11 +5,8 @@ package draw
 import (
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
-	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
-	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
@@ -73,7 +70,7 @@ func (b *builder) task(t *outline.Task) {
 	for _, block := range t.Blocks {
 		self := b.block(block)
 		b.edge(self, address, change(block.Change))
-		for _, n := range block.Needs {
+		for _, n := range block.Reads {
 			b.edge(b.need(t, n), self, "")
 		}
 	}
@@ -99,14 +96,12 @@ func (b *builder) block(block *outline.Block) string {
 	return b.node(block.Kind, block.Task.Address(), block.Label())
 }
 
-func (b *builder) need(t *outline.Task, n outline.Need) string {
-	switch q := n.Outside; {
+func (b *builder) need(t *outline.Task, n outline.Read) string {
+	switch q := n.Query; {
 	case n.Block != nil:
 		return b.block(n.Block)
-	case n.Signer != "":
-		return b.node(signer.Kind, "", string(signer.Address(n.Signer)))
-	case n.Issuer != "":
-		return b.node(tokenkey.Kind, "", string(tokenkey.Address(n.Issuer)))
+	case n.Shared != "":
+		return b.node(n.Shared.Parts().Kind, "", string(n.Shared))
 	case n.Call != nil && n.Call.Dynamic:
 		return b.source(t, q, t.Address(), string(q.Kind)+" (computed)")
 	case q.Kind == query.File && filepath.IsAbs(t.Relative(q.Path)):
@@ -120,10 +115,10 @@ func (b *builder) need(t *outline.Task, n outline.Need) string {
 	}
 }
 
-// source adds an outside source. One in Vault is the task's own if the task logs in.
+// source adds an outside source. It is the task's own if the task logs in for it.
 func (b *builder) source(t *outline.Task, q query.Query, owner, name string) string {
-	login := t.Find(outline.Vault, "")
-	if login == nil || !strings.HasPrefix(string(q.Kind), "vault.") {
+	login := t.Login(q.Kind)
+	if login == nil {
 		return b.node(string(q.Kind), owner, name)
 	}
 	address := b.node(string(q.Kind), t.Address(), name)

@@ -12,18 +12,11 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
+	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
-)
-
-// The kinds of block, as addresses spell them.
-const (
-	Identity     = "identity"
-	Certificate  = "certificate"
-	Bundle       = "ca_bundle"
-	Vault        = "vault"
-	RegistryAuth = "registry_auth"
-	Template     = "template"
 )
 
 // Group is the outline of a group.
@@ -45,52 +38,50 @@ type Task struct {
 	Problems     jobspec.Diagnostics
 	Instance     jobspec.Instance
 
-	Blocks []*Block
+	// Tokens is those of Blocks that have an EnvName.
+	Blocks, Tokens []*Block
 
-	named map[[2]string]*Block // by kind and name
+	logins []*Block
+	named  map[[2]string]*Block // by kind and name
 }
 
 // Block is one input of a task.
 type Block struct {
-	Task       *Task
-	Kind, Name string
-	Change     jobspec.ChangeMode
-	Range      hcl.Range
+	*resource.Declaration
+	Task *Task
 
-	// Needs is what it is made from.
-	Needs []Need
+	// Reads is what it is made from: its Needs, and what its text reads.
+	Reads []Read
 
-	// Text is set for a template.
+	// Text is set if it has a Template.
 	Text *Text
 }
 
-// Need is one thing that a block reads. Exactly one of the first four is set.
-type Need struct {
-	Block   *Block
-	Signer  string
-	Issuer  jobspec.Algorithm
-	Outside query.Query // also a block that the task does not have
+// Read is a need, with what meets it.
+type Read struct {
+	resource.Need
 
-	// Path is the file that is read, as it was written.
-	Path string
+	// Block is set if a block of the group meets it. Otherwise it is Shared, or is
+	// outside the job, or asks for a block that the task does not have.
+	Block *Block
 
-	// Call is set when a template's text does the reading. Otherwise the argument
-	// By does, which is written at At.
+	// Call is set when a template's text does the reading.
 	Call *Call
-	By   string
-	At   hcl.Range
+}
+
+// Path returns the file that is read, as it was written, or "".
+func (r Read) Path() string {
+	if r.Query.Kind != query.File {
+		return ""
+	}
+	return r.Query.Path
 }
 
 // Label names the block within its task.
-func (b *Block) Label() string {
-	if b.Name == "" {
-		return b.Kind
-	}
-	return b.Kind + "." + b.Name
-}
+func (b *Block) Label() string { return string(loop.NewAddress(b.Kind, b.Name)) }
 
 // Where returns the place at which a block does a read.
-func (b *Block) Where(n Need) hcl.Range {
+func (b *Block) Where(n Read) hcl.Range {
 	if n.Call != nil {
 		return b.Text.Locate(n.Call.Line, n.Call.Column)
 	}
@@ -149,7 +140,7 @@ func sample(g *jobspec.Group, index int, container bool) jobspec.Instance {
 	}
 	for i, p := range g.Ports {
 		if in.Ports[p.Label] = p.Static; p.Static == 0 {
-			in.Ports[p.Label] = 20000 + i
+			in.Ports[p.Label] = graph.FirstPort + i
 		}
 	}
 	return in
@@ -164,40 +155,28 @@ func (g *Group) newTask(loaded *jobspec.Task, in jobspec.Instance, mask bool) *T
 	if mask {
 		t.Spec = masked
 	}
-	add := func(kind, name string, change jobspec.ChangeMode, at hcl.Range, paths ...string) {
-		b := &Block{Task: t, Kind: kind, Name: name, Change: change, Range: at}
-		t.Blocks, t.named[[2]string{kind, name}] = append(t.Blocks, b), b
-		for _, p := range paths {
+	declared := graph.Declare(t.Spec)
+	public := declared
+	if masked != t.Spec {
+		public = graph.Declare(masked)
+	}
+	for i, d := range declared {
+		b := &Block{Declaration: d, Task: t}
+		t.Blocks, t.named[[2]string{d.Kind, d.Name}] = append(t.Blocks, b), b
+		for _, p := range d.Files {
 			if p != "" {
 				g.writers[t.place(p)] = b
 			}
 		}
-	}
-	for _, s := range t.Spec.Identities {
-		add(Identity, s.Name, s.Change, s.Range, s.Path)
-	}
-	for _, s := range t.Spec.Certificates {
-		dir := "secrets/" + s.Name + "/"
-		paths := []string{dir + "tls.crt", dir + "tls.key", dir + "ca.crt", dir + "combined.pem"}
-		if s.PKCS12 != nil {
-			paths = append(paths, dir+"keystore.p12", dir+"truststore.p12")
+		if d.EnvName != "" {
+			t.Tokens = append(t.Tokens, b)
 		}
-		add(Certificate, s.Name, s.Change, s.Range, paths...)
-	}
-	for _, s := range t.Spec.CABundles {
-		add(Bundle, s.Name, s.Change, s.Range, s.Destination)
-	}
-	if s := t.Spec.Vault; s != nil && s.DisableFile {
-		add(Vault, "", s.Change, s.Range)
-	} else if s != nil {
-		add(Vault, "", s.Change, s.Range, "secrets/vault_token")
-	}
-	for _, s := range t.Spec.RegistryAuths {
-		add(RegistryAuth, s.Name, s.Change, s.Range, "secrets/"+s.Name+"/config.json")
-	}
-	for i, s := range t.Spec.Templates {
-		add(Template, s.Destination, s.Change, s.Range, s.Destination)
-		t.Blocks[len(t.Blocks)-1].Text = &Text{Spec: s, masked: masked.Templates[i].Data}
+		if d.LoginFor != nil {
+			t.logins = append(t.logins, b)
+		}
+		if d.Template != nil {
+			b.Text = &Text{Spec: d.Template, masked: public[i].Template.Data}
+		}
 	}
 	return t
 }
@@ -209,6 +188,16 @@ func (t *Task) Address() string {
 
 // Find returns the task's block of a kind and name, or nil.
 func (t *Task) Find(kind, name string) *Block { return t.named[[2]string{kind, name}] }
+
+// Login returns the block with whose credential the task makes a kind of query, or nil.
+func (t *Task) Login(kind query.Kind) *Block {
+	for _, b := range t.logins {
+		if slices.Contains(b.LoginFor, kind) {
+			return b
+		}
+	}
+	return nil
+}
 
 // place is a file in the directories of a group's instance. In the shared one it has no task.
 type place struct {

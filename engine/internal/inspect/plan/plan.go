@@ -11,6 +11,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
+	"github.com/reconcile/reconcile/engine/internal/inspect/diff"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -92,7 +93,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	}
 	t.settle(ctx)
 	views := t.graph.Loop.Views()
-	return t, Outcome{Steps: steps(events, views, summary.Diff(before, after)), Unknown: unasked(views)}, ctx.Err()
+	return t, Outcome{Steps: steps(events, views, diff.Between(before, after)), Unknown: unasked(views)}, ctx.Err()
 }
 
 // settle runs all that is due within a moment.

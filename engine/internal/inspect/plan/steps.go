@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/graph/summary"
+	"github.com/reconcile/reconcile/engine/internal/inspect/diff"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -28,7 +28,7 @@ type Step struct {
 	// Unsure is set when the step rests on a value that was not read.
 	Unsure bool
 
-	Diff []summary.Difference
+	Diff []diff.Difference
 }
 
 // The actions that no event announces.
@@ -72,7 +72,7 @@ var usualReasons = map[event.Type]string{
 }
 
 // steps turns what a graph did, and where it came to rest, into a plan.
-func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]summary.Difference) []Step {
+func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]diff.Difference) []Step {
 	var list []Step
 	seen := map[[3]string]bool{}
 	add := func(s Step) {

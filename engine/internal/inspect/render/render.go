@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
 	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -149,20 +150,11 @@ func lacking(waiting []query.Query) error {
 func (r *Renderer) environ(t *outline.Task) map[string]string {
 	env := map[string]string{"HOME": "<HOME>", "USER": "<USER>", "LOGNAME": "<LOGNAME>"} // those of the host that runs it
 	maps.Copy(env, t.Spec.Variables())
-	for _, id := range t.Spec.Identities {
-		if id.EnvName != "" {
-			env[id.EnvName] = r.token(id.Name)
-		}
-	}
-	if v := t.Spec.Vault; v != nil && v.Env {
-		env["VAULT_TOKEN"] = standIn(t.Find(outline.Vault, ""), "")
+	for _, b := range t.Tokens {
+		env[b.EnvName] = string(r.Values.ofBlock(b).Text)
 	}
 	maps.Copy(env, r.Values.Env)
 	return env
-}
-
-func (r *Renderer) token(name string) string {
-	return cmp.Or(r.Values.Identity[name], "<"+outline.Identity+"."+name+">")
 }
 
 // standIn is shown in place of what only a run can make.
@@ -171,16 +163,15 @@ func standIn(b *outline.Block, part string) string {
 }
 
 func (r *Renderer) answer(t *outline.Task, q query.Query) (a query.Answer, given bool, err error) {
-	switch q.Kind {
-	case query.File:
+	switch {
+	case q.Kind == query.File:
 		return r.file(t, q.Path)
-	case query.Identity, query.Certificate:
+	case graph.NamesBlock(q):
 		b := t.Find(string(q.Kind), q.Path)
 		if b == nil {
 			return a, false, fmt.Errorf("the task has no %s named %q", q.Kind, q.Path)
 		}
-		part := func(name string) string { return cmp.Or(r.Values.Certificate[q.Path][name], standIn(b, name)) }
-		return query.Answer{Text: []byte(r.token(q.Path)), Certificate: &query.Keypair{Cert: part("Cert"), Key: part("Key"), CA: part("CA")}}, true, nil
+		return r.Values.ofBlock(b), true, nil
 	default:
 		return r.Values.answer(q)
 	}
@@ -195,8 +186,8 @@ func (r *Renderer) file(t *outline.Task, name string) (a query.Answer, given boo
 	}
 	switch writer := t.Writer(name); {
 	case writer == nil:
-	case writer.Kind == outline.Identity:
-		return query.Answer{Text: []byte(r.token(writer.Name))}, true, nil
+	case writer.FileIsAnswer:
+		return r.Values.ofBlock(writer), true, nil
 	case writer.Text == nil:
 		return query.Answer{Text: []byte(standIn(writer, path.Base(rel)))}, true, nil
 	default:

@@ -2,6 +2,7 @@ package render
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,13 +10,14 @@ import (
 	"maps"
 	"net"
 	"os"
-	"regexp"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -44,9 +46,6 @@ type Instance struct {
 	Meta    map[string]string `yaml:"meta"`
 }
 
-// quotedValue is the start of a value that the YAML decoder quotes, which may be secret.
-var quotedValue = regexp.MustCompile(" `.*`")
-
 // maxValuesBytes is the size of the largest file of values.
 const maxValuesBytes = 8 << 20
 
@@ -69,12 +68,15 @@ func (v *Values) ReadFile(name string) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(raw))
 	decoder.KnownFields(true)
 	err = decoder.Decode(v)
-	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
-		problem, _, unknown := strings.Cut(quotedValue.ReplaceAllString(mismatch.Errors[0], ""), " in type preview.")
-		if unknown {
-			problem += "; values are given for " + functions + ", and a service has address, port, tags and meta"
+	if _, ok := errors.AsType[*yaml.TypeError](err); ok {
+		// The decoder's own words quote the value, which may be secret.
+		var doc yaml.Node
+		if yaml.Unmarshal(raw, &doc) == nil {
+			if err := mismatch(doc.Content[0], reflect.TypeFor[Values]()); err != nil {
+				return err
+			}
 		}
-		return errors.New(problem)
+		return errors.New("its values do not have the form that their functions take")
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -141,7 +143,20 @@ func nested(m map[string]any, field, value string) map[string]any {
 	return m
 }
 
-// answer replies to a query for anything but a file, and says whether a value was given for it.
+// ofBlock replies to a query for one of a task's blocks, with stand-ins where no value was given.
+func (v *Values) ofBlock(b *outline.Block) query.Answer {
+	switch query.Kind(b.Kind) {
+	case query.Identity:
+		return query.Answer{Text: []byte(cmp.Or(v.Identity[b.Name], standIn(b, "")))}
+	case query.Certificate:
+		part := func(name string) string { return cmp.Or(v.Certificate[b.Name][name], standIn(b, name)) }
+		return query.Answer{Certificate: &query.Keypair{Cert: part("Cert"), Key: part("Key"), CA: part("CA")}}
+	default:
+		return query.Answer{Text: []byte(standIn(b, ""))}
+	}
+}
+
+// answer replies to a query for anything but a file or a block, and says whether a value was given for it.
 func (v *Values) answer(q query.Query) (a query.Answer, given bool, err error) {
 	switch q.Kind {
 	case query.VaultRead, query.VaultWrite, query.VaultPKI:

@@ -30,11 +30,11 @@ func (c *checker) cycles(g *outline.Group) {
 			depth[root] = 1
 			for path := []step{{block: root}}; len(path) > 0 && !c.full(); {
 				top := &path[len(path)-1]
-				if top.next == len(top.block.Needs) {
+				if top.next == len(top.block.Reads) {
 					depth[top.block], path = done, path[:len(path)-1]
 					continue
 				}
-				next := top.block.Needs[top.next].Block
+				next := top.block.Reads[top.next].Block
 				switch top.next++; {
 				case next == nil || depth[next] == done:
 				case depth[next] == 0:
@@ -59,7 +59,7 @@ func (c *checker) cycle(steps []step) {
 	var detail strings.Builder
 	detail.WriteString("None of these could be made first:")
 	for _, s := range steps[:min(len(steps), maxSteps)] {
-		n := s.block.Needs[s.next-1]
+		n := s.block.Reads[s.next-1]
 		by := n.By
 		if n.Call != nil {
 			by = n.Call.Function
@@ -69,5 +69,5 @@ func (c *checker) cycle(steps []step) {
 	if len(steps) > maxSteps {
 		fmt.Fprintf(&detail, "\n  and %d more steps", len(steps)-maxSteps)
 	}
-	c.errorf(first.Where(first.Needs[steps[0].next-1]), jobspec.RuleDependencyCycle, "%s", detail.String())
+	c.errorf(first.Where(first.Reads[steps[0].next-1]), jobspec.RuleDependencyCycle, "%s", detail.String())
 }

@@ -102,10 +102,10 @@ func (c *checker) capabilities(t *outline.Task, can driver.Capabilities) {
 			c.errorf(b.Change.Range, ruleDriverCannotDoThis, "The %s driver cannot run scripts. Use change_mode = \"restart\".", t.Spec.Driver)
 		}
 	}
-	for _, template := range t.Spec.Templates {
+	for _, b := range t.Blocks {
 		// A warning, as a task that already has its file runs on.
-		if template.Verify != nil && can.Container && !can.Run {
-			c.warnf(template.Range, ruleDriverCannotDoThis, "The %s driver cannot run a verify command, so this template will never be written. Upgrade the driver.", t.Spec.Driver)
+		if b.Template != nil && b.Template.Verify != nil && can.Container && !can.Run {
+			c.warnf(b.Range, ruleDriverCannotDoThis, "The %s driver cannot run a verify command, so this template will never be written. Upgrade the driver.", t.Spec.Driver)
 		}
 	}
 	for _, service := range t.Spec.Services {

@@ -4,14 +4,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
 var ruleTooManyPorts = jobspec.NewRule("too-many-ports", "Too many ports")
-
-// dynamicPorts is how many ports the engine has to pick from.
-const dynamicPorts = 12000
 
 // Instances checks what a run finds out as it makes every instance of each group, in
 // outlines of instance 0 that have no errors.
@@ -27,9 +25,9 @@ func Instances(groups []*outline.Group, drivers *Drivers) (found jobspec.Diagnos
 				picked += g.Spec.Count
 			}
 		}
-		if before <= dynamicPorts && picked > dynamicPorts {
+		if before <= graph.PortCount && picked > graph.PortCount {
 			found = append(found, ruleTooManyPorts.Refusef(g.Spec.Range,
-				"With this group the jobs need %d dynamic ports, and one host has %d.", picked, dynamicPorts))
+				"With this group the jobs need %d dynamic ports, and one host has %d.", picked, graph.PortCount))
 		}
 	}
 	return found

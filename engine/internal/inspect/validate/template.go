@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
 	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -42,10 +44,10 @@ func (c *checker) template(b *outline.Block) {
 	c.unsetNames(b)
 	c.constantEnv(b)
 	c.exposure(b)
-	if !text.Spec.ChangeStated && !text.Spec.Once && len(b.Needs) > 0 {
+	if !text.Spec.ChangeStated && !text.Spec.Once && len(b.Reads) > 0 {
 		c.warnf(b.Range, ruleTemplateHasNoChangeMode,
 			"It reads %s, so it can change while the task runs. Nomad would then restart the task, but here it is left alone. "+
-				"Write change_mode = \"restart\" for Nomad's behaviour, or \"noop\" to keep this one.", describe(b.Needs[0]))
+				"Write change_mode = \"restart\" for Nomad's behaviour, or \"noop\" to keep this one.", describe(b.Reads[0]))
 	}
 }
 
@@ -63,20 +65,20 @@ func (c *checker) source(b *outline.Block) {
 	}
 }
 
-// references reports the identities and certificates that a template names and its task lacks.
+// references reports the blocks that a template names and its task lacks.
 func (c *checker) references(b *outline.Block) {
-	for _, n := range b.Needs {
-		kind := string(n.Outside.Kind)
-		if c.full() || n.Call == nil || n.Call.Dynamic || (kind != outline.Identity && kind != outline.Certificate) {
+	for _, n := range b.Reads {
+		if c.full() || n.Block != nil || n.Call == nil || n.Call.Dynamic || !graph.NamesBlock(n.Query) {
 			continue
 		}
+		kind := string(n.Query.Kind)
 		var names []string
 		for _, other := range b.Task.Blocks {
 			if other.Kind == kind {
 				names = append(names, other.Name)
 			}
 		}
-		c.errorf(b.Where(n), jobspec.Rule{ID: "unknown-" + kind, Title: "Unknown " + kind}, "The task %q has no %s %q.%s", b.Task.Spec.Name, kind, n.Outside.Path, suggest(n.Outside.Path, names))
+		c.errorf(b.Where(n), jobspec.Rule{ID: "unknown-" + kind, Title: "Unknown " + kind}, "The task %q has no %s %q.%s", b.Task.Spec.Name, kind, n.Query.Path, suggest(n.Query.Path, names))
 	}
 }
 
@@ -128,7 +130,7 @@ func (c *checker) exposure(b *outline.Block) {
 	if b.Name == "" || strings.HasPrefix(b.Name, "secrets/") || b.Text.Spec.Perms&byOthers == 0 {
 		return
 	}
-	for _, n := range b.Needs {
+	for _, n := range b.Reads {
 		if secret(b, n) {
 			c.warnf(b.Range, ruleSecretRenderedOutsideSecrets,
 				"The template reads %s and writes %s, with perms that let other users read it. Leave perms out, or write secrets/%s instead.", describe(n), b.Name, path.Base(b.Name))
@@ -137,12 +139,11 @@ func (c *checker) exposure(b *outline.Block) {
 	}
 }
 
-func secret(b *outline.Block, n outline.Need) bool {
+func secret(b *outline.Block, n outline.Read) bool {
 	switch {
-	case n.Path != "":
-		base := path.Base(n.Path)
-		public := n.Block != nil && (n.Block.Kind == outline.Bundle || n.Block.Kind == outline.Certificate && (path.Ext(base) == ".crt" || base == "truststore.p12"))
-		return n.Call != nil && !public && strings.HasPrefix(b.Task.Relative(n.Path), "secrets/")
+	case n.Path() != "":
+		public := n.Block != nil && slices.Contains(n.Block.Public, b.Task.Relative(n.Path()))
+		return n.Call != nil && !public && strings.HasPrefix(b.Task.Relative(n.Path()), "secrets/")
 	case n.Call == nil:
 		return n.Block != nil // a token in the environment
 	}
@@ -156,12 +157,12 @@ func secret(b *outline.Block, n outline.Need) bool {
 }
 
 // describe names what a block reads.
-func describe(n outline.Need) string {
+func describe(n outline.Read) string {
 	switch {
 	case n.By == "source":
-		return "its source, " + n.Path
-	case n.Path != "":
-		return "the file " + n.Path
+		return "its source, " + n.Path()
+	case n.Path() != "":
+		return "the file " + n.Path()
 	case n.Call != nil && (n.Call.Dynamic || n.Call.Query.Path == ""):
 		return "from " + n.Call.Function
 	case n.Call != nil:
@@ -169,5 +170,5 @@ func describe(n outline.Need) string {
 	case n.Block != nil:
 		return "the token of " + n.Block.Label()
 	}
-	return n.Outside.String()
+	return n.Query.String()
 }

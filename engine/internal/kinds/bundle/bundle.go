@@ -17,22 +17,6 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-const kind = "ca_bundle"
-
-// Inputs is the [resource.Kind] of ca_bundle blocks.
-func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
-	var inputs []resource.Input
-	for _, spec := range t.Spec.CABundles {
-		n := &node{Output: resource.NewOutput[extras](env, t, kind, spec.Name), spec: spec}
-		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change, Paths: []string{spec.Destination}}
-		for _, name := range spec.Signers {
-			in.Inputs = append(in.Inputs, signer.Address(name))
-		}
-		inputs = append(inputs, in)
-	}
-	return inputs
-}
-
 // extras is the last good content of the block's files, so that a bad one does
 // not hold up a signer's rotation.
 type extras struct {

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"path"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
@@ -17,32 +16,8 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-const kind = "certificate"
-
 // maxHold is how long a renewal waits for its host to catch up with the others.
 const maxHold = 30 * time.Second
-
-// Inputs is the [resource.Kind] of certificate blocks.
-func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
-	var inputs []resource.Input
-	for _, spec := range t.Spec.Certificates {
-		n := &node{Output: resource.NewOutput[issuance](env, t, kind, spec.Name), spec: spec}
-		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change}
-		for _, name := range append([]string{spec.Signer}, spec.Trust...) {
-			in.Inputs = append(in.Inputs, signer.Address(name))
-		}
-		for _, name := range fileNames(spec) {
-			in.Paths = append(in.Paths, path.Join(n.folder(), name))
-		}
-		inputs = append(inputs, in)
-	}
-	return inputs
-}
-
-// Source is the [resource.Source] of [query.Certificate].
-func Source(t *resource.Task, q query.Query) loop.Demand {
-	return loop.Demand{Address: t.Child(kind, q.Path)}
-}
 
 // issuance is how the stored leaf came to be.
 type issuance struct {

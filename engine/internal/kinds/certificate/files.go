@@ -3,6 +3,7 @@ package certificate
 import (
 	"fmt"
 	"path"
+	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -18,15 +19,17 @@ const (
 	truststoreFile = "truststore.p12"
 )
 
-func fileNames(spec *jobspec.Certificate) []string {
-	names := []string{certFile, keyFile, caFile, combinedFile}
+// paths returns the files of a block, and those of them that hold no key.
+func paths(spec *jobspec.Certificate) (all, public []string) {
+	dir := folder(spec) + "/"
+	public, keys := []string{dir + certFile, dir + caFile}, []string{dir + keyFile, dir + combinedFile}
 	if spec.PKCS12 != nil {
-		names = append(names, keystoreFile, truststoreFile)
+		public, keys = append(public, dir+truststoreFile), append(keys, dir+keystoreFile)
 	}
-	return names
+	return slices.Concat(public, keys), public
 }
 
-func (n *node) folder() string { return path.Join("secrets", n.spec.Name) }
+func folder(spec *jobspec.Certificate) string { return "secrets/" + spec.Name }
 
 func (n *node) password() *string {
 	if n.spec.PKCS12 == nil {
@@ -41,8 +44,8 @@ func samePassword(a, b *string) bool {
 
 // files lays out one issuance.
 func (n *node) files(pair query.Keypair) (taskdir.Files, error) {
-	t, in := n.Task, func(name string) string { return path.Join(n.folder(), name) }
-	files := taskdir.Files{Folder: n.folder(), List: []taskdir.File{
+	t, in := n.Task, func(name string) string { return path.Join(folder(n.spec), name) }
+	files := taskdir.Files{Folder: folder(n.spec), List: []taskdir.File{
 		t.Public(in(certFile), []byte(pair.Cert)),
 		t.Secret(in(keyFile), []byte(pair.Key)),
 		t.Public(in(caFile), []byte(pair.CA)),

@@ -20,35 +20,6 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-const kind = "identity"
-
-// Inputs is the [resource.Kind] of identity blocks.
-func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
-	var inputs []resource.Input
-	for _, spec := range t.Spec.Identities {
-		n := &node{Output: resource.NewOutput[issuance](env, t, kind, spec.Name), spec: spec}
-		in := resource.Input{
-			Spec:   loop.Spec{Address: n.Address, Kind: kind, Node: n, Inputs: []loop.Address{tokenkey.Address(spec.Algorithm)}},
-			Change: spec.Change,
-			InEnv:  spec.EnvName != "", EnvName: spec.EnvName,
-		}
-		if spec.Path != "" {
-			in.Paths = []string{spec.Path}
-		}
-		if !in.InEnv && spec.Path == "" {
-			// A token that the task never sees is no reason to disturb it.
-			in.Change = jobspec.ChangeMode{}
-		}
-		inputs = append(inputs, in)
-	}
-	return inputs
-}
-
-// Source is the [resource.Source] of [query.Identity].
-func Source(t *resource.Task, q query.Query) loop.Demand {
-	return loop.Demand{Address: t.Child(kind, q.Path)}
-}
-
 // issuance is how the stored token came to be.
 type issuance struct {
 	KeyID     string            `json:"key_id"`

@@ -14,7 +14,7 @@ func nodeOf(spec jobspec.Identity) *node {
 		Job: &jobspec.Job{Name: "j", Namespace: "ns", Region: "eu"}, Group: &jobspec.Group{Name: "g"},
 		Spec: &jobspec.Task{Name: "t", Vault: &jobspec.Vault{Role: "app", Namespace: "team"}},
 	}
-	return &node{Output: resource.NewOutput[issuance](new(resource.Env), t, kind, spec.Name), spec: &spec}
+	return &node{Output: resource.NewOutput[issuance](new(resource.Env), t, ""), spec: &spec}
 }
 
 func TestOnlyTokensForVaultNameItsRole(t *testing.T) {

@@ -5,7 +5,6 @@ package registryauth
 import (
 	"context"
 	"fmt"
-	"path"
 	"slices"
 	"time"
 
@@ -14,13 +13,10 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/sources/file"
-	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
 const (
-	kind = "registry_auth"
-
 	// maxSettle is how long the first pass waits for a source to confirm the answer
 	// that it had stored.
 	maxSettle = time.Second
@@ -29,20 +25,6 @@ const (
 	// that is rewritten in place is empty for a moment.
 	rewriteTime = 250 * time.Millisecond
 )
-
-// Inputs is the [resource.Kind] of registry_auth blocks.
-func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
-	var inputs []resource.Input
-	for _, spec := range t.Spec.RegistryAuths {
-		n := &node{Output: resource.NewOutput[derivation](env, t, kind, spec.Name), spec: spec}
-		in := resource.Input{Spec: loop.Spec{Address: n.Address, Kind: kind, Node: n}, Change: spec.Change, Paths: []string{n.path()}}
-		if spec.Identity != "" {
-			in.Inputs = []loop.Address{t.Child("identity", spec.Identity)}
-		}
-		inputs = append(inputs, in)
-	}
-	return inputs
-}
 
 // derivation is what the stored file was made from, apart from the token.
 type derivation struct {
@@ -58,8 +40,6 @@ type node struct {
 	hadToken     bool
 	missingSince time.Time
 }
-
-func (n *node) path() string { return path.Join("secrets", n.spec.Name, "config.json") }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	in, source := n.read(p)
@@ -103,11 +83,11 @@ func (n *node) holdUntil(p *loop.Pass, in loop.Input[resource.Value], hasToken b
 func (n *node) read(p *loop.Pass) (loop.Input[resource.Value], string) {
 	switch s := n.spec; {
 	case s.Identity != "":
-		return n.Env.Ask(p, n.Task, query.Query{Kind: query.Identity, Path: s.Identity}), "identity " + s.Identity
+		return n.Env.Ask(p, n.Task, tokenNeed(s).Query), "identity " + s.Identity
 	case s.TokenFile != "":
 		return file.Named(n.Env, p, n.Task, s.TokenFile), "token file " + s.TokenFile
 	default:
-		return n.Env.Ask(p, n.Task, query.Query{Kind: query.VaultRead, Path: s.VaultPath}), fmt.Sprintf("field %s of secret %s", s.VaultField, s.VaultPath)
+		return n.Env.Ask(p, n.Task, tokenNeed(s).Query), fmt.Sprintf("field %s of secret %s", s.VaultField, s.VaultPath)
 	}
 }
 
@@ -144,7 +124,7 @@ func (n *node) update(in loop.Input[resource.Value], source string, token []byte
 	default:
 		u.Why = in.Value.Causes()
 	}
-	u.Files.List = []taskdir.File{n.Task.Secret(n.path(), dockerConfig(n.spec.Registries, n.spec.Username, token))}
+	u.Files.List = []taskdir.File{n.Task.Secret(configPath(n.spec), dockerConfig(n.spec.Registries, n.spec.Username, token))}
 	u.ExpiresAt, u.Marks = in.Value.ExpiresAt, in.Value.Marks
 	return n.commit(u, result)
 }

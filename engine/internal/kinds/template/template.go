@@ -16,25 +16,8 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-const (
-	kind = "template"
-
-	// maxSettle is how long a render waits for inputs that are changing together.
-	maxSettle = time.Second
-)
-
-// Inputs is the [resource.Kind] of template blocks.
-func Inputs(env *resource.Env, t *resource.Task) []resource.Input {
-	var inputs []resource.Input
-	for _, spec := range t.Spec.Templates {
-		n := &node{Output: resource.NewOutput[rendering](env, t, kind, spec.Destination), spec: spec}
-		inputs = append(inputs, resource.Input{
-			Spec:   loop.Spec{Address: n.Address, Kind: kind, Node: n},
-			Change: spec.Change, Paths: []string{spec.Destination}, InEnv: spec.Env,
-		})
-	}
-	return inputs
-}
+// maxSettle is how long a render waits for inputs that are changing together.
+const maxSettle = time.Second
 
 // rendering is what the stored bytes were made from.
 type rendering struct {

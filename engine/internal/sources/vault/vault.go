@@ -12,7 +12,6 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
-	"github.com/reconcile/reconcile/jobspec"
 )
 
 const (
@@ -58,30 +57,6 @@ func New(env *resource.Env, config Config, graph Graph) *Vault {
 // on the same tick, and were changed together, cost a task one action.
 func (v *Vault) untilTick(now time.Time, period time.Duration) time.Duration {
 	return period - (now.Sub(v.began)%period+period)%period
-}
-
-// Inputs is the [resource.Kind] of the vault block.
-func (v *Vault) Inputs(env *resource.Env, t *resource.Task) []resource.Input {
-	v.readers.define(t)
-	spec := t.Spec.Vault
-	if spec == nil {
-		return nil
-	}
-	n := &login{Output: resource.Output[session]{Env: env, Task: t, Address: loginAddress(t)}, vault: v, spec: spec}
-	in := resource.Input{
-		Spec:   loop.Spec{Address: n.Address, Kind: loginKind, Node: n, Inputs: []loop.Address{n.identity()}},
-		Change: spec.Change,
-	}
-	if spec.Env {
-		in.InEnv, in.EnvName = true, "VAULT_TOKEN"
-	}
-	if !spec.DisableFile {
-		in.Paths = []string{tokenPath}
-	} else if !spec.Env {
-		// A token that the task never sees is no reason to disturb it.
-		in.Change = jobspec.ChangeMode{}
-	}
-	return []resource.Input{in}
 }
 
 // Source is the [resource.Source] of every kind of Vault query.

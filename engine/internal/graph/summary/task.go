@@ -1,0 +1,62 @@
+package summary
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/resource/fields"
+)
+
+// describeTask writes down the settings of a task itself.
+func describeTask(s fields.Sheet, of Task) {
+	t := of.Loaded
+	s.Plain("type", string(of.Job.Type))
+	s.Text("namespace", strings.TrimPrefix(of.Job.Namespace, "default"))
+	s.Plain("driver", t.Driver)
+	s.Text("user", t.User)
+	s.Flag("leader", t.Leader)
+	config, _ := t.Config(of.Schema) // it has been checked
+	decoder := json.NewDecoder(bytes.NewReader(config))
+	decoder.UseNumber()
+	if options := map[string]any{}; decoder.Decode(&options) == nil {
+		s.Tree("config", options, "")
+	}
+	for name, value := range t.Env {
+		s.Hide("env."+name, value)
+	}
+	for name, value := range t.Meta {
+		s.Opaque("meta."+name, value, name)
+	}
+	for _, p := range of.Group.Ports {
+		s.Flag("port."+p.Label, true)
+		s.Number("port."+p.Label+".static", p.Static)
+		s.Number("port."+p.Label+".to", p.To)
+	}
+	s.Plain("kill_signal", cmp.Or(t.KillSignal, "SIGTERM"))
+	s.Duration("kill_timeout", t.KillTimeout)
+	s.Duration("shutdown_delay", t.ShutdownDelay)
+	s.Duration("input_timeout", t.InputTimeout)
+	s.Plain("lifecycle.hook", string(t.Lifecycle.Hook))
+	s.Flag("lifecycle.sidecar", t.Lifecycle.Sidecar)
+	for i, ref := range t.DependsOn {
+		s.Plain(fmt.Sprintf("depends_on[%d]", i), ref.Group+"."+ref.Task)
+	}
+	if r := t.Restart; r != nil {
+		s.Plain("restart.attempts", strconv.Itoa(r.Attempts))
+		s.Duration("restart.interval", r.Interval)
+		s.Duration("restart.delay", r.Delay)
+		s.Plain("restart.mode", map[bool]string{true: "fail", false: "delay"}[r.Fail])
+	}
+	u := of.Group.Update
+	s.Plain("update.max_parallel", strconv.Itoa(u.MaxParallel))
+	s.Duration("update.min_healthy_time", u.MinHealthyTime)
+	s.Duration("update.healthy_deadline", u.HealthyDeadline)
+	s.Plain("update.health_check", map[bool]string{true: "task_states", false: "checks"}[u.IgnoreChecks])
+	s.Number("logs.max_files", t.Logs.MaxFiles)
+	s.Number("logs.max_file_size", int(t.Logs.MaxFileBytes>>20))
+	s.Flag("logs.disabled", t.Logs.Disabled)
+}

@@ -1,0 +1,78 @@
+package resource
+
+import (
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource/fields"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+// Kind is one kind of block that gives a task an input. The list of them is in package graph.
+type Kind struct {
+	// Name is the kind as addresses spell it. A template's query of the same name is
+	// answered by the task's block of this kind.
+	Name string
+
+	// Declare describes the task's blocks of this kind. It is pure, and is also called
+	// for a job that has errors, in which any setting may be empty.
+	Declare func(*jobspec.Task) []Declaration
+}
+
+// Declaration is all that the engine knows of one block before it runs. Validate, graph
+// and render stop here. Run and plan go on to call NewNode.
+type Declaration struct {
+	Kind   string // filled in from the [Kind]
+	Name   string // empty if a task can have only one
+	Range  hcl.Range
+	Change jobspec.ChangeMode
+
+	// Files are what it writes, relative to the task directory. Public are those of
+	// them that hold no secret.
+	Files, Public []string
+
+	// EnvName is the variable that it sets, if it sets one.
+	EnvName string
+
+	// Needs is what its arguments tell it to read.
+	Needs []Need
+
+	// Fields writes down the settings that a plan compares, apart from Change.
+	Fields func(fields.Sheet)
+
+	// NewNode returns the node for one instance of the task. Its output is a [Value],
+	// which is most easily done by embedding an [Output].
+	NewNode func(env *Env, t *Task, address loop.Address) loop.Node
+
+	// Most kinds leave the rest unset.
+
+	// Template is the text that it renders, which may read more and set more variables.
+	Template *jobspec.Template
+
+	// FileIsAnswer says that its file holds just what a template's query for it returns.
+	FileIsAnswer bool
+
+	// LoginFor lists the queries that the task makes with this block's credential.
+	LoginFor []query.Kind
+}
+
+// Need is one thing that a block reads: either Shared, or the answer to Query.
+type Need struct {
+	// Shared is a resource of the whole host, such as a signer.
+	Shared loop.Address
+
+	Query query.Query
+
+	// By is the argument that names a file, and At is where it is written.
+	By string
+	At hcl.Range
+
+	// Original says that the file is the one beside the job, even if a block writes that path.
+	Original bool
+}
+
+// NeedFile returns the need for the file that an argument names.
+func NeedFile(argument, path string, at hcl.Range) Need {
+	return Need{Query: query.Query{Kind: query.File, Path: path}, By: argument, At: at}
+}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // canaryJob takes a secret from each source along each way that a job can send it,
@@ -54,10 +54,10 @@ func TestSecretIsInNoOutputAndNoFileThatTheJobDidNotName(t *testing.T) {
 	v.do("var", "put", "app", `pw=CANARY-"variable"\`)
 	v.write("job.hcl", canaryJob(user))
 	r := v.run("--log-level", "trace")
-	v.awaitState(vaultTask, engine.Running)
+	v.awaitState(vaultTask, api.Running)
 	v.do("var", "put", "app", `pw=CANARY-"changed"\`)
 	for _, address := range []string{vaultTask, "j/g.0/command", "j/g.0/option", "j/g.0/render/template.secrets/n", "j/g.0/verify/template.secrets/v"} {
-		v.await(address, "has an error", func(r engine.Resource) bool { return r.Error != "" })
+		v.await(address, "has an error", func(r api.Resource) bool { return r.Error != "" })
 	}
 
 	outputs := map[string]string{"metrics": vaultGet("http://" + v.listen + "/metrics"), "run": r.output()}

@@ -9,7 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // checkedByFile returns a service block whose check passes while local/ok exists.
@@ -32,7 +32,7 @@ func checkedByFile(serviceAttributes, checkAttributes string) string {
 // setCheck has the check of checkedByFile pass or fail, once its task has started.
 func (s *site) setCheck(task string, ok bool) {
 	s.t.Helper()
-	s.awaitState(task, engine.Running)
+	s.awaitState(task, api.Running)
 	if ok {
 		must.NoError(s.t, os.WriteFile(s.taskPath(task, "local/ok"), nil, 0o644))
 	} else {
@@ -46,11 +46,11 @@ func TestCheckThatFailsShowsInStatusAndRestartsNothing(t *testing.T) {
 	s.write("job.hcl", oneGroup("", witness("t", checkedByFile("", ""))))
 	r := s.start("run", "job.hcl")
 	s.setCheck(theTask, true)
-	s.await(theTask, "is healthy", func(r engine.Resource) bool { return r.Healthy })
+	s.await(theTask, "is healthy", func(r api.Resource) bool { return r.Healthy })
 
 	s.setCheck(theTask, false)
-	must.Eq(t, "/bin/cat exited with status 1", s.awaitState(theTask+"/check.ok", engine.Failed).Error)
-	task := s.await(theTask, "is not healthy", func(r engine.Resource) bool { return !r.Healthy })
+	must.Eq(t, "/bin/cat exited with status 1", s.awaitState(theTask+"/check.ok", api.Failed).Error)
+	task := s.await(theTask, "is not healthy", func(r api.Resource) bool { return !r.Healthy })
 	must.Eq(t, []string{theTask + "/check.ok"}, task.WaitingFor)
 	r.expect("g/t/check.ok is failing: /bin/cat exited with status 1; its output is in ", 1)
 	must.StrContains(t, s.read(s.taskPath(theTask, "secrets/.check.log")), "local/ok")
@@ -58,7 +58,7 @@ func TestCheckThatFailsShowsInStatusAndRestartsNothing(t *testing.T) {
 
 	s.setCheck(theTask, true)
 	r.expect("g/t/check.ok passes again", 1)
-	s.awaitState(theTask+"/check.ok", engine.Ready)
+	s.awaitState(theTask+"/check.ok", api.Ready)
 	must.SliceLen(t, 1, s.journal(theTask, "start"))
 }
 
@@ -83,9 +83,9 @@ service {
   }
 }`)))
 	s.start("run", "job.hcl")
-	s.await(theTask, "is healthy", func(r engine.Resource) bool { return r.Healthy })
-	s.awaitState(theTask+"/check.http", engine.Ready)
-	s.awaitState(theTask+"/check.tcp", engine.Ready)
+	s.await(theTask, "is healthy", func(r api.Resource) bool { return r.Healthy })
+	s.awaitState(theTask+"/check.http", api.Ready)
+	s.awaitState(theTask+"/check.tcp", api.Ready)
 }
 
 func TestCheckRestartReplacesAnUnhealthyProcessByTheRestartPolicy(t *testing.T) {
@@ -118,14 +118,14 @@ while :; do sleep 5 & wait $!; done`, linger, name, s.path("order")), blocks)
 		task("db", "0", checkedByFile("", ""))))
 	r := s.start("run", "job.hcl")
 
-	s.awaitState("j/g.0/db/check.ok", engine.Failed)
-	must.Eq(t, []string{"j/g.0/db"}, s.awaitState("j/g.0/api", engine.Pending).WaitingFor)
+	s.awaitState("j/g.0/db/check.ok", api.Failed)
+	must.Eq(t, []string{"j/g.0/db"}, s.awaitState("j/g.0/api", api.Pending).WaitingFor)
 	s.setCheck("j/g.0/db", true)
 	s.eventually("all have started", func() bool { return strings.Count(s.read("order"), "start") == 3 })
 
 	// A dependency that turns unhealthy takes nothing down with it.
 	s.setCheck("j/g.0/db", false)
-	s.awaitState("j/g.0/db/check.ok", engine.Failed)
+	s.awaitState("j/g.0/db/check.ok", api.Failed)
 	must.Eq(t, 0, r.interrupt())
 	must.Eq(t, "start db\nstart api\nstart web\nstop web\nstop api\nstop db\n", s.read("order"))
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // newCompletionSite has the task j/g.0/w running, a shell's completion script in
@@ -18,7 +18,7 @@ func newCompletionSite(t *testing.T, shell string) *site {
 	s := newSite(t)
 	s.write("job.hcl", oneGroup("", witness("w", "identity {}")))
 	s.start("run", "job.hcl")
-	s.awaitState("j/g.0/w", engine.Running)
+	s.awaitState("j/g.0/w", api.Running)
 	s.write("script", s.do("completion", shell))
 	s.write("kept", "text")
 	return s

@@ -4,11 +4,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hashicorp/consul/api"
+	consulapi "github.com/hashicorp/consul/api"
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func newConsulSite(t *testing.T, mode, text string) (*site, *servers.Consul) {
@@ -40,12 +40,12 @@ func TestConsulKeysAndServicesAreFollowed(t *testing.T) {
 
 	agent := consul.Client.Agent()
 	consul.Put("flag", "set")
-	must.NoError(t, agent.ServiceRegister(&api.AgentServiceRegistration{
-		Name: "db", Port: 5432, Tags: []string{"blue"}, Check: &api.AgentServiceCheck{CheckID: "db", TTL: "1h", Status: api.HealthPassing},
+	must.NoError(t, agent.ServiceRegister(&consulapi.AgentServiceRegistration{
+		Name: "db", Port: 5432, Tags: []string{"blue"}, Check: &consulapi.AgentServiceCheck{CheckID: "db", TTL: "1h", Status: consulapi.HealthPassing},
 	}))
 	s.awaitNote(theTask, "HUP", "canary true set ls:a=1 tree:a:deep/b up:5432 any:passing all:consul:db")
 
-	must.NoError(t, agent.UpdateTTL("db", "", api.HealthCritical))
+	must.NoError(t, agent.UpdateTTL("db", "", consulapi.HealthCritical))
 	_, err := consul.Client.KV().Delete("dir/a", nil)
 	must.NoError(t, err)
 	s.awaitNote(theTask, "HUP", "canary true set ls tree:deep/b up any:critical all:consul:db")
@@ -75,7 +75,7 @@ func TestConsulOutageKeepsTheLastAnswerAndOnlyRealChangesActAfterIt(t *testing.T
 	// It comes back empty, with a lower index.
 	consul.Start()
 	consul.Put("k", "one")
-	s.eventually("the template is ready", func() bool { return s.status()[theTask+"/template.local/value"].State == engine.Ready })
+	s.eventually("the template is ready", func() bool { return s.status()[theTask+"/template.local/value"].State == api.Ready })
 	consul.Put("k", "two")
 	s.awaitNote(theTask, "start", "two b")
 
@@ -109,12 +109,12 @@ func TestConsulDenialEndsTheRunAtStartAndLaterFailsOnlyTheResource(t *testing.T)
 	s.env[1] = "CONSUL_HTTP_TOKEN_FILE=" + s.path("token")
 	s.start("run", "job.hcl")
 	s.awaitNote(theTask, "start", "one")
-	self, _, err := consul.Client.ACL().TokenReadSelf(&api.QueryOptions{Token: reader})
+	self, _, err := consul.Client.ACL().TokenReadSelf(&consulapi.QueryOptions{Token: reader})
 	must.NoError(t, err)
 	_, err = consul.Client.ACL().TokenDelete(self.AccessorID, nil)
 	must.NoError(t, err)
 	consul.Put("app/k", "two") // ends the query that was let in before
-	must.StrContains(t, s.awaitState("consul.key.app/k", engine.Failed).Error, "access denied")
+	must.StrContains(t, s.awaitState("consul.key.app/k", api.Failed).Error, "access denied")
 
 	consul.Put("app/k", "three")
 	s.write("token", consul.Token)

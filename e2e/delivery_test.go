@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestEachChangeModeDoesWhatItSays(t *testing.T) {
@@ -101,9 +101,9 @@ func TestWatchedFileIsFollowedThroughEveryKindOfChange(t *testing.T) {
 	// A source that goes away leaves the last good output, and the same bytes again
 	// are no change.
 	must.NoError(t, os.Remove(s.path("v2/input")))
-	s.awaitState(theTask+"/template.local/value", engine.Stale)
+	s.awaitState(theTask+"/template.local/value", api.Stale)
 	s.write("v2/input", "swapped")
-	s.awaitState(theTask+"/template.local/value", engine.Ready)
+	s.awaitState(theTask+"/template.local/value", api.Ready)
 	s.quiesce(theTask)
 	must.SliceLen(t, 3, s.journal(theTask, "HUP"))
 }
@@ -154,7 +154,7 @@ func TestFailingScriptIsRetriedAndStopsNothingElse(t *testing.T) {
 }`
 	s.write("job.hcl", oneGroup("", witness("t", s.valueFrom("input", script)+"identity {\nttl = \"3s\"\n}")))
 	r := s.start("run", "job.hcl")
-	pid := s.awaitState(theTask, engine.Running).PID
+	pid := s.awaitState(theTask, api.Running).PID
 
 	s.write("input", "two")
 	r.expect("change script /bin/sh took more than 1s", 1)

@@ -12,7 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // buildExampleDriver builds examples/driver as a module of its own, into plugins/.
@@ -74,7 +74,7 @@ func TestThirdPartyDriverConformsRunsAJobAndFailsAlone(t *testing.T) {
 		s.killProcess(p)
 	}
 	s.write("input", "two")
-	s.await(theTask, "names its driver's fault", func(r engine.Resource) bool { return strings.Contains(r.Error, "snippet") })
+	s.await(theTask, "names its driver's fault", func(r api.Resource) bool { return strings.Contains(r.Error, "snippet") })
 	s.quiesce("j/g.0/other")
 
 	must.NoError(t, os.Rename(s.path("good"), plugin))
@@ -141,15 +141,15 @@ func TestContainerGetsRenewalsAndSurvivesEngineAndDriver(t *testing.T) {
 		return onDisk()
 	}
 	r := s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	s.awaitNote(theTask, "start", onDisk())
 	must.Eq(t, 1, s.awaitNote(theTask, "HUP", renew()))
 
-	s.await(theTask, "is owed nothing", func(r engine.Resource) bool { return len(r.Owed) == 0 })
+	s.await(theTask, "is owed nothing", func(r api.Resource) bool { return len(r.Owed) == 0 })
 	r.kill()
 	s.killProcess(s.driverPID("docker"))
 	r = s.start("run", "job.hcl")
-	must.True(t, s.awaitState(theTask, engine.Running).Restored)
+	must.True(t, s.awaitState(theTask, api.Running).Restored)
 	must.Eq(t, 2, s.awaitNote(theTask, "HUP", renew()))
 	must.SliceLen(t, 1, s.journal(theTask, "start"))
 	must.SliceLen(t, 1, containers())
@@ -164,7 +164,7 @@ func TestRunEndsWhenInterruptedThoughThereIsNoDockerDaemon(t *testing.T) {
 	s.env = []string{"DOCKER_HOST=unix://" + s.path("absent.sock")}
 	s.write("job.hcl", oneGroup("", "task \"t\" {\ndriver = \"docker\"\nconfig {\nimage = \"busybox\"\n}\n}\n"))
 	r := s.start("run", "job.hcl")
-	s.await(theTask, "names the daemon's socket", func(r engine.Resource) bool { return strings.Contains(r.Error, "absent.sock") })
+	s.await(theTask, "names the daemon's socket", func(r api.Resource) bool { return strings.Contains(r.Error, "absent.sock") })
 	must.Eq(t, 0, r.interrupt())
 	must.SliceEmpty(t, s.processes())
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 var editedJob = oneGroup("group \"many\" {\ncount = 1\n"+witness("m", "")+"}", witness("bystander", "")+witness("t", `
@@ -134,7 +134,7 @@ func TestRefusedEditFailsTheStatusCheckUntilAReloadSucceeds(t *testing.T) {
 	job := oneGroup("", witness("t", ""))
 	s.write("job.hcl", job)
 	r := s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	s.do("status", "--check")
 
 	s.write("job.hcl", oneGroup("", witness("t", "template {\ndestination = \"secrets/p\"\ndata = \"password={{hunter2}}\"\n}")))
@@ -182,7 +182,7 @@ func TestEditDoesTheLeastThatItCan(t *testing.T) {
 			must.Eq(t, []string{"two.test"}, s.certs(s.taskPath(theTask, "secrets/server/tls.crt"))[0].DNSNames)
 			status := s.status()
 			must.MapNotContainsKey(t, status, "j/many.1/m")
-			must.Eq(t, engine.Running, status["j/g.0/bystander"].State)
+			must.Eq(t, api.Running, status["j/g.0/bystander"].State)
 		})
 	}
 }

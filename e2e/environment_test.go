@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestCredentialThatExpiresInAnEnvironmentFailsTheCheck(t *testing.T) {
@@ -31,8 +31,8 @@ func TestCredentialThatExpiresInAnEnvironmentFailsTheCheck(t *testing.T) {
 	r := s.start("run", "job.hcl")
 	allExpired := func() {
 		for name := range expiring {
-			s.await("j/g.0/"+name, "says that its token has expired", func(r engine.Resource) bool {
-				return r.State == engine.Running && strings.Contains(r.Error, "in its environment has expired")
+			s.await("j/g.0/"+name, "says that its token has expired", func(r api.Resource) bool {
+				return r.State == api.Running && strings.Contains(r.Error, "in its environment has expired")
 			})
 			_, code := s.try("status", "--check", "g/"+name)
 			must.Eq(t, 1, code)

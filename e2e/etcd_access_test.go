@@ -15,7 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // refused runs an engine that must exit 1, and returns what it printed.
@@ -132,7 +132,7 @@ func TestEtcdTLSAndLogin(t *testing.T) {
 	good := f.host("good", fleetJob("", "", ""))
 	good.env = append([]string{"ETCDCTL_USER=writer:" + password}, secure...)
 	good.boot("--log-level", "trace")
-	pid := good.awaitState(fleetTask, engine.Running).PID
+	pid := good.awaitState(fleetTask, api.Running).PID
 	good.env = []string{"ETCDCTL_PASSWORD=" + password}
 	good.do(good.onStore("var", "put", "app", "k=v", "--store-user", "writer",
 		"--store-cacert", f.etcd.CAFile, "--store-cert", f.etcd.CertFile, "--store-key", f.etcd.KeyFile)...)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 var etcdLoad = flag.Int("etcd-load", 0, "measure the load on etcd with this many engines")
@@ -90,9 +90,9 @@ func TestEtcdLoad(t *testing.T) {
 		hosts[0].boot().expect("joined", 1)
 	})
 	f.etcd.KillAll()
-	all(func(h *fleetHost) { h.awaitState("store", engine.Stale) })
+	all(func(h *fleetHost) { h.awaitState("store", api.Stale) })
 	f.etcd.StartAll()
-	all(func(h *fleetHost) { h.awaitState("store", engine.Ready) })
+	all(func(h *fleetHost) { h.awaitState("store", api.Ready) })
 	c := f.cost()
 	t.Logf("%-22s per host: %6.1f calls %7.1f watch events %8.0f B out %7.0f B in", "all reconnect",
 		c.calls/float64(n), c.events/float64(n), c.sent/float64(n), c.received/float64(n))

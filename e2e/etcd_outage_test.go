@@ -8,7 +8,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestEtcdOutageLongerThanALeafExpiresAndDisturbsNothing(t *testing.T) {
@@ -46,7 +46,7 @@ func TestEtcdOutageLongerThanALeafExpiresAndDisturbsNothing(t *testing.T) {
 			}
 			return h.leaf().NotBefore.After(down.Add(life))
 		})
-		h.await(fleetTask+"/identity.default", "is renewed", func(r engine.Resource) bool { return r.IssuedAt.After(down.Add(life)) })
+		h.await(fleetTask+"/identity.default", "is renewed", func(r api.Resource) bool { return r.IssuedAt.After(down.Add(life)) })
 		h.eventually("the template has the newest leaf", func() bool {
 			return h.read(h.taskPath(fleetTask, "local/both")) == "one "+h.read(h.taskPath(fleetTask, "secrets/c/tls.crt"))
 		})
@@ -55,7 +55,7 @@ func TestEtcdOutageLongerThanALeafExpiresAndDisturbsNothing(t *testing.T) {
 
 	f.etcd.StartAll()
 	for _, h := range hosts {
-		h.awaitState("store", engine.Ready)
+		h.awaitState("store", api.Ready)
 		must.Len(t, 1, h.certificates("ca.crt"))
 		must.Len(t, 1, h.journal(fleetTask, "start"))
 		output := h.engine.output()
@@ -89,5 +89,5 @@ func TestEtcdWrongKeyThatShowsLateDoesNotKeepTheRightOneOut(t *testing.T) {
 
 	h.write("shared.key", f.key)
 	h.boot()
-	h.awaitState(fleetTask, engine.Running)
+	h.awaitState(fleetTask, api.Running)
 }

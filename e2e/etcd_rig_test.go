@@ -13,7 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // fleet is hosts that share one etcd.
@@ -77,13 +77,13 @@ func (h *fleetHost) boot(flags ...string) *run {
 	return h.engine
 }
 
-func (h *fleetHost) nodes() map[string]engine.Node {
+func (h *fleetHost) nodes() map[string]api.Node {
 	h.t.Helper()
-	var document struct{ Nodes []engine.Node }
+	var document struct{ Nodes []api.Node }
 	if output, code := h.try("status", "--all-nodes", "--json"); code == 0 {
 		must.NoError(h.t, json.Unmarshal([]byte(output), &document))
 	}
-	nodes := map[string]engine.Node{}
+	nodes := map[string]api.Node{}
 	for _, n := range document.Nodes {
 		nodes[n.Name] = n
 	}

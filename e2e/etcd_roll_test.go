@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestEtcdVariableRestartsReplicasOfAllHostsInTurn(t *testing.T) {
@@ -59,7 +59,7 @@ func TestEtcdTurnOfADeadHostIsFreed(t *testing.T) {
 		holder, waiter = waiter, holder
 		return len(holder.journal(fleetTask, "start")) == 2
 	})
-	waiter.await(fleetTask, "waits for a turn", func(r engine.Resource) bool { return strings.Contains(fmt.Sprint(r.WaitingFor), "a turn") })
+	waiter.await(fleetTask, "waits for a turn", func(r api.Resource) bool { return strings.Contains(fmt.Sprint(r.WaitingFor), "a turn") })
 	must.Len(t, 1, waiter.journal(fleetTask, "start"))
 	holder.engine.kill()
 	waiter.awaitNote(fleetTask, "start", "two")

@@ -10,7 +10,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const refusesRevoked = "has gone back to a key of signer.s that was revoked"
@@ -30,8 +30,8 @@ func (h *fleetHost) revokeSigner() *x509.Certificate {
 
 func (h *fleetHost) trustsOnly(root *x509.Certificate) {
 	h.t.Helper()
-	h.awaitState("signer.s", engine.Ready)
-	h.awaitState(fleetTask+"/certificate.c", engine.Ready)
+	h.awaitState("signer.s", api.Ready)
+	h.awaitState(fleetTask+"/certificate.c", api.Ready)
 	must.True(h.t, slices.EqualFunc([]*x509.Certificate{root}, h.certificates("ca.crt"), (*x509.Certificate).Equal))
 	must.NoError(h.t, h.leaf().CheckSignatureFrom(root))
 }
@@ -54,7 +54,7 @@ func TestEtcdThatIsPutBackIsRepairedByAHostThatSawTheRevocation(t *testing.T) {
 	a.trustsOnly(root)
 	must.True(t, leaf.Equal(a.leaf()))
 
-	a.awaitState("store", engine.Ready)
+	a.awaitState("store", api.Ready)
 	b := f.host("b", job)
 	b.boot()
 	b.trustsOnly(root)
@@ -80,7 +80,7 @@ func TestOldStoreOrBackupBringsBackNoRevokedKey(t *testing.T) {
 	old := h.read(".reconcile/store.db")
 
 	r = boot()
-	h.awaitState("issuer.ES256", engine.Ready)
+	h.awaitState("issuer.ES256", api.Ready)
 	leaked, leakedRoots := fleetKeys(t, listen).Keys[0].KeyID, h.read(h.taskPath(fleetTask, "local/roots"))
 	h.do("rotate", "--revoke", "issuer.ES256")
 	root := h.revokeSigner()
@@ -98,7 +98,7 @@ func TestOldStoreOrBackupBringsBackNoRevokedKey(t *testing.T) {
 	r = boot()
 	r.expect(refusesRevoked, 1)
 	h.trustsOnly(root)
-	h.await(fleetTask+"/template.local/roots", "waits for its file", func(r engine.Resource) bool { return len(r.WaitingFor) > 0 })
+	h.await(fleetTask+"/template.local/roots", "waits for its file", func(r api.Resource) bool { return len(r.WaitingFor) > 0 })
 	must.Eq(t, roots, h.read(h.taskPath(fleetTask, "local/roots")))
 	keys := fleetKeys(t, listen)
 	must.SliceEmpty(t, keys.Key(leaked))
@@ -141,7 +141,7 @@ func TestEngineWhoseStoreIsCutShortUnderItSaysSoAndStillStops(t *testing.T) {
 	h.write("job.hcl", fleetJob("", "", ""))
 	r := h.start("run", "job.hcl")
 	h.awaitNote(fleetTask, "start", "")
-	pid := h.awaitState(fleetTask, engine.Running).PID
+	pid := h.awaitState(fleetTask, api.Running).PID
 	must.NoError(t, os.Truncate(h.path(".reconcile/store.db"), 0))
 	h.fails("damaged while in use", "var", "put", "a", "k=v")
 	must.True(t, alive(pid))

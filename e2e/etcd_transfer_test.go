@@ -7,7 +7,7 @@ import (
 	"github.com/shoenig/test/must"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func (h *fleetHost) fails(want string, args ...string) {
@@ -43,7 +43,7 @@ func TestEtcdMigrationChangesNoTrust(t *testing.T) {
 	b.boot()
 	b.awaitNote(fleetTask, "start", "a")
 	must.NoError(t, b.leaf().CheckSignatureFrom(root))
-	must.True(t, a.awaitState(fleetTask, engine.Running).Restored)
+	must.True(t, a.awaitState(fleetTask, api.Running).Restored)
 	must.True(t, leaf.Equal(a.leaf()))
 	must.Len(t, 1, a.journal(fleetTask, ""))
 
@@ -71,14 +71,14 @@ func TestEtcdBackupRestoresTheSameTrustToEtcdOrToOneHost(t *testing.T) {
 
 	_, err := f.etcd.Client.Delete(t.Context(), "/fleet/", clientv3.WithPrefix())
 	must.NoError(t, err)
-	must.StrContains(t, a.awaitState("store", engine.Failed).Error, "store restore")
+	must.StrContains(t, a.awaitState("store", api.Failed).Error, "store restore")
 	a.fails("no signer", a.onStore("store", "backup", "backup")...)
 	a.write("torn", a.read("backup")[:100])
 	a.fails("not a whole file", a.onStore("store", "restore", "torn")...)
 	a.write("other.key", newFleetKey())
 	a.fails("the key does not open it", "store", "restore", "backup", "--store", a.url, "--key-file", "other.key")
 	must.Eq(t, 3, strings.Count(a.do(a.onStore("store", "restore", "backup")...), "restored"))
-	a.awaitState("store", engine.Ready)
+	a.awaitState("store", api.Ready)
 	must.Len(t, 1, a.journal(fleetTask, ""))
 
 	a.do("var", "put", "app", "k=two")
@@ -97,7 +97,7 @@ func TestEtcdBackupRestoresTheSameTrustToEtcdOrToOneHost(t *testing.T) {
 	a.fails("pass --store", "store", "restore", "backup", "--key-file", "shared.key")
 	a.do("store", "restore", "backup", "--force", "--key-file", "shared.key")
 	a.start("run", "job.hcl", "--key-file", "shared.key")
-	a.awaitState("signer.s", engine.Ready)
+	a.awaitState("signer.s", api.Ready)
 	must.True(t, root.Equal(a.certificates("ca.crt")[0]))
 }
 

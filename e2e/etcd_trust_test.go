@@ -15,7 +15,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestEtcdTenEnginesThatStartTogetherMakeOneSigner(t *testing.T) {
@@ -105,14 +105,14 @@ func TestEtcdRotationWaitsForAHostWhoseEngineRestarts(t *testing.T) {
 	t.Parallel()
 	hosts := newFleet(t).launch(2, fleetJob("ttl = \"10m\"\nrenew_after = \"2m\"", "", ""), "--keep-tasks", "--store-lease", "2m")
 	a, b := hosts[0], hosts[1]
-	pid := b.awaitState(fleetTask, engine.Running).PID
+	pid := b.awaitState(fleetTask, api.Running).PID
 	must.Eq(t, 0, b.engine.interrupt())
 	a.do("rotate", "signer.s")
-	a.await("signer.s", "waits for the other host alone", func(r engine.Resource) bool { return slices.Equal(r.WaitingFor, []string{"node h1"}) })
+	a.await("signer.s", "waits for the other host alone", func(r api.Resource) bool { return slices.Equal(r.WaitingFor, []string{"node h1"}) })
 	must.StrContains(t, a.do(a.onStore("status", "--all-nodes")...), "lags on signer.s")
 
 	b.boot()
-	a.await("signer.s", "is in its grace time", func(r engine.Resource) bool { return strings.Contains(r.Step, "grace") })
+	a.await("signer.s", "is in its grace time", func(r api.Resource) bool { return strings.Contains(r.Step, "grace") })
 	must.Len(t, 2, b.certificates("ca.crt"))
 	b.awaitNote(fleetTask, "HUP", "")
 	must.Eq(t, pid, b.status()[fleetTask].PID)
@@ -170,9 +170,9 @@ func TestEtcdHostsWithDifferentNewCAsDoNotUndoEachOther(t *testing.T) {
 		h := f.host(name, fleetJob("cert_file = \"ca.crt\"\nkey_file = \"ca.key\"", "", ""))
 		h.makeCA("ca", "")
 		h.boot()
-		h.awaitState(fleetTask, engine.Running)
+		h.awaitState(fleetTask, api.Running)
 		if hosts = append(hosts, h); len(hosts) > 1 {
-			h.await("signer.s", "is in its grace time", func(r engine.Resource) bool {
+			h.await("signer.s", "is in its grace time", func(r api.Resource) bool {
 				must.Eq(t, 0, fleetCount(hosts, "discarded the next key"))
 				return strings.Contains(r.Step, "grace")
 			})
@@ -191,7 +191,7 @@ func TestEtcdEveryHostsKeysVerifyEveryHostsTokens(t *testing.T) {
 		h.boot("--listen", listens[h], "--issuer", "https://issuer.example", "--issuer-key-ttl", "15s")
 	}
 	for h := range listens {
-		h.awaitState(fleetTask, engine.Running)
+		h.awaitState(fleetTask, api.Running)
 	}
 	keyIDs := map[*fleetHost][]string{}
 	for h := range listens {

@@ -11,7 +11,7 @@ import (
 	"github.com/shoenig/test/must"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const (
@@ -45,7 +45,7 @@ identity {
 	r := s.start("run", "--keep-tasks", "job.hcl")
 	s.pids = map[string]int{}
 	for _, task := range []string{faultSignalled, faultRestarted} {
-		s.pids[task] = s.awaitState(task, engine.Running).PID
+		s.pids[task] = s.awaitState(task, api.Running).PID
 		s.awaitNote(task, "start", "one")
 	}
 	s.roots = s.read(s.taskPath(faultRestarted, "secrets/c/ca.crt"))
@@ -56,7 +56,7 @@ identity {
 func (s *faultSite) undisturbed() {
 	s.t.Helper()
 	for task, pid := range s.pids {
-		must.Eq(s.t, pid, s.awaitState(task, engine.Running).PID)
+		must.Eq(s.t, pid, s.awaitState(task, api.Running).PID)
 		must.True(s.t, alive(pid))
 		must.Eq(s.t, "one", s.read(s.taskPath(task, "local/value")))
 		must.Len(s.t, 1, s.journal(task, ""))
@@ -132,7 +132,7 @@ func TestDiskThatTakesNoWriteStopsNoTaskIsReportedAndHeals(t *testing.T) {
 				r = s.start("run", "--keep-tasks", "job.hcl")
 				r.expect("restored g/", 2)
 			}
-			must.StrContains(t, s.awaitState("data_dir", engine.Failed).Error, c.cause)
+			must.StrContains(t, s.awaitState("data_dir", api.Failed).Error, c.cause)
 
 			s.write("value", "two")
 			for task := range s.pids {
@@ -262,11 +262,11 @@ func TestSignerThatIsDamagedInBothCopiesIsNotReplacedUnasked(t *testing.T) {
 	must.Eq(t, 0, s.begin().interrupt())
 	s.damage(func(k string) bool { return k == "shared/signers/default" }, "records", "spares")
 	s.start("run", "job.hcl")
-	must.StrContains(t, s.awaitState("signer.default", engine.Failed).Error, "reconcile rotate signer.default")
+	must.StrContains(t, s.awaitState("signer.default", api.Failed).Error, "reconcile rotate signer.default")
 	s.undisturbed()
 
 	s.do("rotate", "signer.default")
-	must.Eq(t, 1, s.await(faultRestarted, "has a new certificate", func(r engine.Resource) bool { return r.Restarts > 0 }).Restarts)
+	must.Eq(t, 1, s.await(faultRestarted, "has a new certificate", func(r api.Resource) bool { return r.Restarts > 0 }).Restarts)
 	must.NotEq(t, s.roots, s.read(s.taskPath(faultRestarted, "secrets/c/ca.crt")))
 }
 

@@ -22,7 +22,7 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/shoenig/test/wait"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // patience bounds every wait. It is long because the machine may be busy; no test
@@ -158,15 +158,15 @@ func (s *site) do(args ...string) string {
 }
 
 // status returns the resources by address, or nil if no engine answers.
-func (s *site) status() map[string]engine.Resource {
+func (s *site) status() map[string]api.Resource {
 	s.t.Helper()
 	output, err := s.command("status", "--json").Output()
 	if err != nil {
 		return nil
 	}
-	var status engine.Status
+	var status api.Status
 	must.NoError(s.t, json.Unmarshal(output, &status))
-	resources := map[string]engine.Resource{}
+	resources := map[string]api.Resource{}
 	for _, r := range status.Resources {
 		resources[r.Address] = r
 	}
@@ -174,7 +174,7 @@ func (s *site) status() map[string]engine.Resource {
 }
 
 // await waits for a resource to meet a condition, and returns it.
-func (s *site) await(address, what string, condition func(engine.Resource) bool) (r engine.Resource) {
+func (s *site) await(address, what string, condition func(api.Resource) bool) (r api.Resource) {
 	s.t.Helper()
 	s.eventually(address+" "+what, func() bool {
 		var found bool
@@ -184,17 +184,17 @@ func (s *site) await(address, what string, condition func(engine.Resource) bool)
 	return r
 }
 
-func (s *site) awaitState(address string, state engine.State) engine.Resource {
+func (s *site) awaitState(address string, state api.State) api.Resource {
 	s.t.Helper()
-	return s.await(address, "is "+string(state), func(r engine.Resource) bool { return r.State == state })
+	return s.await(address, "is "+string(state), func(r api.Resource) bool { return r.State == state })
 }
 
 // awaitStale waits until a resource is stale with an error that holds text. It may be
 // stale with none before that, while it waits for a first answer.
 func (s *site) awaitStale(address, text string) {
 	s.t.Helper()
-	s.await(address, "is stale, saying "+text, func(r engine.Resource) bool {
-		return r.State == engine.Stale && strings.Contains(r.Error, text)
+	s.await(address, "is stale, saying "+text, func(r api.Resource) bool {
+		return r.State == api.Stale && strings.Contains(r.Error, text)
 	})
 }
 

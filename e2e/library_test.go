@@ -11,6 +11,7 @@ import (
 	"github.com/reconcile/reconcile/drivers/rawexec"
 	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/plugins/host"
 )
 
@@ -26,8 +27,8 @@ func TestRunReturnsItsErrorsAndLeavesNoGoroutine(t *testing.T) {
 		},
 		Location: engine.Location{DataDir: s.path(".reconcile")},
 		Listen:   servers.FreeAddress(t),
-		OnEvent:  func(engine.Event) {},
-		OnOutput: func(engine.Output) {},
+		OnEvent:  func(api.Event) {},
+		OnOutput: func(api.Output) {},
 	}
 	before := goleak.IgnoreCurrent()
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestOldOrDeletedStoreStartsNoSecondCopy(t *testing.T) {
@@ -37,7 +37,7 @@ func TestOldOrDeletedStoreStartsNoSecondCopy(t *testing.T) {
 			r.kill()
 			backup := s.read(store)
 			r = s.start("run", "job.hcl")
-			s.awaitState(task, engine.Running)
+			s.awaitState(task, api.Running)
 			s.do("restart", "w")
 			s.eventually("it has restarted", func() bool { return len(s.journal(task, "start")) == 2 })
 			s.quiesce(task)

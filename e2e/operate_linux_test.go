@@ -19,7 +19,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestWatchAppliesSavedFilesAndRefusesBrokenOnes(t *testing.T) {
@@ -58,7 +58,7 @@ template {
 	s.eventually("the included file is applied", func() bool { return s.read(s.taskPath(task, "local/included")) == "new" })
 
 	s.write("jobs/k.hcl", strings.Replace(oneGroup("", witness("w", "")), `"j"`, `"k"`, 1))
-	s.awaitState("k/g.0/w", engine.Running)
+	s.awaitState("k/g.0/w", api.Running)
 	r.expect("started k/g/w", 1)
 	must.Eq(t, 4, r.count("reloaded the job files"))
 	must.Len(t, 1, s.journal(task, "start"))
@@ -85,7 +85,7 @@ func TestMetricsAndHealthTellOfExpiryDeliveryAndTrouble(t *testing.T) {
 	s.do("rotate", "certificate.c")
 	r.expect("signalled", 1)
 	must.NoError(t, os.Remove(s.path("value")))
-	s.awaitState(task+"/template.local/value", engine.Stale)
+	s.awaitState(task+"/template.local/value", api.Stale)
 
 	must.Eq(t, "ok\n", get("/healthz"))
 	metrics := get("/metrics")
@@ -149,7 +149,7 @@ func TestSystemdIsToldOfReadinessReloadsAndTheStopAndItsWatchdogIsFed(t *testing
 	for range 3 {
 		must.Eq(t, "WATCHDOG=1", <-notices)
 	}
-	pid := s.awaitState("j/g.0/w", engine.Running).PID
+	pid := s.awaitState("j/g.0/w", api.Running).PID
 
 	s.write("job.hcl", "job {")
 	r.signal(syscall.SIGHUP)
@@ -240,7 +240,7 @@ func TestControlSocketRefusesAnotherUserWhateverItsMode(t *testing.T) {
 	s := newSite(t)
 	s.write("job.hcl", oneGroup("", witness("w", "")))
 	s.start("run", "job.hcl")
-	s.awaitState("j/g.0/w", engine.Running)
+	s.awaitState("j/g.0/w", api.Running)
 	stopAsNobody := func() string {
 		cmd := s.command("stop")
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
@@ -252,7 +252,7 @@ func TestControlSocketRefusesAnotherUserWhateverItsMode(t *testing.T) {
 	must.NoError(t, os.Chmod(s.path(".reconcile/control"), 0o777))
 	must.NoError(t, os.Chmod(s.path(".reconcile/control/engine.sock"), 0o777))
 	must.StrContains(t, stopAsNobody(), "the engine went away")
-	must.Eq(t, engine.Running, s.status()["j/g.0/w"].State)
+	must.Eq(t, api.Running, s.status()["j/g.0/w"].State)
 }
 
 func TestDriverListAndTestTellGoodPluginsFromBad(t *testing.T) {

@@ -15,10 +15,10 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
-func (s *site) plan(args ...string) (p engine.Plan) {
+func (s *site) plan(args ...string) (p api.Plan) {
 	s.t.Helper()
 	cmd := s.command(append([]string{"plan", "--json"}, args...)...)
 	var problems strings.Builder
@@ -30,7 +30,7 @@ func (s *site) plan(args ...string) (p engine.Plan) {
 }
 
 // plannedActions returns a plan as sorted "ADDRESS ACTION" lines, less what a run does not announce.
-func plannedActions(p engine.Plan) []string {
+func plannedActions(p api.Plan) []string {
 	set := map[string]bool{}
 	for _, c := range p.Changes {
 		if c.Action == "signal" {
@@ -200,7 +200,7 @@ job "j" {
 	s.write("key", "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE=")
 	must.NoError(t, os.Chmod(s.path("key"), 0o600))
 	r := s.start("run", "--keep-tasks", "--key-file", "key", "job.hcl")
-	pid := s.awaitState("j/t.0/t", engine.Running).PID
+	pid := s.awaitState("j/t.0/t", api.Running).PID
 
 	const want = `renew       j/t.0/t/certificate.c: its block changed
               ~ dns_names[0] = "n0" -> "n1"
@@ -240,7 +240,7 @@ func TestPlanWithNoDriverGoesByWhetherTheProcessLives(t *testing.T) {
 	s.write("job.hcl", oneGroup("", shellTask("t", "exec sleep 1000", "")))
 	s.write("other.hcl", strings.Replace(s.read("job.hcl"), `"j"`, `"k"`, 1))
 	r := s.start("run", "job.hcl")
-	task, driver := s.awaitState("j/g.0/t", engine.Running).PID, s.driverPID("raw_exec")
+	task, driver := s.awaitState("j/g.0/t", api.Running).PID, s.driverPID("raw_exec")
 	r.kill()
 	end := func(pid int) {
 		must.Positive(t, pid)
@@ -269,7 +269,7 @@ func TestPlanIsUnsureOfWhatRestsOnAValueItDidNotRead(t *testing.T) {
 	s.write("job.hcl", job("a"))
 	s.write("next.hcl", job("{{ key `a` }}"))
 	s.start("run", "job.hcl")
-	s.awaitState("j/g.0/t", engine.Running)
+	s.awaitState("j/g.0/t", api.Running)
 
 	p := s.plan("next.hcl")
 	must.Eq(t, []string{"j/g.0/t restart", "j/g.0/t/template.a update"}, plannedActions(p))
@@ -281,7 +281,7 @@ func TestPlanLooksAheadAtALargeGroupThroughOneInstance(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	task := shellTask("t", "exec sleep 1000", "shutdown_delay = \"5s\"\ncertificate \"c\" {\nsigner = \"s\"\nttl = \"3d\"\nchange_mode = \"restart\"\n}")
-	ahead := func(count int) (restarts []engine.Tally, steps []string) {
+	ahead := func(count int) (restarts []api.Tally, steps []string) {
 		s.write("job.hcl", oneGroup(`signer "s" { ttl = "60d" }`, fmt.Sprintf("count = %d\n%s", count, task)))
 		p := s.plan("--until", "70d", "job.hcl")
 		must.Len(t, 1+2*count, p.Changes)

@@ -14,7 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const (
@@ -87,8 +87,8 @@ func TestRegistryAuthExistsOnlyWhileItsTokenDoes(t *testing.T) {
 	s.write("job.hcl", oneGroup("", witness("t", registryAuthBlock("pull", "r.test", "token_file = \"token\"\nchange_mode = \"signal\""))))
 	pendingOn := func(what string) {
 		t.Helper()
-		s.await(registryAuth, "waits for "+what, func(r engine.Resource) bool {
-			return r.State == engine.Pending && strings.Join(r.WaitingFor, "") == what
+		s.await(registryAuth, "waits for "+what, func(r api.Resource) bool {
+			return r.State == api.Pending && strings.Join(r.WaitingFor, "") == what
 		})
 		must.FileNotExists(t, s.taskPath(registryTask, registryConfig))
 	}
@@ -120,7 +120,7 @@ func TestRegistryAuthExistsOnlyWhileItsTokenDoes(t *testing.T) {
 	pendingOn("token file token (absent)")
 	must.Eq(t, 0, r.count("put back"))
 	must.Len(t, 1, s.journal(registryTask, "start"))
-	must.Eq(t, engine.Running, s.awaitState(registryTask, engine.Running).State)
+	must.Eq(t, api.Running, s.awaitState(registryTask, api.Running).State)
 }
 
 func TestRegistryAuthRetriesAFailedWriteWithTheSameToken(t *testing.T) {
@@ -144,7 +144,7 @@ func TestRegistryAuthRetriesAFailedWriteWithTheSameToken(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = exec.Command(unlock[0], unlock[1:]...).Run() })
 	s.do("rotate", "identity.pull")
-	s.awaitState(registryAuth, engine.Stale)
+	s.awaitState(registryAuth, api.Stale)
 	must.Eq(t, "robot:"+old, s.registryLogin())
 	must.SliceEmpty(t, s.journal(registryTask, "HUP"))
 
@@ -166,7 +166,7 @@ func TestRegistryAuthFromVaultOutlastsAnOutageButNotADeletion(t *testing.T) {
 	v.proxy.set(vaultUnavailable)
 	r.kill()
 	v.run("--secret-refresh", "200ms")
-	v.awaitState(registryAuth, engine.Stale)
+	v.awaitState(registryAuth, api.Stale)
 	must.Eq(t, "robot:one", v.registryLogin())
 
 	v.vault.Delete("secret/data/app/pull")
@@ -192,7 +192,7 @@ func TestRegistryAuthPendingAThousandTimesHoldsUpNoOtherTask(t *testing.T) {
 
 	idle := func() (n int) {
 		for _, r := range s.status() {
-			if r.Kind == "registry_auth" && r.State == engine.Pending && len(r.WaitingFor) == 1 && r.NextAt.IsZero() {
+			if r.Kind == "registry_auth" && r.State == api.Pending && len(r.WaitingFor) == 1 && r.NextAt.IsZero() {
 				n++
 			}
 		}
@@ -202,7 +202,7 @@ func TestRegistryAuthPendingAThousandTimesHoldsUpNoOtherTask(t *testing.T) {
 	s.write("input", "2")
 	s.awaitNote(unrelated, "HUP", "2")
 	s.write("tokens/7", "token")
-	s.awaitState(registryTask+"/registry_auth.pull7", engine.Ready)
+	s.awaitState(registryTask+"/registry_auth.pull7", api.Ready)
 	s.eventually("the others are pending still", func() bool { return idle() == many-1 })
 	must.SliceEmpty(t, s.journal(registryTask, ""))
 }

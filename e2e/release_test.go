@@ -12,7 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // releasedCommit is the release that wrote store format 1.
@@ -79,7 +79,7 @@ template {
 	old.kill()
 
 	r := s.start("run", "job.hcl")
-	s.awaitState(task+"/template.secrets/env", engine.Ready)
+	s.awaitState(task+"/template.secrets/env", api.Ready)
 	s.quiesce(task)
 	must.SliceEmpty(t, s.journal(task, "HUP"))
 	s.write("value", "two")
@@ -112,14 +112,14 @@ template {
 	old.kill()
 	for range 2 {
 		r := s.start("run", "job.hcl")
-		s.awaitState(task+"/template.local/key", engine.Ready)
+		s.awaitState(task+"/template.local/key", api.Ready)
 		s.quiesce(task)
 		must.Len(t, 1, s.journal(task, "start"))
 		r.kill()
 	}
 
 	s.start("run", "job.hcl")
-	s.awaitState(task, engine.Running)
+	s.awaitState(task, api.Running)
 	s.do("restart", "w")
 	s.eventually("it has restarted", func() bool { return len(s.journal(task, "start")) == 2 })
 	seen := strings.Fields(s.read(s.taskPath(task, "local/starts")))

@@ -11,7 +11,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestKilledEngineComesBackAndDisturbsNothing(t *testing.T) {
@@ -80,7 +80,7 @@ func TestChangeInsideItsSplayAtTheKillIsDelivered(t *testing.T) {
 			r := s.start("run", "job.hcl")
 			s.quiesce(theTask)
 			s.write("input", "two")
-			s.await(theTask, "is owed a signal", func(r engine.Resource) bool { return len(r.Owed) == 1 })
+			s.await(theTask, "is owed a signal", func(r api.Resource) bool { return len(r.Owed) == 1 })
 			must.Eq(t, "two", s.read(s.taskPath(theTask, "local/value")))
 			r.kill()
 			must.SliceEmpty(t, s.journal(theTask, "HUP"))
@@ -117,7 +117,7 @@ func TestExitWhileTheEngineIsDownKeepsItsStatus(t *testing.T) {
 	until := "echo x >> local/runs; until [ -e ../alloc/go ]; do sleep 0.05; done; "
 	s.write("job.hcl", oneGroup(`type = "batch"`, shellTask("t", until+"exit 7", "")+shellTask("fine", until+"exit 0", "")+witness("stays", "")))
 	r := s.start("run", "job.hcl")
-	bad, fine := s.awaitState(theTask, engine.Running).PID, s.awaitState("j/g.0/fine", engine.Running).PID
+	bad, fine := s.awaitState(theTask, api.Running).PID, s.awaitState("j/g.0/fine", api.Running).PID
 	r.kill()
 	must.NoError(t, os.WriteFile(s.taskPath("j/g.0/alloc", "go"), nil, 0o644))
 	s.eventually("they exit", func() bool { return !alive(bad) && !alive(fine) })
@@ -125,8 +125,8 @@ func TestExitWhileTheEngineIsDownKeepsItsStatus(t *testing.T) {
 	// The run has not ended, so neither runs again however often the engine does.
 	for range 2 {
 		r = s.start("run", "job.hcl")
-		must.Eq(t, 7, *s.awaitState(theTask, engine.Failed).ExitCode)
-		must.Eq(t, 0, *s.awaitState("j/g.0/fine", engine.Exited).ExitCode)
+		must.Eq(t, 7, *s.awaitState(theTask, api.Failed).ExitCode)
+		must.Eq(t, 0, *s.awaitState("j/g.0/fine", api.Exited).ExitCode)
 		r.kill()
 	}
 	must.Eq(t, "x\n", s.read(s.taskPath("j/g.0/fine", "local/runs")))

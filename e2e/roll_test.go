@@ -15,7 +15,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // rollSite runs the example of four replicas, with a client that keeps trying them.
@@ -35,7 +35,7 @@ func newRollSite(t *testing.T) *rollSite {
 	s.env = []string{"PATH=" + filepath.Dir(nginx) + ":" + os.Getenv("PATH")}
 	s.greet("one")
 	s.run()
-	s.awaitState("roll/watch.0/list", engine.Running)
+	s.awaitState("roll/watch.0/list", api.Running)
 	s.addresses = strings.Fields(s.read(s.taskPath("roll/watch.0/list", "local/ready.txt")))[1:]
 	must.SliceLen(t, 4, s.addresses)
 
@@ -116,7 +116,7 @@ func (s *rollSite) awaitHalt() {
 func (s *rollSite) mustHaveRestartedOnceEach() {
 	s.t.Helper()
 	for i := range s.addresses {
-		r := s.await(fmt.Sprintf("roll/web.%d/nginx", i), "is healthy", func(r engine.Resource) bool { return r.Healthy && len(r.Owed) == 0 })
+		r := s.await(fmt.Sprintf("roll/web.%d/nginx", i), "is healthy", func(r api.Resource) bool { return r.Healthy && len(r.Owed) == 0 })
 		must.Eq(s.t, 1, r.Restarts)
 	}
 }

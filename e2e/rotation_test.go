@@ -15,7 +15,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // certs parses a PEM file, which may not exist yet.
@@ -66,7 +66,7 @@ func TestNoHandshakeFailsAcrossSignerRotationsAndKills(t *testing.T) {
 	}
 	must.StrNotContains(t, log(), "FAILED")
 	must.Greater(t, 10, kills)
-	server := s.awaitState("mtls/web.0/nginx", engine.Running)
+	server := s.awaitState("mtls/web.0/nginx", api.Running)
 	must.Zero(t, server.Restarts)
 	must.Eq(t, 0, r.interrupt())
 }
@@ -84,10 +84,10 @@ func TestRotationByHandDeliversTrustBeforeItSigns(t *testing.T) {
 
 	s.do("rotate", "signer.default")
 	s.do("rotate", "signer.default") // there is never more than one next key
-	waiting := s.await("signer.default", "waits for the task", func(r engine.Resource) bool { return len(r.WaitingFor) > 0 })
+	waiting := s.await("signer.default", "waits for the task", func(r api.Resource) bool { return len(r.WaitingFor) > 0 })
 	must.Eq(t, []string{theTask}, waiting.WaitingFor)
 	must.Eq(t, "delivering the next key", waiting.Step)
-	must.Eq(t, engine.Ready, waiting.State)
+	must.Eq(t, api.Ready, waiting.State)
 	for _, name := range []string{"local/roots.crt", "secrets/c/ca.crt"} {
 		s.eventually(name+" has both roots", func() bool { return len(s.certs(s.taskPath(theTask, name))) == 2 })
 	}
@@ -100,7 +100,7 @@ func TestRotationByHandDeliversTrustBeforeItSigns(t *testing.T) {
 
 	s.write("job.hcl", job("0s"))
 	s.do("reload")
-	s.await("signer.default", "is in its grace time", func(r engine.Resource) bool { return strings.Contains(r.Step, "grace") })
+	s.await("signer.default", "is in its grace time", func(r api.Resource) bool { return strings.Contains(r.Step, "grace") })
 	s.awaitNote(theTask, "HUP", "")
 }
 
@@ -134,7 +134,7 @@ func TestNamesFileReissuesOnlyItsCertificate(t *testing.T) {
 	s.write("names", "not a name\n")
 	s.awaitStale(theTask+"/certificate.named", "line 1 is neither a host name nor an IP address")
 	s.write("names", "10.0.0.1\nA.example\n") // the same names
-	s.awaitState(theTask+"/certificate.named", engine.Ready)
+	s.awaitState(theTask+"/certificate.named", api.Ready)
 	must.True(t, named.Equal(s.leaf("named")))
 
 	s.write("names", "*.b.example\nbücher.example\n")
@@ -187,8 +187,8 @@ func TestOwnIntermediateIsServedWatchedAndChecked(t *testing.T) {
 		"no certificate in": {"junk", s.read("first.key")},
 	} {
 		install(files[0], files[1])
-		bad := s.await("signer.own", "says: "+want, func(r engine.Resource) bool { return strings.Contains(r.Error, want) })
-		must.Eq(t, engine.Stale, bad.State)
+		bad := s.await("signer.own", "says: "+want, func(r api.Resource) bool { return strings.Contains(r.Error, want) })
+		must.Eq(t, api.Stale, bad.State)
 		must.True(t, leaf.Equal(s.leaf("c")))
 	}
 
@@ -252,7 +252,7 @@ func TestCAThatIsRenewedUnderItsOldNameIsToldApartByItsKey(t *testing.T) {
 
 	// A root is not trusted already just because one of its name is.
 	install("new-root")
-	s.await("signer.own", "is in its grace time", func(r engine.Resource) bool { return strings.Contains(r.Step, "grace") })
+	s.await("signer.own", "is in its grace time", func(r api.Resource) bool { return strings.Contains(r.Step, "grace") })
 	must.SliceLen(t, 2, roots())
 	must.NoError(t, s.leaf("c").CheckSignatureFrom(s.certs("new.crt")[0]))
 }
@@ -303,7 +303,7 @@ func TestOwnCACanBePutBackUnlessItWasRevoked(t *testing.T) {
 	}
 
 	r := s.start("run", "job.hcl")
-	s.awaitState("signer.own", engine.Ready)
+	s.awaitState("signer.own", api.Ready)
 	output, code := s.try("rotate", "--revoke", "signer.own")
 	must.Eq(t, 1, code)
 	must.StrContains(t, output, "is revoked; put a new one in cert_file")
@@ -312,7 +312,7 @@ func TestOwnCACanBePutBackUnlessItWasRevoked(t *testing.T) {
 	r.expect("dropped an old key of signer.own", 2)
 	must.Eq(t, "c", s.leaf("c").Issuer.CommonName)
 	install("a")
-	s.await("signer.own", "refuses it", func(r engine.Resource) bool { return strings.Contains(r.Error, "is revoked") })
+	s.await("signer.own", "refuses it", func(r api.Resource) bool { return strings.Contains(r.Error, "is revoked") })
 	signs("c")
 }
 
@@ -324,7 +324,7 @@ func TestKeyOfAnAlgorithmThatIsNoLongerUsedIsWithdrawn(t *testing.T) {
 	}
 	s.write("job.hcl", job("RS256"))
 	r := s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	s.write("job.hcl", job("ES256"))
 	s.do("reload")
 	r.expect("withdrew the keys of issuer.RS256", 1)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // theTask is the address of the task "t" in a job from oneGroup.
@@ -122,8 +122,8 @@ func TestLifecycleOrdersStartsAndStops(t *testing.T) {
 			return err == nil
 		})
 	}
-	s.awaitState("j/g.0/post", engine.Exited)
-	must.Eq(t, engine.Pending, s.status()["j/g.0/last"].State)
+	s.awaitState("j/g.0/post", api.Exited)
+	must.Eq(t, api.Pending, s.status()["j/g.0/last"].State)
 
 	s.do("stop")
 	must.Eq(t, 0, r.wait())
@@ -163,7 +163,7 @@ func TestStopEndsChildrenThatLeftTheProcessGroup(t *testing.T) {
 	// The task is older than the engine that stops it.
 	first.kill()
 	second := s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	stop := s.start("stop")
 	second.expect("stopped g/t", 1)
 	must.False(t, alive(child))
@@ -195,7 +195,7 @@ func TestTaskWaitsForItsInputsAndNamesWhatIsMissing(t *testing.T) {
 
 	s.write("service.hcl", oneGroup("", witness("t", blocks)))
 	s.start("run", "service.hcl")
-	waiting := s.awaitState(theTask, engine.Failed)
+	waiting := s.awaitState(theTask, api.Failed)
 	must.Eq(t, []string{theTask + "/template.local/value"}, waiting.WaitingFor)
 	must.SliceEmpty(t, s.journal(theTask, ""))
 
@@ -210,7 +210,7 @@ func TestJobWithLiveTasksIsDroppedOnlyWithPrune(t *testing.T) {
 	s.write("other.hcl", strings.Replace(oneGroup(`type = "batch"`, shellTask("t", "true", "")), `job "j"`, `job "other"`, 1))
 	r := s.start("run", "--keep-tasks", "j.hcl")
 	s.awaitNote(theTask, "start", "")
-	pid := s.awaitState(theTask, engine.Running).PID
+	pid := s.awaitState(theTask, api.Running).PID
 	must.Eq(t, 0, r.interrupt())
 
 	output, code := s.try("run", "other.hcl")

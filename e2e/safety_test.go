@@ -12,7 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestBadInputGetsOneClearErrorAndChangesNothing(t *testing.T) {
@@ -84,7 +84,7 @@ func TestSecondEngineExitsAndNamesTheFirst(t *testing.T) {
 	s := newSite(t)
 	s.write("job.hcl", oneGroup("", witness("t", "")))
 	first := s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	output, code := s.try("run", "job.hcl")
 	must.Eq(t, 1, code)
 	must.StrContains(t, output, "in use by another reconcile (pid "+strconv.Itoa(first.cmd.Process.Pid)+")")
@@ -112,7 +112,7 @@ template {
   data        = "{{ file \"`+s.path("input")+`\" | parseInt }}"
 }`)))
 	r := s.start("run", "--log-level", "trace", "job.hcl")
-	s.awaitState("j/g.0/broken", engine.Failed)
+	s.awaitState("j/g.0/broken", api.Failed)
 	s.quiesce(theTask)
 	s.write("input", canary+"2")
 	s.awaitNote(theTask, "HUP", canary+"2")
@@ -156,7 +156,7 @@ template {
 		plant("local/value", create)
 		plant("secrets/nomad_token", create)
 		plant("tmp/mine", create)
-		s.await(theTask+"/template.local/copy", "reports it", func(r engine.Resource) bool { return r.Error != "" })
+		s.await(theTask+"/template.local/copy", "reports it", func(r api.Resource) bool { return r.Error != "" })
 		value := "change " + strconv.Itoa(i)
 		s.eventually("the files are put back", func() bool {
 			v, err1 := os.Lstat(s.taskPath(theTask, "local/value"))

@@ -5,7 +5,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestSensitiveValueIsInNothingThatARunSays(t *testing.T) {
@@ -28,8 +28,8 @@ job "j" {
 }`)
 	const value = `pw=ca"nary\word`
 	s.start("run", "--var", value, "job.hcl")
-	s.awaitState("j/postgres.0/postgres", engine.Running)
-	must.StrContains(t, s.awaitState("j/bad.0/bad", engine.Failed).Error, "/no/such/(sensitive)")
+	s.awaitState("j/postgres.0/postgres", api.Running)
+	must.StrContains(t, s.awaitState("j/bad.0/bad", api.Failed).Error, "/no/such/(sensitive)")
 	planned, _ := s.try("plan", "--var", value, "job.hcl")
 	events := s.do("events")
 	must.StrContains(t, events, "started postgres/postgres")

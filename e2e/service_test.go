@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const serviceReader = "j/readers.0/r"
@@ -38,8 +38,8 @@ func TestServiceIsListedWhileReadyAndThroughRestartsOfTheEngine(t *testing.T) {
 	for range 3 {
 		r.kill()
 		r = s.start("run", "job.hcl")
-		s.awaitState("j/g.0/t/check.ok", engine.Ready)
-		s.awaitState("j/g.1/t/check.ok", engine.Ready)
+		s.awaitState("j/g.0/t/check.ok", api.Ready)
+		s.awaitState("j/g.1/t/check.ok", api.Ready)
 		s.do("reload")
 		s.quiesce(serviceReader)
 		must.StrNotContains(t, r.output(), "rendered")
@@ -87,7 +87,7 @@ func TestServiceOfAProcessThatAwaitsItsTurnIsListedAndCheckedAsBefore(t *testing
 	var failed []string
 	s.eventually("a check fails", func() bool {
 		for address, r := range s.status() {
-			if r.Kind == "check" && r.State == engine.Failed {
+			if r.Kind == "check" && r.State == api.Failed {
 				failed = append(failed, strings.TrimSuffix(address, "/check.ok"))
 			}
 		}

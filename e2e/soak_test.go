@@ -24,7 +24,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 var soakInFull = flag.Bool("soak", false, "have TestSoak make over 1,000 kills among 50 tasks")
@@ -274,7 +274,7 @@ func (s *soak) footprint() (store int64, files int) {
 
 // converge waits until each task has been seen to hold the newest of everything.
 // Each input is read only on its own action, so none can make up for another's.
-func (s *soak) converge() (status map[string]engine.Resource) {
+func (s *soak) converge() (status map[string]api.Resource) {
 	for _, task := range s.tasks {
 		var lagging [4]string // what it holds, and what is on disk
 		var since time.Time
@@ -303,7 +303,7 @@ func (s *soak) converge() (status map[string]engine.Resource) {
 	s.eventually("the engine knows that every task runs", func() bool {
 		status = s.status()
 		for _, task := range s.tasks {
-			if r := status[task]; r.State != engine.Running || r.Troubled() || len(r.Owed) > 0 || !alive(r.PID) {
+			if r := status[task]; r.State != api.Running || r.Troubled() || len(r.Owed) > 0 || !alive(r.PID) {
 				return false
 			}
 		}

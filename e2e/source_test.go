@@ -5,7 +5,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestASourceBesideTheJobMayHaveTheNameOfItsDestination(t *testing.T) {
@@ -16,6 +16,6 @@ func TestASourceBesideTheJobMayHaveTheNameOfItsDestination(t *testing.T) {
 	must.Eq(t, "3", s.do("render", "job.hcl"))
 
 	s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	must.Eq(t, "3", s.read(s.taskPath(theTask, "app.conf")))
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestStatusShowsLifeDebtAndTroubleAndCheckFailsOnlyForTrouble(t *testing.T) {
@@ -26,20 +26,20 @@ func TestStatusShowsLifeDebtAndTroubleAndCheckFailsOnlyForTrouble(t *testing.T) 
   }
 }`)+witness("b", s.valueFrom("value", ""))))
 	s.start("run", "job.hcl")
-	pid := s.awaitState("j/g.0/a", engine.Running).PID
-	s.awaitState("j/g.0/b", engine.Running)
+	pid := s.awaitState("j/g.0/a", api.Running).PID
+	s.awaitState("j/g.0/b", api.Running)
 	table := s.do("status", "--check")
 	must.RegexMatch(t, regexp.MustCompile(fmt.Sprintf(`\nj/g.0/a +running +up \w+, pid %d.*\n  certificate.c +ready +█{10} \w+ left +renew in [56]\dd`, pid)), table)
 
 	// The splay holds back the new root, so the rotation waits for this task.
 	s.do("rotate", "signer.default")
-	s.await("j/g.0/a", "is owed a signal", func(r engine.Resource) bool { return len(r.Owed) > 0 })
+	s.await("j/g.0/a", "is owed a signal", func(r api.Resource) bool { return len(r.Owed) > 0 })
 	table = s.do("status", "--check")
 	must.StrContains(t, table, "owed: signal SIGHUP")
 	must.StrContains(t, table, "rotation: delivering the next key\n    waits for: j/g.0/a\n")
 
 	must.NoError(t, os.Remove(s.path("value")))
-	s.awaitState("j/g.0/b/template.local/value", engine.Stale)
+	s.awaitState("j/g.0/b/template.local/value", api.Stale)
 	s.do("status")
 	output, code := s.try("status", "--check")
 	must.Eq(t, 1, code)
@@ -58,7 +58,7 @@ func TestStatusCheckFailsForARunningTaskWithAnError(t *testing.T) {
 	s.start("run", "job.hcl")
 	s.awaitNote("j/g.0/w", "start", "one")
 	s.write("value", "two")
-	must.Eq(t, engine.Running, s.await("j/g.0/w", "has an error", func(r engine.Resource) bool { return r.Error != "" }).State)
+	must.Eq(t, api.Running, s.await("j/g.0/w", "has an error", func(r api.Resource) bool { return r.Error != "" }).State)
 	output, code := s.try("status", "--check")
 	must.Eq(t, 1, code)
 	must.StrContains(t, output, "error: change script /bin/false exited with status 1")
@@ -75,10 +75,10 @@ func TestWithNoEngineEachCommandSaysSoAndWhereItLooked(t *testing.T) {
 	must.DirNotExists(t, s.path(".reconcile"))
 }
 
-func decodeEventLines(t *testing.T, text string) (events []engine.Event) {
+func decodeEventLines(t *testing.T, text string) (events []api.Event) {
 	t.Helper()
 	for line := range strings.Lines(text) {
-		var e engine.Event
+		var e api.Event
 		must.NoError(t, json.Unmarshal([]byte(line), &e))
 		events = append(events, e)
 	}
@@ -97,7 +97,7 @@ template {
   change_mode = "signal"
 }`)))
 	r := s.start("run", "--keep-tasks", "job.hcl")
-	s.awaitState("j/g.0/other", engine.Running)
+	s.awaitState("j/g.0/other", api.Running)
 	s.eventually("it handles signals", func() bool { return len(s.journal("j/g.0/w", "start")) > 0 })
 	follower := s.start("events", "-f", "w")
 	follower.expect("started g/w", 1)
@@ -134,7 +134,7 @@ func TestLogsFollowAcrossRotationAndRestartsOfTheTaskAndTheEngine(t *testing.T) 
 	script := fmt.Sprintf(`trap 'seq 1000001 %d' USR1; trap 'exit 0' TERM; echo "up $$"; echo oops >&2; while :; do sleep 5 & wait $!; done`, 1_000_000+lines)
 	s.write("job.hcl", oneGroup("", shellTask("w", script, "logs {\n max_file_size = 1\n}")))
 	r := s.start("run", "--no-output", "--keep-tasks", "job.hcl")
-	s.awaitState("j/g.0/w", engine.Running)
+	s.awaitState("j/g.0/w", api.Running)
 	follower := s.start("logs", "-f", "--stdout", "w")
 	follower.expect("up ", 1)
 	s.do("signal", "w", "USR1")

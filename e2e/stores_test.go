@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // A release that raises the store's format adds a folder with this flag. The folders
@@ -47,7 +47,7 @@ func TestStoreOfEachReleaseOpensWhole(t *testing.T) {
 			}
 			must.StrContains(t, s.do("var", "get", "app/db"), "hunter2")
 			r := s.start("run", "job.hcl")
-			s.awaitState(theTask, engine.Running)
+			s.awaitState(theTask, api.Running)
 			for _, name := range keptFiles {
 				want := s.read(filepath.Join(dir, filepath.Base(name)))
 				must.True(t, want != "" && want == s.read(s.taskPath(theTask, name)), must.Sprint(name, " is not what was stored"))
@@ -65,9 +65,9 @@ func writeStoreFixture(t *testing.T, dir string) {
 	s := storedJob(t)
 	s.do("var", "put", "app/db", "password=hunter2")
 	r := s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	s.do("rotate", "signer.lasting")
-	s.await("signer.lasting", "is in its grace time", func(r engine.Resource) bool { return strings.Contains(r.Step, "grace") })
+	s.await("signer.lasting", "is in its grace time", func(r api.Resource) bool { return strings.Contains(r.Step, "grace") })
 	r.kill()
 
 	paths := []string{s.path(".reconcile/store.db"), s.path(".reconcile/key")}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // templateBlock returns a template block with more attributes. Its change_mode is restart.
@@ -60,7 +60,7 @@ json/{{ $k }}={{ $v | toJSON }}
 {{ printf "printf/%s=%s" $k $v }}
 {{ end }}`, "env = true")+"}"))
 	s.start("run", "job.hcl")
-	environ := s.environOf(s.awaitState(theTask, engine.Running).PID)
+	environ := s.environOf(s.awaitState(theTask, api.Running).PID)
 	must.MapNotContainsKey(t, environ, "INJECTED")
 	for name, value := range items {
 		for _, way := range []string{"bare", "double", "single", "json", "printf"} {
@@ -139,7 +139,7 @@ func TestATemplateThatATaskCanWriteReadsOnlyWhatIsTheTasksOwn(t *testing.T) {
 	s.eventually("the job's own text is rendered", func() bool { return s.read(s.taskPath(theTask, "local/trusted")) == "1" })
 	write := func(text string) { s.write(".reconcile/alloc/"+theTask+"/local/in", text) }
 	write(`{{ range nomadVarList "nomad/jobs/j" }}{{ (nomadVar .Path).v }}{{ end }} {{ file "local/trusted" }}{{ nomadServices }}`)
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 
 	for _, c := range [][2]string{
 		{`nomadVar "other"`, "only variables under nomad/jobs/j"},
@@ -152,7 +152,7 @@ func TestATemplateThatATaskCanWriteReadsOnlyWhatIsTheTasksOwn(t *testing.T) {
 	} {
 		write("{{ " + c[0] + " }}")
 		for _, name := range []string{"local/direct", "local/indirect"} {
-			s.await(theTask+"/template."+name, "is denied "+c[0], func(r engine.Resource) bool { return strings.Contains(r.Error, c[1]) })
+			s.await(theTask+"/template."+name, "is denied "+c[0], func(r api.Resource) bool { return strings.Contains(r.Error, c[1]) })
 			must.Eq(t, "own 1[]", s.read(s.taskPath(theTask, name)))
 		}
 	}
@@ -167,16 +167,16 @@ func TestNoValueIsShownByATemplateThatFailsOrWaits(t *testing.T) {
 	// Behind a task that has started, a denial ends nothing.
 	s.write("job.hcl", oneGroup("", witness("t", "")))
 	r := s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	for i, text := range texts {
 		blocks += templateBlock(fmt.Sprint("local/", i), `{{ with nomadVar "app" }}{{ `+text+` }}{{ end }}`, "")
 	}
 	s.write("job.hcl", oneGroup("", witness("t", blocks)))
 	s.do("reload")
 	for i, want := range []string{"no identity named", "no certificate named", "(absent)", "access denied", "(absent)", "a path is names", "must be a string"} {
-		s.await(fmt.Sprint(theTask, "/template.local/", i), "says "+want, func(r engine.Resource) bool { return strings.Contains(fmt.Sprint(r), want) })
+		s.await(fmt.Sprint(theTask, "/template.local/", i), "says "+want, func(r api.Resource) bool { return strings.Contains(fmt.Sprint(r), want) })
 	}
-	s.await(theTask+"/template.local/last", "fails", func(r engine.Resource) bool { return strings.Contains(r.Error, "line 1") })
+	s.await(theTask+"/template.local/last", "fails", func(r api.Resource) bool { return strings.Contains(r.Error, "line 1") })
 	plan, _ := s.try("plan", "job.hcl")
 	must.StrNotContains(t, r.output()+s.do("status", "--json")+s.do("events")+plan, "canary")
 }
@@ -227,7 +227,7 @@ template {
 
 	s.do("restart", theTask)
 	s.awaitNote(theTask, "start", "two")
-	environ := s.environOf(s.awaitState(theTask, engine.Running).PID)
+	environ := s.environOf(s.awaitState(theTask, api.Running).PID)
 	must.Eq(t, []string{"abc#def", "abc#def"}, []string{environ["PW"], environ["ONCE"]})
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestNewBinaryTakesOverFromAnOldDriverWithNoRestart(t *testing.T) {
@@ -37,7 +37,7 @@ func TestNewBinaryTakesOverFromAnOldDriverWithNoRestart(t *testing.T) {
 }`)))
 	install("old")
 	old := launch()
-	pid := s.awaitState(task, engine.Running).PID
+	pid := s.awaitState(task, api.Running).PID
 	s.awaitNote(task, "start", "one")
 	driver, certificate := s.driverPID("raw_exec"), s.read(s.taskPath(task, "secrets/c/tls.crt"))
 

@@ -9,6 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // valueOfText returns a template block that renders text to local/value.
@@ -49,7 +50,7 @@ func TestVariableCommandsWorkAlikeWithAndWithoutAnEngine(t *testing.T) {
 			if running {
 				s.write("job.hcl", oneGroup("", witness("t", "")))
 				s.start("run", "job.hcl")
-				s.awaitState(theTask, engine.Running)
+				s.awaitState(theTask, api.Running)
 			}
 
 			s.write("pem", "one\ntwo\n")
@@ -57,7 +58,7 @@ func TestVariableCommandsWorkAlikeWithAndWithoutAnEngine(t *testing.T) {
 			output, _ := s.tryWithInput("canary-é\x1b\n", put...)
 			must.Eq(t, "put app/db\n", output)
 			before := s.do("var", "get", "app/db", "--json")
-			var v engine.Variable
+			var v api.Variable
 			must.NoError(t, json.Unmarshal([]byte(before), &v))
 			must.Eq(t, map[string]string{"plain": "a=b,c", "empty": "", "file": "one\ntwo\n", "piped": "canary-é\x1b\n", "at": "@home"}, v.Items)
 			must.Eq(t, "one\ntwo\n", s.do("var", "get", "app/db", "file"))
@@ -148,7 +149,7 @@ func TestVariableReachesItsReadersOnceForEachChange(t *testing.T) {
 	s.awaitNote(theTask, "HUP", "1 list/a true")
 
 	s.do("var", "delete", "app/config")
-	s.awaitState(theTask+"/template.local/value", engine.Stale)
+	s.awaitState(theTask+"/template.local/value", api.Stale)
 	must.Eq(t, "1 list/a true", s.read(s.taskPath(theTask, "local/value")))
 
 	s.quiesce(theTask)

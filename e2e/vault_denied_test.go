@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // vaultPatient keeps a task from giving up for any reason but a denial.
@@ -81,7 +81,7 @@ func TestVaultAbsentSecretAndUnavailableServerAreWaitedFor(t *testing.T) {
 
 	v.proxy.set(vaultUp)
 	r.expect("secret/app/later (absent)", 1)
-	must.Eq(t, engine.Pending, v.status()[vaultTask].State)
+	must.Eq(t, api.Pending, v.status()[vaultTask].State)
 	v.put("app/later", "here")
 	must.Eq(t, "here", v.started(1).value)
 	must.Eq(t, 0, r.count("denied"))
@@ -103,10 +103,10 @@ func TestVaultLaterDenialFailsOnlyTheResourceAndARevokedTokenGetsOneLogin(t *tes
 	must.Eq(t, 0, r.count("denied"))
 
 	v.vault.Write("sys/policies/acl/app", vaultFields{"policy": `path "nothing" { capabilities = ["read"] }`})
-	must.StrContains(t, v.awaitState(secret, engine.Failed).Error, "access denied")
+	must.StrContains(t, v.awaitState(secret, api.Failed).Error, "access denied")
 	r.kill()
 	v.run("--secret-refresh", "200ms")
-	must.StrContains(t, v.awaitState(secret, engine.Failed).Error, "access denied")
+	must.StrContains(t, v.awaitState(secret, api.Failed).Error, "access denied")
 	must.Eq(t, "2", v.value())
 
 	v.put("app/a", "3")
@@ -158,7 +158,7 @@ func TestVerifyThatFailsLeavesTheFileAndTheTaskAsTheyAre(t *testing.T) {
 
 	for _, c := range []struct{ input, want string }{{"bad", "exit status 3"}, {"hang", "it took more than 2s"}} {
 		s.write("input", c.input)
-		s.await(template, "is stale: "+c.want, func(r engine.Resource) bool { return r.State == engine.Stale && strings.Contains(r.Error, c.want) })
+		s.await(template, "is stale: "+c.want, func(r api.Resource) bool { return r.State == api.Stale && strings.Contains(r.Error, c.want) })
 		must.Eq(t, "good 1", s.read(s.taskPath(vaultTask, "local/value")))
 		must.Len(t, 1, s.journal(vaultTask, ""))
 	}
@@ -210,8 +210,8 @@ func TestDenialFailsItsOwnJobUntilItIsLifted(t *testing.T) {
 	v.write("job.hcl", oneGroup("", witness("t", vaultPatient+vaultBlock+vaultValue("forbidden", "noop"))+witness("sibling", ""))+
 		`job "other" {`+"\n"+`group "g" {`+"\n"+witness("db", "")+"}\n}\n")
 	r := v.run()
-	must.StrContains(t, v.awaitState(vaultTask, engine.Failed).Error, `secret/data/forbidden) for role "app" (403`)
-	must.StrContains(t, v.awaitState(sibling, engine.Failed).Error, "its job was denied")
+	must.StrContains(t, v.awaitState(vaultTask, api.Failed).Error, `secret/data/forbidden) for role "app" (403`)
+	must.StrContains(t, v.awaitState(sibling, api.Failed).Error, "its job was denied")
 	v.quiesce(other)
 	_, code := v.try("status", "--check")
 	must.Eq(t, 1, code)
@@ -233,7 +233,7 @@ func TestDeniedTaskAddedByAReloadStopsNothingThatRuns(t *testing.T) {
 	v.quiesce(old)
 	v.write("job.hcl", oneGroup("", witness("old", vaultBlock)+witness("t", vaultPatient+vaultBlock+vaultValue("forbidden", "noop"))))
 	v.do("reload")
-	must.StrContains(t, v.awaitState(vaultTask, engine.Failed).Error, "access denied")
+	must.StrContains(t, v.awaitState(vaultTask, api.Failed).Error, "access denied")
 	v.quiesce(old)
 	must.Len(t, 1, v.journal(old, "start"))
 	must.Eq(t, 1, r.interrupt())
@@ -248,9 +248,9 @@ func TestLateDenialOfAPoststopTaskStopsNothing(t *testing.T) {
 	v.write("job.hcl", oneGroup("", witness("main", "")+
 		shellTask("t", "true", `lifecycle { hook = "poststop" }`+"\n"+vaultBlock+vaultValue("app/a", "noop"))))
 	v.run("--secret-refresh", "200ms")
-	v.awaitState(vaultTask+"/template.local/value", engine.Ready)
+	v.awaitState(vaultTask+"/template.local/value", api.Ready)
 	v.vault.Write("sys/policies/acl/app", vaultFields{"policy": `path "nothing" { capabilities = ["read"] }`})
-	v.awaitState(vaultTask+"/template.local/value", engine.Failed)
+	v.awaitState(vaultTask+"/template.local/value", api.Failed)
 	v.quiesce(main)
 	must.SliceEmpty(t, v.journal(main, "TERM"))
 }
@@ -262,9 +262,9 @@ func TestDenialLetsABatchTaskThatHasBegunFinish(t *testing.T) {
 		shellTask("work", "until [ -e local/go ]; do sleep 0.05; done", "")))
 	v.proxy.set(vaultUnavailable)
 	r := v.run()
-	v.awaitState("j/g.0/work", engine.Running)
+	v.awaitState("j/g.0/work", api.Running)
 	v.proxy.set(vaultUp)
-	v.awaitState(vaultTask, engine.Failed)
+	v.awaitState(vaultTask, api.Failed)
 	v.write(".reconcile/alloc/j/g.0/work/local/go", "")
 	must.Eq(t, 1, r.wait())
 	must.StrContains(t, r.output(), "g/work exited with status 0")

@@ -13,7 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const vaultLease = vaultTask + "/secret.database/creds/app"
@@ -83,7 +83,7 @@ func TestVaultLeaseSurvivesTenKillsAndIsReplacedOnceIfRevokedMeanwhile(t *testin
 		r = v.run()
 		v.eventually("the lease is renewed", func() bool { return v.proxy.count("/v1/sys/leases/renew") > i })
 		r.expect("restored g/t", 1)
-		v.await(vaultLease, "is at rest", func(r engine.Resource) bool { return time.Until(r.NextAt) > time.Minute })
+		v.await(vaultLease, "is at rest", func(r api.Resource) bool { return time.Until(r.NextAt) > time.Minute })
 	}
 	for _, renewal := range v.proxy.seen("/v1/sys/leases/renew") {
 		must.StrContains(t, renewal.body, leases[0])
@@ -105,8 +105,8 @@ func TestVaultLeaseSurvivesTenKillsAndIsReplacedOnceIfRevokedMeanwhile(t *testin
 		r = v.run()
 		user, password, _ := strings.Cut(v.started(i+2).value, ":")
 		must.NoError(t, pg.LogIn(user, password))
-		v.await(vaultLease, "is at rest", func(r engine.Resource) bool { return time.Until(r.NextAt) > time.Minute })
-		v.await(vaultTask, "is owed nothing", func(r engine.Resource) bool { return r.State == engine.Running && len(r.Owed) == 0 })
+		v.await(vaultLease, "is at rest", func(r api.Resource) bool { return time.Until(r.NextAt) > time.Minute })
+		v.await(vaultTask, "is owed nothing", func(r api.Resource) bool { return r.State == api.Running && len(r.Owed) == 0 })
 		must.Len(t, i+2, v.journal(vaultTask, "start"))
 		must.Eq(t, 1, r.count("restarted g/t"))
 		must.Eq(t, i+2, v.proxy.count(vaultCreds))
@@ -126,7 +126,7 @@ change_script {
 }`, 1))
 	r := v.run()
 	first := v.started(1)
-	must.Less(t, 19*time.Second, time.Until(v.awaitState(vaultLease, engine.Ready).ExpiresAt))
+	must.Less(t, 19*time.Second, time.Until(v.awaitState(vaultLease, api.Ready).ExpiresAt))
 
 	second := v.noted("script", 1)
 	for _, given := range []note{first, second} {
@@ -235,7 +235,7 @@ func TestVaultEditedRoleLogsInAgainAndReplacesTheLeases(t *testing.T) {
 	v.job(strings.Replace(vaultBlock, `"app"`, `"next"`, 1), vaultUser("signal"))
 	must.StrContains(t, v.do("plan", "job.hcl"), "unknown")
 	v.do("reload")
-	must.StrContains(t, v.awaitState(vaultTask+"/vault", engine.Failed).Error, `role "next"`)
+	must.StrContains(t, v.awaitState(vaultTask+"/vault", api.Failed).Error, `role "next"`)
 	must.Eq(t, first.value, v.value())
 
 	v.vault.Write("auth/jwt-nomad/role/next", vaultFields{"role_type": "jwt", "bound_audiences": "vault.io", "user_claim": "sub", "token_policies": "app"})

@@ -5,7 +5,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestVaultSetUpForNomadAcceptsTheDefaultLogin(t *testing.T) {
@@ -47,8 +47,8 @@ func TestTokenOfTheReleaseStandsUntilItsKeyIsWithdrawn(t *testing.T) {
 	old.kill()
 
 	s.start("run", "job.hcl")
-	s.awaitState("issuer.RS256", engine.Ready)
-	s.awaitState(vaultTask+"/identity.vault_default", engine.Ready)
+	s.awaitState("issuer.RS256", api.Ready)
+	s.awaitState(vaultTask+"/identity.vault_default", api.Ready)
 	s.quiesce(vaultTask)
 	must.Eq(t, before, token())
 	must.Len(t, 1, s.journal(vaultTask, "start"))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
@@ -41,9 +41,9 @@ func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
 			v.awaitCalls("/v1/secret/data/app/same", 1)
 			r.kill()
 			r = v.run("--secret-refresh", "200ms")
-			v.await(vaultTask, "is restored", func(r engine.Resource) bool { return r.Restored && strconv.Itoa(r.PID) == first.pid })
+			v.await(vaultTask, "is restored", func(r api.Resource) bool { return r.Restored && strconv.Itoa(r.PID) == first.pid })
 			v.awaitStale(secret, c.message)
-			v.awaitState(vaultTask+"/template.local/value", engine.Stale)
+			v.awaitState(vaultTask+"/template.local/value", api.Stale)
 			_, code := v.try("status", "--check")
 			must.Eq(t, 1, code)
 			must.StrContains(t, v.do("events"), c.message)
@@ -57,7 +57,7 @@ func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
 
 			v.proxy.set(vaultUp)
 			must.Eq(t, 1, v.awaitNote(other, "HUP", "after"))
-			v.awaitState(secret, engine.Ready)
+			v.awaitState(secret, api.Ready)
 			v.awaitCalls("/v1/secret/data/app/same", 2)
 			must.Eq(t, []note{first, second}, v.journal(vaultTask, ""))
 			must.Eq(t, logins, v.proxy.count(vaultLogin))
@@ -80,16 +80,16 @@ func TestVaultLeaseThatExpiresInAnOutageFailsAndIsIssuedAfresh(t *testing.T) {
 	first := v.started(1)
 
 	v.proxy.set(vaultUnavailable)
-	must.True(t, v.awaitState(vaultLease, engine.Failed).ExpiresAt.Before(time.Now()))
-	v.awaitState(vaultTask+"/vault", engine.Failed)
-	must.Eq(t, engine.Running, v.status()[vaultTask].State)
+	must.True(t, v.awaitState(vaultLease, api.Failed).ExpiresAt.Before(time.Now()))
+	v.awaitState(vaultTask+"/vault", api.Failed)
+	must.Eq(t, api.Running, v.status()[vaultTask].State)
 	must.Eq(t, first.value, v.value())
 
 	v.proxy.set(vaultUp)
 	second := v.noted("HUP", 1)
 	must.NotEq(t, first.value, second.value)
 	must.Eq(t, first.pid, second.pid)
-	v.awaitState(vaultLease, engine.Ready)
+	v.awaitState(vaultLease, api.Ready)
 }
 
 func TestStatusOfAStaleSecretGivesItsExpiryErrorAndNextAttempt(t *testing.T) {
@@ -99,7 +99,7 @@ func TestStatusOfAStaleSecretGivesItsExpiryErrorAndNextAttempt(t *testing.T) {
 	v.job(vaultBlock, vaultUser("signal"))
 	r := v.run()
 	v.started(1)
-	expires := v.awaitState(vaultLease, engine.Ready).ExpiresAt
+	expires := v.awaitState(vaultLease, api.Ready).ExpiresAt
 	must.Between(t, 50*time.Minute, time.Until(expires), time.Hour)
 
 	v.proxy.set(vaultUnavailable)
@@ -107,7 +107,7 @@ func TestStatusOfAStaleSecretGivesItsExpiryErrorAndNextAttempt(t *testing.T) {
 	down := time.Now()
 	v.run()
 	v.awaitStale(vaultLease, "it answers 503")
-	stale := v.await(vaultLease, "is to be tried again", func(r engine.Resource) bool { return r.State == engine.Stale && r.NextAt.After(down) })
+	stale := v.await(vaultLease, "is to be tried again", func(r api.Resource) bool { return r.State == api.Stale && r.NextAt.After(down) })
 	must.StrContains(t, stale.Error, "it answers 503")
 	must.Eq(t, expires, stale.ExpiresAt)
 	must.LessEq(t, 10*time.Second, time.Until(stale.NextAt))
@@ -121,11 +121,11 @@ func TestTaskThatDiesInAnOutageDoesNotStartOnAnExpiredLease(t *testing.T) {
 	v.run()
 	v.started(1)
 	v.proxy.set(vaultUnavailable)
-	v.awaitState(vaultLease, engine.Failed)
+	v.awaitState(vaultLease, api.Failed)
 	expired := v.value()
 
 	v.killProcess(v.status()[vaultTask].PID)
-	v.await(vaultTask, "waits for its template", func(r engine.Resource) bool {
+	v.await(vaultTask, "waits for its template", func(r api.Resource) bool {
 		return r.PID == 0 && slices.Contains(r.WaitingFor, vaultTask+"/template.local/value")
 	})
 	must.Len(t, 1, v.journal(vaultTask, "start"))

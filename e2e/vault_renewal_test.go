@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestVaultLeaseWhoseRenewalHangsIsReplacedBeforeItEnds(t *testing.T) {
@@ -58,7 +58,7 @@ path "sys/policies/password/p/generate"  { capabilities = ["read"] }`})
 	v.awaitCalls("/v1/kv/n", 2)
 	must.Eq(t, first.value, v.value())
 	must.Eq(t, 1, v.proxy.count("/v1/identity/oidc/token"))
-	must.Between(t, 7*time.Hour, time.Until(v.awaitState(vaultTask+"/secret.identity/oidc/token/r", engine.Ready).NextAt), 8*time.Hour)
+	must.Between(t, 7*time.Hour, time.Until(v.awaitState(vaultTask+"/secret.identity/oidc/token/r", api.Ready).NextAt), 8*time.Hour)
 
 	v.do("rotate", vaultTask+"/secret.sys/policies/password/p/generate")
 	must.NotEq(t, strings.Fields(first.value)[3], strings.Fields(v.started(2).value)[3])

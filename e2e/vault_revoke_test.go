@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const vaultLeaseID = `{{ (secret "database/creds/app").LeaseID }}`
@@ -43,7 +43,7 @@ func TestVaultCredentialsAreRevokedWhenTheEngineStopsItsTasksAndNotWhenItLeavesT
 	token, lease := v.credentials(vaultTask, 1)
 	must.Eq(t, 0, r.interrupt())
 	r = v.run()
-	v.awaitState(vaultTask, engine.Running)
+	v.awaitState(vaultTask, api.Running)
 	v.do("restart", vaultTask)
 	must.Eq(t, lease, v.started(2).value)
 	must.Eq(t, 0, v.proxy.count("/v1/auth/token/revoke")+v.proxy.count("/v1/sys/leases/revoke"))
@@ -135,8 +135,8 @@ func TestVaultCredentialsOfAFinishedTaskAreRevokedUnlessItSharedThem(t *testing.
 	logins := v.proxy.count(vaultLogin)
 
 	for range 2 {
-		v.awaitState("j/g.0/main", engine.Running)
-		v.awaitState(vaultTask+"/template.local/value", engine.Pending)
+		v.awaitState("j/g.0/main", api.Running)
+		v.awaitState(vaultTask+"/template.local/value", api.Pending)
 		v.eventually("status --check passes", func() bool {
 			_, code := v.try("status", "--check")
 			return code == 0
@@ -144,7 +144,7 @@ func TestVaultCredentialsOfAFinishedTaskAreRevokedUnlessItSharedThem(t *testing.
 		r.kill()
 		r = v.run()
 	}
-	v.awaitState(vaultTask, engine.Exited)
+	v.awaitState(vaultTask, api.Exited)
 	must.Eq(t, logins, v.proxy.count(vaultLogin))
 
 	must.NoError(t, os.WriteFile(v.taskPath(vaultTask, "local/linger"), nil, 0o644))

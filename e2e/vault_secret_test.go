@@ -14,7 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // authority has Vault issue certificates for names under "test", at pki/issue/app.
@@ -63,7 +63,7 @@ func TestVaultStaticSecretIsReadAgainOnRotateAndOnRestore(t *testing.T) {
 	v.do("rotate", "secret.secret/app/a")
 	must.Eq(t, 1, v.awaitNote(vaultTask, "HUP", "2"))
 
-	v.await(vaultTask, "is owed nothing", func(r engine.Resource) bool { return len(r.Owed) == 0 })
+	v.await(vaultTask, "is owed nothing", func(r api.Resource) bool { return len(r.Owed) == 0 })
 	r.kill()
 	v.put("app/a", "3")
 	v.run("--secret-refresh", "1h")
@@ -82,8 +82,8 @@ func TestVaultStaticSecretIsReadAgainWithinItsInterval(t *testing.T) {
 	v.put("app/a", "1")
 	v.job(vaultBlock, vaultValue("app/a", "signal"))
 	nextRead := func() time.Duration {
-		return time.Until(v.await(address, "has its next read ahead", func(r engine.Resource) bool {
-			return r.State == engine.Ready && r.NextAt.After(time.Now())
+		return time.Until(v.await(address, "has its next read ahead", func(r api.Resource) bool {
+			return r.State == api.Ready && r.NextAt.After(time.Now())
 		}).NextAt)
 	}
 	r := v.run()
@@ -141,9 +141,9 @@ func TestVaultEngineTokenIsRenewedAndSharedButNotGivenToTasks(t *testing.T) {
 		must.StrNotContains(t, v.read(v.taskPath(task, "local/env")), "VAULT")
 	}
 	must.Eq(t, 1, v.proxy.count("/v1/secret/data/app/a"))
-	must.Eq(t, engine.Ready, v.status()["secret.secret/app/a"].State)
-	ends := v.await("vault.token", "has an end", func(r engine.Resource) bool { return !r.ExpiresAt.IsZero() }).ExpiresAt
-	v.await("vault.token", "is renewed", func(r engine.Resource) bool { return r.ExpiresAt.After(ends) })
+	must.Eq(t, api.Ready, v.status()["secret.secret/app/a"].State)
+	ends := v.await("vault.token", "has an end", func(r api.Resource) bool { return !r.ExpiresAt.IsZero() }).ExpiresAt
+	v.await("vault.token", "is renewed", func(r api.Resource) bool { return r.ExpiresAt.After(ends) })
 }
 
 func TestVaultOverTLSIsTrustedOnlyByItsCA(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/e2e/servers"
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // verified is a batch task that prints its file, which the script must accept first.
@@ -101,7 +101,7 @@ verify {
   timeout = "1m"
 }`)+"\n}"))
 	s.start("run", "job.hcl")
-	s.awaitState(theTask, engine.Running)
+	s.awaitState(theTask, api.Running)
 	s.write("value", "bad")
 	s.awaitStale(theTask+"/template.local/value", "rejected the new content: exit status 1")
 	must.Eq(t, "1234 /etc/value bad\n", s.read(s.taskPath(theTask, "secrets/.verify.log")))
@@ -136,7 +136,7 @@ verify {
 	s.write("value", "one")
 	s.write("job.hcl", oneGroup("", shellTask("builtin", "exec sleep 600", template)))
 	old := s.startRelease("run", "job.hcl")
-	pid := s.awaitState(builtin, engine.Running).PID
+	pid := s.awaitState(builtin, api.Running).PID
 	unconfined := s.read(s.taskPath(builtin, "local/saw"))
 	old.kill()
 

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // witnessScript notes in local/journal each start and signal, with its pid and
@@ -83,13 +83,13 @@ func (s *site) quiesce(task string) {
 	s.eventually(task+" runs and is owed nothing", func() bool {
 		status := s.status()
 		for address, r := range status {
-			if strings.HasPrefix(address, task+"/") && r.State == engine.Pending {
+			if strings.HasPrefix(address, task+"/") && r.State == api.Pending {
 				return false
 			}
 		}
 		r := status[task]
 		starts := s.journal(task, "start")
-		return r.State == engine.Running && len(r.Owed) == 0 && len(starts) > 0 && starts[len(starts)-1].pid == strconv.Itoa(r.PID)
+		return r.State == api.Running && len(r.Owed) == 0 && len(starts) > 0 && starts[len(starts)-1].pid == strconv.Itoa(r.PID)
 	})
 	before := len(s.journal(task, "USR1"))
 	s.do("signal", task, "USR1")

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/jobspec"
@@ -32,7 +33,7 @@ func (c Client) socketDir() string {
 }
 
 // Status returns the state of every resource.
-func (c Client) Status(ctx context.Context) (Status, error) {
+func (c Client) Status(ctx context.Context) (api.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	return statusMethod.Call(ctx, c.socketDir(), none{})

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/jobspec"
@@ -68,17 +69,17 @@ func (c concealer) event(e event.Record) event.Record {
 	return e
 }
 
-func (c concealer) resource(r Resource) Resource {
+func (c concealer) resource(r api.Resource) api.Resource {
 	r.Address, r.Error, r.WaitingFor = c.address(r.Address), c.text(r.Error), c.texts(r.WaitingFor)
 	return r
 }
 
-func (c concealer) plan(p Plan) Plan {
+func (c concealer) plan(p api.Plan) api.Plan {
 	for i := range p.Changes {
 		change := &p.Changes[i]
 		change.Address, change.Detail, change.Reasons = c.address(change.Address), c.text(change.Detail), c.texts(change.Reasons)
 		for i, d := range change.Diff {
-			change.Diff[i] = Difference{c.text(d.Field), c.text(d.Old), c.text(d.New)}
+			change.Diff[i] = api.Difference{Field: c.text(d.Field), Old: c.text(d.Old), New: c.text(d.New)}
 		}
 	}
 	p.Unknown = c.texts(p.Unknown)

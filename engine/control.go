@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -17,7 +18,7 @@ import (
 // The calls of the control socket. A new binary makes them to an old engine, so
 // their fields may be added to but not changed.
 const (
-	statusMethod  control.Method[none, Status]               = "status"
+	statusMethod  control.Method[none, api.Status]           = "status"
 	stopMethod    control.Method[none, none]                 = "stop"
 	reloadMethod  control.Method[reloadRequest, reloadReply] = "reload"
 	rotateMethod  control.Method[actionRequest, string]      = "rotate"
@@ -75,7 +76,7 @@ func (r *runner) serveControl() error {
 // reportingCalls serves the calls that change nothing.
 func (r *runner) reportingCalls() *http.ServeMux {
 	mux := http.NewServeMux()
-	statusMethod.Handle(mux, func(context.Context, none) (Status, error) { return r.status(), nil })
+	statusMethod.Handle(mux, func(context.Context, none) (api.Status, error) { return r.status(), nil })
 	eventsMethod.HandleStream(mux, r.handleEvents)
 	return mux
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/plugins/host"
 )
 
@@ -81,16 +82,9 @@ type Config struct {
 	// Each of these may be nil. OnEvent and OnOutput are called from goroutines of
 	// their own, so a slow one delays no task.
 	Logger   hclog.Logger
-	OnEvent  func(Event)
-	OnOutput func(Output)
+	OnEvent  func(api.Event)
+	OnOutput func(api.Output)
 	OnReport func(Report)
-}
-
-// Output is one line that a task wrote.
-type Output struct {
-	Task   string // the shortest address that people need
-	Stderr bool
-	Text   []byte
 }
 
 func (l Location) withDefaults() (Location, error) {

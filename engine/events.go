@@ -4,38 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"sync"
-	"time"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
 
 // maxBacklog is how many events may wait for a slow reader.
 const maxBacklog = 100_000
 
-// Event is one thing that happened. It never holds a secret.
-type Event struct {
-	Time    time.Time `json:"time"`
-	Address string    `json:"address,omitempty"` // empty for the engine itself
-
-	// Type is one word, such as "renewed", "signalled" or "failed". Later releases
-	// may add more.
-	Type string `json:"type"`
-
-	// Reason is a fixed code for why it happened.
-	Reason string `json:"reason"`
-
-	// Message is one line that reads on its own.
-	Message string `json:"message"`
-
-	// Causes is the chain of what led to this, nearest first.
-	Causes []string `json:"causes,omitempty"`
-
-	// Quoted says that Message ends with the first of Causes.
-	Quoted bool `json:"-"`
-}
-
-func publicEvent(e event.Record) Event {
-	return Event{
+func publicEvent(e event.Record) api.Event {
+	return api.Event{
 		Time: e.Time, Address: string(e.Address), Type: string(e.Type), Reason: string(cmp.Or(e.Reason, event.Unrecorded)),
 		Message: e.Message, Causes: e.Causes, Quoted: e.Quoted,
 	}
@@ -52,7 +30,7 @@ type feed struct {
 	stop chan struct{}
 }
 
-func newFeed(deliver func(Event)) *feed {
+func newFeed(deliver func(api.Event)) *feed {
 	f := &feed{more: make(chan struct{}, 1), done: make(chan struct{}), stop: make(chan struct{})}
 	go func() {
 		defer close(f.done)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
@@ -112,7 +113,7 @@ func (r *runner) handleEvents(ctx context.Context, q eventsRequest, send func([]
 
 // Events calls receive with each event, oldest first. With no engine running it
 // reads the history that the last one left, and returns [ErrNoEngine] if there is none.
-func (c Client) Events(ctx context.Context, query EventQuery, receive func(Event) error) error {
+func (c Client) Events(ctx context.Context, query EventQuery, receive func(api.Event) error) error {
 	if err := query.Validate(); err != nil {
 		return err
 	}

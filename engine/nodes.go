@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
@@ -17,7 +18,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 )
 
-const nodesMethod control.Method[none, []Node] = "nodes"
+const nodesMethod control.Method[none, []api.Node] = "nodes"
 
 const (
 	// summaryGap is the least time between two summaries of one host.
@@ -27,32 +28,9 @@ const (
 	maxTroubled = 10
 )
 
-// Node is one live host of a store.
-type Node struct {
-	Name    string `json:"name"`
-	Tasks   int    `json:"tasks"`
-	Running int    `json:"running"`
-
-	// Troubled counts the resources that are stale or have failed, and Trouble has
-	// the addresses of the first ten.
-	Troubled int      `json:"troubled,omitempty"`
-	Trouble  []string `json:"trouble,omitempty"`
-
-	Lags []Lag `json:"lags,omitempty"`
-}
-
-// Lag says that a host has yet to follow the rotation of a signer or an issuer.
-type Lag struct {
-	Address string `json:"address"`
-
-	// Tasks is the first ten that lack the new key. It is empty if the host has not
-	// said that it knows of that key.
-	Tasks []string `json:"tasks,omitempty"`
-}
-
 // Nodes returns the live hosts, by name. It asks the shared store if l names one,
 // and otherwise has the engine on the data directory ask its own.
-func Nodes(ctx context.Context, l Location) ([]Node, error) {
+func Nodes(ctx context.Context, l Location) ([]api.Node, error) {
 	l, err := l.withDefaults()
 	if err != nil {
 		return nil, err
@@ -74,7 +52,7 @@ func (r *runner) handleShared(mux *http.ServeMux) {
 		}
 		return r.config.backUp(local, r.dir.Key)
 	})
-	nodesMethod.Handle(mux, func(ctx context.Context, _ none) ([]Node, error) {
+	nodesMethod.Handle(mux, func(ctx context.Context, _ none) ([]api.Node, error) {
 		if r.config.Store != "" {
 			return r.config.readNodes(ctx)
 		}
@@ -82,7 +60,7 @@ func (r *runner) handleShared(mux *http.ServeMux) {
 	})
 }
 
-func (l Location) readNodes(ctx context.Context) ([]Node, error) {
+func (l Location) readNodes(ctx context.Context) ([]api.Node, error) {
 	config, key, err := l.etcd()
 	if err != nil {
 		return nil, err
@@ -95,15 +73,15 @@ func (l Location) readNodes(ctx context.Context) ([]Node, error) {
 	return nodesOf(contents.Statuses, contents.Entries), err
 }
 
-func nodesOf(summaries map[string][]byte, entries []shared.Entry) []Node {
+func nodesOf(summaries map[string][]byte, entries []shared.Entry) []api.Node {
 	lags := keyring.Lags(entries)
-	nodes := make([]Node, len(summaries))
+	nodes := make([]api.Node, len(summaries))
 	for i, name := range slices.Sorted(maps.Keys(summaries)) {
 		n := &nodes[i]
 		_ = json.Unmarshal(summaries[name], n) // a host that has just joined has none yet
 		n.Name = name
 		for _, lag := range lags[name] {
-			n.Lags = append(n.Lags, Lag{string(lag.Address), lag.Tasks})
+			n.Lags = append(n.Lags, api.Lag{Address: string(lag.Address), Tasks: lag.Tasks})
 		}
 	}
 	return nodes
@@ -111,12 +89,12 @@ func nodesOf(summaries map[string][]byte, entries []shared.Entry) []Node {
 
 // summarise leaves out times and pids, so that a renewal costs etcd no write.
 func (r *runner) summarise() []byte {
-	var n Node
+	var n api.Node
 	for _, res := range r.status().Resources {
 		if res.Kind == resource.TaskKind {
 			n.Tasks++
 		}
-		if res.State == Running {
+		if res.State == api.Running {
 			n.Running++
 		}
 		if res.Troubled() {

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/daemon/liveness"
 	"github.com/reconcile/reconcile/engine/internal/daemon/metrics"
 	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
@@ -144,7 +145,7 @@ func (r *runner) follow(tasks []*task.Definition) {
 
 func (r *runner) output(l logs.Line) {
 	label, _ := r.labels.Load(l.Task)
-	r.config.OnOutput(Output{Task: label.(string), Stderr: l.Stderr, Text: l.Text})
+	r.config.OnOutput(api.Output{Task: label.(string), Stderr: l.Stderr, Text: l.Text})
 }
 
 // wait returns when the engine has nothing more to do.

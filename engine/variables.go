@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/sources/variable"
@@ -27,16 +28,6 @@ const variableTimeout = 15 * time.Second
 
 // ErrNoVariable says that no variable has a path.
 var ErrNoVariable = errors.New("no such variable")
-
-// Variable is a set of items under one path, which templates read with nomadVar.
-type Variable struct {
-	Path     string            `json:"path"`
-	Items    map[string]string `json:"items,omitempty"` // not in a list
-	Created  time.Time         `json:"created,omitzero"`
-	Modified time.Time         `json:"modified,omitzero"`
-
-	Namespace string `json:"namespace,omitempty"` // empty for the default one
-}
 
 // Variables reads and writes the variables at a location. It goes to Store if that
 // is set, else to the engine that runs on DataDir, else to the store in DataDir.
@@ -58,19 +49,19 @@ func (v Variables) Put(ctx context.Context, path string, items map[string]string
 }
 
 // Get returns a variable, or [ErrNoVariable].
-func (v Variables) Get(ctx context.Context, path string) (Variable, error) {
+func (v Variables) Get(ctx context.Context, path string) (api.Variable, error) {
 	reply, err := v.call(ctx, variableRequest{Verb: getVariable, Path: path})
 	if err != nil {
-		return Variable{}, err
+		return api.Variable{}, err
 	}
 	if len(reply.Variables) == 0 {
-		return Variable{}, fmt.Errorf("%w: %s", ErrNoVariable, path)
+		return api.Variable{}, fmt.Errorf("%w: %s", ErrNoVariable, path)
 	}
 	return reply.Variables[0], nil
 }
 
 // List returns the variables whose paths start with prefix, by path.
-func (v Variables) List(ctx context.Context, prefix string) ([]Variable, error) {
+func (v Variables) List(ctx context.Context, prefix string) ([]api.Variable, error) {
 	reply, err := v.call(ctx, variableRequest{Verb: listVariables, Path: prefix})
 	return reply.Variables, err
 }
@@ -99,8 +90,8 @@ type variableRequest struct {
 }
 
 type variableReply struct {
-	Changed   bool       `json:"changed,omitempty"`
-	Variables []Variable `json:"variables,omitempty"`
+	Changed   bool           `json:"changed,omitempty"`
+	Variables []api.Variable `json:"variables,omitempty"`
 }
 
 func (v Variables) call(ctx context.Context, q variableRequest) (variableReply, error) {
@@ -192,7 +183,7 @@ func (q variableRequest) apply(ctx context.Context, s shared.Store) (reply varia
 		err = fmt.Errorf("the running engine cannot %q a variable; it may be an older release", q.Verb)
 	}
 	for _, v := range found {
-		reply.Variables = append(reply.Variables, Variable(v))
+		reply.Variables = append(reply.Variables, api.Variable(v))
 	}
 	return reply, err
 }

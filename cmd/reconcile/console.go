@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // flushDelay gathers a flood of task output into large writes.
@@ -43,7 +44,7 @@ func newConsole(level hclog.Level, json bool, leaving <-chan struct{}) *console 
 }
 
 // eventLook returns how much an event matters, and how it is shown.
-func eventLook(e engine.Event) (hclog.Level, style) {
+func eventLook(e api.Event) (hclog.Level, style) {
 	switch e.Type {
 	case "failed":
 		return hclog.Error, red
@@ -57,7 +58,7 @@ func eventLook(e engine.Event) (hclog.Level, style) {
 	return hclog.Info, plain
 }
 
-func (c *console) event(e engine.Event) {
+func (c *console) event(e api.Event) {
 	level, look := eventLook(e)
 	switch {
 	case level < c.log.GetLevel():
@@ -71,7 +72,7 @@ func (c *console) event(e engine.Event) {
 // colours matches the colour codes in what a task writes, which are left out.
 var colours = regexp.MustCompile("\x1b\\[[0-9;]*m")
 
-func (c *console) line(o engine.Output) {
+func (c *console) line(o api.Output) {
 	if c.json {
 		stream := "stdout"
 		if o.Stderr {

@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func eventsCommand() *cli.Command {
@@ -83,7 +84,7 @@ func events(ctx context.Context, c *cli.Command) error {
 	if err := q.Validate(); err != nil {
 		return usageError{c, err}
 	}
-	err := client(c).Events(ctx, q, func(e engine.Event) error {
+	err := client(c).Events(ctx, q, func(e api.Event) error {
 		if shown = true; c.Bool("json") {
 			return encoder.Encode(e)
 		}
@@ -98,7 +99,7 @@ func events(ctx context.Context, c *cli.Command) error {
 }
 
 // formatEvent returns an event's line, and one for each cause that it does not end with.
-func formatEvent(e engine.Event, p palette) string {
+func formatEvent(e api.Event, p palette) string {
 	_, look := eventLook(e)
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s  %s  %s\n", p.paint(dim, e.Time.Local().Format(time.DateTime)),

@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const (
@@ -26,11 +26,11 @@ func delayFirstCollection() {
 // tidyAfterBursts wraps an event handler, to give memory back to the system when a
 // burst of work such as a large start is over. An idle program collects garbage
 // only every two minutes, and returns what that frees more slowly still.
-func tidyAfterBursts(handle func(engine.Event)) func(engine.Event) {
+func tidyAfterBursts(handle func(api.Event)) func(api.Event) {
 	var count int
 	var last time.Time
 	timer := time.AfterFunc(burstQuiet, debug.FreeOSMemory)
-	return func(e engine.Event) {
+	return func(e api.Event) {
 		handle(e)
 		if e.Time.Sub(last) > burstQuiet {
 			count = 0

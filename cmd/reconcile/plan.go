@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func planCommand() *cli.Command {
@@ -59,7 +60,7 @@ func plan(ctx context.Context, c *cli.Command) error {
 		writePlan(out, p, paletteFor(os.Stdout))
 		err = out.Flush()
 	}
-	if err == nil && slices.ContainsFunc(p.Changes, func(c engine.Change) bool { return c.Action == "fail" }) {
+	if err == nil && slices.ContainsFunc(p.Changes, func(c api.Change) bool { return c.Action == "fail" }) {
 		return errReported
 	}
 	return err
@@ -82,7 +83,7 @@ func actionStyle(action string) style {
 	return yellow
 }
 
-func writePlan(w io.Writer, p engine.Plan, colours palette) {
+func writePlan(w io.Writer, p api.Plan, colours palette) {
 	var order []string
 	counts := map[string]int{}
 	for _, c := range p.Changes {
@@ -113,7 +114,7 @@ func writePlan(w io.Writer, p engine.Plan, colours palette) {
 	}
 }
 
-func writeChange(w io.Writer, c engine.Change, colours palette) {
+func writeChange(w io.Writer, c api.Change, colours palette) {
 	const indent = "              "
 	what, why := c.Address, strings.Join(c.Reasons, "; ")
 	if c.Detail != "" {
@@ -135,7 +136,7 @@ func writeChange(w io.Writer, c engine.Change, colours palette) {
 	}
 }
 
-func writeTimeline(w io.Writer, t *engine.Timeline) {
+func writeTimeline(w io.Writer, t *api.Timeline) {
 	fmt.Fprintf(w, "\nIn the next %s, if nothing is edited and nothing breaks:\n", roughly(t.Until.Sub(t.From)))
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, m := range t.Milestones {

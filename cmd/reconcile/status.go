@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func statusCommand() *cli.Command {
@@ -58,7 +58,7 @@ func showStatus(ctx context.Context, c *cli.Command) error {
 	return checkStatus(status.Resources)
 }
 
-func checkStatus(resources []engine.Resource) error {
+func checkStatus(resources []api.Resource) error {
 	const most = 5
 	var troubled []string
 	for _, r := range resources {

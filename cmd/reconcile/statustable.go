@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const (
@@ -31,7 +31,7 @@ type statusRow struct {
 }
 
 // formatStatus returns the table, in which a task's resources stand under it.
-func formatStatus(resources []engine.Resource, now time.Time, p palette) string {
+func formatStatus(resources []api.Resource, now time.Time, p palette) string {
 	rows := []statusRow{{cells: [4]cell{{"RESOURCE", dim}, {"STATE", dim}, {"LIFE", dim}, {"NEXT", dim}}}}
 	for _, family := range families(resources) {
 		for i, r := range family {
@@ -65,20 +65,20 @@ func formatStatus(resources []engine.Resource, now time.Time, p palette) string 
 }
 
 // families groups each task with its resources, and puts what is shared after them.
-func families(resources []engine.Resource) [][]engine.Resource {
-	var tasks, shared [][]engine.Resource
+func families(resources []api.Resource) [][]api.Resource {
+	var tasks, shared [][]api.Resource
 	at := map[string]int{}
 	for _, r := range resources {
 		if r.Kind == "task" {
 			at[r.Address] = len(tasks)
-			tasks = append(tasks, []engine.Resource{r})
+			tasks = append(tasks, []api.Resource{r})
 		}
 	}
 	for _, r := range resources {
 		parts := strings.SplitN(r.Address, "/", 4)
 		switch i, ok := at[strings.Join(parts[:min(3, len(parts))], "/")]; {
 		case !ok:
-			shared = append(shared, []engine.Resource{r})
+			shared = append(shared, []api.Resource{r})
 		case r.Kind != "task":
 			tasks[i] = append(tasks[i], r)
 		}
@@ -86,8 +86,8 @@ func families(resources []engine.Resource) [][]engine.Resource {
 	return append(tasks, shared...)
 }
 
-func describeRow(r engine.Resource, now time.Time) statusRow {
-	looks := map[engine.State]style{engine.Ready: green, engine.Running: green, engine.Stale: yellow, engine.Failed: red, engine.Exited: dim}
+func describeRow(r api.Resource, now time.Time) statusRow {
+	looks := map[api.State]style{api.Ready: green, api.Running: green, api.Stale: yellow, api.Failed: red, api.Exited: dim}
 	row := statusRow{cells: [4]cell{{r.Address, plain}, {string(r.State), looks[r.State]}, life(r, now), {next(r, now), plain}}}
 	if r.Kind == "task" {
 		row.cells[0].look, row.cells[2] = bold, cell{process(r, now), plain}
@@ -110,10 +110,10 @@ func describeRow(r engine.Resource, now time.Time) statusRow {
 	return row
 }
 
-func process(r engine.Resource, now time.Time) string {
+func process(r api.Resource, now time.Time) string {
 	var facts []string
 	switch {
-	case r.State == engine.Running:
+	case r.State == api.Running:
 		if facts = []string{"up " + span(now.Sub(r.StartedAt))}; r.PID != 0 {
 			facts = append(facts, fmt.Sprintf("pid %d", r.PID))
 		}
@@ -135,7 +135,7 @@ func process(r engine.Resource, now time.Time) string {
 
 // life returns a bar of what is left. Renewal comes at a fifth or sooner, so less
 // than that is a warning.
-func life(r engine.Resource, now time.Time) cell {
+func life(r api.Resource, now time.Time) cell {
 	left := r.ExpiresAt.Sub(now)
 	switch {
 	case r.ExpiresAt.IsZero():
@@ -153,7 +153,7 @@ func life(r engine.Resource, now time.Time) cell {
 	return cell{strings.Repeat("█", full) + strings.Repeat("░", barWidth-full) + " " + span(left) + " left", look}
 }
 
-func next(r engine.Resource, now time.Time) string {
+func next(r api.Resource, now time.Time) string {
 	what := "check"
 	switch {
 	case r.NextAt.IsZero():

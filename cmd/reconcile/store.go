@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // maxBackup is the size of the largest file that restore reads.
@@ -187,7 +188,7 @@ func statusOfNodes(ctx context.Context, c *cli.Command) error {
 	}
 	if c.Bool("json") {
 		err = printJSON(struct {
-			Nodes []engine.Node `json:"nodes"`
+			Nodes []api.Node `json:"nodes"`
 		}{nodes})
 	} else {
 		err = printNodes(nodes)
@@ -200,7 +201,7 @@ func statusOfNodes(ctx context.Context, c *cli.Command) error {
 	return err
 }
 
-func printNodes(nodes []engine.Node) error {
+func printNodes(nodes []api.Node) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NODE\tRUNNING\tSTATE")
 	for _, n := range nodes {

@@ -18,6 +18,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -222,8 +223,8 @@ func listVariables(ctx context.Context, c *cli.Command) error {
 	}
 	if c.Bool("json") {
 		return printJSON(struct {
-			Variables []engine.Variable `json:"variables"`
-		}{append([]engine.Variable{}, list...)})
+			Variables []api.Variable `json:"variables"`
+		}{append([]api.Variable{}, list...)})
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	for _, v := range list {

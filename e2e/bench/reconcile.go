@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 const inputs = `
@@ -119,7 +120,7 @@ func (b *bench) restore(s *stage) error {
 			status, _ := client.Status(b.ctx) // an engine that is not up yet has restored nothing
 			restored := 0
 			for _, r := range status.Resources {
-				if r.Restored && r.State == engine.Running {
+				if r.Restored && r.State == api.Running {
 					restored++
 				}
 			}

@@ -1,0 +1,91 @@
+package api
+
+import (
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+)
+
+// State sums up a resource.
+type State string
+
+// The states. Running and Exited are for tasks.
+const (
+	Pending State = "pending" // it waits for something, and has nothing to offer yet
+	Ready   State = "ready"
+	Stale   State = "stale" // it cannot be brought up to date, and its last good output stands
+	Failed  State = "failed"
+	Running State = "running"
+	Exited  State = "exited"
+)
+
+// Status is the state of every resource, by address.
+type Status struct {
+	Resources []Resource `json:"resources"`
+}
+
+// Resource is the state of one resource. It never holds a secret.
+type Resource struct {
+	Address string `json:"address"`
+	Kind    string `json:"kind"`
+	State   State  `json:"state"`
+
+	// Reason is a fixed code for why it is in that state.
+	Reason string `json:"reason"`
+
+	IssuedAt  time.Time `json:"issued_at,omitzero"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	NextAt    time.Time `json:"next_at,omitzero"` // of its next renewal, step or retry
+
+	// Step is where the rotation of a signer or an issuer stands.
+	Step       string   `json:"step,omitempty"`
+	WaitingFor []string `json:"waiting_for,omitempty"`
+	Error      string   `json:"error,omitempty"`
+
+	// The rest is for tasks.
+	PID        int       `json:"pid,omitempty"`
+	StartedAt  time.Time `json:"started_at,omitzero"`
+	Restored   bool      `json:"restored,omitempty"`
+	Healthy    bool      `json:"healthy,omitempty"`
+	Restarts   int       `json:"restarts,omitempty"`
+	Owed       []string  `json:"owed,omitempty"`
+	ExitCode   *int      `json:"exit_code,omitempty"`
+	ExitSignal string    `json:"exit_signal,omitempty"`
+}
+
+// Troubled reports whether a resource is stale or failed, or a task with an error.
+func (r Resource) Troubled() bool {
+	return r.State == Stale || r.State == Failed || (r.Kind == resource.TaskKind && r.Error != "")
+}
+
+// Within keeps one job, group, task or resource, and what belongs to it. It takes
+// any run of whole parts of an address.
+func (s Status) Within(address string) Status {
+	s.Resources = slices.DeleteFunc(slices.Clone(s.Resources), func(r Resource) bool { return !loop.Address(r.Address).Has(address) })
+	return s
+}
+
+// Node is one live host of a store.
+type Node struct {
+	Name    string `json:"name"`
+	Tasks   int    `json:"tasks"`
+	Running int    `json:"running"`
+
+	// Troubled counts the resources that are stale or have failed, and Trouble has
+	// the addresses of the first ten.
+	Troubled int      `json:"troubled,omitempty"`
+	Trouble  []string `json:"trouble,omitempty"`
+
+	Lags []Lag `json:"lags,omitempty"`
+}
+
+// Lag says that a host has yet to follow the rotation of a signer or an issuer.
+type Lag struct {
+	Address string `json:"address"`
+
+	// Tasks is the first ten that lack the new key. It is empty if the host has not
+	// said that it knows of that key.
+	Tasks []string `json:"tasks,omitempty"`
+}

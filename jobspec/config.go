@@ -6,17 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
-)
-
-var (
-	ruleDriverOptionNotSupported = NewRule("driver-option-not-supported", "Driver option not supported")
-	ruleDuplicateDriverOption    = NewRule("duplicate-driver-option", "Duplicate driver option")
-	ruleMissingDriverOption      = NewRule("missing-driver-option", "Missing driver option")
-	ruleUnknownDriverOption      = NewRule("unknown-driver-option", "Unknown driver option")
 )
 
 // Schema describes the options of a driver.
@@ -28,6 +22,14 @@ type Schema struct {
 	// One inside another is written with a dot, as "mount.tmpfs_options".
 	Unsupported []string
 }
+
+var (
+	ruleDriverOptionNotSupported = NewRule("driver-option-not-supported", "Driver option not supported")
+	ruleDuplicateDriverOption    = NewRule("duplicate-driver-option", "Duplicate driver option")
+	ruleInvalidDriverOption      = NewRule("invalid-driver-option", "Invalid driver option")
+	ruleMissingDriverOption      = NewRule("missing-driver-option", "Missing driver option")
+	ruleUnknownDriverOption      = NewRule("unknown-driver-option", "Unknown driver option")
+)
 
 // Config checks the task's config block against a driver's schema, and returns
 // it as JSON with sorted keys and without the options that are not set. The
@@ -290,4 +292,13 @@ func (c *configReader) gather(items []option, path string) []option {
 		}
 	}
 	return all
+}
+
+// text returns a string of a config block. A driver gets it in JSON, which holds only UTF-8.
+func (c *configReader) text(o option, v cty.Value, path string) string {
+	text := c.task.resolved.unescape(v.AsString())
+	if !utf8.ValidString(text) {
+		c.errorf(o.rng, ruleInvalidDriverOption, "%s: the value is not UTF-8 text.", path)
+	}
+	return text
 }

@@ -22,7 +22,11 @@ type decoder struct {
 	resolved *resolution // nil except in Resolve
 	views    [viewCount]*variables
 	nomad    map[string]string
-	writes   []write
+
+	// What the input blocks have given so far.
+	claims
+	decoded  []any
+	declared map[string]names
 }
 
 // value returns an attribute's value, or false if it has none.
@@ -126,4 +130,12 @@ func (seen names) declare(r *report, what, name string, at hcl.Range) bool {
 	}
 	seen[name] = at
 	return true
+}
+
+func (l *loader) decoder(source *taskSource) *decoder {
+	return &decoder{report: l.report, file: l.file, budget: l.budget, source: source}
+}
+
+func (s *taskSource) decoder(in *Instance, r *report) *decoder {
+	return &decoder{report: r, file: s.group.job.file, budget: new(budget), source: s, instance: in}
 }

@@ -2,12 +2,15 @@ package jobspec
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/hashicorp/hcl/v2"
 	"github.com/shoenig/test/must"
 )
 
@@ -104,4 +107,36 @@ func runChecks(t *testing.T, checks []check) {
 			mustReport(t, c.src, diags, c.want)
 		})
 	}
+}
+
+var withoutRanges = must.Cmp(cmpopts.IgnoreTypes(hcl.Range{}), cmpopts.IgnoreUnexported(Task{}, Template{}), cmpopts.EquateComparable(netip.Addr{}))
+
+var app = taskBlock("app", "")
+
+func block(header string, lines ...string) string {
+	return header + " {\n" + strings.Join(lines, "\n") + "\n}\n"
+}
+
+func inTemplate(lines ...string) string {
+	return inTask(block("template", append([]string{`data = "x"`, `destination = "local/x"`}, lines...)...))
+}
+
+func inCertificate(lines ...string) string { return inTask(block(`certificate "tls"`, lines...)) }
+
+func inCheck(lines ...string) string {
+	return inTask(block("service", `port = "80"`, block("check", lines...)))
+}
+
+func httpPort(lines ...string) string { return block("network", block(`port "http"`, lines...)) }
+
+// mustSee checks a variable's value in ${...}, in a template's env and in the environment.
+func mustSee(t *testing.T, siblings, body, name, want string) {
+	t.Helper()
+	set, diags := loadText(inGroup(taskBlock("app", body+block("env", `V = "${`+name+`}"`))+siblings), Options{})
+	must.SliceEmpty(t, withoutNotes(diags))
+	task := mustResolve(t, set.Jobs[0].Groups[0].Tasks[0], testInstance)
+	must.Eq(t, []string{want, want}, []string{task.Env["V"], task.Variables()[name]}, must.Sprint(name))
+	must.Eq(t, want, task.Environ()[dottedName(name)], must.Sprint(name))
+	must.Eq(t, want, task.Environ()[variableName(name)], must.Sprint(name))
+	must.Eq(t, "", task.Unset(name))
 }

@@ -1,186 +1,164 @@
 package jobspec
 
 import (
-	"io/fs"
-	"net/netip"
+	"cmp"
+	"slices"
 	"time"
-
-	"github.com/hashicorp/hcl/v2"
 )
 
-// Paths that the engine writes, such as Destination, are clean, slash-separated
-// and relative to the task directory. They start with "../alloc/" or stay
-// inside. Paths that it reads, such as NamesFile, are absolute or relative.
+// defaultName is that of the unnamed identity, and of the built-in signer.
+const defaultName = "default"
 
-// Mode is what a task gets when one of its inputs changes.
-type Mode string
+// minTTL is the shortest life of a token, a certificate or a signer.
+const minTTL = 3 * time.Second
 
-// The change modes. Every way of saying nothing is read as Noop.
+// inputBlock declares a block that gives a task something it depends on, and decodes to a T.
+type inputBlock[T any] struct {
+	name    string
+	schema  *blockSchema
+	repeats bool
+
+	// inherited lets a job or a group hold the block, for its tasks that have none.
+	inherited bool
+
+	// pass orders decoding, for a block that refers to another. Lower passes go first,
+	// and within one the blocks go in the order of the file.
+	pass int
+
+	// nameOf gives the name that no other block of this type in the task may have. If it
+	// is nil, that is the label, where the schema has one.
+	nameOf func(*decoder, *node) string
+
+	// decode reads and checks one block. It runs on loading, and again for each instance
+	// if an input of the task uses run-time variables. It tells the decoder of each path that
+	// the block writes, each variable that it sets and each signer that it names.
+	decode func(*decoder, *node) *T
+}
+
+// inputType is an inputBlock, less the type that it decodes to.
+type inputType struct {
+	nested
+	inherited bool
+	pass      int
+	nameOf    func(*decoder, *node) string
+	decode    func(*decoder, *node) any
+}
+
+// inputTypes is filled before main starts. Nothing depends on the order in which it is.
+var inputTypes = map[string]*inputType{}
+
+// registerInput adds a block to the language. The block's file calls it from init.
+func registerInput[T any](b inputBlock[T]) {
+	in := &inputType{
+		nested: nested{b.name, b.schema}, inherited: b.inherited, pass: b.pass, nameOf: b.nameOf,
+		decode: func(d *decoder, n *node) any { return b.decode(d, n) },
+	}
+	if b.repeats {
+		in.name += "*"
+	}
+	if in.nameOf == nil && b.schema.label == labelRequired {
+		in.nameOf = func(_ *decoder, n *node) string { return n.label() }
+	}
+	inputTypes[b.name] = in
+}
+
+// Blocks returns a task's input blocks of one type, such as [Certificate], in the order
+// in which they are written.
+func Blocks[T any](t *Task) []*T {
+	var all []*T
+	for _, in := range t.inputs {
+		if b, ok := in.(*T); ok {
+			all = append(all, b)
+		}
+	}
+	return all
+}
+
+// inputUse says which input blocks a block may hold.
+type inputUse int
+
 const (
-	Noop        Mode = ""
-	ModeSignal  Mode = "signal"
-	ModeRestart Mode = "restart"
-	ModeScript  Mode = "script"
+	noInputs inputUse = iota
+	inheritedInputs
+	allInputs
 )
 
-// ChangeMode is a change_mode in either spelling. Fields that do not apply to
-// the mode are zero, so a noop is always the zero value.
-type ChangeMode struct {
-	Mode        Mode
-	Signal      string // canonical, as "SIGHUP"
-	Script      Command
-	FailOnError bool
-	Splay       time.Duration
-	Range       hcl.Range
+func (use inputUse) blocks() (blocks []nested) {
+	if use == noInputs {
+		return nil
+	}
+	for _, in := range inputTypes {
+		if use == allInputs || in.inherited {
+			blocks = append(blocks, in.nested)
+		}
+	}
+	return blocks
 }
 
-// Command is a program to run, with a limit on how long it may take.
-type Command struct {
-	Command string
-	Args    []string
-	Timeout time.Duration
+// inputsOf returns the input blocks in a job, group or task, and those of its parent that
+// it does not replace, in the order of decoding.
+func inputsOf(n *node, ofParent []*node) []*node {
+	if n == nil {
+		return ofParent
+	}
+	var all []*node
+	for _, b := range n.blocks {
+		if inputTypes[b.name] != nil {
+			all = append(all, b)
+		}
+	}
+	for _, b := range ofParent {
+		if n.block(b.name) == nil {
+			all = append(all, b)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *node) int { return cmp.Compare(inputTypes[a.name].pass, inputTypes[b.name].pass) })
+	return all
 }
 
-// Algorithm is a JWT signing algorithm.
-type Algorithm string
-
-// The algorithms that identities can use.
-const (
-	ES256 Algorithm = "ES256"
-	RS256 Algorithm = "RS256"
-)
-
-// Identity is an identity block.
-type Identity struct {
-	Name      string // "default" for the unnamed one
-	Audience  []string
-	TTL       time.Duration
-	Algorithm Algorithm
-	EnvName   string // the variable that gets the token; empty for none
-	Path      string // the file that gets the token; empty for none
-	Change    ChangeMode
-	Range     hcl.Range
-
-	// These are false where the value is a default.
-	AudienceStated, AlgorithmStated bool
+// claims is what the input blocks of a task take for themselves, or refer to.
+type claims struct {
+	writes  []write
+	env     map[string]*node // the block that sets each variable
+	signers []signerUse
 }
 
-// KeyType is the kind and size of a private key.
-type KeyType string
-
-// The key types.
-const (
-	ECDSAP256 KeyType = "ecdsa-p256"
-	ECDSAP384 KeyType = "ecdsa-p384"
-	Ed25519   KeyType = "ed25519"
-	RSA2048   KeyType = "rsa-2048"
-	RSA4096   KeyType = "rsa-4096"
-)
-
-// Signer is a signer block. It is either generated, or read from CertFile and KeyFile.
-type Signer struct {
-	Name       string
-	TTL        time.Duration
-	RenewAfter time.Duration // at most 80% of TTL
-	KeyType    KeyType
-	CertFile   string // absolute
-	KeyFile    string // absolute
-	Range      hcl.Range
+// inputs decodes what the task depends on, and checks the blocks against one another.
+func (d *decoder) inputs(t *Task) {
+	for _, n := range d.source.inputs {
+		in := inputTypes[n.name]
+		if in.nameOf == nil || d.namesOf(n.name).declare(d.report, n.name, in.nameOf(d, n), n.rng) {
+			d.addInput(in.decode(d, n))
+		}
+	}
+	t.setInputs(d.decoded)
+	checkWrites(d.report, d.writes, false)
 }
 
-// Certificate is a certificate block. Its files go in secrets/NAME.
-type Certificate struct {
-	Name        string
-	Signer      string
-	Trust       []string // the signers whose roots go in ca.crt
-	CommonName  string
-	DNSNames    []string
-	IPAddresses []netip.Addr
-	URIs        []string
-	NamesFile   string
-	Server      bool
-	Client      bool
-	KeyType     KeyType
-	TTL         time.Duration
-	RenewAfter  time.Duration // at most 80% of TTL
-	PKCS12      *PKCS12
-	Change      ChangeMode
+// addInput gives the task a block. A decoder calls it for one that its own block implies.
+func (d *decoder) addInput(block any) { d.decoded = append(d.decoded, block) }
 
-	Range, NamesFileRange hcl.Range
+// namesOf returns the names of the blocks of one type that are decoded so far.
+func (d *decoder) namesOf(block string) names {
+	if d.declared == nil {
+		d.declared = map[string]names{}
+	}
+	if d.declared[block] == nil {
+		d.declared[block] = names{}
+	}
+	return d.declared[block]
 }
 
-// PKCS12 asks for a certificate's keystore and truststore.
-type PKCS12 struct {
-	Password string
-}
+var ruleVariableSetTwice = NewRule("two-blocks-set-one-variable", "Two blocks set one variable")
 
-// CABundle is a ca_bundle block.
-type CABundle struct {
-	Name        string
-	Signers     []string
-	Files       []string
-	Destination string
-	Change      ChangeMode
-
-	Range, FilesRange hcl.Range
-}
-
-// Template is a template block. It has Source or else Data.
-type Template struct {
-	Source      string
-	Data        string
-	Destination string
-	Env         bool
-	Once        bool
-	UID, GID    *int
-
-	// Perms is zero unless PermsStated. Such a file is private to the task, or
-	// in alloc/ to its group's tasks.
-	Perms       fs.FileMode
-	PermsStated bool
-
-	LeftDelimiter, RightDelimiter string // empty for the default
-
-	// AllowMissingKeys is set when error_on_missing_key = false is written.
-	AllowMissingKeys bool
-
-	WaitMin, WaitMax time.Duration
-	Verify           *Command
-
-	Change ChangeMode
-	// ChangeStated is false when the block has no change_mode at all.
-	ChangeStated bool
-
-	Range       hcl.Range
-	SourceRange hcl.Range
-
-	data *attr
-	file *file
-}
-
-// RegistryAuth is a registry_auth block. Exactly one of Identity, TokenFile and
-// VaultPath is set. It writes secrets/NAME/config.json.
-type RegistryAuth struct {
-	Name       string
-	Registries []string
-	Username   string
-	Identity   string
-	TokenFile  string
-	VaultPath  string
-	VaultField string
-	Change     ChangeMode
-
-	Range, TokenFileRange hcl.Range
-}
-
-// Vault is the vault block of a task, or the one that it inherits.
-type Vault struct {
-	Role        string
-	Namespace   string
-	AuthPath    string
-	Identity    string // the name of the identity that logs in
-	Env         bool
-	DisableFile bool
-	Change      ChangeMode
-	Range       hcl.Range
+// setsVariable records that a block sets a variable of the task, which config and env can
+// then refer to. clash is the rule for a variable that another block sets already.
+func (d *decoder) setsVariable(n *node, name string, clash Rule) {
+	if first := d.env[name]; first != nil {
+		d.errorf(n.rng, clash, "%s is also set by the %s at %s.", name, first.name, place(first.rng))
+	}
+	if d.env == nil {
+		d.env = map[string]*node{}
+	}
+	d.env[name] = n
 }

@@ -1,12 +1,7 @@
-// Package jobspec reads job files: HCL in, typed jobs with source ranges and
-// diagnostics out. It touches no network and no data directory.
-//
-// A loaded job has its defaults and inheritance applied. Variables that are
-// known only at run time, such as ${NOMAD_TASK_DIR}, stand in its strings as
-// they were typed, until [Task.Resolve] evaluates the task for one instance.
 package jobspec
 
 import (
+	"strings"
 	"time"
 
 	"github.com/hashicorp/hcl/v2"
@@ -47,152 +42,103 @@ type Job struct {
 	Range hcl.Range
 }
 
-// Group is a set of tasks that run together, Count times over.
-type Group struct {
-	Name   string
-	Count  int
-	Ports  []Port
-	Update Update
-	Tasks  []*Task
-	Range  hcl.Range
+var jobSchema = &blockSchema{
+	label:  labelRequired,
+	args:   "id:fixed name:fixed namespace:fixed type:service|batch|system|sysbatch ~all_at_once:bool ~datacenters:texts ~node_pool ~priority:number region",
+	public: "id name namespace",
+	blocks: []nested{
+		{"group*", groupSchema}, {"task*", taskSchema}, {"signer*", signerSchema}, {"meta", stringsSchema},
+		{"update", updateSchema},
+		{"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~migrate", migrateSchema}, {"~multiregion", multiregionSchema},
+		{"~reschedule", rescheduleSchema}, {"~spread*", spreadSchema}, {"~ui", uiSchema},
+		{"!parameterized", parameterizedSchema}, {"!periodic", periodicSchema}, {"!secret*", secretSchema},
+	},
+	inputs: inheritedInputs,
 }
 
-// Port is a labelled port of each instance of a group.
-type Port struct {
-	Label  string
-	Static int // 0 has the engine pick one
-	To     int // the port inside a container; 0 for the same
+// jobSource is what a job was decoded from, and what its groups inherit.
+type jobSource struct {
+	*Job
+	node   *node
+	file   *file
+	meta   *entries
+	inputs []*node
 }
 
-// Update paces the restarts that changes cause among a group's instances.
-type Update struct {
-	MaxParallel     int // 0 for no limit
-	MinHealthyTime  time.Duration
-	HealthyDeadline time.Duration // after this long a roll is reported as halted
-	IgnoreChecks    bool          // health_check = "task_states"
-}
-
-// Task is one task block.
-type Task struct {
-	Name   string
-	Driver string
-	User   string
-	Leader bool
-
-	Env  map[string]string // the env block alone; see Environ
-	Meta map[string]string // of the job, the group and the task, merged
-
-	KillSignal    string // canonical, as "SIGTERM"; empty leaves the choice to the driver
-	KillTimeout   time.Duration
-	ShutdownDelay time.Duration
-	InputTimeout  time.Duration
-
-	Lifecycle Lifecycle
-	DependsOn []TaskRef
-	Restart   *Restart // nil when neither the task nor its group has the block
-	Logs      Logs
-
-	// Identities includes vault_default when Vault needs it and it is not declared.
-	Identities    []*Identity
-	Certificates  []*Certificate
-	CABundles     []*CABundle
-	Templates     []*Template
-	RegistryAuths []*RegistryAuth
-	Vault         *Vault
-
-	// Services holds the task's own and those of its group that fall to it: a
-	// group's service falls to the task that it names, or else to each main task.
-	Services []*ServiceBlock
-
-	Range       hcl.Range
-	DriverRange hcl.Range
-
-	source   *taskSource
-	resolved *resolution // nil until Resolve
-}
-
-// Hook places a task before or after its group's main tasks.
-type Hook string
-
-// The lifecycle hooks. A main task has none.
-const (
-	Main      Hook = ""
-	Prestart  Hook = "prestart"
-	Poststart Hook = "poststart"
-	Poststop  Hook = "poststop"
+var (
+	ruleDuplicateJob  = NewRule("duplicate-job", "Duplicate job")
+	ruleJobHasNoTasks = NewRule("job-has-no-tasks", "Job has no tasks")
+	ruleJobTooLarge   = NewRule("job-too-large", "Job too large")
 )
 
-// Lifecycle is a task's lifecycle block.
-type Lifecycle struct {
-	Hook    Hook
-	Sidecar bool
+func (l *loader) job(n *node) *Job {
+	job := &Job{
+		Name: n.word("id", n.label()), Namespace: n.word("namespace", "default"), Region: n.word("region", "global"),
+		Type: Service, Dir: l.file.disk.dir, Range: n.rng,
+	}
+	l.checkName("job", job.Name, n.at("id"))
+	for _, name := range []string{"region", "datacenters"} {
+		if a := n.attr(name); a != nil && a.runtime {
+			l.warnf(a.rng, RuleUnknownRuntimeVariable, "%s is read with the job, so a run-time variable in it stays as it is typed.", name)
+		}
+	}
+	typ := n.word("type", "service")
+	if typ == "batch" || typ == "sysbatch" {
+		job.Type = Batch
+	}
+	if typ == "system" || typ == "sysbatch" {
+		l.note(typ+" scheduling", n.at("type"))
+	}
+	source := &jobSource{Job: job, node: n, file: l.file, meta: newEntries(n.block("meta"), nil), inputs: inputsOf(n, nil)}
+	update := l.update(n.block("update"), Update{MaxParallel: 1, MinHealthyTime: time.Second, HealthyDeadline: 5 * time.Minute})
+
+	groups, signers, instances := names{}, names{}, 0
+	partial := n.partial
+	for _, b := range n.blocks {
+		switch b.name {
+		case "signer":
+			if s := l.signer(b); signers.declare(l.report, "signer", s.Name, b.rng) {
+				job.Signers = append(job.Signers, s)
+			}
+		case "group", "task":
+			g := l.group(source, b, update)
+			partial = partial || g.partial
+			if groups.declare(l.report, "group", g.Name, b.rng) {
+				job.Groups = append(job.Groups, g.Group)
+				instances += g.Count * len(g.Tasks)
+			}
+		}
+	}
+	if len(job.Groups) == 0 && len(job.Signers) == 0 && !partial {
+		l.errorf(n.rng, ruleJobHasNoTasks, "The job %q needs a group with a task.", job.Name)
+	}
+	if instances > maxInstances {
+		l.errorf(n.rng, ruleJobTooLarge, "The job has %d instances of tasks, and may have at most %d.", instances, maxInstances)
+	}
+	l.order(job, partial)
+	return job
 }
 
-// TaskRef names a task of the same job.
-type TaskRef struct {
-	Group, Task string
+func (job *jobSource) datacenter() string {
+	for _, name := range job.node.words("datacenters") {
+		if !strings.Contains(name, "*") {
+			return name
+		}
+	}
+	return "dc1"
 }
 
-// Restart is a restart block, with Nomad's defaults for what it leaves out.
-type Restart struct {
-	Attempts int
-	Interval time.Duration
-	Delay    time.Duration
-	Fail     bool // mode = "fail": give up, rather than wait for the next interval
-}
-
-// Logs bounds what is kept of each of a task's output streams.
-type Logs struct {
-	MaxFiles     int
-	MaxFileBytes int64
-	Disabled     bool
-}
-
-// ServiceBlock is a service block.
-type ServiceBlock struct {
-	Name    string
-	Port    string // a port label or a number; may be empty
-	Address string
-	Tags    []string
-	Checks  []Check
-	Range   hcl.Range
-}
-
-// CheckType is how a check probes.
-type CheckType string
-
-// The check types.
-const (
-	CheckHTTP   CheckType = "http"
-	CheckTCP    CheckType = "tcp"
-	CheckScript CheckType = "script"
-)
-
-// Check is a check block, with the port and check_restart of its service applied.
-type Check struct {
-	Name     string // never empty, and unique within the service
-	Type     CheckType
-	Port     string
-	Interval time.Duration
-	Timeout  time.Duration
-
-	SuccessBeforePassing   int
-	FailuresBeforeCritical int
-
-	Protocol      string // http or https
-	Method        string
-	Path          string
-	Body          string
-	Header        map[string][]string
-	TLSServerName string
-	TLSSkipVerify bool
-
-	Command string
-	Args    []string
-
-	RestartLimit   int // failures in a row that restart the task; 0 for never
-	RestartGrace   time.Duration
-	IgnoreWarnings bool // a warning does not count towards RestartLimit
-
-	Range hcl.Range
+func checkJobNames(jobs []*Job, r *report) {
+	seen := map[string]*Job{}
+	for _, job := range jobs {
+		switch first := seen[job.Name]; {
+		case first == nil:
+			seen[job.Name] = job
+		case first.Range.Filename == job.Range.Filename:
+			r.errorf(job.Range, ruleDuplicateJob, "A job named %q is already declared at %s.", job.Name, place(first.Range))
+		default:
+			// Two versions of one job are worth checking together, though only one can run.
+			r.refusef(job.Range, ruleDuplicateJob, "A job named %q is also declared at %s. The two cannot be run together.", job.Name, place(first.Range))
+		}
+	}
 }

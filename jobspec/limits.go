@@ -7,8 +7,6 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
-var ruleStringTooLong = NewRule("string-too-long", "String too long")
-
 // The limits that docs/jobs.md states.
 const (
 	maxFileBytes    = 8 << 20
@@ -28,6 +26,8 @@ const (
 	maxWork      = 128 << 20 // all the values that one file computes
 	maxExponent  = 1024      // binary
 )
+
+var ruleStringTooLong = NewRule("string-too-long", "String too long")
 
 // checkShape refuses text that would cost HCL's recursive parser and
 // evaluator too much stack, memory or time. It must pass before they see it.

@@ -145,8 +145,8 @@ func TestAnyValueInAnyArgumentIsHandled(t *testing.T) {
 		"null", `""`, "0", "-1", "1e30", "1/0", "true", "[]", "[null]", "[[]]", "{}", "{ a = null }", "[{ a = 1 }]", `toset(["a"])`,
 		"X", "[X]", "{ a = X }", "{ (X) = 1 }", "toset([X])", `split(",", X)`, "jsondecode(X)", `X == "" ? null : null`, `X == "" ? [] : [null]`, "var", "local.none",
 	}
-	var body func(k *kind, value string, maps bool) string
-	body = func(k *kind, value string, maps bool) string {
+	var body func(k *compiledSchema, value string, maps bool) string
+	body = func(k *compiledSchema, value string, maps bool) string {
 		var lines []string
 		for name := range k.args {
 			lines = append(lines, name+" = "+value)
@@ -157,19 +157,19 @@ func TestAnyValueInAnyArgumentIsHandled(t *testing.T) {
 		for name, c := range k.blocks {
 			switch {
 			case c.mark != 0:
-			case c.kind.free != "" && maps:
+			case c.schema.free != "" && maps:
 				lines = append(lines, name+" = "+value)
-			case c.kind.label == labelRequired:
-				lines = append(lines, block(name+` "a"`, body(c.kind, value, maps)))
+			case c.schema.label == labelRequired:
+				lines = append(lines, block(name+` "a"`, body(c.schema, value, maps)))
 			default:
-				lines = append(lines, block(name, body(c.kind, value, maps)))
+				lines = append(lines, block(name, body(c.schema, value, maps)))
 			}
 		}
 		return strings.Join(lines, "\n")
 	}
 	for _, value := range values {
 		for _, maps := range []bool{false, true} {
-			set, diags := loadText(inGroup(body(kinds()["group"], value, maps)), Options{})
+			set, diags := loadText(inGroup(body(grammar()[groupSchema], value, maps)), Options{})
 			must.True(t, diags.HasErrors(), must.Sprint(value))
 			for _, task := range set.Jobs[0].Groups[0].Tasks {
 				diags = append(diags, exercise(t, task)...)

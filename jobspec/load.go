@@ -13,14 +13,6 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-var (
-	ruleCannotReadJobFile    = NewRule("cannot-read-job-file", "Cannot read job file")
-	ruleDuplicateJob         = NewRule("duplicate-job", "Duplicate job")
-	ruleNoJob                = NewRule("no-job", "No job")
-	ruleSettingsWithNoEffect = NewRule("settings-with-no-effect", "Settings with no effect")
-	ruleSkipped              = NewRule("skipped", "Skipped")
-)
-
 // Options are what job files are given from outside.
 type Options struct {
 	// Vars holds NAME=VALUE pairs. They override VarFiles, which override Environ.
@@ -58,6 +50,13 @@ type Set struct {
 	loaded []*file
 	uuids  *uuids
 }
+
+var (
+	ruleCannotReadJobFile    = NewRule("cannot-read-job-file", "Cannot read job file")
+	ruleNoJob                = NewRule("no-job", "No job")
+	ruleSettingsWithNoEffect = NewRule("settings-with-no-effect", "Settings with no effect")
+	ruleSkipped              = NewRule("skipped", "Skipped")
+)
 
 // Load reads job files, and the job files in folders. The set is never nil. If
 // there are errors it holds the jobs as far as they could be decoded, for
@@ -202,8 +201,8 @@ func (l *loader) load(in jobFile, given *givenValues, onlyJobs bool) {
 	l.complete = true
 	for _, b := range body.Blocks {
 		if isJob(b) && l.checkLabels(b.Type, labelRequired, b.Labels, b.DefRange()) {
-			n := &node{name: b.Type, labels: b.Labels, rng: b.DefRange()}
-			l.fill(position{node: n, kind: kinds()["job"]}, b.Body)
+			n := &node{schema: grammar()[jobSchema], name: b.Type, labels: b.Labels, rng: b.DefRange()}
+			l.fill(position{node: n}, b.Body)
 			l.complete = l.complete && !n.partial
 			if l.markSensitive(n); !l.stopped() {
 				l.jobs = append(l.jobs, l.job(n))
@@ -275,20 +274,5 @@ func (l *loader) finish() {
 	for _, job := range l.jobs {
 		digest.Sum(job.Digest[:0])
 		job.Sensitive = l.file.sensitive
-	}
-}
-
-func checkJobNames(jobs []*Job, r *report) {
-	seen := map[string]*Job{}
-	for _, job := range jobs {
-		switch first := seen[job.Name]; {
-		case first == nil:
-			seen[job.Name] = job
-		case first.Range.Filename == job.Range.Filename:
-			r.errorf(job.Range, ruleDuplicateJob, "A job named %q is already declared at %s.", job.Name, place(first.Range))
-		default:
-			// Two versions of one job are worth checking together, though only one can run.
-			r.refusef(job.Range, ruleDuplicateJob, "A job named %q is also declared at %s. The two cannot be run together.", job.Name, place(first.Range))
-		}
 	}
 }

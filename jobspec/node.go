@@ -12,6 +12,7 @@ import (
 // blocks expanded. A nil node is a block that is not there, and has defaults
 // for everything. Nodes do not change once their file is loaded.
 type node struct {
+	schema *compiledSchema
 	name   string
 	labels []string
 	rng    hcl.Range // the header

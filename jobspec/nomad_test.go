@@ -8,80 +8,6 @@ import (
 	"github.com/shoenig/test/must"
 )
 
-// mustSee checks a variable's value in ${...}, in a template's env and in the environment.
-func mustSee(t *testing.T, siblings, body, name, want string) {
-	t.Helper()
-	set, diags := loadText(inGroup(taskBlock("app", body+block("env", `V = "${`+name+`}"`))+siblings), Options{})
-	must.SliceEmpty(t, withoutNotes(diags))
-	task := mustResolve(t, set.Jobs[0].Groups[0].Tasks[0], testInstance)
-	must.Eq(t, []string{want, want}, []string{task.Env["V"], task.Variables()[name]}, must.Sprint(name))
-	must.Eq(t, want, task.Environ()[dottedName(name)], must.Sprint(name))
-	must.Eq(t, want, task.Environ()[variableName(name)], must.Sprint(name))
-	must.Eq(t, "", task.Unset(name))
-}
-
-func TestResourcesHaveNomadsDefaults(t *testing.T) {
-	mustSee(t, "", "", "NOMAD_MEMORY_LIMIT", "300")
-	mustSee(t, "", block("resources", "memory = 64"), "NOMAD_MEMORY_LIMIT", "64")
-	mustSee(t, "", block("resources", "memory = 64"), "NOMAD_CPU_LIMIT", "100")
-	mustSee(t, "", block("resources", "memory_max = 900"), "NOMAD_MEMORY_MAX_LIMIT", "900")
-}
-
-func TestPortOfAnotherTaskIsItsHostPort(t *testing.T) {
-	db := taskBlock("my-db", block("resources", block("network", `port "admin-ui" { to = 80 }`)))
-	mustSee(t, db, "", "NOMAD_PORT_my_db_admin_ui", "20002")
-	mustSee(t, db, "", "NOMAD_PORT_my-db_admin-ui", "20002")
-	mustSee(t, db, "", "NOMAD_IP_my_db_admin_ui", "127.0.0.1")
-	mustSee(t, db, "", "NOMAD_ADDR_my_db_admin_ui", "127.0.0.1:20002")
-	mustSee(t, db, "", "NOMAD_PORT_admin_ui", "80")
-	mustSee(t, db+block("network", `port "my_db_admin_ui" { static = 7 }`), "", "NOMAD_PORT_my_db_admin_ui", "7")
-}
-
-func TestDotsInLabelsAreKeptAndReplaced(t *testing.T) {
-	mustSee(t, block("network", `port "a.b" { static = 7 }`), "", "NOMAD_PORT_a.b", "7")
-	mustSee(t, "", `meta = { "a.b-c" = "x" }`+"\n", "NOMAD_META_A.B_C", "x")
-}
-
-func TestPortsWhoseVariablesMeetKeepTheirOwnNumbers(t *testing.T) {
-	src := inGroup(block("network", `port "a_b" { static = 1 }`, `port "a-b" { static = 2 } # here`) +
-		taskBlock("app", block("env", `V = "${NOMAD_PORT_a_b} ${NOMAD_PORT_a-b}"`)))
-	set, diags := loadText(src, Options{})
-	mustReport(t, src, diags, "warning: Two ports for one variable")
-	env := mustResolve(t, set.Jobs[0].Groups[0].Tasks[0], testInstance).Environ()
-	must.Eq(t, []string{"1 2", "1"}, []string{env["V"], env["NOMAD_PORT_a_b"]})
-}
-
-func TestNoNameOfNomadsStaysAsTypedInSilence(t *testing.T) {
-	for _, name := range strings.Fields(`NOMAD_MEMORY_MAX_LIMIT NOMAD_CPU_LIMIT NOMAD_CPU_CORES NOMAD_JOB_PARENT_ID NOMAD_PARENT_CGROUP NOMAD_UNIX_ADDR
-		NOMAD_UPSTREAM_ADDR_db NOMAD_ALLOC_IP_http NOMAD_TOKEN NOMAD_TOKEN_a NOMAD_PORT_db_sql NOMAD_META_a attr.os.name node.class meta.rack`) {
-		src := inTask(block("resources", "cores = 1") + block("env", `V = "${`+name+`}" # here`))
-		set, diags := loadText(src, Options{})
-		mustReport(t, src, diags, "warning: "+name+" has no value here, and stays as it is typed.")
-		task := mustResolve(t, set.Jobs[0].Groups[0].Tasks[0], testInstance)
-		must.MapNotContainsKey(t, task.Variables(), name)
-		must.StrHasPrefix(t, name+" has no value here.", task.Unset(name))
-	}
-	const want = "warning: has no value here"
-	runChecks(t, []check{
-		{"job's meta", inJob(app + `meta { a = "${attr.os.name}" } # here`), want},
-		{"group's service", inGroup(app + `service { tags = ["${NOMAD_PORT_x}"] } # here`), want},
-		{"group's check", inGroup(app + block("service", "port = 1", block("check", `type = "http"`, `path = "${meta.a}" # here`))), want},
-		{"group's vault", inGroup(app + block("vault", `change_mode = "noop"`, `role = "${node.class}" # here`)), want},
-		{"through env", inTask(`user = env["NOMAD_CPU_CORES"] # here`), want},
-		{"no secret block", inTask(`user = "${secret.a.b}" # here`), want},
-		{"token outside config", inTask(`vault { change_mode = "noop" }` + "\n" + `service { tags = ["${VAULT_TOKEN}"] } # here`), "warning: only in config and env"},
-		{"task of a group's service", inGroup(app + `service { name = "a-${TASK}" } # here`), "warning: ${TASK} is empty"},
-		{"region", inJob(app + `region = "${region}" # here`), "warning: stays as it is typed"},
-	})
-}
-
-func TestNamesThatMayHaveAValueGetNoWarning(t *testing.T) {
-	src := inTask(block("identity", "env = true", `change_mode = "restart"`) + block("env", `A = "${NOMAD_TOKEN} ${NOMAD_ADDR} ${HOME}"`) +
-		block("template", `data = "${NOMAD_TOKEN}"`, `destination = "x"`))
-	_, diags := loadText(src, Options{})
-	must.SliceEmpty(t, diags)
-}
-
 func TestNoSettingIsIgnoredInSilence(t *testing.T) {
 	const want = "warning: Setting has no effect"
 	runChecks(t, []check{
@@ -107,15 +33,15 @@ func TestManualListsEverySettingThatIsNotActedOn(t *testing.T) {
 		sections[m], _, _ = strings.Cut(rest, "\n## ")
 	}
 	var missing []string
-	var visit func(*kind)
-	visit = func(k *kind) {
+	var visit func(*compiledSchema)
+	visit = func(k *compiledSchema) {
 		marks := map[string]mark{}
 		for name, a := range k.args {
 			marks[name] = a.mark
 		}
 		for name, c := range k.blocks {
 			if marks[name] = c.mark; c.mark == 0 {
-				visit(c.kind)
+				visit(c.schema)
 			}
 		}
 		for name, m := range marks {
@@ -124,23 +50,40 @@ func TestManualListsEverySettingThatIsNotActedOn(t *testing.T) {
 			}
 		}
 	}
-	visit(kinds()["job"])
+	visit(grammar()[jobSchema])
 	must.SliceEmpty(t, missing)
 }
 
-func TestLoginsAreSignedAsNomadSignsThem(t *testing.T) {
-	for body, want := range map[string]Algorithm{
-		`name = "vault_default"`: RS256, `name = "consul_default"`: RS256, `name = "own"`: ES256,
-		"name = \"vault_default\"\nalgorithm = \"ES256\"": ES256,
-	} {
-		must.Eq(t, want, mustLoadTask(t, inTask(block("identity", body))).Identities[0].Algorithm)
-	}
-	must.SliceEmpty(t, mustLoadTask(t, inTask(block("identity", "aud = []"))).Identities[0].Audience)
+func TestWhatOnlyNomadCanDoBlocksRun(t *testing.T) {
+	runChecks(t, []check{
+		{"artifact", inTask(`artifact { source = "x" } # here`), "refusal: Not supported: artifact"},
+		{"periodic", inJob(app + `periodic { cron = "@daily" } # here`), "refusal: Not supported: periodic"},
+		{"connect", inGroup(app + block("service", `port = "connect-proxy"`, "connect { # here", "sidecar_service {}", "}")), "refusal: Not supported: service.connect"},
+		{"volume", inGroup(app + `volume "v" { type = "csi" } # here`), "refusal: Not supported: volume"},
+		{"bridge", inGroup(app + block("network", `mode = "bridge" # here`)), "refusal: network mode bridge"},
+		{"grpc check", inCheck(`type = "grpc" # here`), "refusal: grpc check"},
+		{"secret of a job", inJob(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
+		{"secret of a group", inGroup(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
+		{
+			"port and task of a sidecar",
+			inGroup(app + block("service", "connect {} # here") + block("service", `port = "connect-proxy-a"`, `task = "connect-proxy-a"`)),
+			"refusal: Not supported: service.connect",
+		},
+		{"the same with no sidecar", inGroup(app + block("service", `port = "connect-proxy-a" # here`)), "error: Unknown port"},
+		{"placeholder for a namespace", inJob(app + `namespace = "${namespace}" # here`), "refusal: namespace must be known when the job is read"},
+		{"placeholder in a network mode", inGroup(app + block("network", `mode = "cni/${name}" # here`)), "refusal: mode must be known"},
+		{"unquoted network mode", inGroup(app + block("network", `mode = host # here`)), "error: put it in quotes"},
+		{"manual health", inJob(app + block("update", `health_check = "manual" # here`)), `refusal: health_check = "manual"`},
+		{"argument", inGroup(app + `max_run_duration = "1h" # here`), "refusal: max_run_duration"},
+	})
 }
 
-func TestKeystorePasswordIsOneThatJavaTakes(t *testing.T) {
-	src := inCertificate(`pkcs12 { password = "pässwörd" } # here`)
+func TestPlacementGetsOneNote(t *testing.T) {
+	src := inJob(`datacenters = ["a"] # here` + "\n" + block("constraint", "attribute = attr.kernel.name", "value = 1") +
+		taskBlock("a", block("resources", "cpu = 1")) + taskBlock("b", block("resources", "cpu = 1")))
 	_, diags := loadText(src, Options{})
-	mustReport(t, src, diags, "error: printable ASCII")
-	must.StrNotContains(t, diags.Error(), "sswö")
+	must.Len(t, 1, diags)
+	must.Eq(t, SeverityNote, diags[0].Severity)
+	must.StrHasSuffix(t, ": constraint, datacenters, resources.cpu.", diags[0].Detail)
+	must.Eq(t, markedLine(t, src), diags[0].Range.Start.Line)
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-var ruleTaskWasNotLoaded = NewRule("task-was-not-loaded", "Task was not loaded")
-
 // Instance is what is known of a task only when it is about to run.
 type Instance struct {
 	Index   int
@@ -36,6 +34,8 @@ type resolution struct {
 	config   map[*attr]cty.Value
 	escapes  bool // strings in config are escaped; see verbatim.go
 }
+
+var ruleTaskWasNotLoaded = NewRule("task-was-not-loaded", "Task was not loaded")
 
 // Resolve evaluates the task for one instance, and checks the values that could
 // not be checked on loading. It reports errors only. It is safe for concurrent
@@ -67,52 +67,6 @@ func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
 		out.resolved.config[a] = d.verbatim(a, v)
 	})
 	return &out, d.file.conceal(d.sorted())
-}
-
-func (s *taskSource) decoder(in *Instance, r *report) *decoder {
-	return &decoder{report: r, file: s.group.job.file, budget: new(budget), source: s, instance: in}
-}
-
-// checkSharedWrites checks the group again if this instance writes to a path in
-// ../alloc that was not known on loading.
-func (d *decoder) checkSharedWrites() {
-	known := make(map[string]bool, len(d.source.writes))
-	for _, w := range d.source.writes {
-		known[w.path] = true
-	}
-	if !slices.ContainsFunc(d.writes, func(w write) bool { return isShared(w.path) && !known[w.path] }) {
-		return
-	}
-	checkSharedWrites(d.report, d.source.group.Tasks, func(t *Task) []write {
-		switch {
-		case t.source == d.source:
-			return d.writes
-		case !t.source.runtimeInputs:
-			return t.source.writes
-		}
-		sibling := t.source.decoder(d.instance, new(report))
-		sibling.inputs(new(Task))
-		return sibling.writes
-	})
-}
-
-func (d *decoder) services(t *Task) {
-	s := d.source
-	runtime := slices.ContainsFunc(s.services, func(g serviceSource) bool { return g.node.runtime })
-	for n := range s.node.all("service") {
-		runtime = runtime || n.runtime
-	}
-	if !runtime {
-		return
-	}
-	t.Services = d.ownServices()
-	for _, g := range s.services {
-		service := g.loaded
-		if g.node.runtime {
-			service = d.service(s.group, g.node, g.checks, "")
-		}
-		t.Services = append(t.Services, service)
-	}
 }
 
 // Environ returns the variables of a resolved task: Nomad's, then those of the

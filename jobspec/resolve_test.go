@@ -3,7 +3,6 @@ package jobspec
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -45,12 +44,6 @@ func TestRuntimeVariablesStandAsTypedUntilResolved(t *testing.T) {
 	}
 }
 
-func TestEnvCanExtendWhatItOverrides(t *testing.T) {
-	src := `locals { path = "${PATH}:/opt" }` + "\n" + inTask(block("env", "PATH = local.path", `A = "${B}"`, `B = "${A}"`, `C = "${SECRET}"`))
-	task := mustLoad(t, src, Options{Environ: []string{"PATH=/bin", "SECRET=s"}}).Groups[0].Tasks[0]
-	must.Eq(t, map[string]string{"PATH": "/bin:/opt", "A": "${A}", "B": "${A}", "C": "${SECRET}"}, mustResolve(t, task, testInstance).Env)
-}
-
 func TestInstanceEnvReachesOnlyTheProcess(t *testing.T) {
 	task := mustLoadTask(t, inTask(block("config", `args = ["${TOKEN}"]`)+block("env", `COPY = "${TOKEN}"`)+
 		block("template", `data = "${TOKEN} ${COPY} ${NOMAD_ALLOC_INDEX}"`, `destination = "x"`)))
@@ -90,18 +83,6 @@ func TestResolveChecksRuntimeValues(t *testing.T) {
 	}
 }
 
-func TestPathsAreRelativeToTheTaskDirectory(t *testing.T) {
-	src := `locals { files = { a = { path = "${NOMAD_ALLOC_DIR}/${NOMAD_TASK_NAME}", perms = 600 } } }` + "\n"
-	body := block(`dynamic "template"`, "for_each = local.files",
-		block("content", `source = "${NOMAD_TASK_DIR}/${NOMAD_ALLOC_INDEX}.tpl"`, "destination = template.value.path", "perms = template.value.perms"))
-	task := mustLoadTask(t, src+inGroup(taskBlock("a", body)+taskBlock("b", body)))
-	must.Eq(t, "../alloc/a", task.Templates[0].Destination)
-	resolved := mustResolve(t, task, testInstance).Templates[0]
-	must.Eq(t, "../alloc/a", resolved.Destination)
-	must.Eq(t, "local/2.tpl", resolved.Source)
-	must.Eq(t, 0o600, resolved.Perms)
-}
-
 func TestEnviron(t *testing.T) {
 	task := mustLoadTask(t, inGroup(twoPorts+taskBlock("app", block("meta", "my-key = 1")+block("env", `NOMAD_DC = "own"`, `A = "env"`))))
 	in := testInstance
@@ -132,60 +113,6 @@ func TestResolveIsSafeForConcurrentUse(t *testing.T) {
 	wg.Wait()
 	for i, n := range got {
 		must.Eq(t, strconv.Itoa(i), n)
-	}
-}
-
-func TestUUIDsLastWhileTheJobIsTheSame(t *testing.T) {
-	src := `variable "v" { default = 1 }` + "\n" + inTask(block("env", `A = "${uuidv4()} ${NOMAD_TASK_NAME}"`, "B = uuidv4()", `C = length(distinct([for i in [1, 2] : uuidv4()]))`))
-	env := func(src string, vars ...string) map[string]string {
-		task := mustLoad(t, src, Options{Vars: vars}).Groups[0].Tasks[0]
-		resolved := mustResolve(t, task, testInstance).Env
-		must.Eq(t, task.Env["A"][:36], resolved["A"][:36])
-		return resolved
-	}
-	first := env(src)
-	must.Eq(t, first, env(src))
-	must.Eq(t, '4', first["B"][14])
-	must.NotEq(t, first["A"][:36], first["B"])
-	must.Eq(t, "2", first["C"])
-	must.NotEq(t, first["B"], env(src, "v=2")["B"])
-	must.NotEq(t, first["B"], env(src + "# edited")["B"])
-}
-
-func TestFilesAreReadOnceFromBesideTheJob(t *testing.T) {
-	dir := t.TempDir()
-	data := writeFile(t, dir, "a.txt", "one")
-	path := writeFile(t, dir, "job.hcl", inTask(block("env", `A = "${file("a.txt")} ${fileexists("a.txt")} ${join(",", fileset(".", "*.txt"))} ${NOMAD_TASK_NAME}"`)))
-	load := func() *Job {
-		set, diags := Load([]string{path}, Options{})
-		must.SliceEmpty(t, diags)
-		return set.Jobs[0]
-	}
-	job := load()
-	must.Eq(t, dir, job.Dir)
-	must.Eq(t, job.Digest, load().Digest)
-	writeFile(t, dir, "a.txt", "two")
-	must.NotEq(t, job.Digest, load().Digest)
-	must.NoError(t, os.Remove(data))
-	must.Eq(t, "one true a.txt app", mustResolve(t, job.Groups[0].Tasks[0], testInstance).Env["A"])
-}
-
-func TestFunctions(t *testing.T) {
-	for expr, want := range map[string]string{
-		`format("%03d-%s", 7, "a")`:                          "007-a",
-		`join(",", formatlist("%s!", split(" ", "a b")))`:    "a!,b!",
-		`jsonencode(convert(["1"], list(number)))`:           "[1]",
-		`try(jsondecode("{\"a\":1}").b, "none")`:             "none",
-		`yamldecode("a: &x [1]\nb: *x").b[0]`:                "1",
-		`length(setproduct(range(3), ["a", "b"]))`:           "6",
-		`regex_replace(replace("a-b", "-", "_"), "b$", "c")`: "a_c",
-		`cidrhost("10.0.0.0/8", 2)`:                          "10.0.0.2",
-		`"%{for k, v in {a = 1, b = 2}}${k}${v}%{endfor}"`:   "a1b2",
-		`indent(2, "a\nb")`:                                  "a\n  b",
-		`var["v"] + length(keys(var))`:                       "2",
-		`true ? -var.v : 0`:                                  "-1",
-	} {
-		must.Eq(t, want, mustLoadTask(t, "variables { v = 1 }\n"+inTask(block("env", "V = "+expr))).Env["V"], must.Sprint(expr))
 	}
 }
 

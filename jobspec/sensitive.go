@@ -15,21 +15,6 @@ import (
 // Mask is shown in place of a sensitive value.
 const Mask = "(sensitive)"
 
-// publicArguments end up in addresses or in the names of files, which every report shows.
-var publicArguments = map[string][]string{
-	"job":           {"id", "name", "namespace"},
-	"task":          {"driver", "depends_on"},
-	"signer":        {"cert_file", "key_file"},
-	"identity":      {"name", "filepath"},
-	"certificate":   {"signer", "trust", "names_file"},
-	"ca_bundle":     {"signers", "files", "destination"},
-	"template":      {"source", "destination"},
-	"registry_auth": {"identity", "token_file"},
-	"vault_secret":  {"path"},
-	"service":       {"name"},
-	"check":         {"name"},
-}
-
 // masking returns an evaluator that does not know the sensitive values. A lenient one
 // writes [Mask] where a string would have had one.
 func (f *file) masking(lenient bool, runtime func(reference) cty.Value) *evaluator {
@@ -189,7 +174,7 @@ func eachAttribute(n *node, visit func(*node, *attr)) {
 
 // setSensitive marks an argument of a block, which is nil for env or meta.
 func (l *loader) setSensitive(n *node, a *attr, value cty.Value, text *evaluator) {
-	if n != nil && a.typ != typeAny && slices.Contains(publicArguments[n.name], a.name) {
+	if n != nil && n.schema.args[a.name].public {
 		l.refuseSensitive(a.name, a.rng)
 		a.value, a.runtime = cty.DynamicVal, false
 		return
@@ -208,7 +193,7 @@ func (l *loader) setSensitive(n *node, a *attr, value cty.Value, text *evaluator
 	}
 	s.settings = s.settings || !a.typ.allowsRuntime()
 	// What is said of a driver's options repeats no value, and a template is checked by its masked text.
-	if a.typ != typeAny && (n == nil || n.name != "template" || a.name != "data") {
+	if a.typ != typeAny && !isTemplateData(n, a) {
 		s.arguments = append(s.arguments, a)
 	}
 }
@@ -252,11 +237,7 @@ func (t *Task) Masked() *Task {
 		return masked
 	}
 	out.Env, out.Meta = maskAll(t.Env, s.env, forProcess), maskAll(t.Meta, s.meta, forInputs)
-	out.Templates = make([]*Template, len(t.Templates))
-	for i, template := range t.Templates {
-		masked := *template
-		masked.Data, out.Templates[i] = mask(template.data, forTemplates, template.Data), &masked
-	}
+	out.maskTemplates(func(data *attr, text string) string { return mask(data, forTemplates, text) })
 	if !changed {
 		return t
 	}

@@ -1,0 +1,157 @@
+package jobspec
+
+import (
+	"errors"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+)
+
+// Certificate is a certificate block. Its files go in secrets/NAME.
+type Certificate struct {
+	Name        string
+	Signer      string
+	Trust       []string // the signers whose roots go in ca.crt
+	CommonName  string
+	DNSNames    []string
+	IPAddresses []netip.Addr
+	URIs        []string
+	NamesFile   string
+	Server      bool
+	Client      bool
+	KeyType     KeyType
+	TTL         time.Duration
+	RenewAfter  time.Duration // at most 80% of TTL
+	PKCS12      *PKCS12
+	Change      ChangeMode
+
+	Range, NamesFileRange hcl.Range
+}
+
+// PKCS12 asks for a certificate's keystore and truststore.
+type PKCS12 struct {
+	Password string
+}
+
+var certificateSchema = &blockSchema{
+	label:      labelRequired,
+	args:       "signer:name trust:names common_name dns_names:texts ip_addresses:texts uris:texts names_file usages:names ttl:duration renew_after:duration " + keyTypeArg,
+	public:     "signer trust names_file",
+	blocks:     []nested{{"pkcs12", pkcs12Schema}},
+	changeMode: true,
+}
+
+var pkcs12Schema = &blockSchema{args: "password"}
+
+func init() {
+	registerInput(inputBlock[Certificate]{name: "certificate", schema: certificateSchema, repeats: true, decode: (*decoder).certificate})
+}
+
+var (
+	ruleInvalidDNSName   = NewRule("invalid-dns-name", "Invalid DNS name")
+	ruleInvalidIPAddress = NewRule("invalid-ip-address", "Invalid IP address")
+	ruleInvalidURI       = NewRule("invalid-uri", "Invalid URI")
+)
+
+func (d *decoder) certificate(n *node) *Certificate {
+	c := &Certificate{
+		Name:       n.label(),
+		Signer:     n.word("signer", defaultName),
+		Trust:      d.usesSigners(n, "trust"),
+		CommonName: d.text(n, "common_name", forInputs),
+		DNSNames:   d.texts(n, "dns_names", forInputs),
+		URIs:       d.texts(n, "uris", forInputs),
+		NamesFile:  readPath(d.text(n, "names_file", forPaths)),
+		KeyType:    KeyType(n.word("key_type", string(ECDSAP256))),
+		Change:     d.changeMode(n),
+		Range:      n.rng,
+	}
+	c.NamesFileRange = n.at("names_file")
+	c.TTL, c.RenewAfter = d.lifetime(n, 24*time.Hour)
+	if !n.attr("signer").failed() {
+		use := signerUse{name: c.Signer, at: n.at("signer")}
+		if !n.attr("ttl").failed() {
+			use.ttl, use.ttlAt = c.TTL, n.at("ttl")
+		}
+		d.signers = append(d.signers, use)
+	}
+	if len(c.Trust) == 0 {
+		c.Trust = []string{c.Signer}
+	}
+	if len(c.CommonName) > 64 && !d.pending(n, "common_name", c.CommonName) {
+		d.errorf(n.at("common_name"), ruleInvalidValue, "common_name: X.509 allows at most 64 bytes. Put long names in dns_names.")
+	}
+	each := func(name string, rule Rule, texts []string, check func(string) error) {
+		for i, text := range texts {
+			if d.pending(n, name, text) {
+				continue
+			}
+			if err := check(text); err != nil {
+				d.errorf(n.itemAt(name, i), rule, "%q %s", text, clause(err))
+			}
+		}
+	}
+	each("dns_names", ruleInvalidDNSName, c.DNSNames, checkDNSName)
+	each("uris", ruleInvalidURI, c.URIs, checkURI)
+	each("ip_addresses", ruleInvalidIPAddress, d.texts(n, "ip_addresses", forInputs), func(text string) error {
+		addr, err := netip.ParseAddr(text)
+		if err != nil || addr.Zone() != "" {
+			return errors.New("is not an IPv4 or IPv6 address")
+		}
+		c.IPAddresses = append(c.IPAddresses, addr)
+		return nil
+	})
+	d.usages(n, c)
+	if b := n.block("pkcs12"); b != nil {
+		c.PKCS12 = &PKCS12{Password: d.text(b, "password", forInputs)}
+		if strings.ContainsFunc(c.PKCS12.Password, func(c rune) bool { return c < ' ' || c > '~' }) {
+			d.errorf(b.at("password"), ruleInvalidValue, "password: Java opens a PKCS #12 file only if its password is printable ASCII.")
+		}
+	}
+	d.writesFolder(n, "secrets/"+c.Name)
+	return c
+}
+
+func (d *decoder) usages(n *node, c *Certificate) {
+	usages := n.words("usages")
+	if len(usages) == 0 {
+		if n.attr("usages").usable() {
+			d.errorf(n.at("usages"), ruleInvalidValue, "usages: at least one of server and client is required.")
+		}
+		c.Server, c.Client = true, true
+	}
+	for i, usage := range usages {
+		v, err := choose(usage, []string{"server", "client"})
+		if err != nil {
+			d.errorf(n.itemAt("usages", i), ruleInvalidValue, "usages: %s", clause(err))
+			continue
+		}
+		c.Server, c.Client = c.Server || v.AsString() == "server", c.Client || v.AsString() == "client"
+	}
+}
+
+func checkDNSName(name string) error {
+	if _, err := netip.ParseAddr(name); err == nil {
+		return errors.New("is an IP address, and belongs in ip_addresses")
+	}
+	if strings.ContainsFunc(name, func(c rune) bool { return c >= 0x80 }) {
+		return errors.New("is not ASCII; write an international name in its xn-- form")
+	}
+	for label := range strings.SplitSeq(strings.TrimPrefix(name, "*."), ".") {
+		if len(name) > 253 || label == "" || len(label) > 63 || strings.Trim(label, "-") != label ||
+			strings.ContainsFunc(label, func(c rune) bool { return c != '-' && !isWordCharacter(c) }) {
+			return errors.New("is not a host name such as \"example.com\" or \"*.example.com\"")
+		}
+	}
+	return nil
+}
+
+func checkURI(text string) error {
+	if u, err := url.Parse(text); err != nil || u.Scheme == "" || strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		return errors.New("is not an absolute URI in ASCII, such as \"spiffe://example.com/web\"")
+	}
+	return nil
+}

@@ -1,0 +1,43 @@
+package jobspec
+
+import (
+	"testing"
+
+	"github.com/shoenig/test/must"
+)
+
+func TestPortsAreChecked(t *testing.T) {
+	runChecks(t, []check{
+		{"port range", inGroup(app + httpPort(`static = 70000 # here`)), "error: static must be from 0 to 65535"},
+		{"duplicate port", inGroup(app + block("network", `port "a" {}`, `port "a" {} # here`)), "error: Duplicate port"},
+		{"port of group and task", inGroup(httpPort() + taskBlock("a", block("resources", block("network", `port "http" {} # here`)))), "refusal: Port label used twice"},
+		{"static port and count", inGroup(app + "count = 2\n" + httpPort(`static = 80 # here`)), "refusal: only one can have port 80"},
+		{"static port twice", inJob(block(`group "a"`, app, httpPort("static = 80")) + block(`group "b"`, app, httpPort("static = 80 # here"))), `refusal: the group "a" has port 80`},
+		{"container port", inGroup(httpPort() + block(`task "a"`, `driver = "docker"`, block("config", "ports = [", `"http",`, `"db", # here`, "]"))), `error: no port "db"`},
+		{"port variable", inGroup(httpPort() + taskBlock("a", block("env", `A = "${NOMAD_PORT_htp}" # here`))), `warning: stays as it is typed. The group "web" has no port "htp". Did you mean "http"?`},
+	})
+}
+
+func TestPortOfAnotherTaskIsItsHostPort(t *testing.T) {
+	db := taskBlock("my-db", block("resources", block("network", `port "admin-ui" { to = 80 }`)))
+	mustSee(t, db, "", "NOMAD_PORT_my_db_admin_ui", "20002")
+	mustSee(t, db, "", "NOMAD_PORT_my-db_admin-ui", "20002")
+	mustSee(t, db, "", "NOMAD_IP_my_db_admin_ui", "127.0.0.1")
+	mustSee(t, db, "", "NOMAD_ADDR_my_db_admin_ui", "127.0.0.1:20002")
+	mustSee(t, db, "", "NOMAD_PORT_admin_ui", "80")
+	mustSee(t, db+block("network", `port "my_db_admin_ui" { static = 7 }`), "", "NOMAD_PORT_my_db_admin_ui", "7")
+}
+
+func TestDotsInLabelsAreKeptAndReplaced(t *testing.T) {
+	mustSee(t, block("network", `port "a.b" { static = 7 }`), "", "NOMAD_PORT_a.b", "7")
+	mustSee(t, "", `meta = { "a.b-c" = "x" }`+"\n", "NOMAD_META_A.B_C", "x")
+}
+
+func TestPortsWhoseVariablesMeetKeepTheirOwnNumbers(t *testing.T) {
+	src := inGroup(block("network", `port "a_b" { static = 1 }`, `port "a-b" { static = 2 } # here`) +
+		taskBlock("app", block("env", `V = "${NOMAD_PORT_a_b} ${NOMAD_PORT_a-b}"`)))
+	set, diags := loadText(src, Options{})
+	mustReport(t, src, diags, "warning: Two ports for one variable")
+	env := mustResolve(t, set.Jobs[0].Groups[0].Tasks[0], testInstance).Environ()
+	must.Eq(t, []string{"1 2", "1"}, []string{env["V"], env["NOMAD_PORT_a_b"]})
+}

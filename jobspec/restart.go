@@ -1,0 +1,32 @@
+package jobspec
+
+import "time"
+
+// Restart is a restart block, with Nomad's defaults for what it leaves out.
+type Restart struct {
+	Attempts int
+	Interval time.Duration
+	Delay    time.Duration
+	Fail     bool // mode = "fail": give up, rather than wait for the next interval
+}
+
+var restartSchema = &blockSchema{args: "attempts:number delay:duration interval:duration mode:fail|delay ~render_templates:bool"}
+
+func (l *loader) restart(typ Type, group, task *node) *Restart {
+	if group == nil && task == nil {
+		return nil
+	}
+	r := &Restart{Attempts: 2, Interval: 30 * time.Minute, Delay: 15 * time.Second, Fail: true}
+	if typ == Batch {
+		r.Attempts, r.Interval = 3, 24*time.Hour
+	}
+	for _, n := range []*node{group, task} {
+		r.Attempts = l.between(n, "attempts", r.Attempts, 0, unbounded)
+		r.Interval = l.atLeast(n, "interval", r.Interval, time.Millisecond)
+		r.Delay = n.duration("delay", r.Delay)
+		if mode := n.word("mode", ""); mode != "" {
+			r.Fail = mode == "fail"
+		}
+	}
+	return r
+}

@@ -78,7 +78,7 @@ func mistakes() []mistake {
 		{"source is a folder", strings.Replace(sourced, `.tpl"`, `.tpl" `+here, 1), map[string]string{"conf/a.tpl/x": ""}, failure, "Cannot read template source", "a.tpl"},
 		{"unknown identity", jobWith(`identity "registry" {}` + "\n" + templateOf("secrets/a", "\n{{ identity \"regstry\" }} "+here)), nil, failure, "Unknown identity", `Did you mean "registry"?`},
 		{"unknown certificate", jobWith(`certificate "web" {}` + "\n" + templateOf("a", "{{ (certificate \"db\").CA }} "+here)), nil, failure, "Unknown certificate", `no certificate "db"`},
-		{"variable of another namespace", jobWith(templateOf("a", "{{ nomadVar \"a@prod\" }} "+here)), nil, failure, "api.Variable of another namespace", `"default"`},
+		{"variable of another namespace", jobWith(templateOf("a", "{{ nomadVar \"a@prod\" }} "+here)), nil, failure, "Variable of another namespace", `"default"`},
 		{"misspelt name of Nomad's", jobWith(templateOf("a", "{{ env \"NOMAD_ALLOC_DRI\" }} "+here)), nil, warning, "Unknown run-time variable", "NOMAD_ALLOC_DIR"},
 		{"constant env text", jobWith("template {\ndestination = \"a\"\nenv = true\ndata = <<EOT\nA=1\nB " + here + "\nEOT\n}"), nil, failure, "Invalid env template", "KEY=VALUE"},
 

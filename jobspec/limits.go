@@ -1,7 +1,7 @@
 package jobspec
 
 import (
-	"bytes"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -48,7 +48,7 @@ func checkShape(src []byte, name string, r *report) bool {
 			r.errorf(t.Range, ruleNestedTooDeeply, "Blocks, brackets and chained operators may nest at most %d deep.", maxDepth)
 		case n.levels[len(n.levels)-1].pieces > maxStringPieces:
 			r.errorf(t.Range, ruleStringTooLong, "A string may have at most %d lines and interpolations. Put the text in a file of its own.", maxStringPieces)
-		case t.Type == hclsyntax.TokenNumberLit && hugeNumber(t.Bytes):
+		case t.Type == hclsyntax.TokenNumberLit && hugeNumber(string(t.Bytes)):
 			r.errorf(t.Range, ruleNumberOutOfRange, "A number may have at most 300 digits, and an exponent of at most two.")
 		default:
 			continue
@@ -97,9 +97,20 @@ func countSymbols(src []byte) (n int) {
 	return n
 }
 
-func hugeNumber(text []byte) bool {
-	i := bytes.IndexAny(text, "eEpP")
-	return len(text) > 300 || i >= 0 && len(bytes.TrimLeft(text[i+1:], "+-0")) > 2
+// hugeNumber reports whether a text is a number that is out of range, or starts with so
+// many digits that finding out would be slow. A word is neither, whatever its letters.
+func hugeNumber(text string) bool {
+	const digits = "0123456789"
+	text = strings.TrimLeft(text, "+-")
+	rest := strings.TrimLeft(text, digits+".")
+	if len(text)-len(rest) > 300 {
+		return true
+	}
+	if rest == text || rest == "" || strings.IndexAny(rest, "eEpP") != 0 {
+		return false
+	}
+	exponent := strings.TrimLeft(rest[1:], "+-0")
+	return strings.Trim(exponent, digits) == "" && (len(exponent) > 2 || len(text) > 300)
 }
 
 // nesting follows an upper bound on the depth of the syntax tree.

@@ -80,7 +80,7 @@ func measure(v cty.Value, depth int, size *int) error {
 
 // hugeNumberText reports whether a string, if read as a number, would be out of range.
 func hugeNumberText(v cty.Value) bool {
-	return v.Type() == cty.String && v.IsKnown() && !v.IsNull() && hugeNumber([]byte(v.AsString()))
+	return v.Type() == cty.String && v.IsKnown() && !v.IsNull() && hugeNumber(v.AsString())
 }
 
 // hashesHugeNumber reports whether a conversion could put a number that is out
@@ -91,14 +91,12 @@ func hashesHugeNumber(v cty.Value, to cty.Type) bool {
 		return false
 	}
 	for _, part := range cty.DeepValues(v) {
-		if hugeNumberText(part) && looksNumeric(part.AsString()) {
+		if hugeNumberText(part) {
 			return true
 		}
 	}
 	return false
 }
-
-func looksNumeric(text string) bool { return strings.Trim(text, "0123456789.+-eEpP") == "" }
 
 // A meter finds its evaluator in the context, under a name that no user can write.
 const evaluatorVariable = "\x00evaluator"

@@ -132,7 +132,7 @@ func formatSize(args []cty.Value) float64 {
 	size, largest, huge := sizeOf(args[0]), 0.0, false
 	for _, arg := range args[1:] {
 		largest = max(largest, sizeOf(arg)/max(1, lengthOf(arg)))
-		huge = huge || hugeNumberText(arg) && looksNumeric(arg.AsString())
+		huge = huge || hugeNumberText(arg)
 	}
 	for _, verb := range formatVerb().FindAllStringSubmatch(args[0].AsString(), -1) {
 		width, _ := strconv.ParseFloat(verb[1], 64)

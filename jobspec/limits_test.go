@@ -180,3 +180,20 @@ func TestAnyValueInAnyArgumentIsHandled(t *testing.T) {
 		}
 	}
 }
+
+func TestWordsAreNotTakenForHugeNumbers(t *testing.T) {
+	for _, word := range []string{"secret", "peep", "e1000", "1e100x", strings.Repeat("long ", 100)} {
+		opts := Options{Vars: []string{"pw=" + word}}
+		for expression, want := range map[string]string{
+			"tonumber(var.pw)": "invalid-function-argument", "abs(var.pw)": "invalid-function-argument", "var.pw + 1": "invalid-operand", "try(tonumber(var.pw), 1)": "",
+		} {
+			_, diags := loadText(sensitiveVariable+inTask(block("env", "A = "+expression)), opts)
+			must.Eq(t, want, rulesOf(diags), must.Sprint(expression, " of ", word))
+			must.StrNotContains(t, diags.Error(), word)
+		}
+	}
+	for _, number := range []string{"1e100", "-.5E+0999999999", "1p9999", strings.Repeat("1", 301) + "x"} {
+		_, diags := loadText(inTask(block("env", `A = tonumber("`+number+`")`)), Options{})
+		must.Eq(t, "expression-too-large", rulesOf(diags), must.Sprint(number))
+	}
+}

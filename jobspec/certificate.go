@@ -51,9 +51,10 @@ func init() {
 }
 
 var (
-	ruleInvalidDNSName   = NewRule("invalid-dns-name", "Invalid DNS name")
-	ruleInvalidIPAddress = NewRule("invalid-ip-address", "Invalid IP address")
-	ruleInvalidURI       = NewRule("invalid-uri", "Invalid URI")
+	ruleInvalidDNSName     = NewRule("invalid-dns-name", "Invalid DNS name")
+	ruleInvalidIPAddress   = NewRule("invalid-ip-address", "Invalid IP address")
+	ruleKeystoreNotForJava = NewRule("keystore-not-for-java", "Java cannot open this keystore")
+	ruleInvalidURI         = NewRule("invalid-uri", "Invalid URI")
 )
 
 func (d *decoder) certificate(n *node) *Certificate {
@@ -107,12 +108,19 @@ func (d *decoder) certificate(n *node) *Certificate {
 	d.usages(n, c)
 	if b := n.block("pkcs12"); b != nil {
 		c.PKCS12 = &PKCS12{Password: d.text(b, "password", forInputs)}
-		if strings.ContainsFunc(c.PKCS12.Password, func(c rune) bool { return c < ' ' || c > '~' }) {
-			d.errorf(b.at("password"), ruleInvalidValue, "password: Java opens a PKCS #12 file only if its password is printable ASCII.")
-		}
+		d.checkKeystorePassword(b.at("password"), c.PKCS12.Password)
 	}
 	d.writesFolder(n, "secrets/"+c.Name)
 	return c
+}
+
+func (r *report) checkKeystorePassword(at hcl.Range, password string) {
+	switch {
+	case strings.ContainsFunc(password, func(c rune) bool { return c > 0xFFFF }):
+		r.errorf(at, ruleInvalidValue, "password: PKCS #12 cannot hold a character above U+FFFF, such as an emoji.")
+	case strings.ContainsFunc(password, func(c rune) bool { return c < ' ' || c > '~' }):
+		r.warnf(at, ruleKeystoreNotForJava, "Java opens a PKCS #12 file only if its password is printable ASCII. Other programs, such as OpenSSL, take this one.")
+	}
 }
 
 func (d *decoder) usages(n *node, c *Certificate) {

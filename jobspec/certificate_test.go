@@ -48,6 +48,14 @@ certificate "tls" {
 func TestKeystorePasswordIsOneThatJavaTakes(t *testing.T) {
 	src := inCertificate(`pkcs12 { password = "pässwörd" } # here`)
 	_, diags := loadText(src, Options{})
-	mustReport(t, src, diags, "error: printable ASCII")
+	mustReport(t, src, diags, "warning: Java cannot open this keystore")
 	must.StrNotContains(t, diags.Error(), "sswö")
+
+	src = sensitiveVariable + inCertificate(`pkcs12 { password = var.pw } # here`)
+	set, diags := loadText(src, Options{Vars: []string{"pw=pässwörd"}})
+	mustReport(t, src, diags, "warning: Java")
+	must.Eq(t, "pässwörd", mustResolve(t, set.Jobs[0].Groups[0].Tasks[0], testInstance).Certificates[0].PKCS12.Password)
+
+	_, diags = loadText(src, Options{Vars: []string{"pw=\U0001F511"}})
+	mustReport(t, src, diags, "error: Invalid value")
 }

@@ -16,7 +16,7 @@ import (
 // Comments in users' job files hold these IDs, so none may be changed or dropped.
 func TestRulesThatCanBeSilencedKeepTheirIDs(t *testing.T) {
 	for id := range strings.FieldsSeq(`certificate-outlasts-its-signer dependency-never-runs duration-has-no-unit environment-changes-only-on-restart
-		invalid-ignore-comment renew-after-is-too-late setting-has-no-effect settings-with-no-effect skipped subfolder-skipped
+		invalid-ignore-comment keystore-not-for-java renew-after-is-too-late setting-has-no-effect settings-with-no-effect skipped subfolder-skipped
 		token-in-the-environment-without-restart two-ports-for-one-variable undeclared-variable unknown-port unknown-rule
 		unknown-run-time-variable vault-block-has-no-change-mode`) {
 		must.SliceContains(t, ruleIDs, id)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,10 +11,12 @@ import (
 	"github.com/shoenig/test/must"
 )
 
+var updateScripts = flag.Bool("update", false, "rewrite the files that the scripts in testdata/offline compare")
+
 // TestOfflineCommands runs the scripts for validate, fmt, graph, render, and a plan with nothing running.
 func TestOfflineCommands(t *testing.T) {
 	t.Parallel()
-	testscript.Run(t, testscript.Params{Dir: "testdata/offline", RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Dir: "testdata/offline", RequireExplicitExec: true, UpdateScripts: *updateScripts, Setup: func(env *testscript.Env) error {
 		env.Setenv("PATH", filepath.Dir(binary)+string(os.PathListSeparator)+env.Getenv("PATH"))
 		return nil
 	}})

@@ -9,14 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
-	"github.com/reconcile/reconcile/engine/internal/loop/event"
-	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/state/shared"
-	"github.com/reconcile/reconcile/engine/internal/state/store"
+	"github.com/reconcile/reconcile/engine/internal/resource/resourcetest"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -24,15 +20,7 @@ import (
 // idleGraph returns a restored graph whose loop is never driven, so no node runs.
 func idleGraph(t testing.TB) *Graph {
 	t.Helper()
-	s, err := store.Open(new(store.Memory), store.Key{})
-	must.NoError(t, err)
-	env := &resource.Env{
-		Now: time.Now, Random: resource.NewRandom([32]byte{}), Log: hclog.NewNullLogger(), Node: "n", Store: s,
-		PortIsFree: func(int) bool { return true }, Publish: func(event.Event) {},
-	}
-	g := New(env, Config{DataDir: "/data"})
-	env.Shared, err = shared.OpenEmbedded(s, g.Loop.Poke)
-	must.NoError(t, err)
+	g := New(resourcetest.New(t).Env, Config{DataDir: "/data", IssuerKeyTTL: 24 * time.Hour})
 	must.NoError(t, g.Restore(t.Context()))
 	return g
 }

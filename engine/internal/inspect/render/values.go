@@ -65,9 +65,13 @@ func (v *Values) ReadFile(name string) error {
 	if raw, err = jobspec.DecodeText(raw); err != nil {
 		return err
 	}
+	return v.decode(raw)
+}
+
+func (v *Values) decode(raw []byte) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(raw))
 	decoder.KnownFields(true)
-	err = decoder.Decode(v)
+	err := decoder.Decode(v)
 	if _, ok := errors.AsType[*yaml.TypeError](err); ok {
 		// The decoder's own words quote the value, which may be secret.
 		var doc yaml.Node

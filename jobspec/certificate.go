@@ -77,7 +77,7 @@ func (d *decoder) certificate(n *node) *Certificate {
 		if !n.attr("ttl").failed() {
 			use.ttl, use.ttlAt = c.TTL, n.at("ttl")
 		}
-		d.signers = append(d.signers, use)
+		d.usesSigner(use)
 	}
 	if len(c.Trust) == 0 {
 		c.Trust = []string{c.Signer}

@@ -26,7 +26,7 @@ type decoder struct {
 	// What the input blocks have given so far.
 	claims
 	decoded  []any
-	declared map[string]names
+	declared map[inputName]*node
 }
 
 // value returns an attribute's value, or false if it has none.
@@ -116,16 +116,17 @@ func (r *report) checkName(what, name string, at hcl.Range) {
 // names finds the names that are declared twice in one place.
 type names map[string]hcl.Range
 
-// duplicateRule is the rule of a name that two blocks of one type have.
-func duplicateRule(block string) Rule {
-	return Rule{ID: "duplicate-" + strings.ReplaceAll(block, "_", "-"), Title: "Duplicate " + block}
+// duplicate reports a name that two blocks of one type have. Each type has its own rule.
+func (r *report) duplicate(block, name string, at, first hcl.Range) {
+	rule := Rule{ID: "duplicate-" + strings.ReplaceAll(block, "_", "-"), Title: "Duplicate " + block}
+	r.errorf(at, rule, "The name %q is already used at %s.", name, place(first))
 }
 
 // declare checks a name, and reports whether it is new.
 func (seen names) declare(r *report, what, name string, at hcl.Range) bool {
 	r.checkName(what, name, at)
 	if first, dup := seen[name]; dup {
-		r.errorf(at, duplicateRule(what), "The name %q is already used at %s.", name, place(first))
+		r.duplicate(what, name, at, first)
 		return false
 	}
 	seen[name] = at

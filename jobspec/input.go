@@ -125,9 +125,10 @@ type claims struct {
 
 // inputs decodes what the task depends on, and checks the blocks against one another.
 func (d *decoder) inputs(t *Task) {
+	d.decoded = make([]any, 0, len(d.source.inputs))
 	for _, n := range d.source.inputs {
 		in := inputTypes[n.name]
-		if in.nameOf == nil || d.namesOf(n.name).declare(d.report, n.name, in.nameOf(d, n), n.rng) {
+		if in.nameOf == nil || d.declareInput(inputName{n.name, in.nameOf(d, n)}, n) {
 			d.addInput(in.decode(d, n))
 		}
 	}
@@ -138,15 +139,35 @@ func (d *decoder) inputs(t *Task) {
 // addInput gives the task a block. A decoder calls it for one that its own block implies.
 func (d *decoder) addInput(block any) { d.decoded = append(d.decoded, block) }
 
-// namesOf returns the names of the blocks of one type that are decoded so far.
-func (d *decoder) namesOf(block string) names {
+// inputName tells an input block from the others of its task.
+type inputName struct{ block, name string }
+
+// declareInput checks the name of a block, and reports whether it is new.
+func (d *decoder) declareInput(key inputName, n *node) bool {
+	d.checkName(key.block, key.name, n.rng)
+	if first := d.declared[key]; first != nil {
+		d.duplicate(key.block, key.name, n.rng, first.rng)
+		return false
+	}
 	if d.declared == nil {
-		d.declared = map[string]names{}
+		d.declared = map[inputName]*node{}
 	}
-	if d.declared[block] == nil {
-		d.declared[block] = names{}
-	}
-	return d.declared[block]
+	d.declared[key] = n
+	return true
+}
+
+// hasInput reports whether the task has a block, among those that are decoded so far.
+func (d *decoder) hasInput(block, name string) bool { return d.declared[inputName{block, name}] != nil }
+
+// suggestInput offers the block of one type that a name may be a slip for.
+func (d *decoder) suggestInput(block, name string) string {
+	return d.suggest(name, func(yield func(string) bool) {
+		for key := range d.declared {
+			if key.block == block && !yield(key.name) {
+				return
+			}
+		}
+	})
 }
 
 var ruleVariableSetTwice = NewRule("two-blocks-set-one-variable", "Two blocks set one variable")

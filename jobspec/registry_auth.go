@@ -1,7 +1,6 @@
 package jobspec
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -46,7 +45,7 @@ var (
 )
 
 func (d *decoder) registryAuth(n *node) *RegistryAuth {
-	secret, identities := n.block("vault_secret"), d.namesOf("identity")
+	secret := n.block("vault_secret")
 	a := &RegistryAuth{
 		Name:       n.label(),
 		Registries: d.texts(n, "registries", forInputs),
@@ -63,8 +62,8 @@ func (d *decoder) registryAuth(n *node) *RegistryAuth {
 	if len(sources) > 1 || len(sources) == 0 && !n.partial {
 		d.errorf(n.rng, ruleInvalidRegistryAuth, "It needs exactly one of identity, token_file and vault_secret, and has %d.", len(sources))
 	}
-	if _, declared := identities[a.Identity]; a.Identity != "" && !declared && !d.source.node.partial {
-		d.errorf(n.at("identity"), ruleUnknownIdentity, "The task has no identity %q.%s", a.Identity, d.suggest(a.Identity, maps.Keys(identities)))
+	if a.Identity != "" && !d.hasInput("identity", a.Identity) && !d.source.node.partial {
+		d.errorf(n.at("identity"), ruleUnknownIdentity, "The task has no identity %q.%s", a.Identity, d.suggestInput("identity", a.Identity))
 	}
 	if n.attr("registries").usable() && (len(a.Registries) == 0 || slices.Contains(a.Registries, "")) {
 		d.errorf(n.at("registries"), ruleInvalidValue, "registries: at least one is required, and none can be empty.")

@@ -95,9 +95,15 @@ type signerUse struct {
 func (d *decoder) usesSigners(n *node, list string) []string {
 	all := n.words(list)
 	for i, name := range all {
-		d.signers = append(d.signers, signerUse{name: name, at: n.itemAt(list, i)})
+		d.usesSigner(signerUse{name: name, at: n.itemAt(list, i)})
 	}
 	return all
+}
+
+func (d *decoder) usesSigner(use signerUse) {
+	if d.instance == nil { // no signer's name waits for run time
+		d.signers = append(d.signers, use)
+	}
 }
 
 func (use signerUse) checkTTL(s *Signer, r *report) {

@@ -63,13 +63,12 @@ func (d *decoder) vault(n *node) *Vault {
 // vault_default if that is needed and not declared.
 func (d *decoder) loginIdentity(n *node) string {
 	const fallback = "vault_" + defaultName
-	identities := d.namesOf("identity")
 	for _, name := range []string{"vault_" + n.word("cluster", defaultName), fallback} {
-		if _, declared := identities[name]; declared {
+		if d.hasInput("identity", name) {
 			return name
 		}
 	}
-	identities[fallback] = n.rng
+	d.declareInput(inputName{"identity", fallback}, n)
 	d.addInput(&Identity{Name: fallback, Audience: []string{"vault.io"}, TTL: identityTTL, Algorithm: RS256, Range: n.rng})
 	return fallback
 }

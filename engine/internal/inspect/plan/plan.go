@@ -43,6 +43,9 @@ type Trial struct {
 	now   time.Time
 	next  time.Time // when something is next due, or zero
 
+	passes passCount
+	halt   context.CancelFunc // ends the drain that is under way
+
 	// onEvent is given each event.
 	onEvent func(event.Event)
 }
@@ -55,7 +58,8 @@ type Outcome struct {
 	Unknown []loop.Address
 }
 
-// Begin applies jobs to a copy of the world, and runs until it has come to rest.
+// Begin applies jobs to a copy of the world, and runs until it has come to rest. It
+// fails if that takes more than a bounded number of passes.
 func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, Outcome, error) {
 	env := w.Env
 	var events []event.Event
@@ -72,6 +76,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	}
 	t.model = &model{now: env.Now, bootID: w.Config.BootID, stored: stored, oneShot: oneShots(jobs.List), processes: map[string]*process{}}
 	w.Config.Driver = func(name string) task.Driver { return modelDriver{t.model, name, w.Driver(name)} }
+	w.Config.OnPass = t.countPass
 	t.graph = graph.New(env, w.Config)
 	if env.Shared, err = w.Shared(t.graph.Loop.Poke); err != nil {
 		return nil, Outcome{}, err
@@ -91,27 +96,44 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 	if err != nil {
 		return nil, Outcome{}, err
 	}
-	t.settle(ctx)
+	if err := t.settle(ctx); err != nil {
+		return nil, Outcome{}, err
+	}
 	views := t.graph.Loop.Views()
 	return t, Outcome{Steps: steps(events, views, diff.Between(before, after)), Unknown: unasked(views)}, ctx.Err()
 }
 
-// settle runs all that is due within a moment.
-func (t *Trial) settle(ctx context.Context) {
+// settle runs all that is due within a moment, which counts as one instant.
+func (t *Trial) settle(ctx context.Context) error {
 	end := t.now.Add(moment)
-	t.next = t.graph.Loop.Drain(ctx)
+	t.passes = passCount{}
+	t.drain(ctx)
 	for more := true; more; {
 		more = t.step(ctx, end)
+	}
+	return t.passes.err()
+}
+
+// drain runs all that is due now, or as much as the limit on passes allows.
+func (t *Trial) drain(ctx context.Context) {
+	ctx, t.halt = context.WithCancel(ctx)
+	defer t.halt()
+	t.next = t.graph.Loop.Drain(ctx)
+}
+
+func (t *Trial) countPass(address loop.Address) {
+	if t.passes.add(address); t.passes.exceeded() {
+		t.halt()
 	}
 }
 
 // step moves the clock to what is next due and runs it, unless that is after end.
 func (t *Trial) step(ctx context.Context, end time.Time) bool {
-	if t.next.IsZero() || t.next.After(end) || ctx.Err() != nil {
+	if t.next.IsZero() || t.next.After(end) || ctx.Err() != nil || t.passes.exceeded() {
 		return false
 	}
 	t.now = t.next
-	t.next = t.graph.Loop.Drain(ctx)
+	t.drain(ctx)
 	return true
 }
 

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -86,17 +87,23 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (Timeline, error)
 
 	if len(sampled) > 0 {
 		// The cut shortens lists of services, and what follows from that will not happen.
-		t.settle(ctx)
+		if err := t.settle(ctx); err != nil {
+			return Timeline{}, err
+		}
 		clear(tallies)
 	}
 	work, cancel := context.WithTimeout(ctx, timelineTimeout)
 	defer cancel()
 	for more := true; more; more = !line.Ended && t.step(work, line.Until) {
-		for started && work.Err() == nil {
+		for started && work.Err() == nil && !t.passes.exceeded() {
 			if started = false; t.model.finish(t.graph.Tasks.Changed) {
-				t.next = t.graph.Loop.Drain(work)
+				t.drain(work)
 			}
 		}
+		if err := t.passes.err(); err != nil {
+			return Timeline{}, fmt.Errorf("at %s: %w", t.now.UTC().Format(time.RFC3339), err)
+		}
+		t.passes = passCount{}
 		select {
 		case <-t.graph.Tasks.Idle():
 			line.Ended = true

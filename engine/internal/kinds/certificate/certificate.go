@@ -4,7 +4,6 @@ package certificate
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
@@ -38,6 +37,16 @@ type issuance struct {
 type node struct {
 	resource.Output[issuance]
 	spec *jobspec.Certificate
+
+	order   order
+	backoff backoff
+}
+
+// Inherit implements [loop.Heir], so that a reload costs the issuer nothing.
+func (n *node) Inherit(previous loop.Node) {
+	if old, ok := previous.(*node); ok {
+		n.order, n.backoff = old.order, old.backoff
+	}
 }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
@@ -73,17 +82,21 @@ func (n *node) update(p *loop.Pass) loop.Result {
 	why, due := n.due(want, ca.Value, now)
 	heldUntil := ca.Value.BehindSince.Add(resource.Patience(maxHold, ca.Value.BehindSince, meta.NotAfter))
 	held := due && why.None() && current.Version != 0 && now.Before(heldUntil)
+	var unissued *loop.Result
 	if due = due && !held; due {
-		if key := ca.Value.Ring.Active; now.Before(key.NotBefore) || !now.Before(key.NotAfter) {
-			// The signer is about to be replaced, or says why it cannot be.
-			return resource.Blocked(ca)
+		var next query.Keypair
+		var made issuance
+		switch next, made, unissued = n.issue(want, ca, now); {
+		case unissued == nil:
+			made.FileNames = names
+			pair, u.Meta = next, made
+			u.Type, u.Verb, u.IssuedAt = event.Renewed, n.Issued(), now
+		case current.Version == 0 || now.Before(meta.NotBefore) || !now.Before(meta.NotAfter):
+			return *unissued
+		default:
+			// The leaf that is still valid stays, and the roots beside it are kept current.
+			due, why = false, event.Cause{}
 		}
-		var err error
-		if pair, u.Meta, err = n.issue(want, ca.Value, now); err != nil {
-			return loop.Result{Err: fmt.Errorf("issuing: %w", err)}
-		}
-		u.Meta.FileNames = names
-		u.Type, u.Verb, u.IssuedAt = event.Renewed, n.Issued(), now
 	}
 	if roots := pki.Encode(trust.Roots...); !bytes.Equal(roots, []byte(pair.CA)) {
 		if !due {
@@ -99,10 +112,20 @@ func (n *node) update(p *loop.Pass) loop.Result {
 		return loop.Result{Err: err}
 	}
 	u.Answer, u.ExpiresAt, u.Meta.Password = query.Answer{Certificate: &pair}, u.Meta.NotAfter, n.password()
-	u.Marks = append([]resource.Mark{{Subject: ca.Address, Role: resource.Uses, ID: u.Meta.KeyID}}, trust.Marks...)
+	u.Marks = append([]resource.Mark{{Subject: signer.Address(u.Meta.Request.Signer), Role: resource.Uses, ID: u.Meta.KeyID}}, trust.Marks...)
+	rotating := n.Rotating()
 	if err := n.Commit(u); err != nil {
 		return loop.Result{Err: err}
 	}
+	if unissued != nil {
+		// The commit was of the roots alone, and what called for a new leaf still does.
+		n.Amend(func(v *resource.Value) { v.Outdated = current.Outdated })
+		if rotating {
+			_ = n.Rotate(false) // which fails only to revoke
+		}
+		return *unissued
+	}
+	n.order = order{}
 	if held {
 		result.WakeAt = heldUntil
 	} else if result.WakeAt, result.Renewal = n.renewAt(u.Meta), true; !now.Before(result.WakeAt) {

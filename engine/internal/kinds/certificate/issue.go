@@ -1,15 +1,14 @@
 package certificate
 
 import (
-	"crypto/rsa"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"net/netip"
-	"net/url"
+	"crypto"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/engine/internal/trust/pki"
@@ -50,63 +49,92 @@ func (n *node) request(fileNames []string) request {
 
 func sortedSet(s []string) []string { return slices.Compact(slices.Sorted(slices.Values(s))) }
 
-// issue makes a key and its leaf, which ends no later than its signer does.
-func (n *node) issue(want request, ca *signer.Authority, now time.Time) (query.Keypair, issuance, error) {
-	private, err := n.Env.NewKey(want.KeyType)
-	if err != nil {
-		return query.Keypair{}, issuance{}, err
-	}
-	template, err := n.template(want)
-	if err != nil {
-		return query.Keypair{}, issuance{}, err
-	}
-	if _, isRSA := private.(*rsa.PrivateKey); isRSA {
-		template.KeyUsage |= x509.KeyUsageKeyEncipherment
-	}
-	active := ca.Ring.Active
-	template.NotBefore, template.NotAfter = pki.Validity(now, n.spec.TTL)
-	template.NotAfter = resource.Earliest(template.NotAfter, active.NotAfter)
-	if template.NotBefore.Before(active.NotBefore) {
-		template.NotBefore = active.NotBefore
-	}
-	leaf, err := pki.Sign(template, private.Public(), ca.Certificate, ca.Private)
-	if err != nil {
-		return query.Keypair{}, issuance{}, err
-	}
-	key, err := pki.EncodeKey(private)
-
-	// A leaf that was cut short is renewed as far through the life that it got.
-	period := min(n.spec.RenewAfter, resource.Scale(leaf.NotAfter.Sub(now), float64(n.spec.RenewAfter)/float64(n.spec.TTL)))
-	pair := query.Keypair{Cert: string(pki.Encode(leaf)) + string(pki.Encode(ca.Intermediates...)), Key: string(key)}
-	return pair, issuance{
-		Request: want, KeyID: active.ID, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
-		From: n.Task.PeriodStart(now, period), Period: period,
-	}, err
+// order is a request that has yet to give a stored leaf. Its key stays the same, so that
+// an issuer need not start again each time that it is asked.
+type order struct {
+	request request
+	key     crypto.Signer
 }
 
-func (n *node) template(want request) (*x509.Certificate, error) {
-	c := &x509.Certificate{Subject: pkix.Name{CommonName: n.commonName(want)}, KeyUsage: x509.KeyUsageDigitalSignature}
-	if want.Server {
-		c.ExtKeyUsage = append(c.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
-	}
-	if want.Client {
-		c.ExtKeyUsage = append(c.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
-	}
-	for _, name := range want.Names {
-		if ip, err := netip.ParseAddr(name); err == nil {
-			c.IPAddresses = append(c.IPAddresses, ip.AsSlice())
-		} else {
-			c.DNSNames = append(c.DNSNames, name)
+// backoff is an issuer's word, given at since, that it is not to be asked before until.
+type backoff struct {
+	signer       string
+	since, until time.Time
+}
+
+// holds is false once the clock has been set back, as until may then be far off.
+func (b backoff) holds(signer string, now time.Time) bool {
+	return b.signer == signer && !resource.Elapsed(now, b.since, b.until.Sub(b.since))
+}
+
+// minBackoff paces an issuer that names a time which has come already.
+const minBackoff = time.Second
+
+// issue asks for a leaf. If there is none for now, the result says why.
+func (n *node) issue(want request, ca loop.Input[signer.Authority], now time.Time) (query.Keypair, issuance, *loop.Result) {
+	var result loop.Result
+	switch answer, err := n.ask(want, ca.Value.Issuer, now); answer := answer.(type) {
+	case signer.Issued:
+		pair, meta, err := n.accept(answer, now)
+		if err == nil {
+			return pair, meta, nil
 		}
+		n.order, result.Err = order{}, fmt.Errorf("issuing: %w", err)
+	case signer.Pending:
+		result = resource.Blocked(ca)
+	case signer.NotBefore:
+		result.WakeAt = answer.Time
+		result.Waiting = []string{fmt.Sprintf("%s, which is not to be asked before %s", ca.Address, answer.Time.UTC().Format(time.RFC3339))}
+	default:
+		result.Err = fmt.Errorf("issuing: %w", err)
 	}
-	for _, text := range want.URIs {
-		uri, err := url.Parse(text)
+	return query.Keypair{}, issuance{}, &result
+}
+
+// ask puts the order to the issuer, unless that has said to wait. Neither an edit nor a
+// rotation by hand cuts such a wait short. The answer is nil with an error.
+func (n *node) ask(want request, issuer signer.Issuer, now time.Time) (signer.Answer, error) {
+	if n.backoff.holds(want.Signer, now) {
+		return signer.NotBefore{Time: n.backoff.until}, nil
+	}
+	if n.order.key == nil || !n.order.request.equal(want) {
+		key, err := n.Env.NewKey(want.KeyType)
 		if err != nil {
 			return nil, err
 		}
-		c.URIs = append(c.URIs, uri)
+		n.order = order{want, key}
 	}
-	return c, nil
+	answer, err := issuer.Issue(signer.Request{
+		Requester: n.Address, Key: n.order.key, Now: now, TTL: n.spec.TTL,
+		CommonName: n.commonName(want), Names: want.Names, URIs: want.URIs, Server: want.Server, Client: want.Client,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if wait, ok := answer.(signer.NotBefore); ok {
+		n.backoff = backoff{want.Signer, now, now.Add(max(wait.Time.Sub(now), minBackoff))}
+		return signer.NotBefore{Time: n.backoff.until}, nil
+	}
+	return answer, nil
+}
+
+// accept checks that a chain can take the place of the stored one.
+func (n *node) accept(issued signer.Issued, now time.Time) (query.Keypair, issuance, error) {
+	if len(issued.Chain) == 0 || !pki.IsFor(issued.Chain[0], n.order.key) {
+		return query.Keypair{}, issuance{}, errors.New("the signer gave no certificate for the key that it was asked about")
+	}
+	leaf := issued.Chain[0]
+	if now.Before(leaf.NotBefore) || !now.Before(leaf.NotAfter) {
+		return query.Keypair{}, issuance{}, errors.New("the signer gave a certificate that is not valid now; check its clock and this host's")
+	}
+	key, err := pki.EncodeKey(n.order.key)
+
+	// A leaf that was cut short is renewed as far through the life that it got.
+	period := min(n.spec.RenewAfter, resource.Scale(leaf.NotAfter.Sub(now), float64(n.spec.RenewAfter)/float64(n.spec.TTL)))
+	return query.Keypair{Cert: string(pki.Encode(issued.Chain...)), Key: string(key)}, issuance{
+		Request: n.order.request, KeyID: issued.KeyID, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
+		From: n.Task.PeriodStart(now, period), Period: period,
+	}, err
 }
 
 // commonName defaults to the first host name, or else to the task's name.

@@ -18,11 +18,8 @@ type Authority struct {
 	Address loop.Address
 	Ring    keyring.Ring
 
-	// Certificate and Private are those of the key that signs. Intermediates goes
-	// after each leaf.
-	Certificate   *x509.Certificate
-	Private       crypto.Signer
-	Intermediates []*x509.Certificate
+	// Issuer signs with the key in use.
+	Issuer Issuer
 
 	// BehindSince is set while this host catches up with the others. Leaves that can
 	// wait do so, and so bundles come first.
@@ -34,6 +31,7 @@ type Authority struct {
 
 func newAuthority(address loop.Address, ring keyring.Ring, phase func() string) (*Authority, error) {
 	a := &Authority{Address: address, Ring: ring, phase: phase}
+	issuer := &localIssuer{key: *ring.Active}
 	for _, key := range ring.Keys() {
 		chain, err := pki.Decode(key.Public)
 		if err != nil {
@@ -41,12 +39,13 @@ func newAuthority(address loop.Address, ring keyring.Ring, phase func() string) 
 		}
 		a.roots = append(a.roots, chain[len(chain)-1])
 		if key.ID == ring.Active.ID {
-			a.Certificate = chain[0]
-			a.Intermediates = slices.DeleteFunc(chain, pki.SelfSigned)
+			issuer.certificate = chain[0]
+			issuer.intermediates = slices.DeleteFunc(chain, pki.SelfSigned)
 		}
 	}
 	var err error
-	a.Private, err = pki.DecodeKey(ring.Active.Private)
+	issuer.private, err = pki.DecodeKey(ring.Active.Private)
+	a.Issuer = issuer
 	return a, err
 }
 

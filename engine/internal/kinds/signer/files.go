@@ -86,10 +86,7 @@ func (n *node) read(attribute, path string) ([]byte, error) {
 // chainFor finds the certificate of a key, and follows its issuers as far as
 // certs has them, in whatever order they came.
 func chainFor(private crypto.Signer, certs []*x509.Certificate, now time.Time) ([]*x509.Certificate, error) {
-	i := slices.IndexFunc(certs, func(c *x509.Certificate) bool {
-		public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-		return ok && public.Equal(private.Public())
-	})
+	i := slices.IndexFunc(certs, func(c *x509.Certificate) bool { return pki.IsFor(c, private) })
 	if i < 0 {
 		return nil, errors.New("the key in key_file does not match the certificate")
 	}

@@ -55,6 +55,12 @@ func SelfSigned(c *x509.Certificate) bool {
 	return bytes.Equal(c.RawIssuer, c.RawSubject) && c.CheckSignatureFrom(c) == nil
 }
 
+// IsFor reports whether a certificate is that of a private key.
+func IsFor(c *x509.Certificate, private crypto.Signer) bool {
+	public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+	return ok && public.Equal(private.Public())
+}
+
 // Encode returns certificates as PEM, in order.
 func Encode(certs ...*x509.Certificate) []byte {
 	var text []byte

@@ -79,7 +79,7 @@ func (r *rig) sign() *jose.JSONWebSignature {
 	must.NoError(r.t, err)
 	text, err := signed.CompactSerialize()
 	must.NoError(r.t, err)
-	token, err := jose.ParseSigned(text, []jose.SignatureAlgorithm{jose.ES256, jose.RS256})
+	token, err := jose.ParseSignedCompact(text, []jose.SignatureAlgorithm{jose.ES256, jose.RS256})
 	must.NoError(r.t, err)
 	return token
 }

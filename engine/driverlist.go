@@ -20,7 +20,7 @@ type FoundDriver struct {
 
 // List returns the drivers by name. It runs each plugin, briefly, to ask about it.
 func (d Drivers) List(ctx context.Context) ([]FoundDriver, error) {
-	h := host.New(host.Config{Builtins: d.Builtins, PluginDir: d.PluginDir})
+	h := host.New(d.host())
 	defer h.Close()
 	names, err := h.Names()
 	found := make([]FoundDriver, len(names))

@@ -1,132 +1,80 @@
 // Package engine runs jobs: it keeps their tasks running and the tasks'
 // identities, certificates and templates fresh, and loses nothing in a crash.
 //
-// [Validate] checks job files offline, [Run] runs them, and a [Client] asks and
-// steers an engine that is running.
+// This package turns a caller's configuration into the engine's parts. [Validate] checks
+// job files offline, [Run] runs them, and [NewClient] reaches an engine that is running.
+// What they report is in package api.
 package engine
 
 import (
-	"cmp"
-	"errors"
+	"bytes"
+	"context"
 	"fmt"
-	"os"
+	"io"
 	"path/filepath"
-	"time"
+	"slices"
 
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/reconcile/reconcile/engine/api"
-	"github.com/reconcile/reconcile/plugins/host"
+	"github.com/reconcile/reconcile/engine/internal/admin"
+	"github.com/reconcile/reconcile/engine/internal/control"
+	"github.com/reconcile/reconcile/engine/internal/daemon"
+	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
+	"github.com/reconcile/reconcile/engine/internal/inspect"
+	"github.com/reconcile/reconcile/engine/internal/kinds/check"
+	"github.com/reconcile/reconcile/engine/internal/sources/consul"
+	"github.com/reconcile/reconcile/engine/internal/sources/variable"
+	"github.com/reconcile/reconcile/engine/internal/state"
+	"github.com/reconcile/reconcile/engine/internal/state/shared"
 )
 
-// The defaults of a [Config].
-const (
-	DefaultSecretRefresh = 30 * time.Second
-	DefaultIssuerKeyTTL  = 90 * 24 * time.Hour
-)
-
-// Location says where an engine keeps its state.
-type Location struct {
-	DataDir string
-
-	// KeyFile seals the secrets in the store. Empty means a key in DataDir.
-	KeyFile string
-
-	// Store is the URL of a store that hosts share. Empty means the embedded one.
-	Store  string
-	Access StoreAccess
-
-	// Node is this host's name among them. Empty means its host name.
-	Node string
-}
-
-// Drivers says where drivers are found.
-type Drivers struct {
-	Builtins  []host.Builtin
-	PluginDir string
-}
-
-// Config is how an engine runs.
-type Config struct {
-	Input
-	Location
-
-	// AllowRead holds folders that templates may read, besides the job file's.
-	AllowRead []string
-
-	// Listen is the HOST:PORT that serves keys, metrics and health. Issuer is the
-	// URL at which verifiers reach it, and is made from Listen if empty.
-	Listen string
-	Issuer string
-
-	SecretRefresh time.Duration
-	IssuerKeyTTL  time.Duration
-
-	// Prune stops and forgets jobs that the store has and the files do not.
-	Prune bool
-
-	// KeepTasks leaves the tasks running when the context ends.
-	KeepTasks bool
-
-	// Watch applies the job files again when they are edited.
-	Watch bool
-
-	// NotifySystemd sends the notices of sd_notify(3), if the environment asks for them.
-	NotifySystemd bool
-
-	// Reload applies the job files again at each receive. Kill ends an orderly stop
-	// with SIGKILL. Either may be nil.
-	Reload <-chan struct{}
-	Kill   <-chan struct{}
-
-	// Each of these may be nil. OnEvent and OnOutput are called from goroutines of
-	// their own, so a slow one delays no task.
-	Logger   hclog.Logger
-	OnEvent  func(api.Event)
-	OnOutput func(api.Output)
-	OnReport func(Report)
-}
-
-func (l Location) withDefaults() (Location, error) {
-	if l.DataDir == "" {
-		return l, errors.New("no data directory is given")
+// Run runs job files until every task has ended, and returns an error if one
+// failed. When ctx ends it stops the tasks in order, unless KeepTasks is set.
+// It leaves no goroutine behind.
+func Run(ctx context.Context, config Config) error {
+	c, err := config.withDefaults()
+	if err != nil {
+		return err
 	}
-	var err error
-	if l.DataDir, err = filepath.Abs(l.DataDir); err != nil {
-		return l, err
-	}
-	if l.KeyFile != "" {
-		if l.KeyFile, err = filepath.Abs(l.KeyFile); err != nil {
-			return l, err
+	var stdin []byte // kept for reloads
+	if c.Options.Stdin != nil && slices.Contains(c.Paths, "-") {
+		if stdin, err = io.ReadAll(io.LimitReader(c.Options.Stdin, 64<<20)); err != nil {
+			return fmt.Errorf("reading standard input: %w", err)
 		}
 	}
-	if l.Node == "" {
-		l.Node, err = os.Hostname()
+	d := daemon.Config{
+		Location: state.Location(c.Location), Env: c.env(), Graph: c.graph(), Drivers: c.driverHost(),
+		Load: func(ctx context.Context) (*inspect.Loaded, error) {
+			c := c
+			c.Options.Stdin = bytes.NewReader(stdin)
+			return c.loadToRun(ctx)
+		},
+		Listen: c.Listen, Prune: c.Prune, KeepTasks: c.KeepTasks, Reload: c.Reload, Kill: c.Kill, OnEvent: c.OnEvent, OnOutput: c.OnOutput,
 	}
-	return l, err
+	d.Graph.Consul, d.Graph.Prober = consul.FromEnvironment(c.Logger), check.Network{}
+	if c.Watch {
+		d.Watch = slices.Concat(c.Paths, c.Options.VarFiles)
+	}
+	if c.NotifySystemd {
+		d.Systemd = systemd.FromEnvironment(c.Logger)
+	}
+	return daemon.Run(ctx, d)
 }
 
-func (c Config) withDefaults() (_ Config, err error) {
-	if c.Location, err = c.Location.withDefaults(); err != nil {
-		return c, err
+// NewClient returns a client of the engine that runs on a data directory.
+func NewClient(dataDir string) control.Client {
+	if abs, err := filepath.Abs(dataDir); err == nil {
+		dataDir = abs
 	}
-	c.SecretRefresh = cmp.Or(c.SecretRefresh, DefaultSecretRefresh)
-	c.IssuerKeyTTL = cmp.Or(c.IssuerKeyTTL, DefaultIssuerKeyTTL)
-	if c.SecretRefresh < 100*time.Millisecond {
-		return c, errors.New("the secret refresh interval must be at least 100ms")
-	}
-	if c.IssuerKeyTTL < 3*time.Second {
-		return c, errors.New("the life of an issuer key must be at least 3s")
-	}
-	if c.Logger == nil {
-		c.Logger = hclog.NewNullLogger()
-	}
-	folders := make([]string, len(c.AllowRead))
-	for i, folder := range c.AllowRead {
-		if folders[i], err = filepath.Abs(folder); err != nil {
-			return c, fmt.Errorf("folder %s: %w", folder, err)
-		}
-	}
-	c.AllowRead = folders
-	return c, nil
+	return control.Client{DataDir: dataDir}
 }
+
+// NewAdmin returns what works on the variables, backups and hosts at a location.
+func NewAdmin(l Location) (admin.Admin, error) {
+	at, err := l.resolve()
+	return admin.Admin{Location: at}, err
+}
+
+// MaxVariableSize bounds the bytes of a variable's keys and values together.
+const MaxVariableSize = variable.MaxSize
+
+// IsBackup reports whether a file is a backup, sealed with whatever key.
+func IsBackup(file []byte) bool { return shared.IsBackup(file) }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
 )
 
 // bashCompletion stands in for the library's script, which needs the bash-completion
@@ -39,7 +41,7 @@ func completeAddress(kind string) cli.ShellCompleteFunc {
 		}
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		status, _ := client(c).Status(ctx) // with no engine there is nothing to offer
+		status, _ := engine.NewClient(dataDir(c)).Status(ctx) // with no engine there is nothing to offer
 		for _, r := range status.Resources {
 			if (kind == "" || r.Kind == kind) && shellWord.MatchString(r.Address) {
 				fmt.Println(r.Address)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/reconcile/reconcile/engine"
 	"github.com/reconcile/reconcile/engine/api"
 )
 
@@ -65,7 +64,7 @@ func (c *console) event(e api.Event) {
 	case c.json:
 		c.log.Log(level, e.Message, "type", e.Type, "reason", e.Reason, "address", e.Address, "causes", append([]string{}, e.Causes...))
 	default:
-		fmt.Fprintln(c.stderr, c.err.paint(dim, e.Time.Format(time.TimeOnly)), c.err.paint(look, printable(e.Message)))
+		fmt.Fprintln(c.stderr, c.err.paint(dim, e.Time.Format(time.TimeOnly)), c.err.paint(look, api.Printable(e.Message)))
 	}
 }
 
@@ -99,7 +98,7 @@ func (c *console) prefix(task string) string {
 		h := fnv.New32a()
 		_, _ = h.Write([]byte(task)) // never fails
 		shades := []style{"34", "35", "36", "94", "95", "96"}
-		c.prefixes[task] = c.out.paint(shades[h.Sum32()%uint32(len(shades))], printable(task)+" |") + " "
+		c.prefixes[task] = c.out.paint(shades[h.Sum32()%uint32(len(shades))], api.Printable(task)+" |") + " "
 	}
 	return c.prefixes[task]
 }
@@ -111,9 +110,9 @@ func (c *console) flush() {
 	_ = c.output.Flush()
 }
 
-func (c *console) report(r engine.Report) {
+func (c *console) report(r api.Report) {
 	if !c.json {
-		_ = r.WriteText(c.stderr, bool(c.err)) // there is nowhere else to say so
+		_ = c.err.writeReport(c.stderr, r) // there is nowhere else to say so
 		return
 	}
 	for _, d := range r.Diagnostics {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/plugins/driver/drivertest"
 	"github.com/reconcile/reconcile/plugins/host"
 )
@@ -65,7 +66,7 @@ func testDriver(ctx context.Context, c *cli.Command) error {
 		}
 		fmt.Printf("%s  %s\n", p.paint(look, result.Result), result.Name)
 		if result.Detail != "" {
-			fmt.Printf("      %s\n", printable(result.Detail))
+			fmt.Printf("      %s\n", api.Printable(result.Detail))
 		}
 	})
 	if c.Bool("json") {

@@ -8,6 +8,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func driverListCommand() *cli.Command {
@@ -83,7 +85,7 @@ func printDrivers(list []listedDriver) error {
 		if d.Error != "" {
 			last = "error: " + d.Error
 		}
-		_, _ = fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", d.Name, from, printable(d.Version), printable(last))
+		_, _ = fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", d.Name, from, api.Printable(d.Version), api.Printable(last))
 	}
 	return w.Flush()
 }

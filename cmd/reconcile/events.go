@@ -61,7 +61,7 @@ func untilInterrupted(ctx context.Context, c *cli.Command) (context.Context, con
 }
 
 func noteOffline(err error) {
-	fmt.Fprintf(os.Stderr, "reconcile: %s; reading what is on disk\n", printable(err.Error()))
+	fmt.Fprintf(os.Stderr, "reconcile: %s; reading what is on disk\n", api.Printable(err.Error()))
 }
 
 func jsonLines() *json.Encoder {
@@ -77,14 +77,14 @@ func events(ctx context.Context, c *cli.Command) error {
 	ctx, stop := untilInterrupted(ctx, c)
 	defer stop()
 	encoder, colours, shown := jsonLines(), paletteFor(os.Stdout), false
-	q := engine.EventQuery{
+	q := api.EventQuery{
 		Address: c.Args().First(), Types: c.StringSlice("type"),
 		Tail: c.Int("tail"), Follow: c.Bool("follow"), Offline: noteOffline,
 	}
 	if err := q.Validate(); err != nil {
 		return usageError{c, err}
 	}
-	err := client(c).Events(ctx, q, func(e api.Event) error {
+	err := engine.NewClient(dataDir(c)).Events(ctx, q, func(e api.Event) error {
 		if shown = true; c.Bool("json") {
 			return encoder.Encode(e)
 		}
@@ -103,10 +103,10 @@ func formatEvent(e api.Event, p palette) string {
 	_, look := eventLook(e)
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s  %s  %s\n", p.paint(dim, e.Time.Local().Format(time.DateTime)),
-		p.paint(look, fmt.Sprintf("%-9s", printable(e.Type))), printable(e.Message))
+		p.paint(look, fmt.Sprintf("%-9s", api.Printable(e.Type))), api.Printable(e.Message))
 	for i, cause := range e.Causes {
 		if i > 0 || !e.Quoted {
-			fmt.Fprintf(&b, "%32s%s\n", "", p.paint(dim, "← "+printable(cause)))
+			fmt.Fprintf(&b, "%32s%s\n", "", p.paint(dim, "← "+api.Printable(cause)))
 		}
 	}
 	return b.String()

@@ -22,8 +22,6 @@ func dataDirFlag() cli.Flag {
 
 func dataDir(c *cli.Command) string { return cmp.Or(c.String("data-dir"), ".reconcile") }
 
-func client(c *cli.Command) engine.Client { return engine.Client{DataDir: dataDir(c)} }
-
 func locationFlags() []cli.Flag {
 	return append([]cli.Flag{
 		dataDirFlag(),
@@ -31,10 +29,6 @@ func locationFlags() []cli.Flag {
 		&cli.StringFlag{Name: "store", Usage: "share signers, keys and variables through `URL`, as etcd://HOST:PORT/PREFIX"},
 		&cli.StringFlag{Name: "node", Usage: "this host's `NAME` in a shared store (default: its host name)"},
 	}, accessFlags()...)
-}
-
-func location(c *cli.Command) engine.Location {
-	return engine.Location{DataDir: dataDir(c), KeyFile: c.String("key-file"), Store: c.String("store"), Access: storeAccess(c), Node: c.String("node")}
 }
 
 func pluginDirFlag() cli.Flag {

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/urfave/cli/v3"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -67,7 +67,7 @@ func formatFiles(_ context.Context, c *cli.Command) error {
 		failure = errors.Join(failure, printJSON(map[string][]string{"changed": changed}))
 	} else {
 		for _, path := range changed {
-			fmt.Println(printable(path))
+			fmt.Println(api.Printable(path))
 		}
 	}
 	if failure == nil && (invalid || check && len(changed) > 0) {
@@ -93,8 +93,8 @@ func formatFile(path string, check bool) (bool, error) {
 	}
 	formatted, diags := jobspec.Format(src, name)
 	if diags.HasErrors() {
-		report := engine.Report{Diagnostics: diags, Files: map[string]*hcl.File{name: {Bytes: jobspec.Excerptable(src)}}}
-		if err := report.WriteText(os.Stderr, bool(paletteFor(os.Stderr))); err != nil {
+		report := api.Report{Diagnostics: diags, Files: map[string]*hcl.File{name: {Bytes: jobspec.Excerptable(src)}}}
+		if err := paletteFor(os.Stderr).writeReport(os.Stderr, report); err != nil {
 			return false, err
 		}
 		return false, errReported

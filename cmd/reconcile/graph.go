@@ -36,13 +36,8 @@ func graph(ctx context.Context, c *cli.Command) error {
 		showReport(report)
 		return errReported
 	}
-	switch format {
-	case "dot":
-		return g.WriteDOT(os.Stdout)
-	case "mermaid":
-		return g.WriteMermaid(os.Stdout)
-	case "json":
+	if format == "json" {
 		return printJSON(g)
 	}
-	return g.WriteTree(os.Stdout)
+	return engine.WriteGraph(os.Stdout, g, engine.Format(format))
 }

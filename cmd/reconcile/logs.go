@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // maxLine is where a line with no end is broken.
@@ -59,7 +60,7 @@ func logs(ctx context.Context, c *cli.Command) (err error) {
 		}
 		return split[len(split)-1]
 	}
-	q := engine.LogQuery{Task: c.Args().First(), Tail: c.Int("tail"), Follow: c.Bool("follow"), Offline: noteOffline}
+	q := api.LogQuery{Task: c.Args().First(), Tail: c.Int("tail"), Follow: c.Bool("follow"), Offline: noteOffline}
 	switch {
 	case c.Bool("stdout") == c.Bool("stderr"):
 		q.Stdout, q.Stderr = open("stdout", os.Stdout), open("stderr", os.Stderr)
@@ -68,7 +69,7 @@ func logs(ctx context.Context, c *cli.Command) (err error) {
 	default:
 		q.Stderr = open("stderr", os.Stdout)
 	}
-	err = client(c).Logs(ctx, q)
+	err = engine.NewClient(dataDir(c)).Logs(ctx, q)
 	for _, w := range split {
 		err = errors.Join(err, w.flush())
 	}
@@ -89,7 +90,7 @@ func taskText(line []byte) string {
 	if strings.Contains(text, "\x1b") {
 		text = colours.ReplaceAllString(text, "")
 	}
-	return printable(text)
+	return api.Printable(text)
 }
 
 // lineWriter calls emit for each line that is written to it, without its newline.

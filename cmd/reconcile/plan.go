@@ -49,7 +49,7 @@ func plan(ctx context.Context, c *cli.Command) error {
 		Issuer: c.String("issuer"), IssuerKeyTTL: duration(c, "issuer-key-ttl"), OnReport: showReport,
 	}, duration(c, "until"))
 	switch {
-	case errors.Is(err, engine.ErrInvalid):
+	case errors.Is(err, api.ErrInvalid):
 		return errReported
 	case err != nil:
 		return err
@@ -67,8 +67,8 @@ func plan(ctx context.Context, c *cli.Command) error {
 }
 
 // showReport puts diagnostics on standard error, beside a command's own output.
-func showReport(r engine.Report) {
-	_ = r.WriteText(os.Stderr, bool(paletteFor(os.Stderr))) // there is nowhere else to say so
+func showReport(r api.Report) {
+	_ = paletteFor(os.Stderr).writeReport(os.Stderr, r) // there is nowhere else to say so
 }
 
 func actionStyle(action string) style {
@@ -95,7 +95,7 @@ func writePlan(w io.Writer, p api.Plan, colours palette) {
 	if len(p.Unknown) > 0 {
 		fmt.Fprintln(w, "\nNot read, so unknown:")
 		for _, address := range p.Unknown {
-			fmt.Fprintln(w, " ", printable(address))
+			fmt.Fprintln(w, " ", api.Printable(address))
 		}
 	}
 	for i, action := range order {
@@ -123,15 +123,15 @@ func writeChange(w io.Writer, c api.Change, colours palette) {
 	if c.Unsure {
 		why = "perhaps, as " + why
 	}
-	fmt.Fprintf(w, "%s %s: %s\n", colours.paint(actionStyle(c.Action), fmt.Sprintf("%-11s", c.Action)), colours.paint(bold, printable(what)), printable(why))
+	fmt.Fprintf(w, "%s %s: %s\n", colours.paint(actionStyle(c.Action), fmt.Sprintf("%-11s", c.Action)), colours.paint(bold, api.Printable(what)), api.Printable(why))
 	for _, d := range c.Diff {
 		switch {
 		case d.Old == "":
-			fmt.Fprintln(w, indent+colours.paint(green, "+"), printable(d.Field+" = "+d.New))
+			fmt.Fprintln(w, indent+colours.paint(green, "+"), api.Printable(d.Field+" = "+d.New))
 		case d.New == "":
-			fmt.Fprintln(w, indent+colours.paint(red, "-"), printable(d.Field+" = "+d.Old))
+			fmt.Fprintln(w, indent+colours.paint(red, "-"), api.Printable(d.Field+" = "+d.Old))
 		default:
-			fmt.Fprintln(w, indent+colours.paint(yellow, "~"), printable(d.Field+" = "+d.Old+" -> "+d.New))
+			fmt.Fprintln(w, indent+colours.paint(yellow, "~"), api.Printable(d.Field+" = "+d.Old+" -> "+d.New))
 		}
 	}
 }
@@ -140,7 +140,7 @@ func writeTimeline(w io.Writer, t *api.Timeline) {
 	fmt.Fprintf(w, "\nIn the next %s, if nothing is edited and nothing breaks:\n", roughly(t.Until.Sub(t.From)))
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, m := range t.Milestones {
-		fmt.Fprintf(table, "  %s\tin %s\t%s\n", m.At.Local().Format("2006-01-02 15:04"), roughly(m.At.Sub(t.From)), printable(m.Message))
+		fmt.Fprintf(table, "  %s\tin %s\t%s\n", m.At.Local().Format("2006-01-02 15:04"), roughly(m.At.Sub(t.From)), api.Printable(m.Message))
 	}
 	if t.Omitted > 0 {
 		fmt.Fprintf(table, "  and %d more\n", t.Omitted)
@@ -156,7 +156,7 @@ func writeTimeline(w io.Writer, t *api.Timeline) {
 		if tally.Instances > 0 {
 			when += fmt.Sprintf(", in each of %d instances", tally.Instances)
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\n", printable(tally.Address), printable(strings.TrimSpace(tally.Action+" "+tally.Detail)), when)
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", api.Printable(tally.Address), api.Printable(strings.TrimSpace(tally.Action+" "+tally.Detail)), when)
 	}
 	_ = table.Flush() // the writer under it keeps the error
 	switch {

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
 )
 
 func reloadCommand() *cli.Command {
@@ -24,7 +26,7 @@ func reloadCommand() *cli.Command {
 			if err := wantArgs(c, 0); err != nil {
 				return err
 			}
-			diagnostics, err := client(c).Reload(ctx, c.Bool("prune"))
+			diagnostics, err := engine.NewClient(dataDir(c)).Reload(ctx, c.Bool("prune"))
 			fmt.Fprint(os.Stderr, printableLines(diagnostics))
 			if err == nil {
 				fmt.Println("reloaded")

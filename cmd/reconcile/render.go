@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func renderCommand() *cli.Command {
@@ -42,19 +43,19 @@ func render(ctx context.Context, c *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	renderings, report, err := engine.Render(ctx, engine.RenderConfig{
-		Input: in, Template: c.String("template"), Index: c.Int("index"), ShowSensitive: c.Bool("show-sensitive"),
+	renderings, report, err := engine.Render(ctx, in, api.RenderQuery{
+		Template: c.String("template"), Index: c.Int("index"), ShowSensitive: c.Bool("show-sensitive"),
 		ValueFiles: c.StringSlice("values"), Values: c.StringSlice("set"), AllowRead: c.StringSlice("allow-read"),
 	})
 	showReport(report)
-	if errors.Is(err, engine.ErrInvalid) {
+	if errors.Is(err, api.ErrInvalid) {
 		err = errReported
 	}
 	switch {
 	case renderings == nil:
 		return err
 	case c.Bool("json"):
-		return errors.Join(err, printJSON(map[string][]engine.Rendering{"templates": renderings}))
+		return errors.Join(err, printJSON(map[string][]api.Rendering{"templates": renderings}))
 	}
 
 	// A lone template is printed byte for byte, to be piped into the program that reads it.
@@ -64,7 +65,7 @@ func render(ctx context.Context, c *cli.Command) error {
 			r.Text = printableLines(r.Text)
 		}
 		if !alone {
-			r.Text = fmt.Sprintf("==> %s <==\n%s\n", printable(r.Address), strings.TrimSuffix(r.Text, "\n"))
+			r.Text = fmt.Sprintf("==> %s <==\n%s\n", api.Printable(r.Address), strings.TrimSuffix(r.Text, "\n"))
 		}
 		fmt.Fprint(out, r.Text)
 	}

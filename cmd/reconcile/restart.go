@@ -5,6 +5,9 @@ import (
 	"fmt"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func restartCommand() *cli.Command {
@@ -19,9 +22,9 @@ func restartCommand() *cli.Command {
 			if err := wantArgs(c, 1); err != nil {
 				return err
 			}
-			address, err := client(c).Restart(ctx, c.Args().First())
+			address, err := engine.NewClient(dataDir(c)).Restart(ctx, c.Args().First())
 			if err == nil {
-				fmt.Println("restarting", printable(address))
+				fmt.Println("restarting", api.Printable(address))
 			}
 			return err
 		},

@@ -5,6 +5,9 @@ import (
 	"fmt"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func rotateCommand() *cli.Command {
@@ -24,9 +27,9 @@ func rotateCommand() *cli.Command {
 			if err := wantArgs(c, 1); err != nil {
 				return err
 			}
-			address, err := client(c).Rotate(ctx, c.Args().First(), c.Bool("revoke"))
+			address, err := engine.NewClient(dataDir(c)).Rotate(ctx, c.Args().First(), c.Bool("revoke"))
 			if err == nil {
-				fmt.Println("rotating", printable(address))
+				fmt.Println("rotating", api.Printable(address))
 			}
 			return err
 		},

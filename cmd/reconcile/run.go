@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func runCommand() *cli.Command {
@@ -72,7 +73,7 @@ func run(ctx context.Context, c *cli.Command) error {
 
 	err = engine.Run(ctx, config)
 	switch {
-	case errors.Is(err, engine.ErrInvalid):
+	case errors.Is(err, api.ErrInvalid):
 		return errReported
 	case err != nil && console.json:
 		console.log.Error(err.Error())

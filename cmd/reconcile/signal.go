@@ -6,6 +6,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -25,9 +27,9 @@ func signalCommand() *cli.Command {
 			if err != nil {
 				return usageError{c, err}
 			}
-			address, err := client(c).Signal(ctx, c.Args().First(), signal)
+			address, err := engine.NewClient(dataDir(c)).Signal(ctx, c.Args().First(), signal)
 			if err == nil {
-				fmt.Println("signalled", printable(address))
+				fmt.Println("signalled", api.Printable(address))
 			}
 			return err
 		},

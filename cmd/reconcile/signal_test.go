@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestABadSignalNameIsWrongUsage(t *testing.T) {
@@ -16,5 +16,5 @@ func TestABadSignalNameIsWrongUsage(t *testing.T) {
 	err := send("HUPP")
 	must.True(t, errors.As(err, &usageError{}))
 	must.ErrorContains(t, err, `did you mean "SIGHUP"?`)
-	must.ErrorIs(t, send("hup"), engine.ErrNoEngine)
+	must.ErrorIs(t, send("hup"), api.ErrNoEngine)
 }

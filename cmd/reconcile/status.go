@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/reconcile/reconcile/engine"
 	"github.com/reconcile/reconcile/engine/api"
 )
 
@@ -38,7 +39,7 @@ func showStatus(ctx context.Context, c *cli.Command) error {
 	if c.NArg() > 1 {
 		return wantArgs(c, 1)
 	}
-	status, err := client(c).Status(ctx)
+	status, err := engine.NewClient(dataDir(c)).Status(ctx)
 	if err != nil {
 		return err
 	}

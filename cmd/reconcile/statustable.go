@@ -37,7 +37,8 @@ func formatStatus(resources []api.Resource, now time.Time, p palette) string {
 		for i, r := range family {
 			row := describeRow(r, now)
 			if i > 0 {
-				row.cells[0].text = "  " + strings.TrimPrefix(r.Address, family[0].Address+"/")
+				_, name := r.Owner()
+				row.cells[0].text = "  " + name
 			}
 			rows = append(rows, row)
 		}
@@ -46,8 +47,8 @@ func formatStatus(resources []api.Resource, now time.Time, p palette) string {
 	var widths [4]int
 	for i := range rows {
 		for j, c := range rows[i].cells {
-			rows[i].cells[j].text = printable(c.text)
-			widths[j] = max(widths[j], min(utf8.RuneCountInString(printable(c.text)), maxNameWidth))
+			rows[i].cells[j].text = api.Printable(c.text)
+			widths[j] = max(widths[j], min(utf8.RuneCountInString(api.Printable(c.text)), maxNameWidth))
 		}
 	}
 	var b strings.Builder
@@ -58,7 +59,7 @@ func formatStatus(resources []api.Resource, now time.Time, p palette) string {
 		}
 		b.WriteString(strings.TrimRight(line, " ") + "\n")
 		for _, note := range row.notes {
-			b.WriteString("    " + p.paint(note.look, printable(note.text)) + "\n")
+			b.WriteString("    " + p.paint(note.look, api.Printable(note.text)) + "\n")
 		}
 	}
 	return b.String()
@@ -75,8 +76,8 @@ func families(resources []api.Resource) [][]api.Resource {
 		}
 	}
 	for _, r := range resources {
-		parts := strings.SplitN(r.Address, "/", 4)
-		switch i, ok := at[strings.Join(parts[:min(3, len(parts))], "/")]; {
+		task, _ := r.Owner()
+		switch i, ok := at[task]; {
 		case !ok:
 			shared = append(shared, []api.Resource{r})
 		case r.Kind != "task":

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/reconcile/reconcile/engine"
 )
 
 func stopCommand() *cli.Command {
@@ -18,7 +20,7 @@ func stopCommand() *cli.Command {
 			if err := wantArgs(c, 0); err != nil {
 				return err
 			}
-			return client(c).Stop(ctx)
+			return engine.NewClient(dataDir(c)).Stop(ctx)
 		},
 	}
 }

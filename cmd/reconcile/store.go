@@ -33,18 +33,19 @@ func accessFlags() []cli.Flag {
 	}
 }
 
-func storeAccess(c *cli.Command) engine.StoreAccess {
-	a := engine.StoreAccess{
-		CAFile: c.String("store-cacert"), CertFile: c.String("store-cert"), KeyFile: c.String("store-key"),
-		User: c.String("store-user"), Password: os.Getenv("ETCDCTL_PASSWORD"), Lease: duration(c, "store-lease"),
-	}
-	if a.User == "" {
+func location(c *cli.Command) engine.Location {
+	l := engine.Location{DataDir: dataDir(c), KeyFile: c.String("key-file"), Node: c.String("node")}
+	s := &l.Store
+	s.URL, s.Lease = c.String("store"), duration(c, "store-lease")
+	s.CAFile, s.CertFile, s.KeyFile = c.String("store-cacert"), c.String("store-cert"), c.String("store-key")
+	s.User, s.Password = c.String("store-user"), os.Getenv("ETCDCTL_PASSWORD")
+	if s.User == "" {
 		var password string
-		if a.User, password, _ = strings.Cut(os.Getenv("ETCDCTL_USER"), ":"); a.Password == "" {
-			a.Password = password
+		if s.User, password, _ = strings.Cut(os.Getenv("ETCDCTL_USER"), ":"); s.Password == "" {
+			s.Password = password
 		}
 	}
-	return a
+	return l
 }
 
 func storeCommand() *cli.Command {
@@ -86,7 +87,11 @@ func migrate(ctx context.Context, c *cli.Command) error {
 	if c.String("store") == "" {
 		return usagef(c, "name the store to move to with --store")
 	}
-	keys, err := engine.Migrate(ctx, location(c), c.Bool("discard-local"))
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	keys, err := admin.Migrate(ctx, c.Bool("discard-local"))
 	if err != nil {
 		return err
 	}
@@ -97,7 +102,11 @@ func backup(ctx context.Context, c *cli.Command) error {
 	if err := wantArgs(c, 1); err != nil {
 		return err
 	}
-	file, keys, err := engine.Backup(ctx, location(c))
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	file, keys, err := admin.Backup(ctx)
 	if err != nil {
 		return err
 	}
@@ -148,13 +157,17 @@ func restore(ctx context.Context, c *cli.Command) (err error) {
 	if len(file) > maxBackup {
 		return errors.New("the file is over the limit of 1 GiB for a backup")
 	}
-	keys, kept, err := engine.Restore(ctx, location(c), file, c.Bool("force"))
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	keys, kept, err := admin.Restore(ctx, file, c.Bool("force"))
 	if err != nil {
 		return err
 	}
 	last := "the store now holds all that the backup does"
 	for _, key := range kept {
-		fmt.Fprintf(os.Stderr, "kept the newer %s: the one in the backup has a key that was revoked since\n", printable(key))
+		fmt.Fprintf(os.Stderr, "kept the newer %s: the one in the backup has a key that was revoked since\n", api.Printable(key))
 		last = "the store now holds all else that the backup does"
 	}
 	return printKeys(c, "restored", keys, last)
@@ -167,7 +180,7 @@ func printKeys(c *cli.Command, verb string, keys []string, last string) error {
 		}{append([]string{}, keys...)})
 	}
 	for _, key := range keys {
-		fmt.Println(verb, printable(key))
+		fmt.Println(verb, api.Printable(key))
 	}
 	fmt.Println(last)
 	return nil
@@ -182,7 +195,11 @@ func statusOfNodes(ctx context.Context, c *cli.Command) error {
 	if err := wantArgs(c, 0); err != nil {
 		return err
 	}
-	nodes, err := engine.Nodes(ctx, location(c))
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	nodes, err := admin.Nodes(ctx)
 	if err != nil {
 		return err
 	}
@@ -219,7 +236,7 @@ func printNodes(nodes []api.Node) error {
 		if len(notes) == 0 {
 			notes = []string{"ok"}
 		}
-		fmt.Fprintf(table, "%s\t%d/%d\t%s\n", printable(n.Name), n.Running, n.Tasks, printable(strings.Join(notes, "; ")))
+		fmt.Fprintf(table, "%s\t%d/%d\t%s\n", api.Printable(n.Name), n.Running, n.Tasks, api.Printable(strings.Join(notes, "; ")))
 	}
 	return table.Flush()
 }

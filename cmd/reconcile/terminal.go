@@ -1,12 +1,14 @@
 package main
 
 import (
+	"io"
 	"os"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/mattn/go-isatty"
+
+	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // style is an ANSI SGR code.
@@ -36,30 +38,18 @@ func (p palette) paint(s style, text string) string {
 	return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 }
 
-// printable spells out control characters, so that what users and tasks wrote
-// can neither steer a terminal nor pass for a line of ours.
-func printable(text string) string {
-	unsafe := func(r rune) bool { return r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) }
-	text = strings.ToValidUTF8(text, "\ufffd")
-	if !strings.ContainsFunc(text, unsafe) {
-		return text
+func (p palette) writeReport(w io.Writer, r api.Report) error {
+	if p {
+		return engine.WriteReport(w, r, engine.Colour)
 	}
-	var b strings.Builder
-	for _, r := range text {
-		if unsafe(r) {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
+	return engine.WriteReport(w, r, engine.Text)
 }
 
-// printableLines is printable for text that may have several lines.
+// printableLines is [api.Printable] for text that may have several lines.
 func printableLines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
-		lines[i] = printable(line)
+		lines[i] = api.Printable(line)
 	}
 	return strings.Join(lines, "\n")
 }

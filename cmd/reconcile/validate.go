@@ -50,17 +50,10 @@ func validate(ctx context.Context, c *cli.Command) error {
 	report := engine.Validate(ctx, in)
 	errs, warnings := report.Count(jobspec.SeverityError), report.Count(jobspec.SeverityWarning)
 	valid := errs == 0 && (warnings == 0 || !c.Bool("strict"))
-	switch format {
-	case "json":
-		err = report.WriteJSON(os.Stdout)
-	case "sarif":
-		err = report.WriteSARIF(os.Stdout)
-	case "github":
-		err = report.WriteGitHub(os.Stdout)
-	default:
-		if err = report.WriteText(os.Stdout, bool(paletteFor(os.Stdout))); err == nil {
-			_, err = fmt.Printf("%sChecked %s.\n%s\n", howToSilence(report.Diagnostics), counted(len(report.Checked), "file"), verdict(valid, errs, warnings))
-		}
+	if format != "text" {
+		err = engine.WriteReport(os.Stdout, report, engine.Format(format))
+	} else if err = paletteFor(os.Stdout).writeReport(os.Stdout, report); err == nil {
+		_, err = fmt.Printf("%sChecked %s.\n%s\n", howToSilence(report.Diagnostics), counted(len(report.Checked), "file"), verdict(valid, errs, warnings))
 	}
 	if err == nil && !valid {
 		return errReported

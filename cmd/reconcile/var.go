@@ -62,10 +62,6 @@ starts with @ or is -, write \@ or \-.
 	}
 }
 
-func variables(c *cli.Command) engine.Variables {
-	return engine.Variables{Location: location(c), Namespace: c.String("namespace")}
-}
-
 func putVariable(ctx context.Context, c *cli.Command) error {
 	if c.NArg() < 2 {
 		return usagef(c, "missing argument: put takes %s", c.ArgsUsage)
@@ -74,7 +70,11 @@ func putVariable(ctx context.Context, c *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	changed, err := variables(c).Put(ctx, c.Args().First(), items)
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	changed, err := admin.Variables(c.String("namespace")).Put(ctx, c.Args().First(), items)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,11 @@ func deleteVariable(ctx context.Context, c *cli.Command) error {
 	if err := wantArgs(c, 1); err != nil {
 		return err
 	}
-	found, err := variables(c).Delete(ctx, c.Args().First())
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	found, err := admin.Variables(c.String("namespace")).Delete(ctx, c.Args().First())
 	if err != nil {
 		return err
 	}
@@ -183,7 +187,11 @@ func getVariable(ctx context.Context, c *cli.Command) error {
 	if err := wantArgs(c, min(max(c.NArg(), 1), 2)); err != nil {
 		return err
 	}
-	v, err := variables(c).Get(ctx, c.Args().First())
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	v, err := admin.Variables(c.String("namespace")).Get(ctx, c.Args().First())
 	if err != nil {
 		return err
 	}
@@ -207,7 +215,7 @@ func getVariable(ctx context.Context, c *cli.Command) error {
 	}
 	var text strings.Builder
 	for _, key := range keys {
-		text.WriteString(printable(key+"="+v.Items[key]) + "\n")
+		text.WriteString(api.Printable(key+"="+v.Items[key]) + "\n")
 	}
 	_, err = fmt.Print(text.String())
 	return err
@@ -217,7 +225,11 @@ func listVariables(ctx context.Context, c *cli.Command) error {
 	if err := wantArgs(c, min(c.NArg(), 1)); err != nil {
 		return err
 	}
-	list, err := variables(c).List(ctx, c.Args().First())
+	admin, err := engine.NewAdmin(location(c))
+	if err != nil {
+		return err
+	}
+	list, err := admin.Variables(c.String("namespace")).List(ctx, c.Args().First())
 	if err != nil {
 		return err
 	}
@@ -232,7 +244,7 @@ func listVariables(ctx context.Context, c *cli.Command) error {
 		if !v.Modified.IsZero() {
 			modified = v.Modified.Format(time.RFC3339)
 		}
-		fmt.Fprintf(table, "%s\t%s\n", printable(v.Path), modified)
+		fmt.Fprintf(table, "%s\t%s\n", api.Printable(v.Path), modified)
 	}
 	return table.Flush()
 }

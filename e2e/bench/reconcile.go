@@ -114,7 +114,7 @@ func (b *bench) changes() error {
 
 func (b *bench) restore(s *stage) error {
 	b.figures[key{memoryFew, us}] = s.memory()
-	client := engine.Client{DataDir: s.path(".reconcile")}
+	client := engine.NewClient(s.path(".reconcile"))
 	return b.median(restoreFew, us, b.samples, func() (time.Duration, error) {
 		return s.killAndRestart(func() bool {
 			status, _ := client.Status(b.ctx) // an engine that is not up yet has restored nothing

@@ -60,6 +60,16 @@ func (r Resource) Troubled() bool {
 	return r.State == Stale || r.State == Failed || (r.Kind == resource.TaskKind && r.Error != "")
 }
 
+// Owner returns the address of the task that the resource is or belongs to, or "",
+// and the resource's address as it reads from within that task.
+func (r Resource) Owner() (task, name string) {
+	address := loop.Address(r.Address)
+	if address.Task() == "" {
+		return "", r.Address
+	}
+	return string(address.Task()), address.Below(address.Task())
+}
+
 // Within keeps one job, group, task or resource, and what belongs to it. It takes
 // any run of whole parts of an address.
 func (s Status) Within(address string) Status {

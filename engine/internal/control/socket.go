@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // Listen opens the socket in dir. The caller holds the data directory's lock, so
@@ -98,7 +100,7 @@ func dial(ctx context.Context, dir string) (conn net.Conn, err error) {
 		if spare := dialSpare(dir); spare != nil {
 			return spare, nil
 		}
-		return nil, fmt.Errorf("%w: nothing answers at %s", ErrNoEngine, socket)
+		return nil, fmt.Errorf("%w: nothing answers at %s", api.ErrNoEngine, socket)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%s is for the engine's own user only: %w", socket, fs.ErrPermission)
 	}

@@ -10,13 +10,13 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
-const address = "pulse"
+const address = "heartbeat"
 
 // ErrStuck says that the loop did not take a pass in time.
 var ErrStuck = errors.New("the engine's loop is not turning")
 
-// Pulse is a node that does nothing until it is asked for a beat.
-type Pulse struct {
+// Heartbeat is a node that does nothing until it is asked for a beat.
+type Heartbeat struct {
 	loop *loop.Loop
 	now  func() time.Time
 
@@ -26,22 +26,22 @@ type Pulse struct {
 	poking sync.WaitGroup
 }
 
-// New returns the pulse of a loop, to which its Spec must be applied.
-func New(l *loop.Loop, now func() time.Time) *Pulse { return &Pulse{loop: l, now: now} }
+// New returns the heartbeat of a loop, to which its Spec must be applied.
+func New(l *loop.Loop, now func() time.Time) *Heartbeat { return &Heartbeat{loop: l, now: now} }
 
 // Spec has no kind, which keeps it out of a status.
-func (p *Pulse) Spec() loop.Spec { return loop.Spec{Address: address, Node: p} }
+func (h *Heartbeat) Spec() loop.Spec { return loop.Spec{Address: address, Node: h} }
 
 // Beat returns nil once the loop's lock, its queue, a worker and its timer have
 // each done their part since the call.
-func (p *Pulse) Beat(ctx context.Context) error {
-	p.mu.Lock()
-	if p.wanted == nil {
-		p.wanted = make(chan struct{})
-		p.poking.Go(func() { p.loop.Poke(address) }) // its lock may be what is stuck
+func (h *Heartbeat) Beat(ctx context.Context) error {
+	h.mu.Lock()
+	if h.wanted == nil {
+		h.wanted = make(chan struct{})
+		h.poking.Go(func() { h.loop.Poke(address) }) // its lock may be what is stuck
 	}
-	beat := p.wanted
-	p.mu.Unlock()
+	beat := h.wanted
+	h.mu.Unlock()
 	select {
 	case <-beat:
 		return nil
@@ -51,20 +51,20 @@ func (p *Pulse) Beat(ctx context.Context) error {
 }
 
 // Reconcile implements [loop.Node].
-func (p *Pulse) Reconcile(context.Context, *loop.Pass) loop.Result {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.timed != nil {
-		close(p.timed)
+func (h *Heartbeat) Reconcile(context.Context, *loop.Pass) loop.Result {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.timed != nil {
+		close(h.timed)
 	}
-	if p.timed, p.wanted = p.wanted, nil; p.timed == nil {
+	if h.timed, h.wanted = h.wanted, nil; h.timed == nil {
 		return loop.Result{}
 	}
-	return loop.Result{WakeAt: p.now()}
+	return loop.Result{WakeAt: h.now()}
 }
 
 // Close waits for what Beat started. No Beat may follow it.
-func (p *Pulse) Close() error {
-	p.poking.Wait()
+func (h *Heartbeat) Close() error {
+	h.poking.Wait()
 	return nil
 }

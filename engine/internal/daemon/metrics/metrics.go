@@ -9,32 +9,23 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
 // maxAddressed is how many resources get series of their own.
 const maxAddressed = 5000
 
-// Resource is what a scrape needs to know of one resource.
-type Resource struct {
-	Address, Kind, State string
-	Troubled             bool
-	IssuedAt, ExpiresAt  time.Time
-
-	Task           bool
-	Owed, Restarts int
-}
-
 // Engine is what is measured.
 type Engine struct {
-	Resources func() []Resource
+	Resources func() []api.Resource
 
 	// Kind returns the kind of the resource at an address, or "" if there is none.
 	Kind func(address loop.Address) string
@@ -130,8 +121,8 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 	}
 	all, counts, totalOwed := c.engine.Resources(), map[[2]string]int{}, 0
 	for _, r := range all {
-		counts[[2]string{r.Kind, r.State}]++
-		totalOwed += r.Owed
+		counts[[2]string{r.Kind, string(r.State)}]++
+		totalOwed += len(r.Owed)
 		if c.failures.WithLabelValues(r.Kind); !r.ExpiresAt.IsZero() {
 			c.renewals.WithLabelValues(r.Kind)
 		}
@@ -142,7 +133,7 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 	c.renewals.Collect(to)
 	c.failures.Collect(to)
 
-	all = slices.DeleteFunc(all, func(r Resource) bool { return !r.Troubled && !r.Task && r.ExpiresAt.IsZero() })
+	all = slices.DeleteFunc(all, func(r api.Resource) bool { return !r.Troubled() && r.Kind != resource.TaskKind && r.ExpiresAt.IsZero() })
 	if len(all) > maxAddressed {
 		slices.SortStableFunc(all, byUrgency)
 	}
@@ -150,7 +141,7 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 	send(omitted, prometheus.GaugeValue, float64(max(0, len(all)-maxAddressed)))
 	for _, r := range all[:min(len(all), maxAddressed)] {
 		address := strings.ToValidUTF8(r.Address, "\ufffd")
-		if r.Troubled {
+		if r.Troubled() {
 			send(troubled, prometheus.GaugeValue, 1, address, r.Kind)
 		}
 		if !r.IssuedAt.IsZero() {
@@ -159,8 +150,8 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		if !r.ExpiresAt.IsZero() {
 			send(expiry, prometheus.GaugeValue, float64(r.ExpiresAt.Unix()), address, r.Kind)
 		}
-		if r.Task {
-			send(taskOwed, prometheus.GaugeValue, float64(r.Owed), address)
+		if r.Kind == resource.TaskKind {
+			send(taskOwed, prometheus.GaugeValue, float64(len(r.Owed)), address)
 			send(restarts, prometheus.CounterValue, float64(r.Restarts), address)
 		}
 	}
@@ -168,11 +159,11 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 
 // byUrgency puts trouble first, then tasks, which have no expiry, and then what
 // expires soonest.
-func byUrgency(a, b Resource) int {
+func byUrgency(a, b api.Resource) int {
 	switch {
-	case a.Troubled == b.Troubled:
+	case a.Troubled() == b.Troubled():
 		return a.ExpiresAt.Compare(b.ExpiresAt)
-	case a.Troubled:
+	case a.Troubled():
 		return -1
 	}
 	return 1

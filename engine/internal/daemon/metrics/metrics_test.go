@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
@@ -22,15 +23,17 @@ func scrape(m *Metrics) string {
 
 func TestSeriesByAddressAreLimitedToTheMostUrgent(t *testing.T) {
 	const n = maxAddressed + 10
-	text := scrape(New(Engine{Resources: func() (all []Resource) {
+	text := scrape(New(Engine{Resources: func() (all []api.Resource) {
 		for i := range n {
-			all = append(all, Resource{Address: fmt.Sprint(i), Kind: "identity", State: "ready", ExpiresAt: time.Unix(int64(n-i), 0), Troubled: i == 0})
+			all = append(all, api.Resource{Address: fmt.Sprint(i), Kind: "identity", State: "ready", ExpiresAt: time.Unix(int64(n-i), 0)})
 		}
+		all[0].State = api.Stale
 		return all
 	}}))
 	must.Eq(t, maxAddressed, strings.Count(text, "\nreconcile_expiry_timestamp_seconds{"))
 	must.StrContains(t, text, "\nreconcile_resources_omitted 10\n")
-	must.StrContains(t, text, fmt.Sprintf(`reconcile_resources{kind="identity",state="ready"} %d`, n))
+	must.StrContains(t, text, fmt.Sprintf(`reconcile_resources{kind="identity",state="ready"} %d`, n-1))
+	must.StrContains(t, text, `reconcile_resources{kind="identity",state="stale"} 1`)
 	must.StrContains(t, text, `troubled{address="0"`)
 	must.StrContains(t, text, `address="11"`)
 	must.StrNotContains(t, text, `address="10"`)
@@ -38,8 +41,10 @@ func TestSeriesByAddressAreLimitedToTheMostUrgent(t *testing.T) {
 
 func TestCountersHoldNoAddressAndTimeOnlyWhatWasOwed(t *testing.T) {
 	m := New(Engine{
-		Resources: func() []Resource { return []Resource{{Address: "a\"\n\xff", Kind: "task", Task: true, Owed: 2}} },
-		Kind:      func(address loop.Address) string { return map[string]string{"here": "template"}[string(address)] },
+		Resources: func() []api.Resource {
+			return []api.Resource{{Address: "a\"\n\xff", Kind: "task", Owed: []string{"signal", "script"}}}
+		},
+		Kind: func(address loop.Address) string { return map[string]string{"here": "template"}[string(address)] },
 	})
 	m.Count(event.Event{Type: event.Failed, Address: "here"})
 	m.Count(event.Event{Type: event.Failed})

@@ -5,19 +5,15 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource/fields"
 )
 
-// Difference is a setting that changed. Old or New is empty where it is unset.
-type Difference struct {
-	Field, Old, New string
-}
-
 // Between returns the changed settings of the resources that both sets have, by address.
-func Between(before, after summary.Set) map[loop.Address][]Difference {
-	diffs := map[loop.Address][]Difference{}
+func Between(before, after summary.Set) map[loop.Address][]api.Difference {
+	diffs := map[loop.Address][]api.Difference{}
 	for owner, r := range after {
 		for ending, next := range r.Resources {
 			old, existed := before[owner].Resources[ending]
@@ -29,7 +25,7 @@ func Between(before, after summary.Set) map[loop.Address][]Difference {
 			for _, name := range slices.Compact(names) {
 				wasDefault := name == "perms" && !before[owner].StatedPerms && old[name].Shown == "-rw-r--r--" && next[name] == fields.Field{}
 				if old[name].Digest != next[name].Digest && !wasDefault {
-					diffs[owner+loop.Address(ending)] = append(diffs[owner+loop.Address(ending)], Difference{name, old[name].Shown, next[name].Shown})
+					diffs[owner+loop.Address(ending)] = append(diffs[owner+loop.Address(ending)], api.Difference{Field: name, Old: old[name].Shown, New: next[name].Shown})
 				}
 			}
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -38,7 +39,7 @@ func TestSensitiveValuesAreHiddenOfAnyType(t *testing.T) {
 		{`user = var.v == "1" ? "a" : "b"`, "1", "2", "user"},
 	} {
 		diff := Between(summarise(t, c.blocks, c.before), summarise(t, c.blocks, c.after))
-		must.Eq(t, map[loop.Address][]Difference{"t": {{c.field, fields.Hidden, fields.Hidden}}}, diff)
+		must.Eq(t, map[loop.Address][]api.Difference{"t": {{Field: c.field, Old: fields.Hidden, New: fields.Hidden}}}, diff)
 	}
 }
 

@@ -6,40 +6,22 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-// Graph is resources and what they are made from, in the order of the files.
-type Graph struct {
-	Nodes []Node
-	Edges []Edge
-}
-
-// Node is a resource. The instances of a group share one, and its address has no index.
-type Node struct {
-	Address, Kind string
-
-	// Task is the address of the task that it belongs to, if any. Name is the rest.
-	Task, Name string
-}
-
-// Edge leads from an input to what needs it.
-type Edge struct {
-	From, To, Label string
-}
-
 type builder struct {
-	Graph
+	api.Graph
 	nodes map[string]bool
-	edges map[Edge]bool
+	edges map[api.GraphEdge]bool
 }
 
 // Of returns the graph of some outlines.
-func Of(groups []*outline.Group) Graph {
-	b := builder{nodes: map[string]bool{}, edges: map[Edge]bool{}}
+func Of(groups []*outline.Group) api.Graph {
+	b := builder{Graph: api.Graph{Nodes: []api.GraphNode{}, Edges: []api.GraphEdge{}}, nodes: map[string]bool{}, edges: map[api.GraphEdge]bool{}}
 	for _, g := range groups {
 		for _, t := range g.Tasks {
 			b.task(t)
@@ -54,13 +36,13 @@ func (b *builder) node(kind, task, name string) string {
 		address = name
 	}
 	if !b.nodes[address] {
-		b.nodes[address], b.Nodes = true, append(b.Nodes, Node{address, kind, task, name})
+		b.nodes[address], b.Nodes = true, append(b.Nodes, api.GraphNode{Address: address, Kind: kind, Task: task, Name: name})
 	}
 	return address
 }
 
 func (b *builder) edge(from, to, label string) {
-	if e := (Edge{from, to, label}); !b.edges[e] {
+	if e := (api.GraphEdge{From: from, To: to, Label: label}); !b.edges[e] {
 		b.edges[e], b.Edges = true, append(b.Edges, e)
 	}
 }

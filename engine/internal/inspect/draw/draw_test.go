@@ -7,11 +7,12 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline/outlinetest"
 )
 
-func drawn(t *testing.T, write func(io.Writer, Graph) error, blocks ...string) string {
+func drawn(t *testing.T, write func(io.Writer, api.Graph) error, blocks ...string) string {
 	t.Helper()
 	var out strings.Builder
 	must.NoError(t, write(&out, Of([]*outline.Group{outlinetest.Task(t, blocks...).Group})))

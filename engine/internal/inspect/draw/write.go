@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/reconcile/reconcile/engine/internal/inspect/report"
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
@@ -15,9 +15,9 @@ import (
 const maxDepth = 64
 
 // Tree writes each task above what it needs. What has inputs is unfolded only once.
-func Tree(w io.Writer, g Graph) error {
+func Tree(w io.Writer, g api.Graph) error {
 	out := bufio.NewWriter(w)
-	nodes, inputs := map[string]Node{}, map[string][]Edge{}
+	nodes, inputs := map[string]api.GraphNode{}, map[string][]api.GraphEdge{}
 	for _, n := range g.Nodes {
 		nodes[n.Address] = n
 	}
@@ -43,7 +43,7 @@ func Tree(w io.Writer, g Graph) error {
 			if more && (shown[e.From] || depth == maxDepth) {
 				text, more = text+" ...", false
 			}
-			fmt.Fprintln(out, indent+branch+report.Printable(text))
+			fmt.Fprintln(out, indent+branch+api.Printable(text))
 			if more {
 				shown[e.From] = true
 				unfold(root, e.From, indent+below, depth+1)
@@ -52,7 +52,7 @@ func Tree(w io.Writer, g Graph) error {
 	}
 	for _, n := range g.Nodes {
 		if n.Kind == resource.TaskKind {
-			fmt.Fprintln(out, report.Printable(n.Address))
+			fmt.Fprintln(out, api.Printable(n.Address))
 			unfold(n.Address, n.Address, "", 1)
 		}
 	}
@@ -61,7 +61,7 @@ func Tree(w io.Writer, g Graph) error {
 
 // boxed calls box for each task, with its address and the numbers of its own node and
 // of those that belong to it, and once for all other nodes with no address.
-func boxed(g Graph, box func(task string, members []int)) (ids map[string]int) {
+func boxed(g api.Graph, box func(task string, members []int)) (ids map[string]int) {
 	ids, members := map[string]int{}, map[string][]int{}
 	order := []string{""}
 	for i, n := range g.Nodes {
@@ -78,9 +78,9 @@ func boxed(g Graph, box func(task string, members []int)) (ids map[string]int) {
 }
 
 // DOT writes the graph for Graphviz, with a cluster for each task.
-func DOT(w io.Writer, g Graph) error {
+func DOT(w io.Writer, g api.Graph) error {
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;")
-	quote := func(text string) string { return `"` + escape.Replace(report.Printable(text)) + `"` }
+	quote := func(text string) string { return `"` + escape.Replace(api.Printable(text)) + `"` }
 	out := bufio.NewWriter(w)
 	fmt.Fprintln(out, "digraph reconcile {\n  rankdir=LR")
 	ids := boxed(g, func(task string, members []int) {
@@ -109,7 +109,7 @@ func DOT(w io.Writer, g Graph) error {
 }
 
 // Mermaid writes the graph as a flowchart, with a subgraph for each task.
-func Mermaid(w io.Writer, g Graph) error {
+func Mermaid(w io.Writer, g api.Graph) error {
 	out := bufio.NewWriter(w)
 	fmt.Fprintln(out, "flowchart LR")
 	ids := boxed(g, func(task string, members []int) {
@@ -141,7 +141,7 @@ func Mermaid(w io.Writer, g Graph) error {
 // could be either is written as an entity.
 func mermaidText(text string) string {
 	var b strings.Builder
-	for _, c := range report.Printable(text) {
+	for _, c := range api.Printable(text) {
 		if unicode.IsLetter(c) || unicode.IsDigit(c) || strings.ContainsRune(" ./-_()", c) {
 			b.WriteRune(c)
 		} else {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
@@ -50,17 +51,9 @@ type Trial struct {
 	onEvent func(event.Event)
 }
 
-// Outcome is what happens at once.
-type Outcome struct {
-	Steps []Step
-
-	// Unknown lists the sources that were not asked.
-	Unknown []loop.Address
-}
-
 // Begin applies jobs to a copy of the world, and runs until it has come to rest. It
 // fails if that takes more than a bounded number of passes.
-func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, Outcome, error) {
+func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, api.Plan, error) {
 	env := w.Env
 	var events []event.Event
 	t := &Trial{jobs: jobs, prune: prune, now: env.Now(), onEvent: func(e event.Event) { events = append(events, e) }}
@@ -72,14 +65,14 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 
 	stored, err := task.StoredProcesses(env.Store)
 	if err != nil {
-		return nil, Outcome{}, err
+		return nil, api.Plan{}, err
 	}
 	t.model = &model{now: env.Now, bootID: w.Config.BootID, stored: stored, oneShot: oneShots(jobs.List), processes: map[string]*process{}}
 	w.Config.Driver = func(name string) task.Driver { return modelDriver{t.model, name, w.Driver(name)} }
 	w.Config.OnPass = t.countPass
 	t.graph = graph.New(env, w.Config)
 	if env.Shared, err = w.Shared(t.graph.Loop.Poke); err != nil {
-		return nil, Outcome{}, err
+		return nil, api.Plan{}, err
 	}
 
 	before, err := summary.Load(env.Store)
@@ -90,17 +83,17 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, O
 		err = t.graph.Apply(jobs, prune, nil)
 	}
 	if err != nil {
-		return nil, Outcome{}, err
+		return nil, api.Plan{}, err
 	}
 	after, err := summary.Load(env.Store)
 	if err != nil {
-		return nil, Outcome{}, err
+		return nil, api.Plan{}, err
 	}
 	if err := t.settle(ctx); err != nil {
-		return nil, Outcome{}, err
+		return nil, api.Plan{}, err
 	}
 	views := t.graph.Loop.Views()
-	return t, Outcome{Steps: steps(events, views, diff.Between(before, after)), Unknown: unasked(views)}, ctx.Err()
+	return t, api.Plan{Changes: steps(events, views, diff.Between(before, after)), Unknown: loop.Strings(unasked(views))}, ctx.Err()
 }
 
 // settle runs all that is due within a moment, which counts as one instant.

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -43,7 +44,7 @@ func (allRunning) Recover(context.Context, string, []byte) (driver.Status, error
 }
 
 // begin plans a group of count instances, whose one task has blocks.
-func (s *site) begin(count int, blocks ...string) (*Trial, Outcome, error) {
+func (s *site) begin(count int, blocks ...string) (*Trial, api.Plan, error) {
 	text := fmt.Sprintf("job \"j\" {\ngroup \"g\" {\ncount = %d\ntask \"t\" {\ndriver = \"d\"\n%s\n}\n}\n}", count, strings.Join(blocks, "\n"))
 	set, diags := jobspec.Load([]string{"-"}, jobspec.Options{Stdin: strings.NewReader(text)})
 	must.False(s.t, diags.HasErrors(), must.Sprint(diags))
@@ -60,11 +61,11 @@ func (s *site) begin(count int, blocks ...string) (*Trial, Outcome, error) {
 }
 
 // plan returns the steps for one instance, each as "action address", and what was not asked.
-func (s *site) plan(blocks ...string) (steps []string, unknown []loop.Address) {
+func (s *site) plan(blocks ...string) (steps []string, unknown []string) {
 	_, outcome, err := s.begin(1, blocks...)
 	must.NoError(s.t, err)
-	for _, step := range outcome.Steps {
-		steps = append(steps, step.Action+" "+step.Address.Below("j/g.0"))
+	for _, step := range outcome.Changes {
+		steps = append(steps, step.Action+" "+loop.Address(step.Address).Below("j/g.0"))
 	}
 	return steps, outcome.Unknown
 }
@@ -100,7 +101,7 @@ func TestVaultAndConsulAreListedAsUnknownAndHoldNothingUp(t *testing.T) {
 	s, reads := newSite(t), template(`{{ key "a" }}{{ (secret "kv/b").Data.c }}`, "")
 	steps, unknown := s.plan(`vault { role = "r" }`, reads)
 	must.SliceContainsSubset(t, steps, []string{"create t/vault", "create t/template.local/f", "start t"})
-	must.Eq(t, []loop.Address{"consul.key.a", "j/g.0/t/secret.kv/b", "j/g.0/t/vault"}, unknown)
+	must.Eq(t, []string{"consul.key.a", "j/g.0/t/secret.kv/b", "j/g.0/t/vault"}, unknown)
 
 	steps, _ = s.plan(`vault { role = "r" }`, reads)
 	must.SliceEmpty(t, steps)
@@ -114,8 +115,8 @@ func TestStoredAnswerStandsPastItsLeaseAndIsStillListedAsUnknown(t *testing.T) {
 		`{"version": 1, "answer": {"secret": {"data": {"user": "u"}}}, "lease": {"id": "1", "lease_id": "db/creds/1", "ends": "2020-01-01T00:00:00Z"}}`)))
 	trial, outcome, err := s.begin(1, template(`{{ (secret "db/creds").Data.user }}`, ""))
 	must.NoError(t, err)
-	must.Eq(t, []loop.Address{"secret.db/creds"}, outcome.Unknown)
-	must.Eq(t, "start", outcome.Steps[len(outcome.Steps)-1].Action)
+	must.Eq(t, []string{"secret.db/creds"}, outcome.Unknown)
+	must.Eq(t, "start", outcome.Changes[len(outcome.Changes)-1].Action)
 	text, err := s.files.Read(taskdir.Scope{Anywhere: true}, "/data/alloc/j/g.0/t/local/f")
 	must.NoError(t, err)
 	must.Eq(t, "u", string(text))
@@ -129,8 +130,8 @@ func TestStoredAnswerStandsPastItsLeaseAndIsStillListedAsUnknown(t *testing.T) {
 func TestChecksAndVerifyPassWithoutBeingRun(t *testing.T) {
 	trial, outcome, err := newSite(t).begin(1, service, template("a", `verify { command = "/bin/false" }`))
 	must.NoError(t, err)
-	must.SliceLen(t, 2, outcome.Steps)
-	must.Eq(t, []string{"create", "start"}, []string{outcome.Steps[0].Action, outcome.Steps[1].Action})
+	must.SliceLen(t, 2, outcome.Changes)
+	must.Eq(t, []string{"create", "start"}, []string{outcome.Changes[0].Action, outcome.Changes[1].Action})
 	must.True(t, trial.next.IsZero() || trial.next.After(epoch.Add(time.Second+moment)), must.Sprint("the check set a timer"))
 }
 

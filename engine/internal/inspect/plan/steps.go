@@ -5,31 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reconcile/reconcile/engine/internal/inspect/diff"
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
-
-// Step is one thing that a run would do to a resource.
-type Step struct {
-	Address loop.Address
-	Kind    string
-
-	// Action is a value of actions, or one of the three constants. Detail is the
-	// signal, the script, or the step of a rotation.
-	Action, Detail string
-
-	Reason event.Reason
-
-	// Reasons is the chain of causes, nearest first.
-	Reasons []string
-
-	// Unsure is set when the step rests on a value that was not read.
-	Unsure bool
-
-	Diff []diff.Difference
-}
 
 // The actions that no event announces.
 const (
@@ -46,8 +26,8 @@ var actions = map[event.Type]string{
 }
 
 // stepOf returns the step that an event announces, if it announces one.
-func stepOf(e event.Event) (Step, bool) {
-	s := Step{Address: e.Address, Action: actions[e.Type], Detail: e.Signal + e.Command, Reason: e.Why(), Reasons: event.Texts(e.Causes)}
+func stepOf(e event.Event) (api.Change, bool) {
+	s := api.Change{Address: string(e.Address), Action: actions[e.Type], Detail: e.Signal + e.Command, Reason: string(e.Why()), Reasons: event.Texts(e.Causes)}
 	if e.Type == event.Rotation {
 		s.Detail = e.Headline()
 	}
@@ -72,20 +52,20 @@ var usualReasons = map[event.Type]string{
 }
 
 // steps turns what a graph did, and where it came to rest, into a plan.
-func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]diff.Difference) []Step {
-	var list []Step
+func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]api.Difference) []api.Change {
+	list := []api.Change{}
 	seen := map[[3]string]bool{}
-	add := func(s Step) {
-		if key := [3]string{string(s.Address), s.Action, s.Detail}; !seen[key] {
+	add := func(s api.Change) {
+		if key := [3]string{s.Address, s.Action, s.Detail}; !seen[key] {
 			seen[key] = true
-			s.Diff = diffs[s.Address]
-			delete(diffs, s.Address)
+			s.Diff = diffs[loop.Address(s.Address)]
+			delete(diffs, loop.Address(s.Address))
 			list = append(list, s)
 		}
 	}
 	for _, e := range events {
 		// Something new that is then brought up to date, as its inputs move, is created once.
-		if s, ok := stepOf(e); ok && (e.Type != event.Updated || !seen[[3]string{string(s.Address), actions[event.Created]}]) {
+		if s, ok := stepOf(e); ok && (e.Type != event.Updated || !seen[[3]string{s.Address, actions[event.Created]}]) {
 			add(s)
 		}
 	}
@@ -98,27 +78,30 @@ func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]dif
 		}
 	}
 	for address := range diffs {
-		add(Step{Address: address, Action: reconfigure, Reason: event.Edited, Reasons: []string{"its settings changed"}})
+		add(api.Change{Address: string(address), Action: reconfigure, Reason: string(event.Edited), Reasons: []string{"its settings changed"}})
 	}
 	for i, s := range list {
-		list[i].Kind = cmp.Or(kinds[s.Address], kindOf(s.Address))
+		address := loop.Address(s.Address)
+		list[i].Kind = cmp.Or(kinds[address], kindOf(address))
 	}
-	slices.SortStableFunc(list, func(a, b Step) int { return loop.CompareAddresses(a.Address, b.Address) })
+	slices.SortStableFunc(list, func(a, b api.Change) int {
+		return loop.CompareAddresses(loop.Address(a.Address), loop.Address(b.Address))
+	})
 	return list
 }
 
 // unfinished returns what is left to say of a node that has come to rest.
-func unfinished(v loop.View) (Step, bool) {
-	s := Step{Address: v.Address}
+func unfinished(v loop.View) (api.Change, bool) {
+	s := api.Change{Address: string(v.Address)}
 	state, _ := v.Output.(*resource.TaskState)
 	down := state != nil && state.ProcessID == "" && !state.Ended
 	switch {
 	case down && v.Passive && len(v.Waiting) == 0 && !v.NextAt.IsZero():
-		s.Action, s.Reason, s.Reasons = actions[event.Started], event.NotRunning, []string{"its back-off is about to end", v.Err.Error()}
+		s.Action, s.Reason, s.Reasons = actions[event.Started], string(event.NotRunning), []string{"its back-off is about to end", v.Err.Error()}
 	case v.Err != nil && (!v.Passive || state != nil && state.Failed):
-		s.Action, s.Reason, s.Reasons = fail, event.ReasonOf(v.Err), []string{v.Err.Error()}
+		s.Action, s.Reason, s.Reasons = fail, string(event.ReasonOf(v.Err)), []string{v.Err.Error()}
 	case len(v.Waiting) > 0 && (down || v.Output == nil || state != nil && len(state.Owed) > 0 || isStale(v)):
-		s.Action, s.Reason, s.Reasons = wait, event.InputMissing, []string{"it needs " + strings.Join(v.Waiting, ", ")}
+		s.Action, s.Reason, s.Reasons = wait, string(event.InputMissing), []string{"it needs " + strings.Join(v.Waiting, ", ")}
 	}
 	return s, s.Action != ""
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -25,7 +26,7 @@ func GitHub(w io.Writer, diags jobspec.Diagnostics) error {
 		}
 		fmt.Fprintf(out, "::%s ", command)
 		if r.Filename != "" {
-			fmt.Fprintf(out, "file=%s,", property.Replace(Printable(repositoryPath(r.Filename))))
+			fmt.Fprintf(out, "file=%s,", property.Replace(api.Printable(repositoryPath(r.Filename))))
 		}
 		if r.Start.Line > 0 {
 			fmt.Fprintf(out, "line=%d,endLine=%d,", r.Start.Line, max(r.Start.Line, r.End.Line))
@@ -36,9 +37,9 @@ func GitHub(w io.Writer, diags jobspec.Diagnostics) error {
 		// The log shows the message without the title.
 		lines := strings.Split(sentences(d), "\n")
 		for i := range lines {
-			lines[i] = Printable(lines[i])
+			lines[i] = api.Printable(lines[i])
 		}
-		fmt.Fprintf(out, "title=%s::%s\n", property.Replace(Printable(d.Summary)), message.Replace(strings.Join(lines, "\n")))
+		fmt.Fprintf(out, "title=%s::%s\n", property.Replace(api.Printable(d.Summary)), message.Replace(strings.Join(lines, "\n")))
 	}
 	return out.Flush()
 }

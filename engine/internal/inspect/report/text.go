@@ -7,13 +7,13 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/hashicorp/hcl/v2"
 	"golang.org/x/text/width"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -38,11 +38,11 @@ func Text(w io.Writer, diags jobspec.Diagnostics, files map[string]*hcl.File, co
 		tint := map[jobspec.Severity]string{jobspec.SeverityError: "1;31", jobspec.SeverityWarning: "1;33", jobspec.SeverityNote: "1;36"}[d.Severity]
 		switch {
 		case r.Start.Line > 0:
-			fmt.Fprintf(out, "%s:%d:%d: ", Printable(r.Filename), r.Start.Line, r.Start.Column)
+			fmt.Fprintf(out, "%s:%d:%d: ", api.Printable(r.Filename), r.Start.Line, r.Start.Column)
 		case r.Filename != "":
-			fmt.Fprintf(out, "%s: ", Printable(r.Filename))
+			fmt.Fprintf(out, "%s: ", api.Printable(r.Filename))
 		}
-		fmt.Fprintf(out, "%s %s\n", paint(tint, string(d.Severity)+":"), paint("1", Printable(d.Summary)))
+		fmt.Fprintf(out, "%s %s\n", paint(tint, string(d.Severity)+":"), paint("1", api.Printable(d.Summary)))
 
 		if r.Filename != name {
 			if name, lines, number = r.Filename, nil, 0; files[name] != nil {
@@ -59,7 +59,7 @@ func Text(w io.Writer, diags jobspec.Diagnostics, files map[string]*hcl.File, co
 			fmt.Fprintf(out, "%s%s%s\n", paint("2", strings.Repeat(" ", len(gutter)-2)+"| "), strings.Repeat(" ", indent), paint(tint, strings.Repeat("^", length)))
 		}
 		for detail := range strings.Lines(d.Detail) {
-			fmt.Fprintf(out, "  %s\n", Printable(strings.TrimSuffix(detail, "\n")))
+			fmt.Fprintf(out, "  %s\n", api.Printable(strings.TrimSuffix(detail, "\n")))
 		}
 		fmt.Fprintln(out)
 	}
@@ -74,7 +74,7 @@ func excerpt(line []rune, r hcl.Range) (text string, indent, length int) {
 	}
 	first, last := max(0, from-before), min(len(line), from+after)
 	to = min(to, last)
-	show := func(part []rune) string { return Printable(strings.ReplaceAll(string(part), "\t", "    ")) }
+	show := func(part []rune) string { return api.Printable(strings.ReplaceAll(string(part), "\t", "    ")) }
 	head, marked, tail := show(line[first:from]), show(line[from:to]), show(line[to:last])
 	if first > 0 {
 		head = "..." + head
@@ -97,18 +97,4 @@ func cells(text string) (n int) {
 		}
 	}
 	return n
-}
-
-// Printable spells out control characters, so that text can neither steer a
-// terminal nor pass for a line of ours.
-func Printable(text string) string {
-	var b strings.Builder
-	for _, c := range text {
-		if unicode.IsControl(c) || unicode.In(c, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(c), "'"))
-		} else {
-			b.WriteRune(c)
-		}
-	}
-	return b.String()
 }

@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/state"
+	"github.com/reconcile/reconcile/engine/internal/state/etcd"
+	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/plugins/host"
+)
+
+// The defaults of a [Config].
+const (
+	defaultSecretRefresh = 30 * time.Second
+	defaultIssuerKeyTTL  = 90 * 24 * time.Hour
+
+	// DefaultStoreLease is how long a silent host counts as live in a shared store.
+	DefaultStoreLease = etcd.DefaultLease
+)
+
+// Location is a [state.Location] as a caller gives it: its paths may be relative, and
+// an empty Node means the host's name.
+type Location state.Location
+
+// Input is job files, and what it takes to read them.
+type Input struct {
+	Paths   []string
+	Options jobspec.Options
+	Drivers Drivers
+
+	// AllowUnknownDrivers leaves the options of a driver that is not installed
+	// unchecked. A run and a plan need every driver, and ignore it.
+	AllowUnknownDrivers bool
+
+	// AllowUnsupported has [Validate] give only a warning for what a run would refuse.
+	AllowUnsupported bool
+}
+
+// Drivers says where drivers are found.
+type Drivers struct {
+	Builtins  []host.Builtin
+	PluginDir string
+}
+
+// Config is how an engine runs.
+type Config struct {
+	Input
+	Location
+
+	// AllowRead holds folders that templates may read, besides the job file's.
+	AllowRead []string
+
+	// Listen is the HOST:PORT that serves keys, metrics and health. Issuer is the
+	// URL at which verifiers reach it, and is made from Listen if empty.
+	Listen string
+	Issuer string
+
+	SecretRefresh time.Duration
+	IssuerKeyTTL  time.Duration
+
+	// Prune stops and forgets jobs that the store has and the files do not.
+	Prune bool
+
+	// KeepTasks leaves the tasks running when the context ends.
+	KeepTasks bool
+
+	// Watch applies the job files again when they are edited.
+	Watch bool
+
+	// NotifySystemd sends the notices of sd_notify(3), if the environment asks for them.
+	NotifySystemd bool
+
+	// Reload applies the job files again at each receive. Kill ends an orderly stop
+	// with SIGKILL. Either may be nil.
+	Reload <-chan struct{}
+	Kill   <-chan struct{}
+
+	// Each of these may be nil. OnEvent and OnOutput are called from goroutines of
+	// their own, so a slow one delays no task.
+	Logger   hclog.Logger
+	OnEvent  func(api.Event)
+	OnOutput func(api.Output)
+	OnReport func(api.Report)
+}
+
+func (l Location) resolve() (state.Location, error) {
+	at := state.Location(l)
+	if l.DataDir == "" {
+		return at, errors.New("no data directory is given")
+	}
+	var err error
+	if at.DataDir, err = filepath.Abs(l.DataDir); err != nil {
+		return at, err
+	}
+	if l.KeyFile != "" {
+		if at.KeyFile, err = filepath.Abs(l.KeyFile); err != nil {
+			return at, err
+		}
+	}
+	if l.Node == "" {
+		at.Node, err = os.Hostname()
+	}
+	return at, err
+}
+
+func (c Config) withDefaults() (Config, error) {
+	at, err := c.resolve()
+	if c.Location = Location(at); err != nil {
+		return c, err
+	}
+	c.SecretRefresh = cmp.Or(c.SecretRefresh, defaultSecretRefresh)
+	c.IssuerKeyTTL = cmp.Or(c.IssuerKeyTTL, defaultIssuerKeyTTL)
+	if c.SecretRefresh < 100*time.Millisecond {
+		return c, errors.New("the secret refresh interval must be at least 100ms")
+	}
+	if c.IssuerKeyTTL < 3*time.Second {
+		return c, errors.New("the life of an issuer key must be at least 3s")
+	}
+	if c.Logger == nil {
+		c.Logger = hclog.NewNullLogger()
+	}
+	folders := make([]string, len(c.AllowRead))
+	for i, folder := range c.AllowRead {
+		if folders[i], err = filepath.Abs(folder); err != nil {
+			return c, fmt.Errorf("folder %s: %w", folder, err)
+		}
+	}
+	c.AllowRead = folders
+	return c, nil
+}

@@ -22,12 +22,16 @@ type evaluator struct {
 	runtime func(reference) cty.Value
 	loading bool // the first of the two; it alone writes to the file's definitions
 	lenient bool
-	masked  bool // sensitive variables are unknown
-	secret  bool // runtime has returned a secret, which no message may repeat
+	masked  bool                // sensitive variables are unknown
+	standIn func(string) string // with masked: what their strings become, rather than unknown
+	secret  bool                // runtime has returned a secret, which no message may repeat
 
 	// cuts counts the references that runtime left as typed to break a cycle. A
 	// value computed across one holds only there, and is not remembered.
 	cuts int
+
+	// failures counts the operands that had an error, also those that try() then hid.
+	failures int
 
 	memo  map[site]outcome
 	stack []*definition
@@ -161,6 +165,8 @@ func element(collection, key cty.Value) (cty.Value, bool) {
 
 func (e *evaluator) definition(def *definition) (cty.Value, bool) {
 	switch {
+	case e.standIn != nil && def.sensitive && def.settled:
+		return withStrings(def.value, e.standIn), !def.failed
 	case e.masked && def.sensitive && def.settled:
 		return withUnknownLeaves(def.value), !def.failed
 	case e.masked && def.sensitive:

@@ -128,6 +128,9 @@ func (m *meter) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 		return cty.DynamicVal, nil
 	}
 	v, diags := m.Expression.Value(ctx)
+	if diags.HasErrors() {
+		e.failures++
+	}
 	if m.numeric && hugeNumberText(v) && !e.lenient {
 		e.budget.fail(errNumberRange, m.Range())
 	}

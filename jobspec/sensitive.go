@@ -34,6 +34,46 @@ func withUnknownLeaves(v cty.Value) cty.Value {
 	return v
 }
 
+// withStrings replaces each string in a value.
+func withStrings(v cty.Value, replace func(string) string) cty.Value {
+	v, _ = cty.Transform(v, func(_ cty.Path, v cty.Value) (cty.Value, error) { // it cannot fail
+		if v.Type() == cty.String && v.IsKnown() && !v.IsNull() {
+			return cty.StringVal(replace(v.AsString())), nil
+		}
+		return v, nil
+	})
+	return v
+}
+
+// textWith evaluates a text of the task with stand-ins for the strings of sensitive
+// variables. If standIn is nil, it has [Mask] for what is computed from them.
+func (s *taskSource) textWith(a *attr, standIn func(string) string) (text string, failures int, ok bool) {
+	f := s.group.job.file
+	e := f.masking(standIn == nil, nil)
+	entered := map[*attr]cty.Value{}
+	e.standIn, e.runtime = standIn, func(ref reference) cty.Value {
+		entry := entryFor(ref, s.env, s.meta)
+		switch {
+		case entry == nil || !entry.sensitive:
+			return f.typed(ref)
+		case standIn == nil:
+			return cty.UnknownVal(cty.String)
+		}
+		if _, done := entered[entry]; !done {
+			entered[entry] = f.typed(ref) // for an entry that refers to itself
+			if v, ok := e.attribute(entry); ok && !v.IsNull() {
+				entered[entry] = v
+			}
+		}
+		return entered[entry]
+	}
+	v, ok := e.attribute(a)
+	if !ok || !v.IsKnown() || v.IsNull() {
+		return "", e.failures, false
+	}
+	return v.AsString(), e.failures, true
+}
+
 // isSensitive reports whether a reference leads to a sensitive variable. What it refers
 // to must have been evaluated.
 func (f *file) isSensitive(ref reference, in *scope) bool {

@@ -93,6 +93,9 @@ func (d *decoder) template(n *node) *Template {
 	} else if !n.has("source") && (t.data == nil || t.data.value.IsNull()) {
 		d.errorf(n.rng, ruleTemplateHasNoText, "A template block needs data or source.")
 	}
+	if t.data != nil && t.data.sensitive && d.instance == nil {
+		d.checkSensitiveData(t)
+	}
 	if t.Env && (t.Change.Mode == ModeSignal || t.Change.Mode == ModeScript) {
 		d.warnf(t.Change.Range, ruleEnvironmentChangesOnlyOnRestart, "With env = true, a %s does not give the running process the new variables.", t.Change.Mode)
 	}

@@ -64,6 +64,16 @@ func TestStoredSummariesKeepTheirNamesAndDigests(t *testing.T) {
 	must.Eq(t, readTestdata(t, "every.summary"), got.String())
 }
 
+func TestEachInstanceIsSummarisedUnderItsOwnNames(t *testing.T) {
+	g := idleGraph(t)
+	apply(t, g, strings.Replace(readTestdata(t, "every.hcl"), `group "g" {`, "group \"g\" {\ncount = 2", 1))
+	set, err := summary.Load(g.env.Store)
+	must.NoError(t, err)
+	must.MapContainsKey(t, set["j/g.0/t"].Resources, "/template.local/0.conf")
+	must.MapContainsKey(t, set["j/g.1/t"].Resources, "/template.local/1.conf")
+	must.MapNotContainsKey(t, set["j/g.1/t"].Resources, "/template.local/0.conf")
+}
+
 func TestInputsOfEveryKind(t *testing.T) {
 	def := apply(t, idleGraph(t), readTestdata(t, "every.hcl"))[0]
 	var got []string

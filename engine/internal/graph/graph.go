@@ -195,7 +195,7 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 func (g *Graph) droppedLive(loaded map[string]bool) []string {
 	live := slices.Clone(g.live)
 	for _, v := range g.Loop.Views() {
-		if state, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (state == nil || !(state.Ended || state.Denied)) {
+		if state, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (state == nil || (!state.Ended && !state.Denied)) {
 			live = append(live, v.Address)
 		}
 	}

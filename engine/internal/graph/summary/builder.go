@@ -1,6 +1,8 @@
 package summary
 
 import (
+	"slices"
+
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -44,6 +46,11 @@ type Task struct {
 type Settings struct {
 	Own    fields.Sheet
 	inputs []fields.Set
+
+	// last is the record of the last instance, whose inputs had these names. The next
+	// shares it, unless run-time variables give them others.
+	last  Record
+	names []string
 }
 
 // Describe returns what all the instances of a task have in common.
@@ -61,14 +68,20 @@ func (b *Builder) Describe(t Task, inputs []*resource.Declaration) *Settings {
 
 // AddTask adds an instance of a task, whose inputs may have names of their own.
 func (b *Builder) AddTask(address loop.Address, settings *Settings, inputs []resource.Input) {
-	r := newRecord(map[string]fields.Set{})
-	if len(inputs) == len(settings.inputs) {
-		r.Resources[""] = settings.Own.Set
-		for i, in := range inputs {
-			r.Resources["/"+in.Address.Below(address)] = settings.inputs[i]
+	named := func(in resource.Input, name string) bool { return in.Address.Below(address) == name }
+	if settings.last.Resources == nil || !slices.EqualFunc(inputs, settings.names, named) {
+		settings.last, settings.names = newRecord(map[string]fields.Set{}), nil
+		for _, in := range inputs {
+			settings.names = append(settings.names, in.Address.Below(address))
+		}
+		if len(inputs) == len(settings.inputs) {
+			settings.last.Resources[""] = settings.Own.Set
+			for i, name := range settings.names {
+				settings.last.Resources["/"+name] = settings.inputs[i]
+			}
 		}
 	}
-	b.Set[address] = r
+	b.Set[address] = settings.last
 }
 
 // AddShared adds a resource that the whole host shares.

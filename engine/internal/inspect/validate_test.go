@@ -267,6 +267,7 @@ func BenchmarkValidate(b *testing.B) {
 			var job strings.Builder
 			for i := range tasks {
 				blocks := "identity { file = true }\ncertificate \"c\" {}\n" + templateOf("local/a", fmt.Sprintf(`{{ key "k%d" }} ${NOMAD_ALLOC_INDEX} {{ secret "s" }}`, i))
+				blocks = strings.Replace(blocks, "template {", "template {\nperms = \"644\"", 1) // which earns a warning
 				fmt.Fprintf(&job, "group \"g%d\" {\n%s}\n", i, taskWith("t", blocks))
 			}
 			in := offlineInput(b, map[string]string{"job.hcl": "job \"j\" {\n" + job.String() + "}\n"})

@@ -90,6 +90,34 @@ func setWriters(folder *os.File, writers guests, only bool) error {
 	return writeACL(folder, next)
 }
 
+// permits reports whether the kernel would give a user other than root a permission on an open file.
+func permits(file *os.File, user *rights, want fs.FileMode) (bool, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+		return false, err
+	}
+	list, err := readACL(file)
+	if errors.Is(err, errNoACL) {
+		list, err = aclOf(fs.FileMode(stat.Mode)), nil
+	}
+	// With a list, the mode's group bits are its mask.
+	masked := func(e aclEntry) bool { return fs.FileMode(e.Perm)&fs.FileMode(stat.Mode>>3)&want != 0 }
+	inGroup := false
+	for _, e := range list {
+		switch {
+		case e.Tag == aclOwner && int(stat.Uid) == user.uid, e.Tag == aclOther && !inGroup:
+			return fs.FileMode(e.Perm)&want != 0, nil
+		case e.Tag == aclUser && int(e.ID) == user.uid:
+			return masked(e), nil
+		case e.Tag == aclOwnerGroup && user.inGroup(stat.Gid), e.Tag == aclGroup && user.inGroup(e.ID):
+			if inGroup = true; masked(e) {
+				return true, nil
+			}
+		}
+	}
+	return false, err
+}
+
 func readACL(file *os.File) (acl, error) {
 	raw := make([]byte, aclMaxBytes)
 	n, err := unix.Fgetxattr(int(file.Fd()), aclAttribute, raw)

@@ -113,7 +113,7 @@ func (d Dir) createOwn(owner Owner) error {
 	owner = s.ownerFor(owner)
 	for _, name := range ownFolders {
 		mode := s.modeOf(name)
-		if madePlainly(task, name, owner, mode) {
+		if ensureFolder(task, name, owner, mode) {
 			continue
 		}
 		folder, err := makeFolder(task, name, owner, mode)
@@ -167,7 +167,7 @@ func (d Dir) shareAlloc(owner Owner, starting bool) (err error) {
 	defer alloc.Close()
 	for _, name := range []string{"data", "logs", "tmp"} {
 		mode := layout[path.Join(allocPrefix, name)]
-		if writers.none() && madePlainly(alloc, name, Engine, mode) {
+		if writers.none() && ensureFolder(alloc, name, Engine, mode) {
 			continue
 		}
 		folder, err := makeFolder(alloc, name, Engine, mode)
@@ -209,9 +209,10 @@ func share(root *os.Root, mode fs.FileMode, writers guests, only bool) error {
 	})
 }
 
-// madePlainly reports whether name is a folder with the given owner and mode, and makes
-// it if that owner is the engine. It is the usual case, at a third of makeFolder's calls.
-func madePlainly(root *os.Root, name string, owner Owner, mode fs.FileMode) bool {
+// ensureFolder reports whether name is a folder with the given owner and mode, and makes
+// it if that owner is the engine. It is the usual case, and as it opens nothing it takes
+// a third of the system calls of makeFolder.
+func ensureFolder(root *os.Root, name string, owner Owner, mode fs.FileMode) bool {
 	info, err := root.Lstat(name)
 	if errors.Is(err, fs.ErrNotExist) && owner == Engine {
 		// No other user can put a link here, between the two.

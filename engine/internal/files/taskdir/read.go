@@ -45,7 +45,7 @@ func (disk) Read(s Scope, abs string) ([]byte, error) {
 		case err != nil:
 			return nil, failed("read", abs, err)
 		}
-		data, err := scope.read(target)
+		data, err := scope.read(target, s.Task, s.AsUser || walk.confined)
 		if !absent(err) && !errors.Is(err, errChanged) {
 			return data, failed("read", abs, err)
 		}
@@ -139,14 +139,20 @@ func (w *walker) start(abs string) (string, []string) {
 	return volume + string(filepath.Separator), strings.Split(strings.TrimPrefix(filepath.ToSlash(abs[len(volume):]), "/"), "/")
 }
 
-// read reads a path that is in the scope. Neither has links.
-func (s Scope) read(abs string) ([]byte, error) {
+// read reads a path that is in the scope. Neither has links. task is s.Task as its group knows it.
+func (s Scope) read(abs string, task Dir, asUser bool) (_ []byte, err error) {
 	var top, rel string
+	var user *rights
 	if own, ok := s.Task.Rel(abs); ok {
 		top, rel = s.Task.split(own)
+		if asUser {
+			if user, err = task.rightsAt(s.User, own); err != nil {
+				return nil, err
+			}
+		}
 	} else if top = holder(s.Folders, abs); s.Anywhere || top == abs {
 		// A root would need the right to list each folder, which those of keys often withhold.
-		return readRegular(anywhere{}, abs)
+		return readRegular(anywhere{}, abs, nil)
 	} else {
 		rel, _ = below(top, abs)
 	}
@@ -154,11 +160,11 @@ func (s Scope) read(abs string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if root, err = descend(root, path.Dir(rel), enter); err != nil {
+	if root, err = descend(root, path.Dir(rel), user.enter); err != nil {
 		return nil, err
 	}
 	defer root.Close()
-	return readRegular(root, path.Base(rel))
+	return readRegular(root, path.Base(rel), user)
 }
 
 type anywhere struct{}
@@ -169,12 +175,15 @@ func (anywhere) OpenFile(name string, flag int, perm fs.FileMode) (*os.File, err
 	return os.OpenFile(name, flag, perm)
 }
 
-func readRegular(in opener, name string) ([]byte, error) {
+func readRegular(in opener, name string, user *rights) ([]byte, error) {
 	file, info, err := openRegular(in, name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
+	if err := user.check(file, othersRead); err != nil {
+		return nil, err
+	}
 	if info.Size() > maxFileSize {
 		return nil, errTooLarge
 	}

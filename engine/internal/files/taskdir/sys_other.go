@@ -21,3 +21,5 @@ func setWriters(*os.File, guests, bool) error { return writable() }
 func setReaders(*os.File, fs.FileMode, guests) error { return writable() }
 
 func hasReaders(*os.File, fs.FileMode, guests) (bool, error) { return false, errNoACL }
+
+func permits(*os.File, *rights, fs.FileMode) (bool, error) { return true, nil }

@@ -58,7 +58,7 @@ type FS interface {
 	Stage(d Dir, f File) (path string, remove func(), err error)
 
 	// Read returns the content of a regular file of at most 16 MiB. Its errors
-	// match [ErrOutside], [fs.ErrNotExist] or [fs.ErrPermission] where they apply.
+	// match [ErrOutside], [ErrClosed], [fs.ErrNotExist] or [fs.ErrPermission] where they apply.
 	Read(s Scope, abs string) ([]byte, error)
 }
 
@@ -167,6 +167,11 @@ type Scope struct {
 	// Task's own directories may be read. A link in them reaches nothing else,
 	// whatever the other fields say.
 	Task Dir
+
+	// User is the task's. A file in its directories is read only if that user could
+	// read it, where AsUser is set or a link in them leads to it.
+	User   string
+	AsUser bool
 
 	// Folders may be read, and links may lead from one to another.
 	Folders []string

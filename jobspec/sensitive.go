@@ -194,6 +194,16 @@ func (l *loader) withSensitiveEntries(a *attr, env, meta *entries, done map[*att
 	return done[a]
 }
 
+// IsSensitive reports whether the value of one of the task's variables was made from
+// a sensitive variable. With no name, it reports whether a text holds such a value.
+func (t *Task) IsSensitive(name, value string) bool {
+	if t.source == nil {
+		return false
+	}
+	entry := entryFor(reference{name: name}, t.source.env, t.source.meta)
+	return entry != nil && entry.sensitive || t.source.group.job.file.sensitive.In(value)
+}
+
 // entryFor returns the entry of env or meta that a run-time variable stands for, if any.
 func entryFor(ref reference, env, meta *entries) *attr {
 	name := strings.TrimPrefix(ref.name, "env.")

@@ -74,6 +74,7 @@ func (r *Renderer) render(b *outline.Block, result *Result) error {
 	var failure error
 	out, err := parsed.Render(dialect.Input{
 		Env: r.environ(b.Task), AsEnv: b.Text.Spec.Env, AllowMissingKeys: b.Text.Spec.AllowMissingKeys, Now: r.Now,
+		Unset: func(name string) bool { return b.Task.Spec.Unset(name) != "" },
 		Read: func(q query.Query) (query.Answer, bool) {
 			if q.Kind == query.Env {
 				return r.variable(b, q.Path), true
@@ -100,15 +101,25 @@ func (r *Renderer) render(b *outline.Block, result *Result) error {
 
 // variable looks for a name among those that the task's env templates set.
 func (r *Renderer) variable(b *outline.Block, name string) query.Answer {
-	others := b.Task.Blocks
-	if b.Text.Spec.Env {
-		others = others[:slices.Index(others, b)]
+	var blocks []*outline.Block
+	var parsed []*dialect.Template
+	for _, other := range b.Task.Blocks {
+		if other.Text != nil && other.Text.Spec.Env {
+			blocks, parsed = append(blocks, other), append(parsed, other.Text.Template)
+		}
 	}
-	for _, other := range slices.Backward(others) {
-		if other.Text != nil && other.Text.Spec.Env && dialect.Assigns(other.Text.Body, name) {
-			if value, set := r.Render(other).env[name]; set {
-				return query.Answer{Text: []byte(value)}
-			}
+	environ := r.environ(b.Task)
+	given := func(name string) bool {
+		_, set := environ[name]
+		return set
+	}
+	for _, i := range dialect.Setters(parsed, slices.Index(blocks, b), name, given) {
+		result := r.Render(blocks[i])
+		if result.Failure != nil {
+			delete(r.results, blocks[i]) // it may only have needed b, which is not done
+		}
+		if value, set := result.env[name]; set {
+			return query.Answer{Text: []byte(value)}
 		}
 	}
 	return query.Answer{Absent: true}

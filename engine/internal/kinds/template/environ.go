@@ -1,8 +1,10 @@
 package template
 
 import (
+	"errors"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -34,43 +36,98 @@ func (r *reader) variable(name string) loop.Input[resource.Value] {
 	if writer := r.task.EnvWriters[name]; writer != "" {
 		return narrow(loop.Read[resource.Value](r.pass, writer), name)
 	}
-	// An env template sees those above it only, so that no two wait for each other.
-	others := r.task.Spec.Templates
-	if r.spec.Env {
-		others = others[:slices.Index(others, r.spec)]
+	if pending := r.parseEnvTemplates(); pending != nil {
+		return *pending
 	}
-	for _, other := range slices.Backward(others) {
-		if !other.Env {
-			continue
-		}
-		text, pending := r.textOf(other)
-		if pending != nil {
-			return *pending
-		}
-		if !dialect.Assigns(text, name) {
-			continue
-		}
-		if in := narrow(loop.Read[resource.Value](r.pass, r.task.Child(kind, other.Destination)), name); in.Value == nil || !in.Value.Answer.Absent {
+	all := r.envTemplates
+	for _, i := range dialect.Setters(all.parsed, slices.Index(all.specs, r.spec), name, all.given) {
+		if in, sets := r.setBy(all.specs[i], all.parsed[i], name); sets {
 			return in
 		}
 	}
 	return loop.Input[resource.Value]{Value: &resource.Value{Version: resource.AbsentVersion, Content: resource.Content{Answer: query.Answer{Absent: true}}}}
 }
 
-// textOf returns another template's text, if it has one that is not itself rendered.
-func (r *reader) textOf(other *jobspec.Template) (text string, pending *loop.Input[resource.Value]) {
-	if other.Source == "" || file.IsOutput(r.task, other.Source) {
-		return other.Data, nil
+// envTemplates is a task's env templates, in order.
+type envTemplates struct {
+	specs  []*jobspec.Template
+	parsed []*dialect.Template // nil where the text is not known
+	given  func(name string) bool
+}
+
+// parseEnvTemplates sets r.envTemplates, or returns a source that has yet to be read.
+func (r *reader) parseEnvTemplates() (pending *loop.Input[resource.Value]) {
+	if r.envTemplates != nil {
+		return nil
 	}
-	in := file.Source(r.env, r.pass, r.task, other.Source, other.Destination)
-	if in.Value != nil {
-		decoded, _ := jobspec.DecodeText(in.Value.Answer.Text) // a failure is for that template to report
-		return string(decoded), nil
+	values := sync.OnceValue(func() map[string]string {
+		values, _ := environ(r.task)
+		return values
+	})
+	all := &envTemplates{given: func(name string) bool {
+		_, set := values()[name]
+		return set || r.task.EnvWriters[name] != ""
+	}}
+	for _, spec := range r.task.Spec.Templates {
+		if !spec.Env {
+			continue
+		}
+		parsed, pending := r.parse(spec)
+		if pending != nil {
+			return pending
+		}
+		all.specs, all.parsed = append(all.specs, spec), append(all.parsed, parsed)
 	}
-	if in.Err != nil {
-		return "", nil
+	r.envTemplates = all
+	return nil
+}
+
+// parse returns a template whose text is not itself rendered. What is wrong with it is
+// for that template to report.
+func (r *reader) parse(spec *jobspec.Template) (_ *dialect.Template, pending *loop.Input[resource.Value]) {
+	text := []byte(spec.Data)
+	if spec.Source != "" {
+		if spec.Source != spec.Destination && file.Writer(r.task, spec.Source) != "" {
+			return nil, nil
+		}
+		in := file.Source(r.env, r.pass, r.task, spec.Source, spec.Destination)
+		if in.Value == nil && in.Err == nil {
+			return nil, &in
+		}
+		if in.Value == nil || in.Value.Answer.Absent {
+			return nil, nil
+		}
+		text, _ = jobspec.DecodeText(in.Value.Answer.Text)
 	}
-	return "", &in
+	parsed, _ := dialect.Parse(string(text), spec.LeftDelimiter, spec.RightDelimiter)
+	return parsed, nil
+}
+
+// setBy reads a variable from an env template, if that sets it or may yet. One that does
+// not is only observed, so that its changes, failures and leases are not the reader's.
+func (r *reader) setBy(spec *jobspec.Template, parsed *dialect.Template, name string) (_ loop.Input[resource.Value], sets bool) {
+	self, address := r.task.Child(kind, r.spec.Destination), r.task.Child(kind, spec.Destination)
+	if spec.Source != "" && file.Writer(r.task, spec.Source) == self || parsed != nil && slices.ContainsFunc(parsed.References(), func(ref dialect.Reference) bool {
+		return ref.Query.Kind == query.File && !ref.Dynamic && file.Writer(r.task, ref.Query.Path) == self
+	}) {
+		return loop.Input[resource.Value]{}, false
+	}
+	// A path that the other computes shows only as a cycle, at whichever reads last.
+	needsSelf := func(in loop.Input[resource.Value]) bool {
+		cycle, ok := errors.AsType[*loop.CycleError](in.Err)
+		return ok && slices.Contains(cycle.Path, self)
+	}
+	in := loop.Observe[resource.Value](r.pass, address)
+	switch {
+	case !in.Passed && in.Value == nil:
+		return in, true
+	case needsSelf(in) || in.Value != nil && narrow(in, name).Value.Answer.Absent:
+		return in, false
+	}
+	if in = narrow(loop.Read[resource.Value](r.pass, address), name); in.Value != nil {
+		in.Value.Version = resource.VersionOf(in.Value.Answer.Text) // its other variables may change
+	}
+	return in, !needsSelf(in)
 }
 
 // narrow makes the answer of an input one of the variables that it sets.

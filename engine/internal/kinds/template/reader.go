@@ -29,6 +29,8 @@ type reader struct {
 	// confined says that a task can write the template's text.
 	confined bool
 
+	envTemplates *envTemplates // nil until a variable is looked for
+
 	order  []query.Query
 	inputs map[query.Query]loop.Input[resource.Value]
 
@@ -61,6 +63,9 @@ func (r *reader) askSource(q query.Query) loop.Input[resource.Value] {
 	case query.Env:
 		return r.variable(q.Path)
 	case query.File:
+		if r.confined {
+			return file.ReadAsTask(r.env, r.pass, r.task, q)
+		}
 		return file.Read(r.env, r.pass, r.task, q)
 	default:
 		in := r.env.Ask(r.pass, r.task, q)

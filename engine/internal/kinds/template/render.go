@@ -74,12 +74,20 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	}
 	r := n.newReader(p)
 	r.confined = d.fromTask
-	out, err := parsed.Render(dialect.Input{
+	current, last := n.Current()
+	in := dialect.Input{
 		Env: d.environ, Read: r.answer, Alias: r.alias, AsEnv: n.spec.Env, AllowMissingKeys: n.spec.AllowMissingKeys, Now: n.Env.Now(), Memo: d.meta.Memo,
-	})
+		Unset:     func(name string) bool { return n.Task.Spec.Unset(name) != "" },
+		Sensitive: n.Task.Spec.IsSensitive,
+	}
+	out, err := parsed.Render(in)
+	// A file that a task has had since edition 0 is kept fresh until its text is edited.
+	if e, ok := errors.AsType[dialect.Error](err); ok && e.Unset && (d.stillHolds != nil || last.PrintsUnset && last.Text == d.meta.Text) {
+		in.AllowUnset, d.meta.PrintsUnset = true, true
+		out, err = parsed.Render(in)
+	}
 	result := r.trouble(out.Waiting)
 	n.tried = r.order
-	current, last := n.Current()
 	u := resource.Update[rendering]{Type: event.Updated, Verb: "rendered", Why: d.why, Meta: d.meta}
 	switch {
 	case r.unknown != "":

@@ -28,6 +28,9 @@ type rendering struct {
 	Memo      dialect.Memo     `json:"memo,omitzero"`
 	Run       uint64           `json:"run,omitempty"` // of a template that renders once
 	Edition   int              `json:"edition,omitempty"`
+
+	// PrintsUnset is set while a text that edition 0 rendered prints a name with no value.
+	PrintsUnset bool `json:"prints_unset,omitempty"`
 }
 
 type read struct {

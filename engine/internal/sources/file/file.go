@@ -29,14 +29,19 @@ func Read(env *resource.Env, p *loop.Pass, t *resource.Task, q query.Query) loop
 	return read(env, p, t, request{abs: locate(t, q.Path), alias: q.Alias})
 }
 
+// ReadAsTask is Read for a path that the task may have chosen. It reads only what the task's user could.
+func ReadAsTask(env *resource.Env, p *loop.Pass, t *resource.Task, q query.Query) loop.Input[resource.Value] {
+	return read(env, p, t, request{abs: locate(t, q.Path), alias: q.Alias, asTask: true})
+}
+
 // IsOwn reports whether a path, as Read takes it, is in the task's directories.
 func IsOwn(t *resource.Task, name string) bool {
 	_, inside := t.Dir.Rel(locate(t, name))
 	return inside
 }
 
-// IsOutput reports whether a resource writes the file at a path, as Read takes it.
-func IsOutput(t *resource.Task, name string) bool { return t.Writers[locate(t, name)] != "" }
+// Writer returns the resource that writes the file at a path, as Read takes it, or "".
+func Writer(t *resource.Task, name string) loop.Address { return t.Writers[locate(t, name)] }
 
 // Named reads a file that the job file itself names. A relative path is looked
 // for beside the job file, then in the task directory.
@@ -58,9 +63,17 @@ func search(env *resource.Env, p *loop.Pass, t *resource.Task, name string, anyw
 	if filepath.IsAbs(name) || t.Writers[inTask] != "" {
 		return read(env, p, t, request{abs: inTask, anywhere: anywhere})
 	}
-	beside := read(env, p, t, request{abs: filepath.Join(t.Job.Dir, name), anywhere: anywhere})
+	_, inside := t.Dir.Rel(inTask)
+	besideJob := request{abs: filepath.Join(t.Job.Dir, name), anywhere: anywhere}
+	// As with ../alloc/x. A node for a place that was never meant would stay in the graph, denied.
+	if inside && !filepath.IsLocal(name) {
+		if _, err := env.Files.Read(besideJob.scope(env, t), besideJob.abs); errors.Is(err, taskdir.ErrOutside) {
+			return read(env, p, t, request{abs: inTask, anywhere: anywhere})
+		}
+	}
+	beside := read(env, p, t, besideJob)
 	absent := beside.Value != nil && beside.Value.Answer.Absent
-	if _, inside := t.Dir.Rel(inTask); !inside || (!absent && !errors.Is(beside.Err, taskdir.ErrOutside)) {
+	if !inside || (!absent && !errors.Is(beside.Err, taskdir.ErrOutside)) {
 		return beside
 	}
 	if in := read(env, p, t, request{abs: inTask, anywhere: anywhere}); in.Value == nil || !in.Value.Answer.Absent || !absent {
@@ -86,6 +99,17 @@ type request struct {
 	abs      string
 	alias    string // if set, it is shown in place of the path
 	anywhere bool
+	asTask   bool
+}
+
+func (r request) scope(env *resource.Env, t *resource.Task) taskdir.Scope {
+	scope := taskdir.Scope{Folders: append([]string{t.Job.Dir}, env.AllowRead...), Deny: env.DenyRead}
+	if _, inside := t.Dir.Rel(r.abs); inside {
+		scope.Task, scope.User, scope.AsUser = t.Dir, t.Spec.User, r.asTask
+	} else {
+		scope.Anywhere = r.anywhere
+	}
+	return scope
 }
 
 func read(env *resource.Env, p *loop.Pass, t *resource.Task, r request) loop.Input[resource.Value] {
@@ -96,18 +120,21 @@ func read(env *resource.Env, p *loop.Pass, t *resource.Task, r request) loop.Inp
 	}
 
 	// Readers share a node only if they may read the same places.
-	scope := taskdir.Scope{Folders: append([]string{t.Job.Dir}, env.AllowRead...), Deny: env.DenyRead}
+	scope := r.scope(env, t)
 	label, address := abs, loop.Address(t.Job.Name).Child(kind, abs)
 	if short, err := filepath.Rel(t.Job.Dir, abs); err == nil && filepath.IsLocal(short) {
 		label = short
 	}
 	if inside {
-		scope.Task, label, address = t.Dir, rel, t.Child(kind, rel)
+		label, address = rel, t.Child(kind, rel)
 	} else if r.anywhere {
-		scope.Anywhere, address = true, loop.NewAddress(kind, abs)
+		address = loop.NewAddress(kind, abs)
 	}
 	if r.alias != "" {
 		label, address = r.alias, t.Child(kind, r.alias)
+	}
+	if scope.AsUser {
+		address = t.Child(kind, "as-task:"+label)
 	}
 	return loop.Need[resource.Value](p, loop.Demand{Address: address, Kind: kind, New: func() loop.Node {
 		return &node{env: env, address: address, path: abs, label: label, alias: r.alias, scope: scope}
@@ -149,6 +176,8 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 		value.Version, value.Answer.Absent = resource.AbsentVersion, true
 	case errors.Is(err, taskdir.ErrOutside):
 		return loop.Result{Err: fmt.Errorf("%w: %w; pass its folder with --allow-read", fault.ErrDenied, err)}
+	case errors.Is(err, taskdir.ErrClosed):
+		return loop.Result{Err: fmt.Errorf("%w: file %s: a task can choose what is read here, and the task's user may not read that file", fault.ErrDenied, n.label)}
 	case errors.Is(err, fs.ErrPermission):
 		return loop.Result{Err: fmt.Errorf("%w: file %s is not readable by the user that runs reconcile", fault.ErrDenied, cmp.Or(n.alias, n.path))}
 	default:
@@ -161,7 +190,7 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 }
 
 func (n *node) withoutPath(err error) error {
-	for _, reason := range []error{fs.ErrNotExist, fs.ErrPermission, taskdir.ErrOutside} {
+	for _, reason := range []error{fs.ErrNotExist, fs.ErrPermission, taskdir.ErrOutside, taskdir.ErrClosed} {
 		if errors.Is(err, reason) {
 			return fmt.Errorf("file %s: %w", n.alias, reason)
 		}

@@ -125,6 +125,9 @@ func (r *run) call(n parse.Node, name string, f *function, args []operand) (any,
 		r.stale = r.stale || f.mutates
 		return unknown{}, nil
 	}
+	if at := slices.IndexFunc(args, isUnset); at >= 0 {
+		return r.callWithUnset(n, name, f, args, at)
+	}
 	written := func() string {
 		words := []string{name}
 		for _, arg := range args {
@@ -135,9 +138,12 @@ func (r *run) call(n parse.Node, name string, f *function, args []operand) (any,
 	if f.mutates && slices.ContainsFunc(args, func(a operand) bool { return a.secret }) {
 		r.secretStored = true
 	}
+	if r.in.AsEnv {
+		r.handOnArguments(args, f.mutates)
+	}
 	v, err := r.invoke(n, name, f, args)
-	if err == nil && r.in.AsEnv && f.source == nil {
-		v, err = r.trace(name, args, v)
+	if err == nil && r.in.AsEnv {
+		v, err = r.trace(n, name, f, args, v)
 	}
 	switch {
 	case errors.As(err, new(Error)):
@@ -223,11 +229,13 @@ func (r *run) arguments(f *function, args []operand) ([]reflect.Value, error) {
 }
 
 // convert fits the i'th argument to a parameter. Unlike text/template, it takes
-// any integer for any other, a variable's item for a string, and any map of texts for a map.
+// any integer for any other, a variable's item for a string, and any map for a map.
 func convert(i int, arg operand, want reflect.Type) (reflect.Value, error) {
 	zero := reflect.Zero(want)
 	v := present(arg.value)
-	if zero.CanInt() || zero.CanUint() || zero.CanFloat() {
+	if n, ok := arg.node.(*parse.NumberNode); ok && n.IsInt && (zero.CanInt() || zero.CanUint()) {
+		v = n.Int64 // 1e3 is a whole number where one is wanted
+	} else if zero.CanInt() || zero.CanUint() || zero.CanFloat() {
 		v = native(v)
 	} else if want == reflect.TypeFor[map[string]any]() && reflect.TypeOf(v) != want {
 		v = loosen(v)

@@ -238,19 +238,20 @@ func rebuild(v any, leaf func(any) any) any {
 	return v
 }
 
-// loosen turns a map of texts into a map of any values.
+// loosen turns any map into a map of any values.
 func loosen(v any) any {
-	switch v := v.(type) {
-	case variableItems:
-		return v.ItemsMap()
-	case map[string]string:
-		m := make(map[string]any, len(v))
-		for key, text := range v {
-			m[key] = text
-		}
-		return m
+	if items, ok := v.(variableItems); ok {
+		return items.ItemsMap()
 	}
-	return v
+	rv := reflect.ValueOf(v)
+	if rv.Kind() != reflect.Map {
+		return v
+	}
+	m := make(map[string]any, rv.Len())
+	for key, item := range rv.Seq2() {
+		m[fmt.Sprint(key)] = item.Interface()
+	}
+	return m
 }
 
 func rebuildMap[K comparable](in map[K]any, leaf func(any) any) map[string]any {

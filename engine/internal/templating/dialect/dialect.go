@@ -25,6 +25,10 @@ type Template struct {
 	trees      map[string]*parse.Tree
 	references []Reference
 	envCalls   []Reference
+
+	// envNames are the variables that it reads by name, and computesEnvName says that it may read others.
+	envNames        []string
+	computesEnvName bool
 }
 
 // Error is a problem at a place in a template's text. It never holds a value
@@ -38,6 +42,9 @@ type Error struct {
 
 	// Unsupported marks a function or a query that consul-template has and we do not.
 	Unsupported bool
+
+	// Unset marks a failure that Input.AllowUnset would avoid.
+	Unset bool
 }
 
 func (e Error) Error() string {
@@ -63,13 +70,22 @@ func (t *Template) References() []Reference {
 	return append([]Reference(nil), t.references...)
 }
 
-// EnvCalls lists the calls of env and mustEnv whose name is written out.
+// EnvCalls lists the calls of env, sprig_env and mustEnv whose name is written out.
 func (t *Template) EnvCalls() []Reference { return append([]Reference(nil), t.envCalls...) }
 
 // Input is all that a render depends on.
 type Input struct {
 	// Env is the task's environment. A name that it lacks is a query for Read.
 	Env map[string]string
+
+	// Unset, if set, reports whether a name is one of Nomad's that the task lacks.
+	// Printing one is an error, unless AllowUnset has it printed as empty.
+	Unset      func(name string) bool
+	AllowUnset bool
+
+	// Sensitive, if set, reports whether an entry of Env is a secret, or with no name,
+	// a string in the template.
+	Sensitive func(name, value string) bool
 
 	// Read gives the answer to a query, or false if there is none yet. A render
 	// calls it once for each distinct query, and does not change the answer.

@@ -29,6 +29,10 @@ var (
 const (
 	errNoEquals   = refusal("expected KEY=VALUE")
 	errEnvName    = refusal("a name may hold only letters, digits and _ . / -")
+	errLineGoesOn = errEnvName + "; an action that prints NAME=VALUE must be the last thing on its line"
+	errPrefixed   = refusal("it is unclear whether the text before this action belongs to each line that it prints; range over the lines")
+	errBuilt      = refusal("a function has built this line around a value, which can no longer be told from the rest; write NAME= outside the action, and pass only the value to the function")
+	errOwnQuote   = refusal("it is unclear whether the quote in the template's string is part of the value; leave it out, or put the action in quotes")
 	errQuote      = refusal("the value has an unmatched quote")
 	errEscape     = refusal("the value has a control character or an invalid escape")
 	errHash       = refusal("it is unclear whether # starts a comment; put a space before it, or the value in quotes")
@@ -117,7 +121,7 @@ func (p *envParser) read(next piece) error {
 	switch {
 	case next.role == literal || next.role == written:
 		return p.syntax(next)
-	case next.role == composed && p.takesApart(next):
+	case next.role == composed && p.takesApart(next), next.built && next.parts != nil && p.place == inName:
 		from := len(p.todo)
 		p.push(next.parts)
 		for i := from; i < len(p.todo); i++ {
@@ -142,7 +146,7 @@ func (p *envParser) takesApart(c piece) bool {
 		return true
 	case p.place != inValue || c.text == "":
 		return false
-	case len(c.parts) == 1 && c.parts[0].role == written:
+	case c.isConstant():
 		return strings.Trim(c.text, "\r\n") == ""
 	}
 	first, last := c.parts[0], c.parts[len(c.parts)-1]
@@ -151,7 +155,7 @@ func (p *envParser) takesApart(c piece) bool {
 		slices.ContainsFunc(c.parts, func(part piece) bool { return part.isSyntax() && assignment.MatchString(part.text) })
 }
 
-// printedName reads what is printed before a line's "=": whole lines, or a part of the name.
+// printedName reads what is printed before a line's "=": whole lines, the rest of one, or a part of the name.
 func (p *envParser) printedName(next piece) error {
 	before := strings.Trim(string(p.name), blanks)
 	if before == "" {
@@ -161,13 +165,23 @@ func (p *envParser) printedName(next piece) error {
 		return nil
 	}
 	text, _ := jobspec.DecodeText([]byte(next.text)) // what is not text fails as a line
-	if (before == "" || before == "export") && p.standsAlone(string(text)) {
+	prefixed, assigns := before != "" && before != "export", strings.Contains(next.text, "=")
+	if (!prefixed || assigns) && p.standsAlone(string(text)) {
+		switch {
+		case next.built:
+			return errBuilt
+		case prefixed && strings.ContainsAny(strings.TrimRight(next.text, "\r\n"), "\r\n"):
+			return errPrefixed
+		}
 		p.printedLine, p.printing = 1, true
 		err := p.syntax(piece{role: written, text: string(text), pos: next.pos})
 		if p.printing = false; len(p.name) == 0 && err == nil {
 			p.printedLine = 0
 		}
 		return err
+	}
+	if assigns {
+		return errLineGoesOn
 	}
 	if !envName.MatchString(next.text) {
 		return errEnvName
@@ -201,6 +215,8 @@ func (p *envParser) standsAlone(text string) bool {
 func (p *envParser) printedValue(next piece) error {
 	text := next.text
 	switch {
+	case next.ownQuote && p.place == inValue:
+		return errOwnQuote
 	case next.role == quoted && p.place != inSingleQuotes:
 		text = next.value
 	case next.role == escaped && p.place == inDoubleQuotes && strings.Contains(text, `\`):

@@ -61,6 +61,14 @@ var waysToWrite = [][2]string{
 	{`{{ print "PW=" $v "\n" }}`, "V"},
 	{`PW={{ $v }}{{ print "\n" }}{{ $end := "\n" }}PW={{ $v }}{{ $end }}`, "V"},
 	{`{{ "PW=" }}{{ $v }}`, "V"},
+	{`{{ sprig_list "PW" $v | sprig_join "=" }}`, "V"},
+	{`{{ sprig_cat "PW=" $v }}`, "V"},
+	{`{{ "PW=@:@" | replaceAll "@" $v }}`, "V:V"},
+	{`{{ sprig_list "PW=\"x\"" (printf "PW=%q" $v) | join "\n" | trimSpace }}`, "V"},
+	{`{{ sprig_append (sprig_list) (print "PW=" $v) | join "\n" }}`, "V"},
+	{`{{ define "line" }}{{ . }}{{ end }}{{ executeTemplate "line" (print "PW=" $v) }}`, "V"},
+	{`{{ keyOrDefault "" (print "PW=" $v) }}`, "V"},
+	{`PW={{ $v | sprig_default "" | replaceAll "\"\x00" "" }}`, "V"},
 }
 
 func checkArrives(t testing.TB, way [2]string, value string) {
@@ -88,12 +96,49 @@ func TestAPrintedValueArrivesByteForByte(t *testing.T) {
 	}
 }
 
+func TestALineThatAFunctionBuildsArrivesWholeOrFails(t *testing.T) {
+	same := func(s string) string { return s }
+	for text, change := range map[string]func(string) string{
+		`{{ printf "PW=%s\n" $v | sprig_trim }}`:                                   same,
+		`{{ printf "PW=%s" $v | indent 2 }}`:                                       same,
+		`{{ printf "PW=%s" $v | sprig_nindent 2 | trimSpace }}`:                    same,
+		`{{ printf "pw=%s" $v | toUpper }}`:                                        strings.ToUpper,
+		`{{ printf "pw=%s" $v | toUpper | trimSpace | print }}`:                    strings.ToUpper,
+		`{{ printf "PW=%s" $v | base64Encode | base64Decode }}`:                    same,
+		`{{ printf "PW=%s" $v | printf "%40s" }}`:                                  same,
+		`{{ printf "%*sPW=%s" 2 "" $v }}`:                                          same,
+		`{{ printf (print "PW=" $v "%s") "" }}`:                                    same,
+		`{{ slice (print "xPW=" $v) 1 }}`:                                          same,
+		`{{ $v | regexReplaceAll "^" "PW=" }}`:                                     same,
+		`{{ print "PW:" $v | trimPrefix "x" | replaceAll "PW:" "PW=" }}`:           same,
+		`{{ $line := "PW=\"@\"" }}{{ $line | replaceAll "@" $v }}`:                 same,
+		"{{ sprig_cat \"#\" $v }}\nPW={{ $v }}":                                    same,
+		"{{ range print \"PW=\" $v | sprig_splitList \"\\n\" }}{{ . }}\n{{ end }}": same,
+	} {
+		for i, value := range []string{"plain", "a b", "abc#def", "x\nINJ=1", "x\n", " x ", `"x"`, `a\tb`, "it's", "a #b="} {
+			env, err := renderEnv(t, "\n"+text, value)
+			if i >= 2 && err != nil {
+				must.StrHasPrefix(t, "line 2, ", err.Error())
+				continue
+			}
+			must.NoError(t, err, must.Sprint(text))
+			must.Eq(t, vars{"PW": change(value)}, env, must.Sprintf("%s with %q", text, value))
+		}
+	}
+
+	out := mustRender(t, `{{ sprig_expandenv "PW=$A" }}`, Input{AsEnv: true, Env: vars{"A": "a#\nINJ=1"}})
+	must.Eq(t, vars{"PW": "a#\nINJ=1"}, out.Env)
+}
+
 const envText = "A=1\n# comment\n\nexport B = \"x\\ny\" # why\nC='\"'\nD=\nA=2\ndb/log.max-size=é# why"
 
 func TestWholeLinesAreReadAlikeWhereverTheyComeFrom(t *testing.T) {
 	want := vars{"A": "2", "B": "x\ny", "C": `"`, "D": "", "db/log.max-size": "é"}
 	for _, lines := range []string{envText, envText + "\n", "\uFEFF" + strings.ReplaceAll(envText, "\n", "\r\n")} {
-		for _, text := range []string{lines, "{{ $v }}", "  {{ $v }} # more\n", `{{ printf "%s\n" $v }}`, "{{ $v }}\n{{ $v }}"} {
+		for _, text := range []string{lines, "{{ $v }}", "  {{ $v }} # more\n", `{{ printf "%s\n" $v }}`, "{{ $v }}\n{{ $v }}",
+			`{{ $v | trimPrefix "\uFEFF" | indent 2 }}`, `{{ $v | replaceAll "D=" "D =" }}`, `{{ $v | sprig_default "X=1" }}`, `{{ print (base64Encode $v) "\n" | base64Decode }}`,
+			`{{ printf "A=0\n%s\n%s" (trimPrefix "\uFEFF" $v) "" | trimSpace }}`, `{{ sprig_list "A=0" (trimPrefix "\uFEFF" $v) | join "\n" }}`, "{{ range split \"\\n\" $v }}{{ . }}\n{{ end }}",
+		} {
 			env, err := renderEnv(t, text, lines)
 			must.NoError(t, err)
 			must.Eq(t, want, env)
@@ -110,7 +155,10 @@ func TestEncodedTextInAValue(t *testing.T) {
 		{`PW={{ toJSON $v | toUpper }}`, "a#", "A#"},
 		{`PW={{ toJSON $v | base64Encode }}`, "a", "ImEi"},
 		{`PW={{ 80 | sprig_quote }}`, "", "80"},
-		{`PW={{ "\"a\" #" }}`, "", `"a" #`},
+		{`PW='{{ "\"a\" #" }}'`, "", `"a" #`},
+		{`PW={{ $v | sprig_default "{\"a\":1}" }}`, "", `{"a":1}`},
+		{`PW={{ $v | sprig_default "\"a\"" }}`, `"b"`, `"b"`},
+		{`P{{ $v }}`, `W="a#" # why`, "a#"},
 		{`PW="{{ $v | replaceAll "\n" "\\n" }}"`, "a\nb", "a\nb"},
 		{`PW={{ $v | replaceAll "\n" "\\n" }}`, "a\nb", `a\nb`},
 		{"{{ $v -}}\nPW=b", "PW=a\n", "b"},
@@ -139,7 +187,17 @@ func TestEnvErrorsGiveTheTemplatesLineAndNothingOnIt(t *testing.T) {
 		{`{{ $v }}=1`, "Z=1\nZ", "A name may"},
 		{`{{ $v }}=1`, "#Z", "A name may"},
 		{`{{ $v }}_B=1`, "Z=1\n", "A name may"},
-		{`A_{{ $v }}`, "Z=1", "A name may"},
+		{`A_{{ $v }}`, "Z=1\nZZ=2", "belongs to each line"},
+		{`A_{{ $v }}A_{{ $v }}`, "Z=1", "the last thing on its line"},
+		{`{{ printf "k=%s" $v | toUpper }}`, "z#z", "function has built this line"},
+		{`K={{ $v | sprig_default "\"Z Z\"" }}`, "", "quote in the template's string"},
+		{`K={{ $v | sprig_default "'z'" | toUpper }}`, "", "quote in the template's string"},
+		{`K={{ or $v "'Z'" }}`, "", "quote in the template's string"},
+		{`K={{ keyOrDefault "" "'Z'" }}`, "", "quote in the template's string"},
+		{`K={{ "\"" }}{{ $v }}{{ "\"" }}`, "Z", "quote in the template's string"},
+		{`{{ $q := "'" }}K={{ print $q $v $q }}`, "Z", "quote in the template's string"},
+		{`K={{ sprig_list "'" $v "'" | join "" }}`, "Z", "quote in the template's string"},
+		{`K={{ "'@'" | replaceAll "@" $v }}`, "Z", "quote in the template's string"},
 		{`{{ $v }}`, "Z=1\nZ", "In line 2 of what this action prints"},
 		{`K={{ (nomadVar "p").typo | toJSON }}`, "Z", `No value for key "typo"`},
 	} {

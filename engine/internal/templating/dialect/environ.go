@@ -2,8 +2,6 @@ package dialect
 
 import (
 	"os"
-	"regexp"
-	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
@@ -12,6 +10,7 @@ import (
 // the name is not set, or unknown.
 func (r *run) getenv(name string) (any, error) {
 	if value, ok := r.in.Env[name]; ok {
+		r.touch(r.in.Sensitive != nil && r.in.Sensitive(name, value))
 		return value, nil
 	}
 	return r.ask(query.Query{Kind: query.Env, Path: name}, func(a query.Answer) (any, error) {
@@ -23,12 +22,10 @@ func (r *run) getenv(name string) (any, error) {
 	})
 }
 
-// env gives a missing value for a node attribute, since every host has one where Nomad runs.
 func (r *run) env(name string) (any, error) {
 	v, err := r.getenv(name)
-	isAttribute := strings.HasPrefix(name, "attr.") || strings.HasPrefix(name, "node.")
-	if v == nil && (!isAttribute || r.in.AllowMissingKeys) {
-		v = ""
+	if v == nil {
+		v = r.orUnset(name, "")
 	}
 	return v, err
 }
@@ -51,12 +48,16 @@ func (r *run) mustEnv(name string) (any, error) {
 
 func (r *run) expandEnv(s string) (_ any, err error) {
 	size, known := 0, true
+	var lacking []string
 	expanded := os.Expand(s, func(name string) string {
 		var v any
 		if err == nil {
 			v, err = r.getenv(name)
 		}
-		value, _ := v.(string)
+		value, set := v.(string)
+		if !set {
+			lacking = append(lacking, name)
+		}
 		known, size = known && !isUnknown(v), size+len(value)
 		if err == nil {
 			err = checkBytes(float64(size), 1)
@@ -66,14 +67,10 @@ func (r *run) expandEnv(s string) (_ any, err error) {
 	if !known {
 		return unknown{}, err
 	}
-	return expanded, err
-}
-
-// Assigns reports whether the text of an env template has NAME= in it.
-func Assigns(text, name string) bool {
-	if name == "" || !strings.Contains(text, name) {
-		return false
+	for _, name := range lacking {
+		if u, ok := r.orUnset(name, expanded).(unset); ok {
+			return u, err
+		}
 	}
-	found, _ := regexp.MatchString(`(^|[^\w./-])`+regexp.QuoteMeta(name)+`[ \t]*=`, text) // a name that is not text is not there
-	return found
+	return expanded, err
 }

@@ -107,6 +107,10 @@ func (r *run) apply(dot any, n parse.Node, args []operand) (any, error) {
 		r.touch(r.secretDot)
 		return dot, nil
 	case *parse.StringNode:
+		r.touch(r.in.Sensitive != nil && r.in.Sensitive("", n.Text))
+		if r.in.AsEnv && beginsWithQuote(n.Text) {
+			return constantPiece(n.Text), nil
+		}
 		return n.Text, nil
 	case *parse.BoolNode:
 		return n.True, nil
@@ -186,6 +190,9 @@ func (r *run) fields(n parse.Node, v any, names []string, args []operand) (any, 
 
 func (r *run) field(n parse.Node, v any, name string, args []operand) (any, error) {
 	absent := func() any { return missing{"key " + strconv.Quote(name)} }
+	if u, ok := v.(unset); ok {
+		v = u.value
+	}
 	switch v.(type) {
 	case unknown:
 		r.stale = r.stale || len(args) > 0
@@ -260,6 +267,8 @@ func present(v any) any {
 		return nil
 	case piece:
 		return v.text
+	case unset:
+		return v.value
 	case variableItem:
 		return v.Value
 	}

@@ -36,7 +36,7 @@ func Parse(text, leftDelim, rightDelim string) (*Template, []Error) {
 		c.check(tree.Root, 0)
 	}
 
-	t := &Template{text: text, trees: c.trees}
+	t := &Template{text: text, trees: c.trees, envNames: c.envNames, computesEnvName: c.computesEnvName}
 	var errs []Error
 	slices.SortStableFunc(c.found, func(a, b finding) int { return cmp.Compare(a.pos, b.pos) })
 	at := newCursor(text)
@@ -74,6 +74,9 @@ type checker struct {
 	found       []finding
 	guesses     int
 	branches    int // around the node being checked
+
+	envNames        []string
+	computesEnvName bool
 }
 
 // finding is an error, or else a reference.
@@ -145,11 +148,7 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 			c.checkDefined(name, target)
 		}
 	}
-	if name.Ident == "env" || name.Ident == "mustEnv" {
-		if variable, ok := constant(args[0]); ok {
-			c.found = append(c.found, finding{pos: name.Pos, ref: Reference{Query: query.Query{Kind: query.Env, Path: variable}}})
-		}
-	}
+	c.checkEnv(name, args)
 	if f.source == nil {
 		return
 	}
@@ -176,6 +175,24 @@ func (c *checker) checkCall(name *parse.IdentifierNode, args []parse.Node) {
 		}
 	}
 	c.found = append(c.found, finding{pos: name.Pos, ref: ref})
+}
+
+// checkEnv notes the variables that a call reads.
+func (c *checker) checkEnv(name *parse.IdentifierNode, args []parse.Node) {
+	switch name.Ident {
+	case "env", "mustEnv", "envOrDefault", sprigPrefix + "env":
+		variable, ok := constant(args[0])
+		if !ok {
+			c.computesEnvName = true
+			return
+		}
+		c.envNames = append(c.envNames, variable)
+		if name.Ident != "envOrDefault" {
+			c.found = append(c.found, finding{pos: name.Pos, ref: Reference{Query: query.Query{Kind: query.Env, Path: variable}}})
+		}
+	case sprigPrefix + "expandenv":
+		c.computesEnvName = true
+	}
 }
 
 // constant gives the text of a literal, however it is piped or parenthesised.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"text/template/parse"
@@ -19,6 +20,13 @@ type piece struct {
 	parts []piece   // of a composed text
 	count int       // of the pieces below it, at any depth
 	pos   parse.Pos // of the text or the action, once it is output
+
+	// built marks a text that a function made by putting values into lines. It can be
+	// read as lines only by its parts, which are nil if they are not known.
+	built bool
+
+	// ownQuote marks a text that begins with a quote which the template's author wrote.
+	ownQuote bool
 }
 
 type role int
@@ -35,7 +43,15 @@ const (
 func (p piece) isSyntax() bool { return p.role == literal || p.role == written }
 
 func constantPiece(text string) piece {
-	return piece{role: composed, text: text, parts: []piece{{role: written, text: text}}}
+	return piece{role: composed, text: text, parts: []piece{{role: written, text: text}}, ownQuote: beginsWithQuote(text)}
+}
+
+func (p piece) isConstant() bool {
+	return p.role == composed && len(p.parts) == 1 && p.parts[0].role == written
+}
+
+func beginsWithQuote(text string) bool {
+	return strings.IndexAny(strings.TrimLeft(text, blanks), `"'`) == 0
 }
 
 func compose(parts []piece) (piece, error) {
@@ -50,7 +66,10 @@ func compose(parts []piece) (piece, error) {
 	if len(whole.parts) == 1 && !whole.parts[0].isSyntax() {
 		return whole.parts[0], nil
 	}
-	whole.text = text.String()
+	if whole.text = text.String(); len(whole.parts) > 0 {
+		first := whole.parts[0]
+		whole.ownQuote = first.ownQuote || first.isSyntax() && beginsWithQuote(first.text)
+	}
 	return whole, checkItems(float64(whole.count))
 }
 
@@ -65,44 +84,123 @@ func (r *run) pieceOf(v any, text string) piece {
 	return piece{text: text}
 }
 
+// handOn keeps a piece by its text. Functions are given plain text, and it may come
+// back from a list, the scratch pad or a default.
+func (r *run) handOn(p piece) {
+	if r.handedOn == nil {
+		r.handedOn = map[string]piece{}
+	}
+	r.handedOn[p.text] = p
+}
+
+// handOnArguments keeps the pieces among args. A constant is kept only where it is
+// stored, as a value could well equal the short ones that are searched for.
+func (r *run) handOnArguments(args []operand, stored bool) {
+	for _, arg := range args {
+		if p, ok := arg.value.(piece); ok && (stored || !p.isConstant()) {
+			r.handOn(p)
+		}
+	}
+}
+
 // trace returns the result of a call, as a piece if more is known of it than its text.
-func (r *run) trace(name string, args []operand, result any) (any, error) {
+func (r *run) trace(n parse.Node, name string, f *function, args []operand, result any) (any, error) {
 	text, isText := result.(string)
-	switch name {
-	case "print", "println":
-		return r.tracePrint(args, text, name == "println")
-	case "printf":
-		return r.tracePrintf(args, text)
+	switch result.(type) {
+	case []any, map[string]any:
+		r.handOnArguments(args, true)
+	}
+	switch {
+	case f.mutates || f.shallow && name != "slice":
+		return result, nil
+	case !isText:
+		if f.source == nil {
+			r.traceCut(args, result)
+		}
+		return result, nil
+	}
+	if p, ok, err := r.tracePrinter(name, args, text); ok {
+		return p, err
 	}
 	if len(args) == 1 {
 		if value, ok := unquote(name, present(args[0].value), text); ok {
 			return piece{role: quoted, text: text, value: value}, nil
 		}
 	}
+
+	var given []piece
+	for _, arg := range args {
+		eachText(arg.value, func(v any, text string) { given = append(given, r.pieceOf(v, text)) })
+	}
+	p := traceEscapes(name, args, text)
+	p.ownQuote = p.role == data && quotesAreOwn(given, text) && (f.source == nil || hasText(given, text))
+	if f.source == nil && (!hasText(given, text) || name == sprigPrefix+"expandenv") {
+		p.parts, p.built = r.traceBuilt(n, name, f, args, text)
+	}
+	if p.role == data && !p.built && !p.ownQuote {
+		return result, nil
+	}
+	for _, part := range p.parts {
+		p.count += 1 + part.count
+	}
+	return p, checkItems(float64(p.count))
+}
+
+func hasText(pieces []piece, text string) bool {
+	return slices.ContainsFunc(pieces, func(p piece) bool { return p.text == text })
+}
+
+// quotesAreOwn reports whether a result begins with a quote that only the template can have given.
+func quotesAreOwn(given []piece, result string) bool {
+	if !beginsWithQuote(result) {
+		return false
+	}
+	quote, own := strings.TrimLeft(result, blanks)[:1], false
+	for _, p := range given {
+		switch has := strings.Contains(p.text, quote); {
+		case has && !p.ownQuote:
+			return false
+		case has:
+			own = true
+		}
+	}
+	return own
+}
+
+// traceEscapes returns the piece for a text that may have been made from a quoted one, or by escaping.
+func traceEscapes(name string, args []operand, text string) piece {
 	for _, arg := range args {
 		p, ok := arg.value.(piece)
-		if !ok {
-			continue
-		}
-		// Functions are given plain text, and it may come back from a list or the scratch pad.
-		if r.handedOn == nil {
-			r.handedOn = map[string]piece{}
-		}
-		r.handedOn[p.text] = p
-		if !isText || text == p.text || text == p.value || (p.role != quoted && p.role != escaped) {
+		if !ok || text == p.text || text == p.value || (p.role != quoted && p.role != escaped) {
 			continue
 		}
 		if value := ""; p.role == quoted && strings.HasPrefix(text, `"`) && json.Unmarshal([]byte(text), &value) == nil {
-			return piece{role: quoted, text: text, value: value}, nil
+			return piece{role: quoted, text: text, value: value}
 		}
-		return piece{role: escaped, text: text, value: p.value}, nil
+		return piece{role: escaped, text: text, value: p.value}
 	}
 	if at, ok := escapers[name]; ok && at < len(args) {
 		if value, ok := present(args[at].value).(string); ok && strings.Count(text, `\`) > strings.Count(value, `\`) {
-			return piece{role: escaped, text: text, value: value}, nil
+			return piece{role: escaped, text: text, value: value}
 		}
 	}
-	return result, nil
+	return piece{text: text}
+}
+
+// tracePrinter returns the result of print, println or printf by its parts. It gives up
+// parts that do not add up to text, as those of %T and %*d do not.
+func (r *run) tracePrinter(name string, args []operand, text string) (_ piece, ok bool, err error) {
+	var parts []piece
+	switch name {
+	case "print", "println":
+		parts = r.printParts(args, name == "println")
+	case "printf":
+		parts = r.printfParts(args)
+	default:
+		return piece{}, false, nil
+	}
+	whole, err := compose(parts)
+	return whole, whole.text == text, err
 }
 
 // escapers are the functions that templates escape a text with, and which argument that is.
@@ -125,7 +223,7 @@ func unquote(name string, arg any, result string) (value string, ok bool) {
 	return value, ok
 }
 
-func (r *run) tracePrint(args []operand, text string, line bool) (any, error) {
+func (r *run) printParts(args []operand, line bool) []piece {
 	var parts []piece
 	for i, arg := range args {
 		if i > 0 && (line || spaced(present(args[i-1].value), present(arg.value))) {
@@ -140,7 +238,7 @@ func (r *run) tracePrint(args []operand, text string, line bool) (any, error) {
 	if line {
 		parts = append(parts, piece{role: written, text: "\n"})
 	}
-	return composeAs(text, parts)
+	return parts
 }
 
 // verbNoter prints a NUL in place of an argument, and notes the piece that belongs there.
@@ -153,6 +251,11 @@ type verbNoter struct {
 // Format implements [fmt.Formatter].
 func (n verbNoter) Format(f fmt.State, verb rune) {
 	part := n.r.pieceOf(n.value, fmt.Sprintf(fmt.FormatString(f, verb), spell(present(n.value))))
+	if whole, ok := present(n.value).(string); ok && whole != part.text {
+		m := masker{r: n.r}
+		m.mask(n.value)
+		part.built = m.inLine || m.untraced
+	}
 	if value, err := strconv.Unquote(part.text); verb == 'q' && err == nil {
 		part = piece{role: quoted, text: part.text, value: value}
 	}
@@ -160,7 +263,11 @@ func (n verbNoter) Format(f fmt.State, verb rune) {
 	_, _ = f.Write([]byte{0})
 }
 
-func (r *run) tracePrintf(args []operand, text string) (any, error) {
+func (r *run) printfParts(args []operand) []piece {
+	m := masker{r: r}
+	if m.maskArguments(args[:1]); m.inLine || m.untraced {
+		return nil // the format is not all syntax
+	}
 	var printed, parts []piece
 	noters := make([]any, len(args)-1)
 	for i, arg := range args[1:] {
@@ -168,7 +275,7 @@ func (r *run) tracePrintf(args []operand, text string) (any, error) {
 	}
 	between := strings.Split(fmt.Sprintf(reflect.ValueOf(present(args[0].value)).String(), noters...), "\x00")
 	if len(between) != len(printed)+1 {
-		return text, nil
+		return nil
 	}
 	formatRole := written
 	if args[0].secret {
@@ -180,14 +287,5 @@ func (r *run) tracePrintf(args []operand, text string) (any, error) {
 		}
 		parts = append(parts, printed[i:min(i+1, len(printed))]...)
 	}
-	return composeAs(text, parts)
-}
-
-// composeAs gives up parts that do not add up to text, as those of %T and %*d do not.
-func composeAs(text string, parts []piece) (any, error) {
-	whole, err := compose(parts)
-	if whole.text != text {
-		return text, nil
-	}
-	return whole, err
+	return parts
 }

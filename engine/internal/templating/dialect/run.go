@@ -186,6 +186,8 @@ func (r *run) print(n *parse.ActionNode, v any) error {
 	case unknown:
 		r.holes++
 		return nil
+	case unset:
+		return r.fail(n, v.refuse())
 	case piece:
 		return r.write(n, v)
 	case string:
@@ -204,12 +206,12 @@ func (r *run) print(n *parse.ActionNode, v any) error {
 
 // noValue is the error for using v, which is nil or missing and came from n.
 func noValue(v any, n parse.Node) Error {
-	name := n.String()
-	if m, ok := v.(missing); ok {
-		name = m.name
+	m, ok := v.(missing)
+	if !ok {
+		m.name = n.String()
 	}
 	return Error{
-		Summary: "No value for " + name,
+		Summary: "No value for " + m.name,
 		Detail:  "Check the name, or guard it with if, with or sprig_default.",
 	}
 }
@@ -251,7 +253,10 @@ func (r *run) loop(dot any, n *parse.RangeNode) error {
 		return r.fail(n, err)
 	}
 	if count == 0 && n.ElseList != nil {
-		return r.walk(dot, n.ElseList)
+		// As in text/template, a break here ends this range, and a continue is the outer one's.
+		if err := r.walk(dot, n.ElseList); !errors.Is(err, errBreak) {
+			return err
+		}
 	}
 	scope, secret := len(r.vars), r.secrets > secrets
 	defer r.enter(secret)()

@@ -95,7 +95,7 @@ func (s *source) affectsQuery(i, n int) bool {
 
 // query returns what a call asks, which is the zero query if it reads nothing.
 func (s *source) query(args []string) (query.Query, error) {
-	if s.traits&optional != 0 && (len(args) == 0 || args[0] == "") {
+	if s.traits&optional != 0 && (len(args) == 0 || args[0] == "" || s.kind == query.ConsulTree && args[0][0] == '@') {
 		return query.Query{}, nil
 	}
 	q := query.Query{Kind: s.kindFor(len(args))}

@@ -69,6 +69,7 @@ func TestAVariablesItemsAreText(t *testing.T) {
 func TestAnEmptyPathReadsNothing(t *testing.T) {
 	checkRenders(t, "", nil, [][2]string{
 		{`{{ tree "" }}{{ ls "" }}{{ safeTree "" }}{{ safeLs "" }}{{ service "" }}{{ service }}{{ secrets "" }}`, "[][][][][][][]"},
+		{`{{ tree "@dc1" }}{{ ls "@dc1" }}{{ safeTree "@dc1" }}`, "[][][]"},
 		{`{{ key "" }}{{ file "" }}{{ keyOrDefault "" "d" }} {{ keyExists "" }} {{ nomadVarExists "" }} {{ len (nomadVar "") }}`, "d false false 0"},
 	})
 	must.SliceEmpty(t, mustParse(t, `{{ tree "" }}`).References())
@@ -98,6 +99,7 @@ func TestResultsHaveTheFieldsOfConsulTemplate(t *testing.T) {
 		{`{{ range ls "t" }}{{ .CreateIndex }}{{ .ModifyIndex }}{{ .LockIndex }}{{ .Flags }}{{ .Session }}{{ end }}`, "1234s"},
 		{`{{ with index (service "s") 0 }}{{ .Weights.Passing }} {{ .ServiceTaggedAddresses.wan.Address }} {{ range .Checks }}{{ .Name }}{{ end }} {{ .Checks.AggregatedStatus }}{{ end }}`, "7 w c warning"},
 		{`{{ range $port, $all := service "s" | byPort }}{{ $port }}{{ range $all }}{{ .ID }} {{ end }}{{ end }}{{ len (index (service "s" | byPort) 9000) }}`, "9000a 10000b 1"},
+		{`{{ service "s" | byMeta "v" | sprig_keys }} {{ service "s" | byPort | sprig_keys }} {{ sprig_hasKey (service "s" | byTag) "a" }}`, "[1_2_3 _no_v_] [10000 9000] false"},
 		{`{{ range $name, $_ := service "s" | byMeta "v" }}{{ $name }} {{ end }}{{ toTitle "it's an API" }}`, "1_2_3 _no_v_ It's An API"},
 	})
 }
@@ -112,18 +114,66 @@ func TestEnvAsksForWhatItIsNotGiven(t *testing.T) {
 	must.Eq(t, `No value for env "attr.os.name"`, renderError(t, `{{ env "attr.os.name" }}`, Input{Read: w.read}).Summary)
 }
 
+func TestANameOfNomadsWithNoValueIsEmptyButCannotBePrinted(t *testing.T) {
+	in := Input{
+		Read:  func(query.Query) (query.Answer, bool) { return query.Answer{Absent: true}, true },
+		Unset: func(name string) bool { return name == "NOMAD_PORT_htp" },
+	}
+	for _, name := range []string{"node.class", "attr.os.name", "meta.rack", "NOMAD_PORT_htp"} {
+		for _, in.AsEnv = range []bool{false, true} {
+			prelude := fmt.Sprintf(`{{ $e := env %q }}A=`, name)
+			for text, want := range map[string]string{
+				`{{ eq $e "" }} {{ ne $e "" }} {{ lt $e "a" }} {{ not $e }} {{ eq (len $e) 0 }} {{ sprig_empty $e }}`:                                         "true false true true true true",
+				`{{ eq (toLower $e) "" }} {{ parseBool $e }} {{ regexMatch "^$" $e }} {{ gt (parseInt $e) 1 }}`:                                               "true false true false",
+				`{{ or $e "a" }}{{ $e | sprig_default "" }}{{ $e | toUpper | sprig_default "b" }}{{ sprig_coalesce $e "c" }}{{ sprig_ternary $e "d" false }}`: "abcd",
+				`{{ with $e }}a{{ end }}{{ range split "," $e }}b{{ end }}{{ env "OTHER" }}`:                                                                  "",
+			} {
+				must.Eq(t, "A="+want, string(mustRender(t, prelude+text, in).Text), must.Sprint(text))
+			}
+			for _, text := range []string{
+				`$e`, `toUpper $e`, `printf "h:%s" $e`, `parseInt $e`, `toJSON $e`, `sprig_default $e ""`, `sprig_list "a" $e | join ":"`,
+				`sprig_dict "a" $e | toJSON`, `scratch.Set "k" $e`, `key (print "a/" $e)`, `keyOrDefault "k" $e`, `sprig_expandenv "a${` + name + `}"`,
+			} {
+				e := renderError(t, prelude+"{{ "+text+" }}", in)
+				must.Eq(t, fmt.Sprintf("No value for env %q", name), e.Summary, must.Sprint(text))
+				must.True(t, e.Unset)
+			}
+			lenient := in
+			lenient.AllowUnset = true
+			must.Eq(t, "A=", string(mustRender(t, prelude+"{{ $e }}", lenient).Text))
+		}
+	}
+}
+
+func TestWhichEnvTemplatesAreAskedForAName(t *testing.T) {
+	given := func(name string) bool { return name == "HOME" }
+	for text, want := range map[string]bool{
+		"X=1": true, "export X = {{ key `k` }}": true, `{{ file "app.env" }}`: true, "{{ key `k` }}=1": true, "{{ if 1 }}X{{ end }}=1": true,
+		"A={{ println 1 }}{{ key `k` }}": true, "A={{ range 2 }}{{ key `k` }}\n{{ end }}": true,
+		"AX=1": false, "{{ with secret `s` }}\nA={{ .a }}{{ .b }}\n# {{ .c }}\n{{ end }}": false, "{{ $v := 1 }}export A={{ $v }}": false,
+	} {
+		must.Eq(t, want, len(Setters([]*Template{mustParse(t, text)}, -1, "X", given)) == 1, must.Sprint(text))
+	}
+	all := []*Template{mustParse(t, "X=0"), mustParse(t, `Y={{ env "X" }}`), mustParse(t, `X={{ env "HOME" }}`), mustParse(t, `X={{ envOrDefault "Y" "" }}`), nil}
+	must.Eq(t, []int{4, 3, 2, 0}, Setters(all, -1, "X", given))
+	must.Eq(t, []int{2, 0}, Setters(all, 1, "X", given))
+}
+
 func TestAPathThatIsMadeFromASecretGetsAnAlias(t *testing.T) {
 	in := sampleInput()
 	in.Alias = func(query.Query) string { return "alias" }
+	in.Sensitive = func(name, value string) bool { return name == "NAME" || value == "hush" }
 	const item = `(nomadVar "app").port`
 	for text, want := range map[string]string{
-		`{{ ` + item + ` | toUpper | file }}`:                                                                 "[file alias]",
-		`{{ with nomadVar "app" }}{{ key (print "a" .port) }}{{ key (print "b") }}{{ end }}`:                  "[consul.key alias consul.key b]",
-		`{{ $p := "" }}{{ range nomadVar "app" }}{{ $p = . }}{{ end }}{{ nomadService 1 "k" $p }}`:            "[service alias]",
-		`{{ scratch.Set "k" ` + item + ` }}{{ nomadVar (scratch.Get "k") }}`:                                  "[var alias]",
-		`{{ define "t" }}{{ identity . }}{{ end }}{{ template "t" ` + item + ` }}`:                            "[identity alias]",
-		`{{ define "t" }}{{ certificate $ }}{{ end }}{{ executeTemplate "t" ` + item + ` }}`:                  "[certificate alias]",
-		`{{ keyOrDefault "k" ` + item + ` }}{{ range nomadVarList }}{{ nomadVar .Path }}{{ break }}{{ end }}`: "[consul.key k var a]",
+		`{{ ` + item + ` | toUpper | file }}`:                                                                           "[file alias]",
+		`{{ with nomadVar "app" }}{{ key (print "a" .port) }}{{ key (print "b") }}{{ end }}`:                            "[consul.key alias consul.key b]",
+		`{{ $p := "" }}{{ range nomadVar "app" }}{{ $p = . }}{{ end }}{{ nomadService 1 "k" $p }}`:                      "[service alias]",
+		`{{ file (env "NAME" | base64Encode) }}{{ key (sprig_expandenv "x$NAME") }}{{ key (print "b" (env "EMPTY")) }}`: "[file alias consul.key alias consul.key b]",
+		`{{ file ("hush" | base64Encode) }}`:                                                                            "[file alias]",
+		`{{ scratch.Set "k" ` + item + ` }}{{ nomadVar (scratch.Get "k") }}`:                                            "[var alias]",
+		`{{ define "t" }}{{ identity . }}{{ end }}{{ template "t" ` + item + ` }}`:                                      "[identity alias]",
+		`{{ define "t" }}{{ certificate $ }}{{ end }}{{ executeTemplate "t" ` + item + ` }}`:                            "[certificate alias]",
+		`{{ keyOrDefault "k" ` + item + ` }}{{ range nomadVarList }}{{ nomadVar .Path }}{{ break }}{{ end }}`:           "[consul.key k var a]",
 	} {
 		must.Eq(t, want, fmt.Sprint(mustRender(t, text, in).Waiting), must.Sprint(text))
 	}

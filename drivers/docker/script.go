@@ -8,6 +8,7 @@ import (
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
+	"github.com/reconcile/reconcile/plugins/capped"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
@@ -54,7 +55,7 @@ func (t *task) exec(ctx context.Context, argv []string, env ...string) (driver.S
 	defer attached.Close()
 	defer context.AfterFunc(ctx, attached.Close)()
 
-	var output head
+	output := capped.Buffer{Limit: maxScriptOutput}
 	if _, err := stdcopy.StdCopy(&output, &output, attached.Reader); err != nil {
 		return driver.ScriptResult{}, err
 	}
@@ -62,19 +63,11 @@ func (t *task) exec(ctx context.Context, argv []string, env ...string) (driver.S
 	for {
 		state, err := api.ExecInspect(ctx, created.ID, client.ExecInspectOptions{})
 		if err != nil || !state.Running {
-			return driver.ScriptResult{Code: state.ExitCode, Output: output}, err
+			return driver.ScriptResult{Code: state.ExitCode, Output: output.Bytes}, err
 		}
 		select {
 		case <-time.After(50 * time.Millisecond):
 		case <-ctx.Done():
 		}
 	}
-}
-
-// head keeps the start of what is written to it.
-type head []byte
-
-func (h *head) Write(p []byte) (int, error) {
-	*h = append(*h, p[:min(len(p), maxScriptOutput-len(*h))]...)
-	return len(p), nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/plugins/capped"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
@@ -31,7 +32,7 @@ func (n *node) verify(ctx context.Context, p *loop.Pass, content resource.Conten
 	}
 	defer remove()
 
-	var output head
+	output := capped.Buffer{Limit: maxVerifyOutput}
 	outcome, err := n.Task.Runner.Run(ctx, p, n.Env, resource.Command{
 		Input: n.Address, Variables: content.Env,
 		Command: driver.Command{
@@ -55,7 +56,7 @@ func (n *node) verify(ctx context.Context, p *loop.Pass, content resource.Conten
 		how = "it died of " + outcome.Signal
 	}
 	return &loop.Result{
-		Err: fmt.Errorf("verify command %q rejected the new content: %s%s", v.Command, how, n.Task.KeepOutput(n.Env.Files, "verify", output)),
+		Err: fmt.Errorf("verify command %q rejected the new content: %s%s", v.Command, how, n.Task.KeepOutput(n.Env.Files, "verify", output.Bytes)),
 	}
 }
 
@@ -73,12 +74,4 @@ func (n *node) worthAwaiting(p *loop.Pass, pending []loop.Address) []loop.Addres
 		}
 	}
 	return pending
-}
-
-// head keeps the start of what is written to it.
-type head []byte
-
-func (h *head) Write(b []byte) (int, error) {
-	*h = append(*h, b[:min(len(b), maxVerifyOutput-len(*h))]...)
-	return len(b), nil
 }

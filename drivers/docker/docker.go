@@ -87,6 +87,7 @@ type docker struct {
 	daemon     atomic.Pointer[daemon]
 	pinsUnseen atomic.Bool // the daemon has mounts of its own
 	users      sync.Map    // imageUser to driver.User
+	userNames  sync.Map    // imageUser to string
 	pulled     sync.Map    // IDs of tasks whose image needs no further pull
 
 	mu       sync.Mutex

@@ -42,8 +42,8 @@ func (d *docker) launch(ctx context.Context, spec driver.Task) error {
 // run creates and starts a container, and returns its ID. Live says that the task
 // has a process meanwhile, which may change its own folders.
 func (d *docker) run(ctx context.Context, spec driver.Task, options client.ContainerCreateOptions, live bool) (string, error) {
-	host := *options.HostConfig
-	options.HostConfig = &host
+	host, config := *options.HostConfig, *options.Config
+	options.HostConfig, options.Config = &host, &config
 	daemon, err := d.describe(ctx)
 	if err != nil {
 		return "", err
@@ -53,6 +53,9 @@ func (d *docker) run(ctx context.Context, spec driver.Task, options client.Conta
 		host.GroupAdd = append(slices.Clone(host.GroupAdd), strconv.Itoa(driver.AllocGroup))
 	}
 	if host.SecurityOpt, err = d.securityOptions(ctx, spec, host.SecurityOpt); err != nil {
+		return "", err
+	}
+	if config.Env, err = d.withLogin(ctx, spec.ID, options); err != nil {
 		return "", err
 	}
 	id, err := d.runHeld(ctx, spec, options, live)

@@ -88,6 +88,22 @@ func TestStartingAndStopping(t *testing.T) {
 		must.ErrorIs(t, err, driver.ErrFatal)
 		must.ErrorContains(t, err, `/etc/passwd does not have "daemon"`)
 	})
+	t.Run("USER and LOGNAME name the user unless the image or the job sets them", func(t *testing.T) {
+		const withUser = "localhost/with-user:test"
+		podman.AddImage(t, withUser, "ENV USER=image")
+		d := open(t, podman.Host, t.TempDir())
+		for _, c := range []struct {
+			image, user, want string
+			env               []string
+		}{
+			{image, "", "app app", nil}, {image, "60010:7", "app app", nil}, {image, "4242", "4242 job", []string{"LOGNAME=job"}}, {withUser, "", "image root", nil},
+		} {
+			spec := newTask(t, shell(`echo "$USER $LOGNAME"`, options{"image": c.image}))
+			spec.User, spec.Env = c.user, c.env
+			must.Eq(t, c.want+"\n", complete(t, d, spec))
+		}
+		expectContainers(t, podman, 0)
+	})
 	t.Run("a busy daemon is asked again", func(t *testing.T) {
 		var creates, starts atomic.Int32
 		d := open(t, inFrontOf(t, podman, func(w http.ResponseWriter, r *http.Request) bool {
@@ -220,7 +236,7 @@ func TestWhatDockerIsAskedFor(t *testing.T) {
 	got := <-requests
 	must.Eq(t, []string{`seccomp={"a":1}`, "seccomp=unconfined", `seccomp={"b":2}`, "no-new-privileges"}, got.HostConfig.SecurityOpt)
 	must.Eq(t, []int64{64 << 20, 64 << 20}, []int64{got.HostConfig.Memory, got.HostConfig.MemorySwap})
-	must.Eq(t, []string{"NOMAD_PORT_admin_ui=8080"}, got.Env)
+	must.Eq(t, []string{"NOMAD_PORT_admin_ui=8080", "LOGNAME=root", "USER=root"}, got.Env)
 }
 
 func TestNoValueIsInAnErrorOrOnDisk(t *testing.T) {
@@ -263,13 +279,14 @@ func FuzzFindAccount(f *testing.F) {
 		if strings.Contains(before, "app") {
 			t.Skip()
 		}
-		_, found, err := findAccount(strings.NewReader(before), "app")
+		isApp := func(a account) bool { return a.name == "app" }
+		_, found, err := findAccount(strings.NewReader(before), isApp)
 		must.NoError(t, err)
 		must.False(t, found)
 
 		line := strings.NewReader(fmt.Sprintf("\napp:x:%d:%d::/:\napp:x:1:1", id, group))
-		got, found, err := findAccount(io.MultiReader(strings.NewReader(before), line), "app")
+		got, found, err := findAccount(io.MultiReader(strings.NewReader(before), line), isApp)
 		must.NoError(t, err)
-		must.True(t, found && got == account{int(id), int(group)})
+		must.True(t, found && got == account{"app", int(id), int(group)})
 	})
 }

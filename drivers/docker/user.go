@@ -120,40 +120,48 @@ func (d *docker) openImage(ctx context.Context, id, image string) (_ string, don
 }
 
 func (d *docker) lookUp(ctx context.Context, from, file, name string) (account, error) {
+	found, ok, err := d.readAccount(ctx, from, file, func(a account) bool { return a.name == name })
+	if err == nil && !ok && name != "root" {
+		err = driver.Errorf(driver.ErrFatal, "the image's %s does not have %q", file, name)
+	}
+	return found, err
+}
+
+// readAccount returns the first account that matches in one of a container's files.
+func (d *docker) readAccount(ctx context.Context, from, file string, match func(account) bool) (found account, ok bool, _ error) {
 	copied, err := d.api.CopyFromContainer(ctx, from, client.CopyFromContainerOptions{SourcePath: file})
 	if err == nil && copied.Stat.Mode&os.ModeSymlink != 0 {
 		copied.Content.Close()
 		copied, err = d.api.CopyFromContainer(ctx, from, client.CopyFromContainerOptions{SourcePath: copied.Stat.LinkTarget})
 	}
-	var found account
-	var ok bool
 	if err == nil {
 		defer copied.Content.Close()
 		archive := tar.NewReader(copied.Content)
 		if _, err = archive.Next(); err == nil {
-			found, ok, err = findAccount(io.LimitReader(archive, maxAccountsFile), name)
+			found, ok, err = findAccount(io.LimitReader(archive, maxAccountsFile), match)
 		}
 	}
-	switch {
-	case err != nil && !errdefs.IsNotFound(err):
-		return found, driver.Errorf(driver.ErrRetry, "read the image's %s: %w", file, err)
-	case !ok && name != "root":
-		return found, driver.Errorf(driver.ErrFatal, "the image's %s does not have %q", file, name)
+	if err != nil && !errdefs.IsNotFound(err) {
+		return found, false, driver.Errorf(driver.ErrRetry, "read the image's %s: %w", file, err)
 	}
-	return found, nil
+	return found, ok, nil
 }
 
 // account is a line of /etc/passwd, or of /etc/group, which has no group of a group.
-type account struct{ id, group int }
+type account struct {
+	name      string
+	id, group int
+}
 
-func findAccount(file io.Reader, name string) (_ account, found bool, err error) {
+func findAccount(file io.Reader, match func(account) bool) (_ account, found bool, err error) {
 	lines := bufio.NewScanner(file)
 	lines.Buffer(nil, maxAccountsFile+1)
 	for lines.Scan() {
 		fields := strings.SplitN(strings.TrimSpace(lines.Text())+":::", ":", 5)
-		if id, ok := parseID(fields[2]); ok && fields[0] == name {
-			group, _ := parseID(fields[3])
-			return account{id, group}, true, nil
+		id, ok := parseID(fields[2])
+		group, _ := parseID(fields[3])
+		if a := (account{fields[0], id, group}); ok && match(a) {
+			return a, true, nil
 		}
 	}
 	return account{}, false, lines.Err()

@@ -120,6 +120,7 @@ func (d *docker) endRun(id string) {
 		defer close(done)
 		d.destroy(namePrefix + id)
 		d.unpin(id)
+		_ = os.Remove(d.positionFile(id)) // there is one only if the image was opened
 		if d.ctx.Err() == nil {
 			_ = os.Remove(d.runFile(id)) // what stays is ended once more
 		}

@@ -62,7 +62,7 @@ func (p *program) confineAndSpawn(s *supervisor, spec driver.Task, command Comma
 		}
 		p.sandbox = &sandbox
 	}
-	switch err := p.openPassage(spec.Dir, spec.AllocDir); {
+	switch err := p.openBindMounts(spec.Dir, spec.AllocDir); {
 	case err == nil:
 	case p.sandbox != nil || within(p.dir, spec.Dir):
 		return nil, err
@@ -70,10 +70,10 @@ func (p *program) confineAndSpawn(s *supervisor, spec driver.Task, command Comma
 		// It works elsewhere, and may have no need of its directories.
 		s.log.Warn("a task cannot reach its own files", "task", spec.Name, "error", err)
 	}
-	if p.passage != nil {
-		defer closeAll(p.passage.mounts)
+	if p.binds != nil {
+		defer closeAll(p.binds.mounts)
 	}
-	return p.spawn(s.lanes)
+	return p.spawn(s.fds)
 }
 
 // below joins without cleaning. An error then holds a name from the job just as it

@@ -40,7 +40,7 @@ type supervisor struct {
 	workers sync.WaitGroup
 
 	null   *os.File
-	lanes  *lanes
+	fds    *fdPool
 	poller *poller
 	reaper *reaper
 
@@ -81,11 +81,11 @@ func open(env driver.Env, defaultUser string, command func(driver.Task) (Command
 	if s.null, err = os.OpenFile(os.DevNull, os.O_RDWR, 0); err != nil {
 		return nil, err
 	}
-	if s.lanes, err = openLanes(cap(s.slots), s.null); err != nil {
+	if s.fds, err = openFDPool(cap(s.slots), s.null); err != nil {
 		return nil, errors.Join(err, s.null.Close())
 	}
 	if s.poller, err = newPoller(); err != nil {
-		return nil, errors.Join(err, s.lanes.close(), s.null.Close())
+		return nil, errors.Join(err, s.fds.close(), s.null.Close())
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.reaper = newReaper(s.log)
@@ -105,7 +105,7 @@ func (s *supervisor) Close() error {
 	for _, t := range s.tasks {
 		t.release()
 	}
-	return errors.Join(err, s.lanes.close(), s.null.Close())
+	return errors.Join(err, s.fds.close(), s.null.Close())
 }
 
 func (s *supervisor) Start(ctx context.Context, spec driver.Task) (driver.Status, error) {

@@ -83,7 +83,7 @@ func TestClosedFolderIsPassedOrNamed(t *testing.T) {
 		must.NoError(t, unix.Close(tree))
 		must.Eq(t, "reached", r.run(task))
 
-		// The passage leads to the task's directories and nowhere else.
+		// The bind mounts lead to the task's directories and nowhere else.
 		tool := filepath.Join(r.dir, "tool")
 		must.NoError(t, os.WriteFile(tool, []byte("#!/bin/sh"), 0o755))
 		task = r.task(tool)

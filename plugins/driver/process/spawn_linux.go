@@ -27,7 +27,7 @@ type program struct {
 	userName  string
 	mark      mark
 	sandbox   *Sandbox
-	passage   *passage
+	binds     *bindMounts
 
 	// record, if set, gets the process's /proc/self/stat before it may exec.
 	record *os.File
@@ -40,7 +40,7 @@ type program struct {
 }
 
 // spawn returns once the process has exec'd, or with the reason why it did not.
-func (p *program) spawn(ls *lanes) (*proc.Handle, error) {
+func (p *program) spawn(pool *fdPool) (*proc.Handle, error) {
 	var report [2]int
 	if err := unix.Pipe2(report[:], unix.O_CLOEXEC); err != nil {
 		return nil, os.NewSyscallError("pipe2", err)
@@ -50,7 +50,7 @@ func (p *program) spawn(ls *lanes) (*proc.Handle, error) {
 
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	c, pid, err := p.fork(&pins, ls, report[1])
+	c, pid, err := p.fork(&pins, pool, report[1])
 	_ = unix.Close(report[1])
 	if err != nil {
 		return nil, err
@@ -74,22 +74,22 @@ func (p *program) spawn(ls *lanes) (*proc.Handle, error) {
 }
 
 // fork returns once the child has exec'd or ended.
-func (p *program) fork(pins *runtime.Pinner, ls *lanes, report int) (*child, uintptr, error) {
-	l := ls.take()
-	defer ls.give(l)
-	c, err := p.plan(pins, ls, l)
+func (p *program) fork(pins *runtime.Pinner, pool *fdPool, report int) (*child, uintptr, error) {
+	set := pool.take()
+	defer pool.give(set)
+	c, err := p.plan(pins, pool, set)
 	if err != nil {
 		return nil, 0, err
 	}
-	if c.report = l.carry(uintptr(report)); l.err != nil {
-		return nil, 0, l.err
+	if c.report = set.carry(uintptr(report)); set.err != nil {
+		return nil, 0, set.err
 	}
 
 	defer runtime.KeepAlive(p)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	pid, errno := uintptr(0), unix.EINVAL
-	if ls.usable {
+	if pool.usable {
 		pid, errno = c.fork(unix.CLONE_FILES)
 	}
 	if errno == unix.EINVAL { // an emulator may share descriptors among threads only
@@ -102,7 +102,7 @@ func (p *program) fork(pins *runtime.Pinner, ls *lanes, report int) (*child, uin
 }
 
 // plan lays out each system call of the child, with its arguments pinned.
-func (p *program) plan(pins *runtime.Pinner, ls *lanes, l *lane) (*child, error) {
+func (p *program) plan(pins *runtime.Pinner, pool *fdPool, set *fdSet) (*child, error) {
 	argv, argvErr := syscall.SlicePtrFromStrings(p.argv)
 	env, envErr := syscall.SlicePtrFromStrings(p.env)
 	if err := errors.Join(argvErr, envErr); err != nil {
@@ -120,16 +120,16 @@ func (p *program) plan(pins *runtime.Pinner, ls *lanes, l *lane) (*child, error)
 		limit := &unix.Rlimit{Cur: uint64(p.mark), Max: unix.RLIM_INFINITY}
 		c.add("mark the process", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(pins, limit))
 	}
-	if ls.usable {
-		c.add("leave the driver's descriptors", unix.SYS_CLOSE_RANGE, uintptr(ls.top+1), 1<<32-1, unix.CLOSE_RANGE_UNSHARE)
+	if pool.usable {
+		c.add("leave the driver's descriptors", unix.SYS_CLOSE_RANGE, uintptr(pool.top+1), 1<<32-1, unix.CLOSE_RANGE_UNSHARE)
 	}
 	for target, file := range p.stdio {
-		c.add("connect the standard streams", unix.SYS_DUP3, l.carry(file.Fd()), uintptr(target))
+		c.add("connect the standard streams", unix.SYS_DUP3, set.carry(file.Fd()), uintptr(target))
 	}
 	// Against descriptors that the driver itself inherited. Before Linux 5.11 this fails.
 	c.add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)
-	if p.passage != nil {
-		p.passage.plan(c, pins, l, p.userName)
+	if p.binds != nil {
+		p.binds.plan(c, pins, set, p.userName)
 	}
 	if u := p.user; u != nil {
 		groups := append([]uint32{u.Gid}, u.Groups...)
@@ -144,10 +144,10 @@ func (p *program) plan(pins *runtime.Pinner, ls *lanes, l *lane) (*child, error)
 			pin(pins, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(pins, new([2]unix.CapUserData)))
 		c.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 		if s.Ruleset != nil {
-			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, l.carry(s.Ruleset.Fd()))
+			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, set.carry(s.Ruleset.Fd()))
 		}
 		if s.RelaySignals && p.relay != nil {
-			planRelay(c, pins, l.carry(p.relay.Fd()))
+			planRelay(c, pins, set.carry(p.relay.Fd()))
 		}
 		if len(s.Filter) > 0 {
 			filter := &unix.SockFprog{Len: uint16(len(s.Filter)), Filter: (*unix.SockFilter)(unsafe.Pointer(&s.Filter[0]))}
@@ -224,10 +224,10 @@ func (p *program) explain(c *child, f failure) error {
 	return fatalf("%w", err)
 }
 
-// closedHint names the folder that is in the way. Under a passage, what that
+// closedHint names the folder that is in the way. With bind mounts, what that
 // folder holds seems not to exist.
 func (p *program) closedHint(path string, errno syscall.Errno) string {
-	if errno == unix.EACCES || errno == unix.ENOENT && p.passage != nil {
+	if errno == unix.EACCES || errno == unix.ENOENT && p.binds != nil {
 		if closed := p.obstacle(path); closed != "" {
 			return fmt.Sprintf(" (the folder %s is closed to user %q)", closed, p.userName)
 		}

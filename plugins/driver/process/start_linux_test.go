@@ -47,7 +47,7 @@ func TestStartsLeaveNoDescriptorBehind(t *testing.T) {
 	before := len(open())
 	must.Positive(t, before)
 
-	// With these running, the files of a new task have numbers above every lane.
+	// With these running, the files of a new task have numbers above all in the pool.
 	var tasks []driver.Task
 	for range 20 {
 		tasks = append(tasks, r.task("sleep", "600"))

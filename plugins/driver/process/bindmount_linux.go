@@ -12,21 +12,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// passage lets a process reach its own directories through a folder
+// bindMounts lets a process reach its own directories through a folder
 // that is closed to its user, as /root is to nobody. In a mount namespace of its
 // own, that folder is covered by one that holds only the way to them.
-type passage struct {
+type bindMounts struct {
 	closed string
 	dirs   []string
 	mounts []*os.File // a detached copy of each of dirs
 }
 
-// openPassage sets p.passage if the user needs one.
-func (p *program) openPassage(own ...string) error {
+// openBindMounts sets p.binds if the user needs them.
+func (p *program) openBindMounts(own ...string) error {
 	if p.user == nil || os.Geteuid() != 0 || p.user.Uid == 0 && p.sandbox == nil {
 		return nil
 	}
-	way := new(passage)
+	way := new(bindMounts)
 	for _, dir := range own {
 		dir, err := filepath.EvalSymlinks(dir)
 		if err != nil {
@@ -51,7 +51,7 @@ func (p *program) openPassage(own ...string) error {
 		}
 		way.mounts = append(way.mounts, os.NewFile(uintptr(fd), dir))
 	}
-	p.passage = way
+	p.binds = way
 	return nil
 }
 
@@ -88,7 +88,7 @@ func (p *program) obstacle(path string) string {
 		return ""
 	}
 	leadsThere := func(path string) bool {
-		return p.passage != nil && slices.ContainsFunc(p.passage.dirs, func(dir string) bool { return within(path, dir) })
+		return p.binds != nil && slices.ContainsFunc(p.binds.dirs, func(dir string) bool { return within(path, dir) })
 	}
 	for _, path := range []string{path, resolved} {
 		if closed := closedAbove(path, p.user, func(string) bool { return leadsThere(path) }); closed != "" {
@@ -98,9 +98,9 @@ func (p *program) obstacle(path string) string {
 	return ""
 }
 
-// plan adds the steps that build the passage, which need root.
-func (p *passage) plan(c *child, pins *runtime.Pinner, l *lane, user string) {
-	what := fmt.Sprintf("mount a passage for user %q through %s", user, p.closed)
+// plan adds the steps that make the mounts, which need root.
+func (p *bindMounts) plan(c *child, pins *runtime.Pinner, set *fdSet, user string) {
+	what := fmt.Sprintf("mount the task's directories for user %q below %s", user, p.closed)
 	c.add(what, unix.SYS_UNSHARE, unix.CLONE_NEWNS)
 	// From here on no mount spreads back to the host.
 	c.add(what, unix.SYS_MOUNT, 0, pinString(pins, "/"), 0, unix.MS_REC|unix.MS_SLAVE)
@@ -117,6 +117,6 @@ func (p *passage) plan(c *child, pins *runtime.Pinner, l *lane, user string) {
 		}
 	}
 	for i, dir := range p.dirs {
-		c.add(what, unix.SYS_MOVE_MOUNT, l.carry(p.mounts[i].Fd()), pinString(pins, ""), 0, pinString(pins, dir), unix.MOVE_MOUNT_F_EMPTY_PATH)
+		c.add(what, unix.SYS_MOVE_MOUNT, set.carry(p.mounts[i].Fd()), pinString(pins, ""), 0, pinString(pins, dir), unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}
 }

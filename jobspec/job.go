@@ -36,6 +36,10 @@ type Job struct {
 	// Digest changes when the job's text or the values of its variables do.
 	Digest [32]byte
 
+	// Seed is what the job's uuidv4 calls are derived from. It changes with the text
+	// of the file and with the values given to its variables, and must not be shown.
+	Seed [32]byte
+
 	// Sensitive is what must not be shown of the job. It may be nil.
 	Sensitive *Sensitive
 

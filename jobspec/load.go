@@ -273,6 +273,6 @@ func (l *loader) finish() {
 	l.file.disk.digest(digest)
 	for _, job := range l.jobs {
 		digest.Sum(job.Digest[:0])
-		job.Sensitive = l.file.sensitive
+		job.Seed, job.Sensitive = l.file.seed, l.file.sensitive
 	}
 }

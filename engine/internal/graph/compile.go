@@ -99,7 +99,7 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *tas
 	} else {
 		in.TaskDir, in.SecretsDir, in.AllocDir = filepath.Join(t.Dir.Path, "local"), filepath.Join(t.Dir.Path, "secrets"), t.Dir.Alloc()
 	}
-	t.AsFirstReleased = c.jobs.asFirstReleased(t, spec)
+	t.AsFirstReleased = asFirstReleased(t, spec)
 	var diags jobspec.Diagnostics
 	if t.Spec, diags = spec.Resolve(*in); !diags.HasErrors() {
 		def.Config, diags = t.Spec.Config(info.Schema)

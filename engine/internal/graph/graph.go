@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -47,11 +48,10 @@ type Jobs struct {
 	List    []*jobspec.Job
 	Drivers map[string]DriverInfo
 
-	// Unkeyed is List as it is without the installation's secret, if that differs.
-	Unkeyed []*jobspec.Job
-
 	// Files has the text of the job files.
 	Files map[string]*hcl.File
+
+	keptSeeds []string // for the runRecord
 }
 
 // DriverInfo is what a driver says of itself.
@@ -86,6 +86,11 @@ type runRecord struct {
 
 	// IssuerURL is kept for a plan, which is not told how the engine is run.
 	IssuerURL string `json:"issuer_url,omitempty"`
+
+	// KeysUUIDs is unset in a run of the first release, whose UUIDs depend on no secret.
+	// KeptSeeds has a digest for each job file that still has those.
+	KeysUUIDs bool     `json:"keys_uuids,omitempty"`
+	KeptSeeds []string `json:"kept_seeds,omitempty"`
 }
 
 // LastIssuerURL returns the issuer that the last engine on a store had, if that is known.
@@ -173,8 +178,8 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 	if err := c.compile(func(job string) bool { return prune || loaded[job] }); err != nil {
 		return err
 	}
-	run := runRecord{Number: g.env.Run, IssuerURL: g.env.IssuerURL}
-	if run != g.run {
+	run := runRecord{Number: g.env.Run, IssuerURL: g.env.IssuerURL, KeysUUIDs: true, KeptSeeds: jobs.keptSeeds}
+	if !reflect.DeepEqual(run, g.run) {
 		c.writes = append(c.writes, store.Write{Key: runKey, Record: run})
 	}
 	if len(c.writes) > 0 {

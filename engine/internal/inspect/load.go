@@ -106,6 +106,5 @@ func (l *Loaded) Jobs(at state.Location, local *store.Store) (graph.Jobs, error)
 	if diags.HasErrors() {
 		return graph.Jobs{}, diags
 	}
-	jobs.List, jobs.Unkeyed = keyed.Jobs, jobs.List
-	return jobs, nil
+	return jobs.WithKeyedUUIDs(keyed.Jobs, local)
 }

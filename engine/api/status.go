@@ -83,10 +83,14 @@ type Node struct {
 	Tasks   int    `json:"tasks"`
 	Running int    `json:"running"`
 
+	// Reason is that of its first resource in trouble, or else says whether it lags.
+	Reason string `json:"reason"`
+
 	// Troubled counts the resources that are stale or have failed, and Trouble has
-	// the addresses of the first ten.
-	Troubled int      `json:"troubled,omitempty"`
-	Trouble  []string `json:"trouble,omitempty"`
+	// the addresses of the first ten. TroubleReasons has their reasons, by address.
+	Troubled       int               `json:"troubled,omitempty"`
+	Trouble        []string          `json:"trouble,omitempty"`
+	TroubleReasons map[string]string `json:"trouble_reasons,omitempty"`
 
 	Lags []Lag `json:"lags,omitempty"`
 }
@@ -94,6 +98,7 @@ type Node struct {
 // Lag says that a host has yet to follow the rotation of a signer or an issuer.
 type Lag struct {
 	Address string `json:"address"`
+	Reason  string `json:"reason"`
 
 	// Tasks is the first ten that lack the new key. It is empty if the host has not
 	// said that it knows of that key.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/etcd"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
@@ -29,7 +31,8 @@ func (a Admin) Nodes(ctx context.Context) ([]api.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, nodesTimeout)
 	defer cancel()
 	if !a.IsShared() {
-		return a.client().Nodes(ctx)
+		nodes, err := a.client().Nodes(ctx)
+		return withReasons(nodes), err
 	}
 	key, err := a.StoreKey()
 	if err != nil {
@@ -55,13 +58,33 @@ func NodesOf(summaries map[string][]byte, entries []shared.Entry) []api.Node {
 			n.Lags = append(n.Lags, api.Lag{Address: string(lag.Address), Tasks: lag.Tasks})
 		}
 	}
+	return withReasons(nodes)
+}
+
+// withReasons works out the reasons that a summary leaves out. A host of the first
+// release gives none.
+func withReasons(nodes []api.Node) []api.Node {
+	for i := range nodes {
+		n := &nodes[i]
+		n.Reason = string(event.UpToDate)
+		for j := range n.Lags {
+			n.Lags[j].Reason, n.Reason = string(event.TrustLagging), string(event.TrustLagging)
+		}
+		reasons := map[string]string{}
+		for _, address := range n.Trouble {
+			reasons[address] = cmp.Or(n.TroubleReasons[address], string(event.Unrecorded))
+		}
+		if len(n.Trouble) > 0 {
+			n.Reason, n.TroubleReasons = reasons[n.Trouble[0]], reasons
+		}
+	}
 	return nodes
 }
 
 // Summarise returns what a host tells the others of its status. It leaves out times
 // and pids, so that a renewal costs etcd no write.
 func Summarise(status api.Status) []byte {
-	var n api.Node
+	n := api.Node{TroubleReasons: map[string]string{}}
 	for _, res := range status.Resources {
 		if res.Kind == resource.TaskKind {
 			n.Tasks++
@@ -71,7 +94,7 @@ func Summarise(status api.Status) []byte {
 		}
 		if res.Troubled() {
 			if n.Troubled++; n.Troubled <= maxTroubled {
-				n.Trouble = append(n.Trouble, res.Address)
+				n.Trouble, n.TroubleReasons[res.Address] = append(n.Trouble, res.Address), res.Reason
 			}
 		}
 	}

@@ -1,0 +1,63 @@
+package control
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/engine/api"
+)
+
+// The paths and bodies are spelled out, as an engine of the first release has them.
+func TestClientSpeaksAsTheFirstReleaseExpects(t *testing.T) {
+	ctx, c := t.Context(), Client{DataDir: t.TempDir()}
+	_, err := c.Status(ctx)
+	must.ErrorIs(t, err, api.ErrNoEngine)
+
+	replies := map[string]string{
+		`/v1/status {}`:                                   `{"resources": [{"address": "j/g.0/t", "kind": "task", "state": "running"}]}`,
+		`/v1/events {"tail":-1}`:                          `[{"id": 1, "type": "started", "message": "started t"}]`,
+		`/v1/reload {"prune":true}`:                       `{"diagnostics": "line 1", "refusal": "no"}`,
+		`/v1/signal {"address":"t","signal":"SIGHUP"}`:    `"j/g.0/t"`,
+		`/v1/rotate {"address":"signer.s","revoke":true}`: `"signer.s"`,
+		`/v1/variable {"verb":"delete","path":"db"}`:      `{"changed": true}`,
+	}
+	l, err := Listen(c.socketDir())
+	must.NoError(t, err)
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if reply, known := replies[r.URL.Path+" "+string(body)]; known {
+			fmt.Fprintf(w, `{"reply": %s} {"done": true}`, reply)
+		} else {
+			http.NotFound(w, r)
+		}
+	})}
+	go func() { _ = server.Serve(l) }()
+	defer server.Close()
+
+	status, err := c.Status(ctx)
+	must.NoError(t, err)
+	must.Eq(t, []api.Resource{{Address: "j/g.0/t", Kind: "task", State: api.Running, Reason: "unrecorded"}}, status.Resources)
+	var got []api.Event
+	must.NoError(t, c.Events(ctx, api.EventQuery{Tail: -1}, func(e api.Event) error {
+		got = append(got, e)
+		return nil
+	}))
+	must.Eq(t, []api.Event{{Type: "started", Reason: "unrecorded", Message: "started t"}}, got)
+	diagnostics, err := c.Reload(ctx, true)
+	must.Eq(t, "line 1", diagnostics)
+	must.EqError(t, err, "no")
+	address, err := c.Signal(ctx, "t", "hup")
+	must.NoError(t, err)
+	must.Eq(t, "j/g.0/t", address)
+	_, err = c.Rotate(ctx, "signer.s", true)
+	must.NoError(t, err)
+	reply, err := c.Variable(ctx, VariableRequest{Verb: DeleteVariable, Path: "db"})
+	must.NoError(t, err)
+	must.True(t, reply.Changed)
+	_, err = c.Backup(ctx)
+	must.ErrorContains(t, err, "it may be an older release")
+}

@@ -14,6 +14,9 @@ type Group struct {
 	Update Update
 	Tasks  []*Task
 	Range  hcl.Range
+
+	// Reschedule is nil unless the group or its job has that block.
+	Reschedule *Reschedule
 }
 
 var groupSchema = &blockSchema{
@@ -23,7 +26,7 @@ var groupSchema = &blockSchema{
 		{"task*", taskSchema}, {"meta", stringsSchema}, {"network*", networkSchema}, {"restart", restartSchema},
 		{"service*", serviceSchema}, {"update", updateSchema},
 		{"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~consul", consulSchema}, {"~disconnect", disconnectSchema},
-		{"~ephemeral_disk", ephemeralDiskSchema}, {"~migrate", migrateSchema}, {"~reschedule", rescheduleSchema}, {"~scaling", scalingSchema},
+		{"~ephemeral_disk", ephemeralDiskSchema}, {"~migrate", migrateSchema}, {"reschedule", rescheduleSchema}, {"~scaling", scalingSchema},
 		{"~spread*", spreadSchema},
 		{"!secret*", secretSchema}, {"!volume*", volumeSchema},
 	},
@@ -70,6 +73,7 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 	}
 	g.Count = l.between(g.node, "count", 1, 0, maxCount)
 	g.Update = l.update(g.node.block("update"), update)
+	g.Reschedule = l.reschedule(job.Type, job.node.block("reschedule"), g.node.block("reschedule"))
 	g.meta = newEntries(g.node.block("meta"), job.meta)
 	g.restart, g.inputs = g.node.block("restart"), inputsOf(g.node, job.inputs)
 	g.shutdownDelay = g.node.duration("shutdown_delay", 0)

@@ -54,7 +54,7 @@ var jobSchema = &blockSchema{
 		{"group*", groupSchema}, {"task*", taskSchema}, {"signer*", signerSchema}, {"meta", stringsSchema},
 		{"update", updateSchema},
 		{"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~migrate", migrateSchema}, {"~multiregion", multiregionSchema},
-		{"~reschedule", rescheduleSchema}, {"~spread*", spreadSchema}, {"~ui", uiSchema},
+		{"reschedule", rescheduleSchema}, {"~spread*", spreadSchema}, {"~ui", uiSchema},
 		{"!parameterized", parameterizedSchema}, {"!periodic", periodicSchema}, {"!secret*", secretSchema},
 	},
 	inputs: inheritedInputs,

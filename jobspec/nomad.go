@@ -12,7 +12,6 @@ var (
 	spreadSchema        = &blockSchema{args: "attribute weight:number", blocks: []nested{{"target*", targetSchema}}}
 	targetSchema        = &blockSchema{label: labelRequired, args: "percent:number"}
 	migrateSchema       = &blockSchema{args: "health_check healthy_deadline:duration max_parallel:number min_healthy_time:duration"}
-	rescheduleSchema    = &blockSchema{args: "attempts:number delay:duration delay_function interval:duration max_delay:duration unlimited:bool"}
 	disconnectSchema    = &blockSchema{args: "lost_after:duration reconcile replace:bool stop_on_client_after:duration"}
 	ephemeralDiskSchema = &blockSchema{args: "migrate:bool size:number sticky:bool"}
 	scalingSchema       = &blockSchema{

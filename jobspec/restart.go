@@ -8,6 +8,10 @@ type Restart struct {
 	Interval time.Duration
 	Delay    time.Duration
 	Fail     bool // mode = "fail": give up, rather than wait for the next interval
+
+	// Limited says that attempts or mode is written. Without either, a task that would
+	// restart for ever with no block does so with this Delay.
+	Limited bool
 }
 
 var restartSchema = &blockSchema{args: "attempts:number delay:duration interval:duration mode:fail|delay ~render_templates:bool"}
@@ -23,6 +27,7 @@ func (l *loader) restart(typ Type, group, task *node) *Restart {
 	for _, n := range []*node{group, task} {
 		r.Attempts = l.between(n, "attempts", r.Attempts, 0, unbounded)
 		r.Interval = l.atLeast(n, "interval", r.Interval, time.Millisecond)
+		r.Limited = r.Limited || n.has("attempts") || n.has("mode")
 		r.Delay = n.duration("delay", r.Delay)
 		if mode := n.word("mode", ""); mode != "" {
 			r.Fail = mode == "fail"

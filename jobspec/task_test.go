@@ -77,7 +77,7 @@ job shop {
 	must.Eq(t, map[string]string{"a": "job", "b": "2", "c": "true"}, first.Meta)
 	must.Eq(t, map[string]string{"a": "job", "b": "2", "c": "job"}, second.Meta)
 	must.Eq(t, []string{"job", "own"}, []string{first.Vault.Role, second.Vault.Role})
-	must.Eq(t, &Restart{Attempts: 3, Interval: 24 * time.Hour, Delay: time.Second}, first.Restart)
+	must.Eq(t, &Restart{Limited: true, Attempts: 3, Interval: 24 * time.Hour, Delay: time.Second}, first.Restart)
 	must.True(t, second.Restart.Fail)
 	must.Eq(t, Update{MaxParallel: 3, MinHealthyTime: time.Second, HealthyDeadline: 5 * time.Minute, IgnoreChecks: true}, g.Update)
 	must.Eq(t, []Port{{Label: "http", To: 80}}, g.Ports)

@@ -30,18 +30,20 @@ func (r *runner) serveControl() error {
 	control.Stop.Handle(mux, r.handleStop)
 	control.Reload.Handle(mux, r.handleReload)
 	control.Rotate.Handle(mux, func(ctx context.Context, q control.ActionRequest) (string, error) {
-		return r.act(ctx, "", q.Address, func(n loop.Node) error {
-			if rotator, ok := n.(resource.Rotator); ok {
-				return rotator.Rotate(q.Revoke)
-			}
-			return errors.New("it is not something that can be rotated")
+		return r.act(ctx, "", q.Address, func(ctx context.Context, address loop.Address) <-chan error {
+			return r.graph.Loop.Do(ctx, address, loop.Call{Before: func(n loop.Node) error {
+				if rotator, ok := n.(resource.Rotator); ok {
+					return rotator.Rotate(q.Revoke)
+				}
+				return errors.New("it is not something that can be rotated")
+			}})
 		})
 	})
 	control.Restart.Handle(mux, func(ctx context.Context, q control.ActionRequest) (string, error) {
-		return r.act(ctx, resource.TaskKind, q.Address, task.Restart)
+		return r.act(ctx, resource.TaskKind, q.Address, r.ask(task.Request{Verb: task.Restart}))
 	})
 	control.Signal.Handle(mux, func(ctx context.Context, q control.ActionRequest) (string, error) {
-		return r.act(ctx, resource.TaskKind, q.Address, func(n loop.Node) error { return task.Signal(n, q.Signal) })
+		return r.act(ctx, resource.TaskKind, q.Address, r.ask(task.Request{Verb: task.Signal, Signal: q.Signal}))
 	})
 
 	r.serveCalls(l, mux)
@@ -109,9 +111,18 @@ func (r *runner) handleReload(ctx context.Context, q control.ReloadRequest) (rep
 	return reply, nil
 }
 
-// act runs fn on the node that an ending names, among those of a kind or of any,
+// request is put to a node, and returns a channel for the answer.
+type request func(context.Context, loop.Address) <-chan error
+
+func (r *runner) ask(q task.Request) request {
+	return func(ctx context.Context, address loop.Address) <-chan error {
+		return r.graph.Tasks.Ask(ctx, q, address)[0]
+	}
+}
+
+// act puts a request to the node that an ending names, among those of a kind or of any,
 // and waits for the pass that follows.
-func (r *runner) act(ctx context.Context, kind, ending string, fn func(loop.Node) error) (string, error) {
+func (r *runner) act(ctx context.Context, kind, ending string, put request) (string, error) {
 	var addresses []string
 	for _, v := range r.graph.Loop.Views() {
 		if v.Kind != "" && (kind == "" || v.Kind == kind) {
@@ -126,7 +137,7 @@ func (r *runner) act(ctx context.Context, kind, ending string, fn func(loop.Node
 		return "", err
 	}
 	select {
-	case err = <-r.graph.Loop.Do(loop.Address(address), fn):
+	case err = <-put(ctx, loop.Address(address)):
 	case <-ctx.Done():
 		err = errors.New("the engine is stopping")
 	}

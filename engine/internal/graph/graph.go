@@ -106,7 +106,7 @@ func New(env *resource.Env, config Config) *Graph {
 	g := &Graph{env: env, config: config}
 	g.active = make(chan struct{}, 1)
 	g.Loop = loop.New(env.Now, g.observe)
-	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Wake: g.Loop.Poke}
+	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Loop: g.Loop}
 	g.vault = vault.New(env, config.Vault, vault.Graph{Tasks: g.Tasks.Known, Wake: g.Loop.Poke})
 	return g
 }

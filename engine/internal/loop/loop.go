@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -32,6 +31,8 @@ type Loop struct {
 	queue    []*entry
 	timers   timerHeap
 	lastTick time.Time
+	nextTick time.Time // when the loop was to look again, or zero
+	unseen   time.Duration
 	walk     uint64
 	active   int
 	running  context.Context // set while Run is
@@ -81,30 +82,6 @@ func (l *Loop) Poke(addresses ...Address) {
 	l.dispatch()
 }
 
-// call is a request to a node from outside the graph.
-type call struct {
-	fn   func(Node) error
-	err  error
-	done chan error
-}
-
-// Do runs fn on a node just before its next pass. The channel gets fn's error,
-// or else that of the pass.
-func (l *Loop) Do(address Address, fn func(Node) error) <-chan error {
-	c := &call{fn: fn, done: make(chan error, 1)}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e := l.entries[address]
-	if e == nil || !e.defined() {
-		c.done <- fmt.Errorf("%w: %s", ErrUnknown, address)
-		return c.done
-	}
-	e.calls = append(e.calls, c)
-	l.enqueue(e)
-	l.dispatch()
-	return c.done
-}
-
 // Kind returns the kind of the node at an address, or "" if there is none.
 func (l *Loop) Kind(address Address) string {
 	l.mu.Lock()
@@ -136,7 +113,9 @@ func (l *Loop) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		l.mu.Lock()
 		l.running = ctx
-		timer.Reset(l.tick())
+		sleep := l.tick()
+		l.nextTick = l.lastTick.Add(sleep)
+		timer.Reset(sleep)
 		l.dispatch()
 		l.mu.Unlock()
 		select {
@@ -159,10 +138,10 @@ func (l *Loop) Drain(ctx context.Context) time.Time {
 	for l.tick(); len(l.queue) > 0 && ctx.Err() == nil; l.tick() {
 		l.runNext(ctx)
 	}
-	if len(l.timers) == 0 {
-		return time.Time{}
+	if len(l.timers) > 0 {
+		l.nextTick = l.timers[0].wakeAt
 	}
-	return l.timers[0].wakeAt
+	return l.nextTick
 }
 
 func (l *Loop) entry(address Address) *entry {
@@ -252,12 +231,15 @@ func (l *Loop) runNext(ctx context.Context) {
 	result := Result{Gone: true}
 	if !removed {
 		for _, c := range calls {
-			c.err = c.fn(node)
+			c.err = c.Before(node)
 		}
 		result = node.Reconcile(ctx, &Pass{loop: l, entry: e})
 	}
 	if d, ok := node.(Dropper); ok && result.Gone {
 		d.Drop(ctx)
+	}
+	for _, c := range calls {
+		c.conclude(before.Address, removed, result.Err)
 	}
 	after := before.with(result)
 	if ctx.Err() == nil {
@@ -266,13 +248,12 @@ func (l *Loop) runNext(ctx context.Context) {
 
 	l.mu.Lock()
 	l.finish(e, after, result)
+	if len(calls) > 0 {
+		l.mu.Unlock()
+		defer l.mu.Lock()
+	}
 	for _, c := range calls {
-		if removed {
-			c.err = fmt.Errorf("%w: %s", ErrUnknown, before.Address)
-		} else if c.err == nil {
-			c.err = result.Err
-		}
-		c.done <- c.err
+		c.answer()
 	}
 }
 

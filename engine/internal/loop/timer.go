@@ -17,6 +17,8 @@ const (
 // tick queues all that is due, in one step, and returns how long to sleep.
 func (l *Loop) tick() time.Duration {
 	now := l.now()
+	l.noteUnseen(now)
+	l.nextTick = time.Time{}
 	if now.Before(l.lastTick.Add(-backwardSlack)) {
 		// Every deadline was worked out from a time that has not come yet.
 		for _, e := range l.sorted() {
@@ -33,6 +35,27 @@ func (l *Loop) tick() time.Duration {
 		l.enqueue(e)
 	}
 	return maxSleep
+}
+
+// maxLateness is how late the loop may look before it takes itself to have been paused.
+const maxLateness = 500 * time.Millisecond
+
+// noteUnseen counts a pause. When it began is not known, so all the time since the loop
+// last looked is counted.
+func (l *Loop) noteUnseen(now time.Time) {
+	if !l.nextTick.IsZero() && now.Sub(l.nextTick) > maxLateness {
+		l.unseen, l.nextTick = l.unseen+now.Sub(l.lastTick), time.Time{}
+	}
+}
+
+// Unseen returns all the time in which the process was paused or the machine slept, as
+// far as the loop can tell. It errs on the high side.
+func (p *Pass) Unseen() time.Duration {
+	l := p.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.noteUnseen(l.now())
+	return l.unseen
 }
 
 // setTimer moves an entry's deadline. Zero clears it.

@@ -29,8 +29,22 @@ type TaskState struct {
 	Behind  bool // its start waits for another task
 	Started bool // it has been started, at some time in this run
 	Ended   bool // it does not run and will not again
-	Denied  bool // it does not run, for as long as its job is denied access
-	Failed  bool
+	// Dismissed says that it was stopped by hand, or is Leaving its job. It has Ended once
+	// it is down, but may come back.
+	Dismissed, Leaving bool
+
+	Completed bool // it has run to its end, and that went well
+
+	// RestartDue says that its restart waits only for a turn or for other tasks, and
+	// RestartBlocked that it waits for more. Restarting lasts from the stop of one
+	// process until the next is ready or has failed.
+	RestartDue, RestartBlocked, Restarting bool
+
+	Dir   string
+	Ports map[string]int // by label
+
+	Denied bool // it does not run, for as long as its job is denied access
+	Failed bool
 
 	LastExit *driver.Exit
 	Restarts int

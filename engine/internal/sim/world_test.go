@@ -317,24 +317,22 @@ func (w *world) rotate(address string, revoke bool) {
 		return
 	}
 	w.logf("* rotate %s, revoking: %t", address, revoke)
-	w.engine.Loop.Do(loop.Address(address), func(n loop.Node) error {
+	w.engine.Loop.Do(context.Background(), loop.Address(address), loop.Call{Before: func(n loop.Node) error {
 		rotator, ok := n.(resource.Rotator)
 		if !ok {
 			return errors.New("it has left the job")
 		}
 		w.rotated(address, revoke)
 		return rotator.Rotate(revoke)
-	})
+	}})
 }
 
 // restartByHand is `reconcile restart`.
 func (w *world) restartByHand(address string) {
 	if w.engine != nil {
 		w.logf("* restart %s", address)
-		w.engine.Loop.Do(loop.Address(address), func(n loop.Node) error {
-			w.askedToStop(address)
-			return task.Restart(n)
-		})
+		w.askedToStop(address)
+		w.engine.Tasks.Ask(context.Background(), task.Request{Verb: task.Restart}, loop.Address(address))
 	}
 }
 

@@ -26,35 +26,74 @@ type backoff struct {
 	Delay  time.Duration `json:"delay_ns,omitempty"`
 	Why    string        `json:"why,omitempty"`
 	Reason event.Reason  `json:"reason,omitempty"`
+
+	// Streak counts the failures in a row, and Lived is the longest life among them.
+	Streak int           `json:"streak,omitempty"`
+	Lived  time.Duration `json:"lived_ns,omitempty"`
+
+	// Reschedules counts the times that the restart policy was begun afresh, since RescheduledAt.
+	Reschedules   int       `json:"reschedules,omitempty"`
+	RescheduledAt time.Time `json:"rescheduled_at,omitzero"`
 }
 
+// provenAt returns the age at which a process shows that a crash loop is over.
+func (b backoff) provenAt() time.Duration { return 2*b.Lived + 5*time.Second }
+
 type policy struct {
-	block     *jobspec.Restart
-	jobType   jobspec.Type
-	lifecycle jobspec.Lifecycle
+	restart    *jobspec.Restart
+	reschedule *jobspec.Reschedule
+	jobType    jobspec.Type
+	lifecycle  jobspec.Lifecycle
 }
 
 // after returns the state after one more failure, and whether to start again.
-func (b backoff) after(p policy, now time.Time, lived time.Duration, random float64) (backoff, bool) {
+func (b backoff) after(p policy, now time.Time, lived time.Duration, random float64) (_ backoff, again bool) {
+	// A task that runs for minutes between failures has trouble, but is in no loop.
+	if (b.Streak > 1 && lived >= b.provenAt()) || lived >= 2*maxDelay {
+		b.Streak, b.Lived = 0, 0
+	}
+	if b.At = now; lived < 2*maxDelay {
+		b.Streak, b.Lived = b.Streak+1, max(b.Lived, lived)
+	}
+	if b, again = b.restart(p, now, lived, random); again || p.reschedule == nil {
+		return b, again
+	}
+	return b.reschedule(*p.reschedule, now, lived)
+}
+
+func (b backoff) restart(p policy, now time.Time, lived time.Duration, random float64) (backoff, bool) {
 	jittered := func(d time.Duration) time.Duration { return resource.Scale(d, 1+jitterShare*random) }
-	b.At = now
-	if p.block == nil {
+	forEver := p.lifecycle.Sidecar || (p.jobType == jobspec.Service && p.lifecycle.Hook != jobspec.Poststop)
+	if p.restart == nil {
 		if lived >= maxDelay {
 			b.Attempts = 0
 		}
 		// The cap leaves room for the jitter, so that tasks at the cap still spread out.
 		b.Delay = jittered(min(minDelay<<min(b.Attempts, 8), resource.Scale(maxDelay, 1/(1+jitterShare))))
 		b.Attempts++
-		return b, p.lifecycle.Sidecar || (p.jobType == jobspec.Service && p.lifecycle.Hook != jobspec.Poststop)
+		return b, forEver
 	}
 
-	if resource.Elapsed(now, b.Since, p.block.Interval) {
+	if resource.Elapsed(now, b.Since, p.restart.Interval) {
 		b.Attempts, b.Since = 0, now
 	}
-	if b.Attempts++; b.Attempts <= p.block.Attempts {
-		b.Delay = jittered(p.block.Delay)
+	if b.Attempts++; b.Attempts <= p.restart.Attempts || (forEver && !p.restart.Limited) {
+		b.Delay = jittered(p.restart.Delay)
 		return b, true
 	}
-	b.Delay = max(b.Since.Add(p.block.Interval).Sub(now), p.block.Delay)
-	return b, !p.block.Fail
+	b.Delay = max(b.Since.Add(p.restart.Interval).Sub(now), p.restart.Delay)
+	return b, !p.restart.Fail
+}
+
+// reschedule gives a task that has used up its restarts a fresh set, in the same place.
+func (b backoff) reschedule(r jobspec.Reschedule, now time.Time, lived time.Duration) (backoff, bool) {
+	if (r.Unlimited && lived >= r.MaxDelay) || (!r.Unlimited && resource.Elapsed(now, b.RescheduledAt, r.Interval)) {
+		b.Reschedules, b.RescheduledAt = 0, now
+	}
+	if !r.Unlimited && b.Reschedules >= r.Attempts {
+		return b, false
+	}
+	b.Delay = r.DelayAfter(b.Reschedules)
+	b.Reschedules, b.Attempts, b.Since = b.Reschedules+1, 0, time.Time{}
+	return b, true
 }

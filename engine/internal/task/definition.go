@@ -34,6 +34,10 @@ type Definition struct {
 	Container bool
 	LogDir    string
 
+	// Leaving is set for a task that its job no longer has. It keeps its last definition,
+	// and its inputs, until it has ended.
+	Leaving Dismissal
+
 	// Initial is set for the files as first loaded.
 	Initial bool
 
@@ -91,6 +95,13 @@ func (d *Definition) ports() []driver.Port {
 		ports = append(ports, driver.Port{Label: p.Label, Host: d.Task.Instance.Ports[p.Label], To: p.To})
 	}
 	return ports
+}
+
+func (d *Definition) hostPorts() (numbers []int) {
+	for _, p := range d.ports() {
+		numbers = append(numbers, p.Host)
+	}
+	return numbers
 }
 
 // longLived reports whether an exit is a failure whatever its status.

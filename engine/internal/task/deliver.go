@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,38 +22,40 @@ const (
 
 	// maxCovered is how long a signal or script waits for a restart that would cover it.
 	maxCovered = time.Minute
+
+	// After stormBurst restarts in a row, each for a change that came before the process
+	// was stormAge old, the next ones back off as after a failure.
+	stormBurst = 10
+	stormAge   = 2 * time.Second
 )
 
 // whileRunning looks after a running process.
 func (d *decision) whileRunning() command {
 	if why := d.unwanted(); !why.None() {
-		if ahead := d.aheadInStopping(); len(ahead) > 0 {
-			d.pass.status.Ready = d.ready
-			return d.conclude(loop.Result{Waiting: ahead})
-		}
 		return d.beginStop(newStop(toEnd, why))
 	}
-	failing, unhealthy := d.checkHealth()
-	switch {
-	case unhealthy != "":
+	var unhealthy string
+	if d.pass.failingChecks, unhealthy = d.checkHealth(); unhealthy != "" {
 		return d.beginStop(newStop(toFail, event.CheckFailed.Because(unhealthy)))
-	case d.restartByHand:
-		if lacking := d.lacking(false); len(lacking) > 0 {
-			d.restartByHand = false
-			return d.fail(fmt.Errorf("not restarted, as it could not start again without %s", lacking[0].Address))
-		}
-		return d.beginStop(newStop(toRestart, event.AskedFor, event.AskedFor))
 	}
-	d.pass.failingChecks = failing
 	return d.deliver()
+}
+
+// pending returns what the process has yet to be given. A poststop task is never restarted
+// for a change, or one whose inputs keep changing would never get to its end.
+func (d *decision) pending() pending {
+	if d.def.isPoststop() && d.record.Process.Asked == 0 {
+		return d.pendingBy(false)
+	}
+	return pendingFor(d.record.Process, d.def.digest(), d.inputs)
 }
 
 // deliver takes the actions that are pending, once it is time to.
 func (d *decision) deliver() command {
-	if len(d.signalByHand) > 0 {
-		return signal{d.signalByHand[0], true}
+	if r := d.asked(isSignal); r != nil {
+		return signal{r.Signal, true}
 	}
-	p := pendingFor(d.record.Process, d.def.digest(), d.inputs)
+	p := d.pending()
 	if len(p.actions) == 0 {
 		d.pendingSince, d.settleSince = time.Time{}, time.Time{}
 		return d.delivered(loop.Result{})
@@ -62,6 +65,10 @@ func (d *decision) deliver() command {
 	}
 	if d.pendingSince.IsZero() || d.now.Before(d.pendingSince) {
 		d.pendingSince, d.splay = d.now, d.chance.Fraction()
+	}
+
+	if p.actions[0].byHand {
+		return d.restart(p.actions[0])
 	}
 
 	due := d.pendingSince.Add(resource.Scale(resource.Patience(p.splay, d.pendingSince, p.expires), d.splay))
@@ -75,6 +82,10 @@ func (d *decision) deliver() command {
 		return d.delivered(loop.Result{WakeAt: until})
 	}
 	if p.isRestart() {
+		if wait := d.checkStorm(p); wait != nil {
+			d.pass.status.RestartBlocked = true
+			return d.whileHeldBack(*wait)
+		}
 		return d.restart(p.actions[0])
 	}
 	d.pass.status.Owed, d.pass.actions = nil, p.actions
@@ -115,16 +126,42 @@ func (d *decision) restart(a action) command {
 		for _, in := range lacking {
 			wait.Waiting = append(wait.Waiting, string(in.Address))
 		}
+		d.pass.status.RestartBlocked = true
 		return d.whileHeldBack(wait)
 	}
-	if claim := d.claim(); claim.Limit > 0 && d.pacing.Awaits() {
+	d.pass.status.RestartDue = true
+	if claim := d.claim(); claim.Limit > 0 && d.pacing.Awaits() && d.record.Process.Asked != Restart {
 		return takeTurn{claim: claim}
 	}
 	return d.beginRestart()
 }
 
+// checkStorm slows the restarts of a task whose inputs change whenever it starts, which
+// they may do because it does. It returns nil once the task may restart.
+func (d *decision) checkStorm(p pending) *loop.Result {
+	born := d.record.Process.StartedAt
+	if p.actions[0].redefined || resource.Elapsed(d.pendingSince, born, stormAge) {
+		d.quickRestarts = 0
+	}
+	if d.quickRestarts < stormBurst {
+		return nil
+	}
+	delay := min(minDelay<<min(d.quickRestarts-stormBurst, 8), maxDelay)
+	due := born.Add(delay)
+	// What expires before long is renewed for a reason of its own.
+	if resource.Patience(delay, d.pendingSince, p.expires) < delay || resource.Elapsed(d.now, born, delay) || !d.pacing.Holds(d.now, due) {
+		return nil
+	}
+	why, _ := p.actions[0].why()
+	err := event.RestartStorm.Wrap(fmt.Errorf("its inputs change as soon as it starts, so its restarts are slowed: %s", why.Text))
+	if d.quickRestarts == stormBurst {
+		d.tell(event.Event{Type: event.Warning, Form: "{label}: {error}", Err: err})
+	}
+	return &loop.Result{WakeAt: due, Err: err, Passive: true}
+}
+
 func (d *decision) beginRestart() command {
-	why, causes := pendingFor(d.record.Process, d.def.digest(), d.inputs).actions[0].why()
+	why, causes := d.pending().actions[0].why()
 	s := newStop(toRestart, why, causes...)
 	s.OwedAt = d.pendingSince
 	return d.beginStop(s)
@@ -133,7 +170,7 @@ func (d *decision) beginRestart() command {
 // pendingBy returns what is pending for the inputs whose change_mode is restart, or for the others.
 func (d *decision) pendingBy(restart bool) pending {
 	proc := d.record.Process
-	return pendingFor(proc, proc.Spec, slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool {
+	return pendingFor(&process{Given: proc.Given}, "", slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool {
 		return (in.Change.Mode == jobspec.ModeRestart) != restart
 	}))
 }
@@ -160,7 +197,9 @@ func (d *decision) notify() command {
 			d.pendingSince = time.Time{}
 		}
 		result := d.pass.restartWait
-		result.Err = errors.Join(d.pass.failures...)
+		if err := errors.Join(d.pass.failures...); err != nil {
+			result.Err, result.Passive = err, false
+		}
 		return d.delivered(result)
 	}
 	if change := d.pass.actions[0].change; change.Mode == jobspec.ModeScript {
@@ -170,16 +209,14 @@ func (d *decision) notify() command {
 }
 
 func (d *decision) signalled(c signal, o outcome) command {
-	proc := d.record.Process
-	proc.Signal, proc.SignalledAt, d.dirty = c.name, o.began, true
-	if !c.byHand {
+	if proc := d.record.Process; !c.byHand {
+		proc.Signal, proc.SignalledAt, d.dirty = c.name, o.began, true
 		return d.acted(o)
 	}
-	if d.signalByHand = d.signalByHand[1:]; o.err != nil {
-		d.signalByHand = nil
-		return d.fail(o.err)
-	}
-	if o.done {
+	r := d.asked(isSignal)
+	if r.answered, r.err = true, o.err; !o.done {
+		r.err = cmp.Or(o.err, errors.New("it is not running"))
+	} else {
 		d.emit(event.Event{Type: event.Signalled, Form: signalledForm, Signal: c.name, Causes: event.AskedFor.List()})
 	}
 	return d.deliver()

@@ -95,7 +95,7 @@ func (s *Supervisor) setDenial(address loop.Address, err error) {
 	}
 	s.mu.Unlock()
 	if wake != nil {
-		s.Wake(wake...)
+		s.Loop.Poke(wake...)
 	}
 }
 
@@ -105,7 +105,7 @@ func (s *Supervisor) DenyAll(err error) {
 	s.deniedAll = err
 	wake := s.reopen()
 	s.mu.Unlock()
-	s.Wake(wake...)
+	s.Loop.Poke(wake...)
 }
 
 // Denials returns one error for each job that is denied, or one for them all.

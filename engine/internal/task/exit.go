@@ -3,11 +3,12 @@ package task
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
@@ -34,9 +35,9 @@ func (d *decision) inspected(c inspect, o outcome) command {
 		d.observe(o.status)
 	}
 	if c.afterStop {
-		return d.stopped()
+		return d.afterStop()
 	}
-	return d.dispatch()
+	return d.takeRequests()
 }
 
 func (d *decision) observe(status driver.Status) {
@@ -48,6 +49,9 @@ func (d *decision) observe(status driver.Status) {
 		d.seen = proc.ID
 		if status.Exit == nil {
 			d.spared, d.found = d.spared || !d.ran, proc.ID
+			if proc.Ports == nil && d.def != nil && proc.Spec == d.def.digest() {
+				proc.Ports = d.def.hostPorts()
+			}
 			d.emit(event.Event{Type: event.Restored, Form: "restored {label} (pid {pid})", PID: proc.PID})
 		}
 		d.ran = true
@@ -80,7 +84,7 @@ func (d *decision) adopt() bool {
 		return false
 	}
 	proc := *d.unrecorded
-	d.record, d.dirty, d.unrecorded = record{Run: d.record.Run, Process: &proc, Started: !proc.StartedAt.IsZero()}, true, nil
+	d.record, d.dirty, d.unrecorded = record{Run: d.record.Run, Dismissed: d.record.Dismissed, Process: &proc, Started: !proc.StartedAt.IsZero()}, true, nil
 	d.emit(event.Event{Type: event.Warning, Reason: event.UnknownToStore, Form: "the store is older than the last start of {label}; taking over its process"})
 	return true
 }
@@ -97,10 +101,17 @@ func (d *decision) exited(e exit) {
 	d.dropProcess()
 	r.LastExit, d.diedWith = &e, proc.Given
 
+	if proc.Stop != nil {
+		d.noteForcedKill(proc, e)
+	}
+
 	switch s := proc.Stop; {
 	case s != nil && s.Purpose == toRestart && d.unwanted().None():
 		r.Resume, r.Backoff = s, backoff{}
-	case s != nil && s.Purpose == toFail && d.def != nil:
+		if d.quickRestarts++; s.Reason != event.InputChanged {
+			d.quickRestarts = 0
+		}
+	case s != nil && s.Purpose == toFail && d.unwanted().None():
 		d.failed(s.why(), 0)
 	case s != nil:
 		d.emit(event.Event{Type: event.Stopped, Form: "stopped {label}: {cause}", Causes: s.why().List()})
@@ -110,38 +121,59 @@ func (d *decision) exited(e exit) {
 		d.emit(event.Event{Type: event.Exited, Reason: event.Rebooted, Form: "{label} ended when the machine did"})
 	case d.def == nil || (!d.unwanted().None() && d.def.longLived()):
 		d.emit(event.Event{Type: event.Exited, Reason: e.reason(), Form: "{label} {detail}", Detail: e.String()})
-	case proc.diedOfOurSignal(e):
+	case proc.diedOfOurSignal(e) && !d.def.isPoststop():
 		why := event.SignalUnhandled.Because("it does not handle " + proc.Signal)
 		r.Resume = new(newStop(toRestart, why, why))
 		r.Resume.At = d.now
 	case e.Code == 0 && !d.def.longLived():
-		r.Ended = true
+		r.Ended, r.EndedIn = true, proc.BootID
 		d.emit(event.Event{Type: event.Exited, Reason: e.reason(), Form: "{label} {detail}", Detail: e.String()})
+	case e.lost() && !d.def.longLived() && (d.def.Task.Job.Type == jobspec.Batch || d.def.isPoststop()):
+		// It may well have done its work, which is not for us to have done twice.
+		d.stopTrying(event.StatusLost.Because("it ended while its driver was down, so its exit status is lost"))
 	default:
-		d.failed(event.Crashed.Because("it "+e.String()), e.At.Sub(proc.StartedAt))
+		d.failed(e.failure(), e.At.Sub(proc.StartedAt))
 	}
 }
 
 func (p *process) diedOfOurSignal(e exit) bool {
 	// A shell or a container reports a death by signal as 128 and its number.
-	number := slices.Index(strings.Fields(signalsByNumber), strings.TrimPrefix(p.Signal, "SIG")) + 1
+	number := jobspec.SignalNumber(p.Signal)
 	return number > 0 && (e.Signal == p.Signal || e.Code == 128+number) && e.At.Sub(p.SignalledAt).Abs() < ownSignalWindow
 }
-
-// signalsByNumber is Linux's signals, from 1.
-const signalsByNumber = `HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
-	CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`
 
 // failed applies the restart policy to a process that lived for so long.
 func (d *decision) failed(why event.Cause, lived time.Duration) {
 	t := d.def.Task
-	next, retry := d.record.Backoff.after(policy{t.Spec.Restart, t.Job.Type, t.Spec.Lifecycle}, d.now, lived, d.chance.Fraction())
-	if !retry || d.phase != Running {
-		d.giveUp(why)
-		d.emit(event.Event{Type: event.Failed, Form: "{label} failed: {cause}", Causes: why.List()})
+	next, retry := d.record.Backoff.after(policy{t.Spec.Restart, t.Group.Reschedule, t.Job.Type, t.Spec.Lifecycle}, d.now, lived, d.chance.Fraction())
+	if !retry || d.windingDown() {
+		d.stopTrying(why)
 		return
 	}
 	next.Why, next.Reason = why.Text, why.Reason
 	d.record.Backoff, d.dirty = next, true
 	d.emit(event.Event{Type: event.Exited, Form: "{label} starts again in {wait}: {cause}", Wait: next.Delay.Round(10 * time.Millisecond), Causes: why.List()})
+}
+
+func (d *decision) stopTrying(why event.Cause) {
+	d.giveUp(why)
+	d.emit(event.Event{Type: event.Failed, Form: "{label} failed: {cause}", Causes: why.List()})
+}
+
+// checkCrashLoop keeps a task that fails again and again in trouble while it is briefly up.
+func (d *decision) checkCrashLoop() loop.Result {
+	b, proc := &d.record.Backoff, d.record.Process
+	if b.Streak < 2 || proc == nil {
+		return loop.Result{}
+	}
+	age := b.provenAt()
+	if d.record.state() == running && resource.Elapsed(d.now, proc.StartedAt, age) {
+		b.Streak, b.Lived, d.dirty = 0, 0, true
+		return loop.Result{}
+	}
+	result := loop.Result{Err: event.CrashLoop.Wrap(fmt.Errorf("it has failed %d times in a row; last time %s", b.Streak, b.Why))}
+	if d.record.state() == running {
+		result.WakeAt = proc.StartedAt.Add(age)
+	}
+	return result
 }

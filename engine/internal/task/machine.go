@@ -53,6 +53,9 @@ type memory struct {
 	supplied bool   // it has had all its inputs while this engine ran
 	ran      bool   // it has had a process while this engine ran
 
+	// resumed is set from a restart until the new process is ready.
+	resumed bool
+
 	// ready is what it last published, if it has.
 	ready, described bool
 
@@ -69,8 +72,10 @@ type memory struct {
 	haltedAt     time.Time // the turn whose halt has been told
 	diedWith     map[loop.Address]given
 
-	restartByHand bool
-	signalByHand  []string
+	// quickRestarts counts the restarts in a row for a change that came soon after a start.
+	quickRestarts int
+
+	unseen time.Duration // as in the facts of the last pass
 }
 
 // progress is how far the present pass has come.
@@ -84,8 +89,14 @@ type progress struct {
 	actions  []action
 	failures []error
 
+	// requests is what operators ask in this pass. undo is the machine as it was before
+	// one was granted, until that is stored.
+	requests []request
+	undo     *machine
+
 	failingChecks []string
 	restartWait   loop.Result // what a restart waits for, while other actions go ahead of it
+	outOfTime     bool        // the stop took all of kill_timeout
 	tookTurn      bool
 	proof         loop.Result // how the task is faring with a turn that it holds
 }
@@ -101,6 +112,7 @@ func (m machine) clone() machine {
 		m.record.Process = &proc
 	}
 	m.pass.failures, m.pass.status.Owed = slices.Clip(m.pass.failures), slices.Clip(m.pass.status.Owed)
+	m.pass.requests = slices.Clone(m.pass.requests)
 	return m
 }
 

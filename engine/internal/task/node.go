@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"slices"
 
@@ -26,6 +25,7 @@ type node struct {
 	loaded    bool
 	indexed   ref // the process whose index key is stored
 	published *resource.TaskState
+	incoming  []request // for the next pass
 }
 
 // New returns the node of a task.
@@ -52,10 +52,13 @@ func (n *node) Inherit(previous loop.Node) {
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+	requests := n.incoming
+	n.incoming, n.pass.requests = nil, nil
 	if err := n.load(); err != nil {
 		return loop.Result{Err: err}
 	}
 	f := n.gather(p)
+	f.requests = requests
 	for last := (outcome{}); ; {
 		switch next := n.advance(f, last).(type) {
 		case rest:
@@ -87,11 +90,14 @@ func (n *node) load() error {
 		n.dirty = true
 	}
 	if r.Run != n.env.Run {
-		r = record{Run: n.env.Run, Process: r.Process, Leftover: r.Leftover}
+		r = record{Run: n.env.Run, Process: r.Process, Leftover: r.Leftover, Dismissed: r.Dismissed}
 	}
 	n.record, n.unrecorded, n.loaded = r, n.sup.takeUnrecorded(n.address), true
 	if r.Process == nil && !r.Ended && n.def != nil && n.def.Initial && n.precededAdopted() {
 		n.record.Started, n.record.Ended, n.dirty = true, true, true
+	}
+	if r.Ended && n.def != nil && n.def.isHook() && !n.def.isPoststop() && n.instanceWasLost() {
+		n.record, n.dirty = record{Run: r.Run, Leftover: r.Leftover, Dismissed: r.Dismissed}, true
 	}
 	n.migrate()
 	return nil
@@ -100,7 +106,8 @@ func (n *node) load() error {
 func (n *node) gather(p *loop.Pass) facts {
 	f := facts{
 		now: n.env.Now(), def: n.def, label: n.label, phase: n.sup.Phase(), bootID: n.sup.BootID,
-		pacing: n.env.Pacing, chance: n.env.Random, graph: loopGraph{p},
+		pacing: n.env.Pacing, chance: n.env.Random, graph: loopGraph{p, n},
+		stopped: n.sup.stopRules(), unseen: p.Unseen(),
 	}
 	if n.def != nil {
 		f.otherDenied = n.sup.otherDenied(n.address, n.def.Task.Job.Name)
@@ -124,6 +131,7 @@ func (n *node) advance(f facts, last outcome) command {
 	if old := before.record.Process; old != nil && (proc == nil || proc.ID != old.ID) {
 		n.sup.forget(old.ID)
 	}
+	n.sup.ports.set(n.address, before.record.Process, proc)
 	if m.found != before.found && proc != nil && n.def != nil {
 		_ = n.sup.ProcessFiles.put(n.def, proc) // the store knows it, and the disk may be full
 	}
@@ -140,7 +148,9 @@ func (n *node) rest(p *loop.Pass, f facts) loop.Result {
 	n.sup.setDenial(n.address, n.denied)
 	// An engine that starts on nothing but a denied job exits, and leaves what it restored.
 	letGo := f.otherDenied && n.spared && n.def.Initial && f.phase == Running
-	n.sup.report(n.address, !status.Ended && !status.Denied && !letGo, false)
+	// One that was stopped by hand keeps the engine there to start it again.
+	awaited := status.Dismissed && !status.Leaving && f.phase == Running
+	n.sup.report(n.address, (!status.Ended || awaited) && !status.Denied && !letGo, false)
 	return result
 }
 
@@ -188,14 +198,22 @@ func (n *node) emit(e event.Event) {
 }
 
 // loopGraph is the [graph] of a pass.
-type loopGraph struct{ *loop.Pass }
-
-func (g loopGraph) peer(address loop.Address) resource.TaskState {
-	if state := loop.Observe[resource.TaskState](g.Pass, address).Value; state != nil {
-		return *state
-	}
-	return resource.TaskState{}
+type loopGraph struct {
+	*loop.Pass
+	of *node
 }
+
+func (g loopGraph) peer(address loop.Address) (state resource.TaskState) {
+	// In this order, so that the answer to a request cannot fall between the two.
+	asked := g.of.sup.restartAsked(address, g.of.address)
+	if published := loop.Observe[resource.TaskState](g.Pass, address).Value; published != nil {
+		state = *published
+	}
+	state.RestartDue = state.RestartDue || (asked && state.ProcessID != "")
+	return state
+}
+
+func (g loopGraph) portHolders(port int) []loop.Address { return g.of.sup.ports.holders(port) }
 
 func (g loopGraph) health(address loop.Address) *resource.Health {
 	return loop.Observe[resource.Health](g.Pass, address).Value
@@ -206,29 +224,3 @@ func (g loopGraph) value(address loop.Address) loop.Input[resource.Value] {
 }
 
 func (g loopGraph) settled() bool { return g.Settled() }
-
-// Restart has the task that a node stands for restarted in its next pass.
-func Restart(of loop.Node) error {
-	n, ok := of.(*node)
-	if !ok || n.def == nil {
-		return errors.New("it is not a task of a loaded job")
-	}
-	if n.sup.Phase() != Running {
-		return errors.New("the engine is stopping")
-	}
-	n.restartByHand = true
-	return nil
-}
-
-// Signal has the task that a node stands for sent a signal in its next pass.
-func Signal(of loop.Node, signal string) error {
-	n, ok := of.(*node)
-	if !ok || n.def == nil {
-		return errors.New("it is not a task of a loaded job")
-	}
-	if n.record.state() != running {
-		return errors.New("it is not running")
-	}
-	n.signalByHand = append(n.signalByHand, signal)
-	return nil
-}

@@ -1,11 +1,9 @@
 package task
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -20,38 +18,37 @@ const (
 )
 
 type gate struct {
-	address loop.Address
-	until   milestone
+	*Definition
+	until milestone
 }
 
 // order is a task's place among the others of its job.
 type order struct {
 	startAfter []gate
-	stopAfter  []loop.Address
+	stopAfter  []*Definition
 
 	// The task is stopped when its leader has ended, or all of the mains that it serves.
-	leader loop.Address
-	serves []loop.Address
+	leader *Definition
+	serves []*Definition
+
+	// cleanups are the poststop tasks, which must not be at work when it starts again.
+	cleanups []*Definition
 }
 
-// Arrange works out the order of all the tasks of one job. They stop in the
-// reverse of the order in which they start, except that a sidecar outlasts the
-// tasks that it serves.
+// Arrange works out the order of all the tasks of one job, those that are leaving it
+// too. They stop in the reverse of the order in which they start, except that a leader
+// goes first and a sidecar outlasts the tasks that it serves.
 func Arrange(defs []*Definition) {
-	type instance struct {
-		group string
-		index int
-	}
-	instances := map[instance][]*Definition{}
+	instances := map[loop.Address][]*Definition{}
 	named := map[jobspec.TaskRef][]*Definition{}
 	for _, d := range defs {
 		t := d.Task
-		in, name := instance{t.Group.Name, t.Instance.Index}, jobspec.TaskRef{Group: t.Group.Name, Task: t.Spec.Name}
+		in, name := t.Address.Instance(), jobspec.TaskRef{Group: t.Group.Name, Task: t.Spec.Name}
 		instances[in], named[name] = append(instances[in], d), append(named[name], d)
 	}
 	for _, d := range defs {
 		t := d.Task
-		siblings := instances[instance{t.Group.Name, t.Instance.Index}]
+		siblings := instances[t.Address.Instance()]
 		for _, other := range siblings {
 			if other != d {
 				d.placeBeside(other)
@@ -67,103 +64,79 @@ func Arrange(defs []*Definition) {
 			}
 		}
 	}
+	// These give way to the order of starts: to outlast a task that waits for this one
+	// to stop would stop neither.
+	for _, d := range defs {
+		for _, other := range instances[d.Task.Address.Instance()] {
+			outlasts := (d.lifecycle().Sidecar && other.lifecycle().Hook == jobspec.Main) || (other.Task.Spec.Leader && !d.isPoststop())
+			if outlasts && !slices.Contains(d.order.stopAfter, other) && !other.stopsAfter(d, map[*Definition]bool{}) {
+				d.order.stopAfter = append(d.order.stopAfter, other)
+			}
+		}
+	}
+}
+
+func (d *Definition) lifecycle() jobspec.Lifecycle { return d.Task.Spec.Lifecycle }
+func (d *Definition) isPoststop() bool             { return d.lifecycle().Hook == jobspec.Poststop }
+
+// isHook reports whether the task runs once, before or after the main tasks.
+func (d *Definition) isHook() bool {
+	return d.lifecycle().Hook != jobspec.Main && !d.lifecycle().Sidecar
+}
+
+// ignores reports whether other is leaving a job in which d stays. Nothing but the
+// order of stops joins the two.
+func (d *Definition) ignores(other *Definition) bool {
+	return other.Leaving != NotDismissed && d.Leaving == NotDismissed
 }
 
 func (d *Definition) placeBeside(other *Definition) {
-	mine, theirs, address := d.Task.Spec.Lifecycle, other.Task.Spec.Lifecycle, other.Task.Address
+	mine, theirs := d.lifecycle(), other.lifecycle()
+	if mine.Hook == jobspec.Main && theirs.Hook == jobspec.Prestart {
+		d.follow(other)
+	}
+	if other.isPoststop() && !d.isPoststop() {
+		d.order.cleanups = append(d.order.cleanups, other)
+	}
+	if d.ignores(other) {
+		return
+	}
 	if other.Task.Spec.Leader && mine.Hook != jobspec.Poststop {
-		d.order.leader = address
+		d.order.leader = other
 	}
 	if mine.Sidecar && theirs.Hook == jobspec.Main {
-		d.order.serves = append(d.order.serves, address)
+		d.order.serves = append(d.order.serves, other)
 	}
 	switch {
-	case mine.Hook == jobspec.Main && theirs.Hook == jobspec.Prestart:
-		d.follow(other)
 	case mine.Hook == jobspec.Poststart && theirs.Hook == jobspec.Main:
-		d.order.startAfter = append(d.order.startAfter, gate{address, started})
-		// Outlasting a task that waits for this one to stop would stop neither.
-		if mine.Sidecar && len(d.Task.Spec.DependsOn) == 0 && len(other.Task.Spec.DependsOn) == 0 {
-			d.order.stopAfter = append(d.order.stopAfter, address)
-		}
-	case mine.Hook == jobspec.Poststop && theirs.Hook == jobspec.Main:
-		d.order.startAfter = append(d.order.startAfter, gate{address, ended})
+		d.order.startAfter = append(d.order.startAfter, gate{other, started})
+	case mine.Hook == jobspec.Poststop && (theirs.Hook == jobspec.Main || theirs.Sidecar):
+		d.order.startAfter = append(d.order.startAfter, gate{other, ended})
 	}
 }
 
 func (d *Definition) follow(other *Definition) {
-	g := gate{other.Task.Address, completed}
+	g := gate{other, completed}
 	if other.longLived() {
 		g.until = ready
 	}
-	d.order.startAfter = append(d.order.startAfter, g)
-	if d.Task.Spec.Lifecycle.Hook != jobspec.Poststop {
-		other.order.stopAfter = append(other.order.stopAfter, d.Task.Address)
+	if !d.ignores(other) {
+		d.order.startAfter = append(d.order.startAfter, g)
+	}
+	if !d.isPoststop() {
+		other.order.stopAfter = append(other.order.stopAfter, d)
 	}
 }
 
-// gates lists the tasks that this one cannot start ahead of. It returns an error
-// if one of them will never get there.
-func (d *decision) gates() (waiting []string, err error) {
-	for _, g := range d.def.order.startAfter {
-		s := d.peer(g.address)
-		switch {
-		case g.until != ended && !d.pacing.Awaits():
-		case g.until == ready && s.Ready, g.until == started && s.Started, g.until == ended && s.Ended:
-		case g.until == completed && s.Ended && !s.Failed:
-		case s.Ended:
-			return nil, event.DependencyEnded.Wrap(fmt.Errorf("it cannot start, as %s has ended and never was ready", g.address))
-		default:
-			waiting = append(waiting, string(g.address))
-		}
+// stopsAfter reports whether d is other, or waits for it to stop however indirectly.
+func (d *Definition) stopsAfter(other *Definition, seen map[*Definition]bool) bool {
+	if d == other || seen[d] {
+		return d == other
 	}
-	return waiting, nil
+	seen[d] = true
+	return slices.ContainsFunc(d.order.stopAfter, func(ahead *Definition) bool { return ahead.stopsAfter(other, seen) })
 }
 
-// unwanted says why the task should not run any more, if that is so.
-func (d *decision) unwanted() event.Cause {
-	if d.def == nil {
-		return event.NotInJob
-	}
-	if d.heldByDenial() {
-		return jobDenied
-	}
-	o := d.def.order
-	if d.def.Task.Spec.Lifecycle.Hook == jobspec.Poststop && (d.phase == Running || d.phase == Stopping) {
-		// It cleans up after the mains, so it runs on the way out if any of them ran.
-		idle := !slices.ContainsFunc(o.startAfter, func(g gate) bool {
-			s := d.peer(g.address)
-			return g.until == ended && (s.Started || !s.Ended)
-		})
-		if idle && len(o.startAfter) > 0 {
-			return event.NotNeeded.Because("no main task ran")
-		}
-		return event.Cause{}
-	}
-	switch {
-	case d.phase != Running:
-		return event.EngineStopping.Because("the engine is stopping")
-	case o.leader != "" && d.peer(o.leader).Ended:
-		return event.DependencyEnded.Because("its leader ended")
-	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(a loop.Address) bool { return !d.peer(a).Ended }):
-		return event.DependencyEnded.Because("its main tasks ended")
-	}
-	return event.Cause{}
-}
-
-// aheadInStopping lists the tasks that must be down before this one is stopped.
-func (d *decision) aheadInStopping() []string {
-	if d.def == nil || d.phase == Killing {
-		return nil
-	}
-	var ahead []string
-	for _, address := range d.def.order.stopAfter {
-		s := d.peer(address)
-		// While the engine runs on, only one that is on its way out is worth waiting for.
-		leaving := d.phase == Stopping || (d.jobIsDenied() && !s.Spared) || s.Stopping
-		if s.ProcessID != "" && leaving {
-			ahead = append(ahead, string(address))
-		}
-	}
-	return ahead
+func (d *Definition) sharesInstance(other *Definition) bool {
+	return d.Task.Group.Name == other.Task.Group.Name && d.Task.Instance.Index == other.Task.Instance.Index
 }

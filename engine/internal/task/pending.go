@@ -20,6 +20,8 @@ type action struct {
 
 	// redefined is set on a restart that the task's own definition calls for.
 	redefined bool
+
+	byHand bool
 }
 
 // pending is all that a process is owed.
@@ -35,8 +37,8 @@ type pending struct {
 // everything; otherwise each distinct signal and script goes once, signals first.
 func pendingFor(p *process, spec string, inputs []input) pending {
 	var d pending
-	restart := action{change: jobspec.ChangeMode{Mode: jobspec.ModeRestart}, redefined: p.Spec != spec}
-	needed := restart.redefined
+	restart := action{change: jobspec.ChangeMode{Mode: jobspec.ModeRestart}, redefined: p.Spec != spec, byHand: p.Asked != 0}
+	needed := restart.redefined || restart.byHand
 	for _, in := range inputs {
 		had, v := p.Given[in.Address], in.current.Value
 		if in.Change.Mode == jobspec.Noop || v == nil || v.Version == had.Version {
@@ -85,6 +87,9 @@ func (a action) why() (event.Cause, []event.Cause) {
 	if a.redefined {
 		nearest, causes = definitionChanged.List(), definitionChanged.List()
 	}
+	if a.byHand {
+		nearest, causes = append(nearest, event.AskedFor), append(causes, event.AskedFor)
+	}
 	for _, in := range a.inputs {
 		chain := in.current.Value.Causes()
 		nearest = append(nearest, chain[:min(1, len(chain))]...)
@@ -97,6 +102,8 @@ func (a action) why() (event.Cause, []event.Cause) {
 	reason := event.InputChanged
 	if a.redefined {
 		reason = definitionChanged.Reason
+	} else if a.byHand {
+		reason = event.ByHand
 	}
 	return reason.Because(strings.Join(event.Texts(nearest), ", ")), causes
 }

@@ -43,10 +43,9 @@ func (n *node) perform(ctx context.Context, p *loop.Pass, f facts, c command) ou
 	case launch:
 		o.status, o.err = n.launch(ctx, p, f.inputs, &o.began)
 	case storeStop:
-		if o.err = n.roomToStart(c); o.err == nil {
-			n.dirty = true
-			o.err = n.save()
-		}
+		o.err = n.storeDecision(c.restarts)
+	case storeRequest:
+		o.err = n.storeDecision(c.restarts)
 	case terminate:
 		p.Blocking(func() { o.err = n.terminate(ctx, c) })
 	case signal:
@@ -65,7 +64,7 @@ func (n *node) perform(ctx context.Context, p *loop.Pass, f facts, c command) ou
 	case leaveQueue:
 		n.env.Shared.Watch(n.address)
 	}
-	o.ended = n.env.Now()
+	o.ended, o.unseen = n.env.Now(), p.Unseen()-f.unseen
 	return o
 }
 
@@ -117,19 +116,20 @@ func (n *node) admit(ctx context.Context, by Driver, request driver.Task, inputs
 	return n.env.Files.Admit(t.Dir, next, files)
 }
 
-// roomToStart tries a write ahead of a restart. The store has free pages of its own,
-// so it may take the decision on a disk that will not take the driver's record.
-func (n *node) roomToStart(c storeStop) error {
-	if !c.restarts {
-		return nil
+// storeDecision stores the record. Ahead of a restart it tries a write first: the store has
+// free pages of its own, so it may take the decision on a disk that will not take the
+// driver's record.
+func (n *node) storeDecision(restarts bool) error {
+	if restarts {
+		t := n.def.Task
+		_, remove, err := n.env.Files.Stage(t.Dir, t.Secret("secrets/room", make([]byte, 16<<10)))
+		if err != nil {
+			return fmt.Errorf("not restarted, as it might not start again: %w", err)
+		}
+		remove()
 	}
-	t := n.def.Task
-	_, remove, err := n.env.Files.Stage(t.Dir, t.Secret("secrets/room", make([]byte, 16<<10)))
-	if err != nil {
-		return fmt.Errorf("not restarted, as it might not start again: %w", err)
-	}
-	remove()
-	return nil
+	n.dirty = true
+	return n.save()
 }
 
 // terminate stops the process, and kills it at once if the engine comes to that meanwhile.

@@ -46,6 +46,12 @@ type record struct {
 	FailedFor  event.Reason `json:"failed_for,omitempty"`
 	FailedSpec string       `json:"failed_spec,omitempty"`
 
+	// Dismissed is how the task was last known to be dismissed.
+	Dismissed Dismissal `json:"dismissed,omitempty"`
+
+	// EndedIn is the boot in which a task that runs once did so.
+	EndedIn string `json:"ended_in,omitempty"`
+
 	Backoff backoff     `json:"backoff,omitzero"`
 	Turn    *roll.Claim `json:"turn,omitempty"`
 	TurnAt  time.Time   `json:"turn_at,omitzero"`
@@ -72,7 +78,13 @@ type process struct {
 
 	Environment *environment `json:"environment,omitempty"`
 
-	// Signal is the last that we sent, in case the process dies of it.
+	// Ports is the host ports that it was given.
+	Ports []int `json:"ports,omitempty"`
+
+	// Asked is a restart that was asked for by hand, and granted.
+	Asked Verb `json:"asked,omitempty"`
+
+	// Signal is the last that we sent for a change, in case the process dies of it.
 	Signal      string    `json:"signal,omitempty"`
 	SignalledAt time.Time `json:"signalled_at,omitzero"`
 
@@ -127,9 +139,22 @@ type exit struct {
 
 func (e exit) public() *driver.Exit { return &driver.Exit{Code: e.Code, Signal: e.Signal, At: e.At} }
 
+func (e exit) failure() event.Cause {
+	if e.lost() {
+		return event.StatusLost.Because("it " + e.String())
+	}
+	return event.Crashed.Because("it " + e.String())
+}
+
+// lost reports whether nobody knows how the process ended.
+func (e exit) lost() bool { return e.Code < 0 && e.Signal == "" }
+
 func (e exit) reason() event.Reason {
-	if e.Code == 0 {
+	switch {
+	case e.Code == 0:
 		return event.Completed
+	case e.lost():
+		return event.StatusLost
 	}
 	return event.Crashed
 }
@@ -138,7 +163,7 @@ func (e exit) String() string {
 	switch {
 	case e.Signal != "":
 		return "was killed by " + e.Signal
-	case e.Code < 0:
+	case e.lost():
 		return "ended, with a status that its driver could not learn"
 	}
 	return fmt.Sprintf("exited with status %d", e.Code)

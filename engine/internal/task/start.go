@@ -19,7 +19,7 @@ const quietWait = time.Second
 
 // whileDown decides whether a task with no process gets one.
 func (d *decision) whileDown() command {
-	if d.signalByHand = nil; d.record.Leftover != nil {
+	if d.record.Leftover != nil {
 		return forget{*d.record.Leftover}
 	}
 	return d.considerStart()
@@ -37,29 +37,29 @@ func (d *decision) forgotten(o outcome) command {
 
 func (d *decision) considerStart() command {
 	r := &d.record
-	if d.def != nil && (d.restartByHand || (r.Failure != "" && r.FailedSpec != d.def.digest())) {
-		r.Ended, r.Failure, r.FailedSpec, r.Backoff = false, "", "", backoff{}
-		d.refused, d.restartByHand, d.dirty = nil, false, true
+	if d.def != nil && r.Ended && ((r.Failure != "" && r.FailedSpec != d.def.digest()) || d.mainRunsAgain()) {
+		d.revive()
 	}
 	switch {
+	case d.def == nil || (d.pass.status.Dismissed && !d.def.isPoststop()):
+		d.dirty, r.Resume = d.dirty || r.Resume != nil, nil
+		return d.end(nil)
 	case r.Failure != "":
-		return d.end(cmp.Or(r.FailedFor, event.Unrecorded).Because(r.Failure).Err())
+		return d.end(d.gaveUp(cmp.Or(r.FailedFor, event.Unrecorded).Because(r.Failure).Err()))
 	case d.refused != nil:
-		return d.end(d.refused)
+		return d.end(d.gaveUp(d.refused))
 	case !r.Ended && d.heldByDenial():
 		return d.whileDenied()
 	case r.Ended || !d.unwanted().None():
 		return d.end(nil)
 	}
 
-	var behind []string
-	if r.Resume == nil {
-		var err error
-		if behind, err = d.gates(); err != nil {
-			d.tell(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
-			return d.end(err)
-		}
+	behind, err := d.gates()
+	if err != nil {
+		d.tell(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
+		return d.end(err)
 	}
+	behind = append(behind, d.portsTaken()...)
 	if lacking := d.lacking(!d.record.Started); len(lacking) > 0 {
 		return d.awaitInputs(lacking, len(behind) == 0)
 	}
@@ -120,7 +120,7 @@ func (d *decision) awaitInputs(lacking []input, timed bool) command {
 
 	err := event.InputMissing.Wrap(fmt.Errorf("after %s it still lacks %s", timeout, what))
 	d.tell(event.Event{Type: event.Failed, Form: "{label} cannot start: {error}", Err: err})
-	if d.def.Task.Job.Type == jobspec.Batch || d.phase != Running {
+	if d.def.Task.Job.Type == jobspec.Batch || d.windingDown() {
 		d.giveUp(event.CauseOf(err))
 		return d.end(err)
 	}
@@ -154,6 +154,7 @@ func (d *decision) start() command {
 		ref:  ref{Driver: spec.Driver, ID: d.chance.UUID()},
 		Spec: d.def.digest(), BootID: d.bootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
 	}
+	proc.Ports = d.def.hostPorts()
 	proc.give(d.inputs)
 	proc.addToEnvironment(d.inputs)
 	d.record.Process, d.dirty = proc, true
@@ -197,7 +198,7 @@ func (d *decision) launched(o outcome) command {
 		proc.give(slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool { return in.InEnv }))
 	}
 	d.confirm(status)
-	d.seen, d.ran, d.told, d.diedWith = proc.ID, true, "", nil
+	d.seen, d.ran, d.told, d.diedWith, d.resumed = proc.ID, true, "", nil, resume != nil
 	d.pendingSince, d.readySince = time.Time{}, time.Time{}
 	e := event.Event{Type: event.Started, Form: "started {label} (pid {pid})", PID: proc.PID}
 	if resume != nil {
@@ -208,17 +209,16 @@ func (d *decision) launched(o outcome) command {
 	return d.wakeAt(d.now)
 }
 
-// refuse handles a start that can only fail again as things stand. A task that has
-// run may be in the middle of having its program replaced, so its policy decides.
+// refuse handles a start that can only fail again as things stand. Its program may be
+// on a disk that is not mounted yet, or in the middle of being replaced, so the restart
+// policy decides. If that gives up on a task that never ran, a reload tries again.
 func (d *decision) refuse(cause error) command {
 	err := event.StartRefused.Wrap(fmt.Errorf("it could not be started: %w", cause))
 	d.dropProcess()
 	d.record.Resume = nil
-	if d.ran {
-		d.failed(event.CauseOf(err), 0)
-	} else {
+	if d.failed(event.CauseOf(err), 0); d.record.Failure != "" && !d.ran {
+		d.revive()
 		d.refused = err
-		d.emit(event.Event{Type: event.Failed, Form: "{label} failed: {error}", Err: err})
 	}
 	return d.wakeAt(d.now)
 }
@@ -226,6 +226,18 @@ func (d *decision) refuse(cause error) command {
 func (d *decision) dropProcess() {
 	left := d.record.Process.ref
 	d.record.Process, d.record.Leftover, d.dirty = nil, &left, true
+}
+
+// revive lets a task that has ended start afresh.
+func (d *decision) revive() {
+	r := &d.record
+	r.Ended, r.EndedIn, r.Failure, r.FailedFor, r.FailedSpec, r.Backoff = false, "", "", "", "", backoff{}
+	d.refused, d.dirty = nil, true
+}
+
+// gaveUp adds to a task's last failure what to do about it.
+func (d *decision) gaveUp(failure error) error {
+	return fmt.Errorf("%w; it has given up, and `reconcile start %s` tries again", failure, d.label)
 }
 
 func (d *decision) giveUp(why event.Cause) {

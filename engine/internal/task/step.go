@@ -1,6 +1,9 @@
 package task
 
 import (
+	"cmp"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -21,6 +24,11 @@ type facts struct {
 	phase       Phase
 	bootID      string
 	otherDenied bool // another task of its job is denied
+	stopped     stopRules
+	requests    []request
+
+	// unseen is all the time in which the engine was paused, or the machine slept.
+	unseen time.Duration
 
 	pacing resource.Pacing
 	chance chance
@@ -39,6 +47,9 @@ type graph interface {
 	peer(loop.Address) resource.TaskState
 	health(loop.Address) *resource.Health
 	value(loop.Address) loop.Input[resource.Value]
+
+	// portHolders lists the tasks that have a process with a host port.
+	portHolders(port int) []loop.Address
 
 	// settled reports whether all that is upstream of the task has come to rest.
 	settled() bool
@@ -69,6 +80,9 @@ type (
 	// storeStop stores the decision to stop the process.
 	storeStop struct{ restarts bool }
 
+	// storeRequest stores a start or a restart that was asked for by hand.
+	storeRequest struct{ restarts bool }
+
 	// terminate has the driver stop the process.
 	terminate struct {
 		signal  string
@@ -96,24 +110,26 @@ type (
 	vanish struct{}
 )
 
-func (inspect) command()     {}
-func (forget) command()      {}
-func (storeStart) command()  {}
-func (launch) command()      {}
-func (storeStop) command()   {}
-func (terminate) command()   {}
-func (signal) command()      {}
-func (script) command()      {}
-func (takeTurn) command()    {}
-func (releaseTurn) command() {}
-func (leaveQueue) command()  {}
-func (rest) command()        {}
-func (vanish) command()      {}
+func (inspect) command()      {}
+func (forget) command()       {}
+func (storeStart) command()   {}
+func (launch) command()       {}
+func (storeStop) command()    {}
+func (storeRequest) command() {}
+func (terminate) command()    {}
+func (signal) command()       {}
+func (script) command()       {}
+func (takeTurn) command()     {}
+func (releaseTurn) command()  {}
+func (leaveQueue) command()   {}
+func (rest) command()         {}
+func (vanish) command()       {}
 
 // outcome is what came of a command. The zero value begins a pass.
 type outcome struct {
 	of           command
 	began, ended time.Time
+	unseen       time.Duration // of the time between
 	err          error
 
 	status driver.Status // of inspect and launch
@@ -146,6 +162,8 @@ func (d *decision) after(o outcome) command {
 		return d.launched(o)
 	case storeStop:
 		return d.stopStored(o)
+	case storeRequest:
+		return d.requestStored(o)
 	case terminate:
 		return d.terminated(o)
 	case signal:
@@ -159,10 +177,28 @@ func (d *decision) after(o outcome) command {
 	case leaveQueue:
 		return d.finish(loop.Result{})
 	}
-	if d.pass = (progress{}); d.record.Process != nil || d.adopt() {
+	d.pass = progress{requests: slices.Clone(d.facts.requests)}
+	d.discountUnseen()
+	if d.def != nil {
+		d.noteDismissal()
+	}
+	if d.record.Process != nil || d.adopt() {
 		return inspect{}
 	}
-	return d.dispatch()
+	return d.takeRequests()
+}
+
+// discountUnseen puts off the task's deadlines by any time that the engine did not see.
+func (d *decision) discountUnseen() {
+	gap := d.facts.unseen - d.memory.unseen
+	if d.memory.unseen = d.facts.unseen; gap <= 0 || !d.described {
+		return
+	}
+	for _, since := range []*time.Time{&d.lackingSince, &d.readySince, &d.record.TurnAt} {
+		if !since.IsZero() && !since.Equal(d.haltedAt) {
+			*since = resource.Earliest(since.Add(gap), d.now)
+		}
+	}
 }
 
 // dispatch does the one thing that the task's state calls for. What changes the
@@ -183,9 +219,10 @@ func (d *decision) dispatch() command {
 
 // conclude ends the state's part in a pass. What holds in any state follows.
 func (d *decision) conclude(result loop.Result) command {
-	expiry := d.checkEnvironment()
-	if result.WakeBy(expiry.WakeAt); result.Err == nil && expiry.Err != nil {
-		result.Err, result.Passive = expiry.Err, true
+	for _, trouble := range []loop.Result{d.checkEnvironment(), d.checkCrashLoop()} {
+		if result.WakeBy(trouble.WakeAt); result.Err == nil && trouble.Err != nil {
+			result.Err, result.Passive = trouble.Err, true
+		}
 	}
 	d.pass.result = result
 	return d.tendTurn()
@@ -204,6 +241,7 @@ func (d *decision) finish(turn loop.Result) command {
 	if result.WakeBy(turn.WakeAt); result.Err == nil || (result.Passive && turn.Err != nil) {
 		result.Err, result.Passive = turn.Err, turn.Passive
 	}
+	d.answer(cmp.Or(result.Err, errors.New("it is not running")), anyRequest)
 	d.describe()
 	if r := &d.record; d.def == nil && r.Process == nil && (r.Leftover == nil || d.pass.status.Ended) && result.Err == nil {
 		return vanish{}
@@ -227,6 +265,13 @@ func (d *decision) describe() {
 	s.Restored = r.Process != nil && r.Process.ID == d.found
 	s.Spared = d.spared
 	s.Ready = s.Ready && s.ProcessID != "" && !s.Stopping
+	d.resumed = d.resumed && s.ProcessID != "" && !s.Ready && !s.Stopping
+	s.Restarting = d.resumed || r.Resume != nil || (s.Stopping && r.Process.Stop.Purpose == toRestart)
+	s.RestartDue = (s.RestartDue || (r.Process != nil && r.Process.Asked != 0 && !s.RestartBlocked)) && !s.Stopping
+	s.Completed = r.Ended && r.Failure == ""
+	if s.Leaving = d.def == nil || d.def.Leaving != NotDismissed; d.def != nil {
+		s.Dir, s.Ports = d.def.Task.Dir.Path, d.def.Task.Instance.Ports
+	}
 	s.Holds, s.HoldsKnown = d.holdings()
 	d.ready, d.described = s.Ready, true
 }

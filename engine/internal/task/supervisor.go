@@ -5,21 +5,14 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/task/roll"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
-
-// surveyTime is how long a start-up waits for its drivers. One that takes longer
-// is asked again by each task.
-const surveyTime = 3 * time.Second
 
 // Driver is a connection to a driver plugin.
 type Driver interface {
@@ -50,8 +43,16 @@ type Supervisor struct {
 
 	ProcessFiles ProcessFiles
 
-	// Wake pokes nodes.
-	Wake func(addresses ...loop.Address)
+	Loop *loop.Loop
+
+	ports portIndex
+
+	// What Survey found, which does not change after it.
+	runsUnrecorded map[loop.Address]bool // tasks that run though the store does not know it
+	lost           map[loop.Address]bool // tasks whose process has gone, and nobody knows how
+	live           map[loop.Address]bool // instances in which something runs
+
+	editingRules sync.Mutex // held while stopped is replaced, and taken before mu
 
 	mu        sync.Mutex
 	phase     Phase
@@ -61,8 +62,11 @@ type Supervisor struct {
 	idle      chan struct{}
 	calls     map[loop.Address]call // by address
 
-	unrecorded     []ProcessFile
-	runsUnrecorded map[loop.Address]bool // those of them that Survey found running; only it writes
+	unrecorded []ProcessFile
+	stopped    stopRules
+
+	asked          map[loop.Address]int // restarts that a task has yet to answer
+	awaitingAnswer map[loop.Address][]loop.Address
 
 	denials   map[string]map[loop.Address]error // by job and task
 	deniedAll error
@@ -76,57 +80,6 @@ type cachedStatus struct {
 	err     error
 	current bool
 	changes int
-}
-
-// Survey gives every stored process back to its driver, and returns the tasks
-// that run, or may. It writes nothing to the store.
-func (s *Supervisor) Survey(ctx context.Context) (live []loop.Address, err error) {
-	keys, err := s.Env.Store.Keys(RecordPrefix)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTime)
-	defer cancel()
-	var group errgroup.Group
-	group.SetLimit(16)
-	alive, known := make([]bool, len(keys)), map[string]bool{}
-	for i, key := range keys {
-		address := loop.Address(strings.TrimPrefix(key, RecordPrefix))
-		r, _, err := loadRecord(s.Env.Store, address)
-		if err != nil {
-			return nil, errors.Join(err, group.Wait())
-		}
-		if r.Turn != nil && r.Run == s.Env.Run {
-			s.Turns.Resume(*r.Turn)
-		}
-		if r.Leftover != nil {
-			known[r.Leftover.ID] = true
-		}
-		if r.Process != nil {
-			known[r.Process.ID] = true
-			group.Go(func() error {
-				status, err := s.look(ctx, address, r.Process)
-				alive[i] = status.Exit == nil && !errors.Is(err, driver.ErrGone)
-				return nil
-			})
-		}
-	}
-	_ = group.Wait() // none fails
-	if s.unrecorded, err = s.ProcessFiles.others(known, s.BootID); err != nil {
-		return nil, err
-	}
-	s.runsUnrecorded = map[loop.Address]bool{}
-	for _, f := range s.unrecorded {
-		if status, err := s.look(ctx, f.Address, unknownProcess(f.ref)); status.Exit == nil && !errors.Is(err, driver.ErrGone) {
-			live, s.runsUnrecorded[f.Address] = append(live, f.Address), true
-		}
-	}
-	for i, key := range keys {
-		if alive[i] {
-			live = append(live, loop.Address(strings.TrimPrefix(key, RecordPrefix)))
-		}
-	}
-	return live, nil
 }
 
 // look returns a process's status, and asks its driver only if it may have changed.
@@ -177,7 +130,7 @@ func (s *Supervisor) forget(id string) {
 // Changed has a process looked at again, or with no ID all of a driver's.
 func (s *Supervisor) Changed(driverName, id string) {
 	if addresses := s.invalidate(driverName, id); len(addresses) > 0 {
-		s.Wake(addresses...)
+		s.Loop.Poke(addresses...)
 	}
 }
 
@@ -217,7 +170,7 @@ func (s *Supervisor) Advance(to Phase) {
 		}
 	}
 	s.mu.Unlock()
-	s.Wake(addresses...)
+	s.Loop.Poke(addresses...)
 }
 
 // reopen counts every task as not ended until it has looked again, and lists them.

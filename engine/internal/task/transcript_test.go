@@ -1,12 +1,14 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -73,6 +75,8 @@ type stage struct {
 	peers    map[loop.Address]resource.TaskState
 	verdicts map[loop.Address]*resource.Health
 	noTurn   bool
+	stubborn bool
+	holders  []loop.Address
 }
 
 func newStage(t *testing.T, job string) *stage {
@@ -86,6 +90,7 @@ func (s *stage) Fraction() float64 { return 0 }
 
 func (s *stage) peer(a loop.Address) resource.TaskState { return s.peers[a] }
 func (s *stage) health(a loop.Address) *resource.Health { return s.verdicts[a] }
+func (s *stage) portHolders(int) []loop.Address         { return s.holders }
 func (s *stage) settled() bool                          { return true }
 
 func (s *stage) value(a loop.Address) loop.Input[resource.Value] {
@@ -95,6 +100,15 @@ func (s *stage) value(a loop.Address) loop.Input[resource.Value] {
 		}
 	}
 	return loop.Input[resource.Value]{}
+}
+
+// specOf returns the digest of a task that "t" starts or stops after.
+func (s *stage) specOf(name string) string {
+	peers := slices.Clone(s.def.order.stopAfter)
+	for _, g := range s.def.order.startAfter {
+		peers = append(peers, g.Definition)
+	}
+	return peers[slices.IndexFunc(peers, func(d *Definition) bool { return d.Task.Spec.Name == name })].digest()
 }
 
 func (s *stage) input(name string) *loop.Input[resource.Value] {
@@ -142,10 +156,11 @@ func (s *stage) change(w []string) {
 	case "reboot":
 		s.machine, s.process, s.bootID = machine{record: s.stored}, nil, s.bootID+"1"
 	case "peer": // NAME STATE
-		up := w[2] == "ready" || w[2] == "stopping"
+		up := w[2] == "ready" || w[2] == "stopping" || w[2] == "due"
 		state := resource.TaskState{Started: true, Ready: w[2] == "ready", Stopping: w[2] == "stopping", Ended: !up, Failed: w[2] == "failed"}
+		state.Completed, state.Dismissed, state.RestartDue = w[2] == "ended", w[2] == "dismissed", w[2] == "due"
 		if up {
-			state.ProcessID = "peer"
+			state.ProcessID, state.Spec = "peer", s.specOf(w[1])
 		}
 		s.peers[address.TaskNamed(w[1])] = state
 	case "check": // passes or fails
@@ -156,10 +171,23 @@ func (s *stage) change(w []string) {
 		}
 	case "turn": // taken or free
 		s.noTurn = w[1] == "taken"
-	case "restart":
-		s.machine.restartByHand = true
-	case "signal":
-		s.machine.signalByHand = []string{w[1]}
+	case "restart", "roll", "start", "signal":
+		verb := map[string]Verb{"restart": Restart, "roll": Roll, "start": Start, "signal": Signal}[w[0]]
+		s.requests = append(s.requests, request{Request: Request{verb, w[1]}})
+	case "hold", "release": // a TASK, or with none the group
+		s.stopped = s.stopped.with(stopRule{Selector{"j", "g", AnyIndex, w[1]}, w[0] == "hold"})
+	case "pause": // DURATION
+		before := s.now
+		s.change([]string{"wait", w[1]})
+		s.facts.unseen += s.now.Sub(before)
+	case "stubborn":
+		s.stubborn = true
+	case "vanish":
+		s.machine, s.process = machine{record: s.stored}, nil
+	case "port": // the task that holds it, if any
+		if s.holders = nil; w[1] != "" {
+			s.holders = []loop.Address{loop.Address(w[1])}
+		}
 	case "shutdown":
 		s.phase = Stopping
 	default:
@@ -182,7 +210,11 @@ func (s *stage) run() {
 			}
 			last, done = s.perform(next)
 		}
-		if !s.machine.pass.result.WakeAt.Equal(s.now) {
+		for _, r := range s.machine.pass.requests {
+			must.True(s.t, r.answered)
+			fmt.Fprintf(&s.out, "  answer: %v\n", cmp.Or(r.err, errors.New("ok")))
+		}
+		if s.requests = nil; !s.machine.pass.result.WakeAt.Equal(s.now) {
 			s.describe()
 			return
 		}
@@ -205,7 +237,7 @@ func (s *stage) perform(c command) (o outcome, done bool) {
 			o.status = *s.process
 		}
 		return o, false // it comes in every pass
-	case storeStart, storeStop:
+	case storeStart, storeStop, storeRequest:
 		if o.err == nil {
 			s.stored = s.machine.clone().record
 		}
@@ -219,6 +251,10 @@ func (s *stage) perform(c command) (o outcome, done bool) {
 	case terminate:
 		if detail = fmt.Sprintf(" %q %s", c.signal, c.timeout); o.err == nil {
 			s.process.Exit = &driver.Exit{Code: -1, Signal: "SIGTERM", At: s.now}
+			if s.stubborn {
+				s.now = s.now.Add(c.timeout)
+				o.ended, s.process.Exit = s.now, &driver.Exit{Code: -1, Signal: "SIGKILL", At: s.now}
+			}
 		}
 	case signal:
 		detail = " " + c.name

@@ -74,7 +74,7 @@ func (d *decision) tendTurn() command {
 		}
 		return d.finish(loop.Result{})
 	}
-	if d.def != nil && d.phase == Running && (!status.Ended || status.Failed) {
+	if d.def != nil && d.phase == Running && !status.Dismissed && (!status.Ended || status.Failed) {
 		var done bool
 		if d.pass.proof, done = d.proveHealthy(); !done {
 			// The slot is lost if this host's lease lapses, and others must not take it.

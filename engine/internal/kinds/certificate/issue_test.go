@@ -106,7 +106,7 @@ func (s *site) wake() {
 }
 
 func (s *site) rotate() {
-	s.Do(address, func(n loop.Node) error { return n.(resource.Rotator).Rotate(false) })
+	s.Do(context.Background(), address, loop.Call{Before: func(n loop.Node) error { return n.(resource.Rotator).Rotate(false) }})
 	s.pass(0)
 }
 

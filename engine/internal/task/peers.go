@@ -1,0 +1,173 @@
+package task
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
+)
+
+var (
+	engineStopping = event.EngineStopping.Because("the engine is stopping")
+	stoppedByHand  = event.StoppedByHand.Because("it was stopped by hand")
+)
+
+// dismissal says whether a task has left its job or was stopped by hand, and why.
+func (d *decision) dismissal(def *Definition) (Dismissal, event.Cause) {
+	if def.Leaving != NotDismissed {
+		return def.Leaving, event.NotInJob
+	}
+	if how := d.stopped.dismissal(def); how != NotDismissed {
+		return how, stoppedByHand
+	}
+	return NotDismissed, event.Cause{}
+}
+
+// windingDown reports whether the task's whole instance is on its way out.
+func (d *decision) windingDown() bool {
+	how, _ := d.dismissal(d.def)
+	return d.phase != Running || how == WithInstance
+}
+
+// hasEnded reports whether another task has ended, as far as this one is concerned. One
+// that was stopped by hand may well come back, and takes no other task with it.
+func (d *decision) hasEnded(other *Definition) bool {
+	s := d.peer(other.Task.Address)
+	return s.Ended && (!s.Dismissed || d.windingDown())
+}
+
+// causeToEnd says why a task should not run any more, if that is so. Each task can work
+// that out for the others, which is how they agree on an order without talking.
+func (d *decision) causeToEnd(def *Definition) event.Cause {
+	how, why := d.dismissal(def)
+	o := def.order
+	switch {
+	case d.phase == Killing:
+		return engineStopping
+	case def.isPoststop() && how != Alone:
+		return event.Cause{} // it cleans up after the others, whatever ended them
+	case how != NotDismissed:
+		return why
+	case d.phase != Running:
+		return engineStopping
+	case o.leader != nil && d.hasEnded(o.leader):
+		return event.DependencyEnded.Because("its leader ended")
+	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(main *Definition) bool { return !d.hasEnded(main) }):
+		return event.DependencyEnded.Because("its main tasks ended")
+	}
+	return event.Cause{}
+}
+
+// unwanted is causeToEnd for the task itself.
+func (d *decision) unwanted() event.Cause {
+	if d.def == nil {
+		return event.NotInJob
+	}
+	if why := d.causeToEnd(d.def); !why.None() {
+		return why
+	}
+	if d.heldByDenial() {
+		return jobDenied
+	}
+	if d.def.isPoststop() && d.record.state() == down && d.noMainRan() {
+		return event.NotNeeded.Because("no main task ran")
+	}
+	return event.Cause{}
+}
+
+func (d *decision) noMainRan() bool {
+	var mains bool
+	for _, g := range d.def.order.startAfter {
+		if g.until == ended && g.lifecycle().Hook == jobspec.Main {
+			if mains = true; d.peer(g.Task.Address).Started || !d.hasEnded(g.Definition) {
+				return false
+			}
+		}
+	}
+	return mains
+}
+
+// gates lists the tasks that this one cannot start ahead of. It returns an error
+// if one of them will never get there.
+func (d *decision) gates() (waiting []string, err error) {
+	for _, g := range d.def.order.startAfter {
+		if d.record.Resume != nil && !d.restartsAfter(g) {
+			continue
+		}
+		s, over := d.peer(g.Task.Address), d.hasEnded(g.Definition)
+		switch {
+		case g.until != ended && !d.pacing.Awaits():
+		case g.until == ready && s.Ready && !s.RestartDue, g.until == started && s.Started && !s.Dismissed, g.until == ended && over:
+		case g.until == completed && s.Completed:
+		case over:
+			return nil, event.DependencyEnded.Wrap(fmt.Errorf("it cannot start, as %s has ended and never was ready", g.Task.Address))
+		default:
+			waiting = append(waiting, string(g.Task.Address))
+		}
+	}
+	for _, cleanup := range d.def.order.cleanups {
+		if d.peer(cleanup.Task.Address).ProcessID != "" {
+			waiting = append(waiting, string(cleanup.Task.Address))
+		}
+	}
+	return waiting, nil
+}
+
+// mainRunsAgain reports whether a poststop task that has ended has more to clean up after.
+func (d *decision) mainRunsAgain() bool {
+	return d.def.isPoststop() && slices.ContainsFunc(d.def.order.startAfter, func(g gate) bool {
+		return g.until == ended && d.peer(g.Task.Address).ProcessID != ""
+	})
+}
+
+// restartsAfter reports whether a task in the middle of a restart waits at a gate. It
+// does so only for a task of its own instance that is being started again too.
+func (d *decision) restartsAfter(g gate) bool {
+	if !d.def.sharesInstance(g.Definition) {
+		return false
+	}
+	s := d.peer(g.Task.Address)
+	return d.restartsSoon(g.Definition, s) || s.Restarting || (g.until == completed && !s.Ended)
+}
+
+// restartsSoon reports whether another task's process is about to be restarted.
+func (d *decision) restartsSoon(def *Definition, s resource.TaskState) bool {
+	return s.ProcessID != "" && (s.RestartDue || (def.Outdates(&s) && !s.RestartBlocked && !def.isPoststop()))
+}
+
+// aheadInStopping lists the tasks that must be down before this one is stopped. Only
+// one that is on its way down too is worth waiting for.
+func (d *decision) aheadInStopping(purpose purpose) (ahead []string) {
+	if d.def == nil || d.phase == Killing || purpose == toFail {
+		return nil
+	}
+	for _, other := range d.def.order.stopAfter {
+		sibling := d.def.sharesInstance(other)
+		if purpose == toRestart && (!sibling || !d.pacing.Awaits()) {
+			continue
+		}
+		s := d.peer(other.Task.Address)
+		denied := d.jobIsDenied() && !s.Spared && other.longLived()
+		if s.ProcessID != "" && (s.Stopping || denied || !d.causeToEnd(other).None() || (purpose == toRestart && d.restartsSoon(other, s))) {
+			ahead = append(ahead, string(other.Task.Address))
+		}
+	}
+	return ahead
+}
+
+// portsTaken lists the tasks whose processes hold a port that this one is to have, and
+// that must let go of it first. The tasks of one instance share theirs.
+func (d *decision) portsTaken() (by []string) {
+	for _, port := range d.def.hostPorts() {
+		for _, holder := range d.portHolders(port) {
+			s := d.peer(holder)
+			foreign := holder.Instance() != d.def.Task.Address.Instance() || s.Leaving
+			if foreign && holder != d.def.Task.Address && d.def.Leaving == NotDismissed && d.pacing.Awaits() {
+				by = append(by, fmt.Sprintf("port %d, which %s holds", port, holder))
+			}
+		}
+	}
+	return by
+}

@@ -62,7 +62,7 @@ func TestBadFileKeepsItsLastRootsAndHoldsUpNoRotation(t *testing.T) {
 	before := written(w)
 
 	w.Disk.Files[extraFile] = "not PEM"
-	w.Loop.Do(signer.Address("ca"), func(n loop.Node) error { return n.(resource.Rotator).Rotate(false) })
+	w.Loop.Do(t.Context(), signer.Address("ca"), loop.Call{Before: func(n loop.Node) error { return n.(resource.Rotator).Rotate(false) }})
 	must.ErrorContains(t, w.Settle(t, address).Err, "extra.pem")
 	must.StrContains(t, written(w), extra)
 	must.NotEq(t, before, written(w))

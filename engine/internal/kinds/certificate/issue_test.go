@@ -178,7 +178,7 @@ func TestValidLeafStaysAndItsRootsMoveOnUntilThereIsANewOne(t *testing.T) {
 			old := s.pair()
 			refuse(s)
 			s.rotate()
-			s.Do(signer.Address("ca"), func(loop.Node) error { return s.issuer.Node.(resource.Rotator).Rotate(false) })
+			s.Do(t.Context(), signer.Address("ca"), loop.Call{Before: func(loop.Node) error { return s.issuer.Node.(resource.Rotator).Rotate(false) }})
 			s.pass(0)
 			must.True(t, s.view().Err != nil || len(s.view().Waiting) > 0)
 			must.Eq(t, old.Cert+old.Key, s.pair().Cert+s.pair().Key)

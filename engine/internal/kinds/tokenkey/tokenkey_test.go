@@ -118,7 +118,7 @@ func TestUnusedKeyIsWithdrawnAfterItsLastTokenOrWhenRevoked(t *testing.T) {
 		r.pass(59 * time.Minute)
 		must.Eq(t, []jobspec.Algorithm{jobspec.ES256}, Stored(r.env.Shared))
 		if revoke {
-			r.Do(Address(jobspec.ES256), func(n loop.Node) error { return n.(resource.Rotator).Rotate(true) })
+			r.Do(t.Context(), Address(jobspec.ES256), loop.Call{Before: func(n loop.Node) error { return n.(resource.Rotator).Rotate(true) }})
 			r.pass(0)
 		} else {
 			r.pass(2 * time.Minute)

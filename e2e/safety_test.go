@@ -69,14 +69,24 @@ func TestBadInputGetsOneClearErrorAndChangesNothing(t *testing.T) {
 	}
 }
 
-func TestCommandThatDoesNotExistFailsTheRun(t *testing.T) {
+func TestCommandThatDoesNotExistFailsABatchRun(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.write("job.hcl", oneGroup("", "task \"t\" {\ndriver = \"raw_exec\"\nconfig {\ncommand = \"no-such-program\"\n}\n}"))
+	s.write("job.hcl", oneGroup(`type = "batch"`, "task \"t\" {\ndriver = \"raw_exec\"\nconfig {\ncommand = \"no-such-program\"\n}\n}"))
 	output, code := s.try("run", "job.hcl")
 	must.Eq(t, 1, code)
 	must.Eq(t, 1, strings.Count(output, "no-such-program"), must.Sprint(output))
 	must.SliceEmpty(t, s.processes())
+}
+
+func TestServiceWhoseProgramComesLateIsStarted(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("", "task \"t\" {\ndriver = \"raw_exec\"\nconfig {\ncommand = \""+s.path("sleep")+"\"\nargs = [\"600\"]\n}\n}"))
+	s.start("run", "job.hcl")
+	must.Eq(t, "start_refused", s.awaitState(theTask, api.Failed).Reason)
+	must.NoError(t, os.Symlink("/bin/sleep", s.path("sleep")))
+	s.awaitState(theTask, api.Running)
 }
 
 func TestSecondEngineExitsAndNamesTheFirst(t *testing.T) {

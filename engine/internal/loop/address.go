@@ -43,7 +43,8 @@ type Parts struct {
 	Kind, Name string
 }
 
-// Parts takes the address apart.
+// Parts takes the address apart. A job's name may hold a dot, so a shared name whose second
+// part ends in a number, as in var.app/v.1/db, reads as a task's. Where that matters, ask HasKind first.
 func (a Address) Parts() (p Parts) {
 	job, rest, _ := strings.Cut(string(a), "/")
 	instance, rest, _ := strings.Cut(rest, "/")
@@ -73,6 +74,17 @@ func (a Address) HasKind(kind string) bool { return strings.HasPrefix(string(a),
 // Job returns the name of the job that the address belongs to, or "".
 func (a Address) Job() string { return a.Parts().Job }
 
+// Group returns JOB/GROUP, which all the instances of a group have in common, or "".
+func (a Address) Group() string {
+	if p := a.Parts(); p.Group != "" {
+		return p.Job + "/" + p.Group
+	}
+	return ""
+}
+
+// AnyInstance names a task in all the instances of its group, as JOB/GROUP/TASK.
+func AnyInstance(job, group, task string) string { return job + "/" + group + "/" + task }
+
 // Instance returns the instance that the address is or belongs to, or "".
 func (a Address) Instance() Address {
 	if p := a.Parts(); p.Group != "" {
@@ -92,26 +104,26 @@ func (a Address) Task() Address {
 // Below returns the address as it reads from within owner, or whole if it is not there.
 func (a Address) Below(owner Address) string { return strings.TrimPrefix(string(a), string(owner)+"/") }
 
-// WithoutIndex returns the address that all the instances of a group have in common.
-func (a Address) WithoutIndex() string {
+// withoutIndex returns the address that all the instances of a group have in common.
+func (a Address) withoutIndex() string {
 	p := a.Parts()
 	if p.Task == "" {
 		return string(a)
 	}
-	return p.Job + "/" + p.Group + "/" + a.Below(a.Instance())
+	return AnyInstance(p.Job, p.Group, a.Below(a.Instance()))
 }
 
 // EndsIn reports whether a user may mean the address by its last parts. The index of an
 // instance may be left out.
 func (a Address) EndsIn(parts string) bool {
-	return strings.HasSuffix("/"+string(a), "/"+parts) || strings.HasSuffix("/"+a.WithoutIndex(), "/"+parts)
+	return strings.HasSuffix("/"+string(a), "/"+parts) || strings.HasSuffix("/"+a.withoutIndex(), "/"+parts)
 }
 
 // Has reports whether parts is empty, or a run of whole parts of the address. The index
 // of an instance may be left out.
 func (a Address) Has(parts string) bool {
 	run := "/" + strings.Trim(parts, "/") + "/"
-	return parts == "" || strings.Contains("/"+string(a)+"/", run) || strings.Contains("/"+a.WithoutIndex()+"/", run)
+	return parts == "" || strings.Contains("/"+string(a)+"/", run) || strings.Contains("/"+a.withoutIndex()+"/", run)
 }
 
 // CompareAddresses orders addresses as things are made: what the host shares first, then

@@ -16,6 +16,7 @@ func TestEachFormOfAddressIsTakenApart(t *testing.T) {
 		"shop/file./etc/a.conf":                 {Job: "shop", Kind: "file", Name: "/etc/a.conf"},
 		"signer.default":                        {Kind: "signer", Name: "default"},
 		"var.app/db/main":                       {Kind: "var", Name: "app/db/main"},
+		"var.app/v.1/db":                        {Job: "var.app", Group: "v", Index: 1, Task: "db"}, // the two forms meet
 		"store":                                 {Kind: "store"},
 		"":                                      {},
 	} {

@@ -63,7 +63,7 @@ func (l *Loop) Do(ctx context.Context, address Address, request Call) <-chan err
 func (c *call) conclude(address Address, unknown bool, passErr error) {
 	switch {
 	case unknown:
-		c.err = fmt.Errorf("%w: %s", ErrUnknown, address)
+		c.err = fmt.Errorf("%w: %s", errUnknown, address)
 	case c.err != nil:
 	case c.After != nil:
 		c.err = c.After(passErr)

@@ -18,8 +18,8 @@ const (
 	maxBackoff = 10 * time.Second
 )
 
-// ErrUnknown says that no node has an address.
-var ErrUnknown = errors.New("no such resource")
+// errUnknown says that no node has an address.
+var errUnknown = errors.New("no such resource")
 
 // Loop is a graph of nodes and the queue that runs them.
 type Loop struct {

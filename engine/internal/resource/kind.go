@@ -53,6 +53,9 @@ type Declaration struct {
 	// FileIsAnswer says that its file holds just what a template's query for it returns.
 	FileIsAnswer bool
 
+	// ForDriver says that its files are registry credentials, which the driver is given.
+	ForDriver bool
+
 	// LoginFor lists the queries that the task makes with this block's credential.
 	LoginFor []query.Kind
 }

@@ -53,6 +53,8 @@ type Input struct {
 	// Paths are the files that it writes, relative to the task directory.
 	Paths []string
 
+	ForDriver bool // as in its [Declaration]
+
 	// InEnv is set if it adds to the task's environment, and EnvName if it adds
 	// the one variable of that name.
 	InEnv   bool

@@ -126,7 +126,7 @@ const (
 // Mark travels with a value, through templates, to the tasks that are given it.
 // Its subject, such as a signer, learns from them who holds what.
 type Mark struct {
-	Subject loop.Address `json:"subject"` // an address
+	Subject loop.Address `json:"subject"`
 	Role    Role         `json:"role"`
 	ID      string       `json:"id"`
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"sync"
 
@@ -149,8 +148,10 @@ func (d *Definition) request(id string, inputs []input) (driver.Task, error) {
 	if !spec.Logs.Disabled {
 		request.Logs = driver.Logs{Dir: d.LogDir, MaxFiles: spec.Logs.MaxFiles, MaxFileBytes: spec.Logs.MaxFileBytes}
 	}
-	for _, auth := range spec.RegistryAuths {
-		request.RegistryAuth = append(request.RegistryAuth, t.Dir.Abs(path.Join("secrets", auth.Name, "config.json")))
+	for _, in := range d.Inputs {
+		if in.ForDriver {
+			request.RegistryAuth = append(request.RegistryAuth, t.Dir.Abs(in.Paths[0]))
+		}
 	}
 	return request, nil
 }

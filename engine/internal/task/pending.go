@@ -33,7 +33,7 @@ type pending struct {
 	expires time.Time
 }
 
-// owed compares what a process has been given with what there is. A restart covers
+// pendingFor compares what a process has been given with what there is. A restart covers
 // everything; otherwise each distinct signal and script goes once, signals first.
 func pendingFor(p *process, spec string, inputs []input) pending {
 	var d pending

@@ -37,7 +37,7 @@ func (d *decision) checkHealth() (waiting []string, unhealthy string) {
 
 func (d *decision) claim() roll.Claim {
 	t := d.def.Task
-	return roll.Claim{Group: t.Job.Name + "/" + t.Group.Name, Instance: t.Instance.Index, Task: t.Address, Limit: t.Group.Update.MaxParallel}
+	return roll.Claim{Group: t.Address.Group(), Instance: t.Instance.Index, Task: t.Address, Limit: t.Group.Update.MaxParallel}
 }
 
 // turnAnswered restarts the task if it has a turn, or can wait no longer for one: no

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path"
 	"slices"
+
+	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 const (
@@ -178,7 +180,7 @@ func (g guests) asOwner(owner Owner) (_ Owner, grouped bool, err error) {
 		owner.UID = g.users[0]
 	}
 	if grouped = g.containers && os.Geteuid() == 0; grouped {
-		owner.GID = ContainerGID
+		owner.GID = driver.AllocGroup
 	}
 	return owner, grouped, nil
 }

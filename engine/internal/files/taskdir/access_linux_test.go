@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 var (
@@ -39,7 +41,7 @@ func containerMay(t *testing.T, user Owner, folder, script string) bool {
 	defer mounted.Close()
 	cmd := exec.Command("sh", "-ec", script, "/proc/self/fd/3")
 	cmd.ExtraFiles = []*os.File{mounted}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID), Groups: []uint32{ContainerGID}}}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID), Groups: []uint32{driver.AllocGroup}}}
 	return cmd.Run() == nil
 }
 

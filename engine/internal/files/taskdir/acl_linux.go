@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 // The users of a group's tasks have no Unix group in common, so letting them in takes
@@ -52,7 +54,7 @@ func (a acl) with(g guests, perm uint16) acl {
 		added = append(added, aclEntry{aclUser, perm, uint32(uid)})
 	}
 	if g.containers {
-		added = append(added, aclEntry{aclGroup, perm, ContainerGID})
+		added = append(added, aclEntry{aclGroup, perm, driver.AllocGroup})
 	}
 	mask := aclEntry{aclMask, perm, aclNoID}
 	for _, e := range a {
@@ -82,7 +84,7 @@ func setWriters(folder *os.File, writers guests, only bool) error {
 		return err
 	}
 	next := slices.DeleteFunc(slices.Clone(found), func(e aclEntry) bool {
-		return only && e.Perm == aclAll && (e.Tag == aclUser || (e.Tag == aclGroup && e.ID == ContainerGID))
+		return only && e.Perm == aclAll && (e.Tag == aclUser || (e.Tag == aclGroup && e.ID == driver.AllocGroup))
 	}).with(writers, aclAll)
 	if slices.Equal(found, next) {
 		return nil

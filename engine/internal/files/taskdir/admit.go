@@ -21,7 +21,7 @@ type Process struct {
 	Owner Owner
 
 	// Resolved says that it is a container whose driver has found its User, and gives
-	// it [ContainerGID]. User is [Engine] if the host knows it by another number.
+	// it [driver.AllocGroup]. User is [Engine] if the host knows it by another number.
 	Resolved bool
 	User     Owner
 }
@@ -32,7 +32,7 @@ type admission struct {
 	Container bool  `json:"container,omitempty"`
 	User      Owner `json:"user"`               // has the files that name no owner
 	Anyone    bool  `json:"anyone,omitempty"`   // files cannot be given to the container's user
-	InGroup   bool  `json:"in_group,omitempty"` // the container has ContainerGID
+	InGroup   bool  `json:"in_group,omitempty"` // the container has driver.AllocGroup
 }
 
 func (p Process) admission(container bool) admission {

@@ -3,13 +3,7 @@ package taskdir
 import (
 	"path/filepath"
 	"slices"
-
-	"github.com/reconcile/reconcile/plugins/driver"
 )
-
-// ContainerGID is the supplementary group through which containers reach the shared
-// folder. A container's own uid may be anyone's on the host, so that is let into nothing.
-const ContainerGID = driver.AllocGroup
 
 // Group is the tasks that share a folder. They all join before any file is written.
 type Group struct{ members map[string]member }
@@ -53,7 +47,7 @@ func (g *guests) add(user Owner) {
 }
 
 // neighbours returns who shares the task's alloc folder, the task included, and whether
-// one of them is a container that was started without [FS.Admit] and so may lack [ContainerGID].
+// one of them is a container that was started without [FS.Admit] and so may lack [driver.AllocGroup].
 func (d Dir) neighbours(owner Owner) (all guests, unadmitted bool) {
 	if d.group == nil {
 		all.add(owner)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/reconcile/reconcile/plugins/account"
+	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 // ErrClosed is the error for a read that the task's user could not have made itself.
@@ -42,7 +43,7 @@ func (d Dir) containerRights(stated Owner, rel string) *rights {
 	} else if user.UID == 0 || user.UID < 0 && !d.isShared(rel) {
 		return nil // until its user is known, what is in its own directory is open to it
 	}
-	return &rights{user.UID, []int{user.GID, ContainerGID}}
+	return &rights{user.UID, []int{user.GID, driver.AllocGroup}}
 }
 
 // enter is the function of that name, for a folder that the user may search.

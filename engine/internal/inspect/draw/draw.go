@@ -8,6 +8,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/inspect/outline"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
@@ -57,7 +58,7 @@ func (b *builder) task(t *outline.Task) {
 		}
 	}
 	for _, ref := range t.Spec.DependsOn {
-		b.edge(b.node(resource.TaskKind, "", t.Group.Job.Name+"/"+ref.Group+"/"+ref.Task), address, "depends_on")
+		b.edge(b.node(resource.TaskKind, "", loop.AnyInstance(t.Group.Job.Name, ref.Group, ref.Task)), address, "depends_on")
 	}
 	if t.Spec.Lifecycle.Hook == jobspec.Main {
 		return

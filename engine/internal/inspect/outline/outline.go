@@ -183,7 +183,7 @@ func (g *Group) newTask(loaded *jobspec.Task, in jobspec.Instance, mask bool) *T
 
 // Address returns the task's address, with no index.
 func (t *Task) Address() string {
-	return t.Group.Job.Name + "/" + t.Group.Spec.Name + "/" + t.Spec.Name
+	return loop.AnyInstance(t.Group.Job.Name, t.Group.Spec.Name, t.Spec.Name)
 }
 
 // Find returns the task's block of a kind and name, or nil.

@@ -15,6 +15,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -67,7 +68,7 @@ func (n *login) Inherit(previous loop.Node) {
 	}
 }
 
-func (n *login) identity() loop.Address { return n.Task.Child("identity", n.spec.Identity) }
+func (n *login) identity() loop.Address { return n.Task.Child(string(query.Identity), n.spec.Identity) }
 
 func (n *login) terms() terms {
 	return terms{

@@ -45,7 +45,7 @@ func recall(local *store.Store) (membership, []shared.Entry, error) {
 	if own, err := shared.HasEmbedded(local); err != nil {
 		return membership{}, nil, err
 	} else if own {
-		return membership{}, nil, ErrUnmigrated
+		return membership{}, nil, errUnmigrated
 	}
 	m, err := readMembership(local)
 	if err != nil {

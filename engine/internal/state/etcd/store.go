@@ -35,8 +35,8 @@ const (
 	leaveTime = 2 * time.Second
 )
 
-// ErrUnmigrated says that a data directory has shared state of its own.
-var ErrUnmigrated = errors.New("this data directory has signers, issuer keys or variables of its own, which --store would set aside; " +
+// errUnmigrated says that a data directory has shared state of its own.
+var errUnmigrated = errors.New("this data directory has signers, issuer keys or variables of its own, which --store would set aside; " +
 	"move them into etcd with `reconcile store migrate`, or give them up with `reconcile store migrate --discard-local`")
 
 // Host is the engine that a [Store] serves.

@@ -171,13 +171,13 @@ func (t *Turns) abandoned(slot shared.Entry) bool {
 	var owner string
 	_ = json.Unmarshal(slot.Value, &owner) // one that cannot be read is not ours
 	instance, ours := strings.CutPrefix(owner, t.node+" ")
-	p := loop.Address(instance).Parts()
-	if !ours || p.Group == "" {
+	address := loop.Address(instance)
+	if !ours || address.Group() == "" {
 		return false
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.holders[p.Job+"/"+p.Group][p.Index] == nil
+	return t.holders[address.Group()][address.Parts().Index] == nil
 }
 
 func (t *Turns) slotOf(c Claim) shared.Entry {

@@ -59,12 +59,16 @@ type login struct {
 
 	announced bool // it has had the pass that publishes what was stored
 	checked   bool // Vault has vouched for the token since the engine started
+
+	// unstored is a login that the store has yet to take. It is kept, so that a full
+	// disk does not cost a login at each retry.
+	unstored *session
 }
 
 // Inherit implements [loop.Heir].
 func (n *login) Inherit(previous loop.Node) {
 	if old, ok := previous.(*login); ok {
-		n.checked = old.checked
+		n.checked, n.unstored = old.checked, old.unstored
 	}
 }
 
@@ -84,6 +88,9 @@ func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		defer n.Amend(func(v *resource.Value) {
 			_, now := n.Current()
 			v.Outdated, v.Revoked = now.Terms != n.terms(), now.Revoked
+			if v.Revoked { // which setting the clock back does not undo
+				v.ExpiresAt = resource.Earliest(v.ExpiresAt, n.Env.Now())
+			}
 		})
 		if n.announced {
 			return n.update(ctx, p, s, identity)
@@ -124,25 +131,27 @@ func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity lo
 	case s.Token.ID != "" && need == needOver:
 		s.Replaced, s.Revoked = withReplaced(nil, s.Token, now), true
 		s.Token.end(now)
-		return loop.Result{Err: n.commit(s, event.Cause{}), WakeAt: now}
+		if err := n.commit(s, event.Cause{}); err != nil {
+			return loop.Result{Err: err}
+		}
+		return loop.Result{WakeAt: now}
 	}
 
 	var result loop.Result
 	result.Err = n.renew(ctx, p, &s)
 	why, due := n.due(&s)
+	if u := n.unstored; u != nil && (u.Terms != n.terms() || reached(n.Env.Now(), u.Token.replaceAt(n.Task.RenewAt))) {
+		n.unstored = nil
+	}
 	switch now := n.Env.Now(); {
-	case !due:
+	case !due, n.unstored != nil:
 	case identity.Value == nil || identity.Value.Expired(now) || len(identity.Waiting) > 0:
 		result = resource.Blocked(identity)
 	default:
-		p.Blocking(func() { result.Err = n.logIn(ctx, &s, string(identity.Value.Answer.Text)) })
-		if result.Err == nil {
-			if err := n.commit(s, why); err != nil {
-				return loop.Result{Err: err}
-			}
-			// The next pass sees to the old token, so that the new one waits for nothing.
-			return loop.Result{WakeAt: n.Env.Now()}
-		}
+		p.Blocking(func() { n.unstored, result.Err = n.logIn(ctx, string(identity.Value.Answer.Text)) })
+	}
+	if n.unstored != nil {
+		return n.replace(s, why)
 	}
 	if notAsked(result.Err) {
 		return n.assume(s)
@@ -157,6 +166,20 @@ func (n *login) update(ctx context.Context, p *loop.Pass, s session, identity lo
 		return loop.Result{Err: err}
 	}
 	return result
+}
+
+// replace stores the new login in place of the session s.
+func (n *login) replace(s session, why event.Cause) loop.Result {
+	next := *n.unstored
+	if next.Replaced = s.Replaced; !s.Revoked {
+		next.Replaced = withReplaced(s.Replaced, s.Token, n.Env.Now())
+	}
+	if err := n.commit(next, why); err != nil {
+		return loop.Result{Err: err}
+	}
+	n.unstored, n.checked = nil, true
+	// The next pass sees to the old token, so that the new one waits for nothing.
+	return loop.Result{WakeAt: n.Env.Now()}
 }
 
 // renew extends the token when that is due, and asks after one that was restored.
@@ -192,7 +215,7 @@ func (n *login) due(s *session) (event.Cause, bool) {
 	return event.Cause{}, false
 }
 
-func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
+func (n *login) logIn(ctx context.Context, jwt string) (*session, error) {
 	t := n.terms()
 	path := "auth/" + t.AuthPath + "/login"
 	answer, err := n.vault.client.do(ctx, caller{Namespace: t.Namespace, Who: t.who()}, call{
@@ -203,20 +226,16 @@ func (n *login) logIn(ctx context.Context, s *session, jwt string) error {
 		}{t.Role, jwt}),
 	})
 	if err != nil {
-		return classifyLogin(err)
+		return nil, classifyLogin(err)
 	}
 	g := part[grant](answer.Auth)
 	if g.Token == "" {
-		return fmt.Errorf("%s gave no token for %s: a login that needs a second factor cannot be used", path, t.who())
+		return nil, fmt.Errorf("%s gave no token for %s: a login that needs a second factor cannot be used", path, t.who())
 	}
-	if !s.Revoked {
-		s.Replaced = withReplaced(s.Replaced, s.Token, answer.Sent)
-	}
-	s.Terms, s.Began, s.Revoked = t, answer.Sent, false
+	s := &session{Terms: t, Began: answer.Sent}
 	s.Token = lease{ID: n.Env.Random.UUID(), Token: g.Token, Namespace: t.Namespace, Renewable: g.Renewable}
 	s.Token.begin(answer.Sent, seconds(g.Seconds))
-	n.checked = true
-	return nil
+	return s, nil
 }
 
 // classifyLogin sorts the many things for which a login gets status 400. Vault has judged

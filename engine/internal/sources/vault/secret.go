@@ -182,6 +182,9 @@ func (n *secret) value() resource.Value {
 	r := &n.stored
 	v := resource.Value{Version: r.Version, Chain: r.Chain, Revoked: r.Revoked, Remote: true}
 	v.Answer, v.IssuedAt, v.ExpiresAt = r.Answer, r.IssuedAt, r.Lease.expires()
+	if r.Revoked { // which setting the clock back does not undo
+		v.ExpiresAt = resource.Earliest(v.ExpiresAt, n.env.Now())
+	}
 	if r.Lease.tracked() {
 		v.Marks = append(v.Marks, resource.Mark{Subject: n.address, Role: resource.Uses, ID: r.Lease.ID})
 	}

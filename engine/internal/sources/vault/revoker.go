@@ -122,7 +122,13 @@ func (n *revoker) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if d.Irrevocable {
 		return loop.Result{WakeAt: d.Lease.Ends}
 	}
+	unread := d.Unread
 	use := n.use(p, &d)
+	if later := d.Unread; !later.Equal(unread) {
+		if _, err := v.amend(&d, func(d *discard) { d.Unread = later }); err != nil {
+			return loop.Result{Err: err}
+		}
+	}
 	due := n.due(&d, use, now)
 	if !due.IsZero() && due.Before(n.notBefore) && n.notBefore.Sub(now) <= discardRetry {
 		due = n.notBefore
@@ -177,7 +183,7 @@ func (n *revoker) finish() loop.Result {
 	return loop.Result{Err: err, Gone: err == nil}
 }
 
-// use asks every task that d could have reached, and is woken by each.
+// use asks every task that d could have reached, and is woken by each. It may move d.Unread on.
 func (n *revoker) use(p *loop.Pass, d *discard) (most use) {
 	owner := ownerOf(d.Subject)
 	for _, task := range n.vault.graph.Tasks() {
@@ -185,6 +191,9 @@ func (n *revoker) use(p *loop.Pass, d *discard) (most use) {
 			continue
 		}
 		if in := loop.Observe[resource.TaskState](p, task); in.Defined {
+			if s := in.Value; s != nil && !d.Unread.IsZero() && s.StartedAt.After(d.Unread) && s.StartedAt.After(n.vault.env.Now()) {
+				d.Unread = s.StartedAt // the clock was set back, and the process is the older
+			}
 			most = max(most, d.useBy(task, in.Value))
 		}
 		if most == held {

@@ -38,6 +38,7 @@ type Output[M any] struct {
 	published *Value
 	fresh     bool // stored in this process, and not yet written
 	rotate    bool
+	deferred  bool // this pass has put off an update
 }
 
 // NewOutput returns the output of one of a task's inputs.
@@ -60,6 +61,9 @@ func (o *Output[M]) Rotate(revoke bool) error {
 // Rotating reports whether a renewal was asked for by hand, and not yet made.
 func (o *Output[M]) Rotating() bool { return o.rotate }
 
+// Defer says that this pass puts off an update, and that the value is outdated meanwhile.
+func (o *Output[M]) Defer() { o.deferred, o.record.Outdated = true, true }
+
 // Drop implements [loop.Dropper].
 func (o *Output[M]) Drop(context.Context) { o.Env.Watch(o.Address) }
 
@@ -69,8 +73,9 @@ func (o *Output[M]) Sync(update func() loop.Result) loop.Result {
 	if err := o.load(); err != nil {
 		return loop.Result{Err: err}
 	}
+	o.deferred = false
 	result := update()
-	if result.Err == nil && result.Waiting == nil {
+	if result.Err == nil && result.Waiting == nil && !o.deferred {
 		o.record.Outdated = false
 	}
 	if o.record.Version == 0 {

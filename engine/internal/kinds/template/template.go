@@ -119,6 +119,9 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		return n.keep(content, last, before.trouble(nil))
 	default:
 		if until := n.holdUntil(p, before.reads(), current.ExpiresAt); !until.IsZero() {
+			if !n.wasCurrent || len(current.Marks) > 0 {
+				n.Defer() // it may hold a lease that was revoked when its task last ended
+			}
 			before.confined = d.fromTask
 			for _, q := range n.tried {
 				before.ask(q)

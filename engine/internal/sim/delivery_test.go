@@ -3,7 +3,6 @@ package sim
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,9 +22,7 @@ func (w *world) holding(task string, in input) string {
 	return w.processOf(task).holds[in.address(task)].plain
 }
 
-func (w *world) told(t event.Type, words string) bool {
-	return slices.ContainsFunc(w.events, func(e event.Event) bool { return e.Type == t && strings.Contains(e.Record().Message, words) })
-}
+func (w *world) told(match func(event.Event) bool) bool { return slices.ContainsFunc(w.events, match) }
 
 func TestTenTemplatesLoseNoChangeThroughTwoHundredRestarts(t *testing.T) {
 	t.Parallel()
@@ -118,8 +115,8 @@ func TestADenialFailsTheJobWithinTwoSeconds(t *testing.T) {
 	w := newWorld(1, oneGroup(1, input{kind: template, name: "key", mode: noop, reads: []string{"../data/key"}}))
 	w.boot()
 	w.advance(2 * time.Second)
-	// The oracle objects to any job that fails, as no other history has a denial.
-	must.ErrorContains(t, w.broken, "a job was failed: "+first+" cannot start: template.local/key: access denied")
+	// The oracle objects to any job that fails, unless Vault has denied it.
+	must.ErrorContains(t, w.broken, first+" cannot start: template.local/key: access denied")
 	must.SliceEmpty(t, w.actions)
 }
 
@@ -226,7 +223,7 @@ func TestATruncatedTaskRecordIsNamedAndStartsNoDuplicate(t *testing.T) {
 
 	w.settle()
 	must.True(t, slices.Equal(before, w.running()))
-	must.True(t, w.told(event.Warning, damaged))
+	must.True(t, w.told(func(e event.Event) bool { return e.Why() == event.RecordDamaged && e.Address == damaged }))
 	must.SliceLen(t, 1, w.actions)
 	must.Eq(t, damaged, w.actions[0].task)
 }
@@ -234,25 +231,8 @@ func TestATruncatedTaskRecordIsNamedAndStartsNoDuplicate(t *testing.T) {
 func TestRenewingATokenThatTheTaskNeverSeesCausesNoAction(t *testing.T) {
 	w := settled(t, oneGroup(1, input{kind: identity, name: "id", mode: restart, ttl: time.Hour, unseen: true}))
 	w.advance(day)
-	must.True(t, w.told(event.Renewed, "identity.id"))
+	must.True(t, w.told(func(e event.Event) bool { return e.Type == event.Renewed && e.Address == first+"/identity.id" }))
 	must.SliceEmpty(t, w.actions)
-}
-
-func TestWorkResumesWithinTheBackOffCapAfterALongOutage(t *testing.T) {
-	in := reading(fromRemote, restart)
-	w := settled(t, oneGroup(1, in))
-	w.asked = nil
-	w.setOutage(true)
-	w.set(fromRemote, "meanwhile")
-	w.advance(3 * time.Hour)
-	must.True(t, w.told(event.Failed, errOutage.Error()))
-	must.SliceEmpty(t, w.actions)
-	must.Between(t, 3*360, len(w.asked), 3*360+10)
-
-	w.setOutage(false)
-	w.advance(retryCap)
-	must.StrContains(t, w.holding(first, in), "meanwhile")
-	must.SliceLen(t, 1, w.actions)
 }
 
 func TestARestartThatAFullDiskHoldsUpComesWhenThereIsRoom(t *testing.T) {
@@ -276,7 +256,7 @@ func TestAnOldFailureDoesNotHaltALaterRoll(t *testing.T) {
 	w.set(fromFile, "1")
 	w.settle()
 	must.SliceLen(t, 2, w.actionsOn(first))
-	must.False(t, w.told(event.Failed, "halted"))
+	must.False(t, w.told(func(e event.Event) bool { return e.Why() == event.RollHalted }))
 }
 
 func TestALateStartIsNotTakenForANewOneAfterTheClockIsSetBack(t *testing.T) {

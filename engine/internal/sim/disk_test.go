@@ -7,7 +7,6 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
@@ -20,15 +19,25 @@ type disk struct {
 	slots   map[string]*slot // by the address of the input
 	full    bool
 	fullAt  time.Time // when that last changed
-	writes  int
+	writes  writeCount
+
+	// revocations is the file in which the host remembers revoked keys.
+	revocations []byte
 
 	// onCommit, if set, is told of each write to the store before it is made.
 	onCommit func(key string)
 }
 
+type writeCount struct{ files, records int }
+
+func (c writeCount) minus(o writeCount) writeCount {
+	return writeCount{c.files - o.files, c.records - o.records}
+}
+
 // slot is the place of one input of one task.
 type slot struct {
 	task    string
+	kind    kind
 	dir     taskdir.Dir
 	files   taskdir.Files // as the engine last wrote them
 	content *content      // nil while there are none
@@ -42,8 +51,7 @@ type slot struct {
 	changed int
 	unsure  bool
 
-	// excuses counts the reasons to issue it before it is due.
-	excuses int
+	permits permits // to issue it before it is due
 }
 
 func (w *world) slot(address string) *slot {
@@ -94,23 +102,29 @@ func (b backend) Commit(changes []store.Change) error {
 		w.onCommit(changes[0].Key)
 	}
 	var landed bool
+	key := changes[0].Key
 	err := b.e.effect(func() {
-		w.logf("store: %s", changes[0].Key)
+		w.logf("store: %s", key)
 		landed = true
-		w.writes++
+		w.writes.records++
 		w.must(b.Memory.Commit(changes))
+		w.noteKeys(key)
 	})
-	switch key := changes[0].Key; {
-	case !landed:
-	case strings.Contains(key, shared.Issuers):
-		w.published = nil
-	case err != nil && strings.Contains(key, shared.Signers):
-		// If this was a switch, the report of who lags died with the engine.
-		w.lagUnknown = true
-	case err != nil && strings.HasPrefix(key, resource.OutputPrefix):
-		w.slot(strings.TrimPrefix(key, resource.OutputPrefix)).unsure = true
+	if address, isOutput := strings.CutPrefix(key, resource.OutputPrefix); isOutput && landed && err != nil {
+		w.slot(address).unsure = true
 	}
 	return err
+}
+
+func (e *engine) saveRevocations(file []byte) error {
+	if e.w.full {
+		return errDiskFull
+	}
+	return e.effect(func() {
+		e.w.logf("store: the revoked keys")
+		e.w.writes.files++
+		e.w.revocations = file
+	})
 }
 
 // files is an engine's way to the task directories.
@@ -133,7 +147,8 @@ func (f files) Stage(d taskdir.Dir, file taskdir.File) (string, func(), error) {
 
 func (f files) Put(d taskdir.Dir, next taskdir.Files) (wrote bool, err error) {
 	w := f.e.w
-	task, address := locate(d, next)
+	task, in := locate(d, next)
+	address := in.address(task)
 	s := w.slot(address)
 	if f.e.dead() {
 		return false, errCrashed
@@ -152,10 +167,10 @@ func (f files) Put(d taskdir.Dir, next taskdir.Files) (wrote bool, err error) {
 	var changed bool
 	err = f.e.effect(func() {
 		w.logf("write: %s", address)
-		w.writes++
+		w.writes.files++
 		wrote, err = w.files.Put(d, next)
 		w.must(err)
-		s.task, s.dir, s.damaged = task, d, false
+		s.task, s.kind, s.dir, s.damaged = task, in.kind, d, false
 		changed = w.written(address, s, next)
 	})
 	if err != nil {
@@ -177,29 +192,32 @@ func (f files) Remove(d taskdir.Dir, old taskdir.Files) error {
 		return nil
 	}
 	w := f.e.w
-	task, address := locate(d, old)
+	task, in := locate(d, old)
+	address := in.address(task)
 	return f.e.effect(func() {
 		w.logf("remove: %s", address)
 		w.must(w.files.Remove(d, old))
-		w.removed(task, address)
+		w.removed(address)
 	})
 }
 
 // locate returns the task and the input that files belong to.
-func locate(d taskdir.Dir, f taskdir.Files) (task, address string) {
+func locate(d taskdir.Dir, f taskdir.Files) (task string, in input) {
 	task = strings.TrimPrefix(d.Path, dataDir+"/alloc/")
 	path := f.List[0].Path
 	name := path[strings.IndexByte(path, '/')+1:]
-	in := input{kind: template, name: name}
+	in = input{kind: template, name: name}
 	switch {
 	case f.Folder != "":
 		in = input{kind: certificate, name: strings.TrimPrefix(f.Folder, "secrets/")}
+	case name == "vault_token":
+		in = input{kind: login}
 	case strings.HasSuffix(name, ".jwt"):
 		in = input{kind: identity, name: strings.TrimSuffix(strings.TrimPrefix(name, "nomad_"), ".jwt")}
 	case strings.HasSuffix(name, ".crt"):
 		in = input{kind: bundle, name: strings.TrimSuffix(name, ".crt")}
 	}
-	return task, in.address(task)
+	return task, in
 }
 
 func sameFiles(a, b taskdir.Files) bool {

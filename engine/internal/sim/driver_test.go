@@ -52,10 +52,14 @@ type process struct {
 	holds map[string]*content // by the address of the input
 	owed  map[string]bool     // the inputs that changed since it last read them
 
+	// unread is the files that it found of inputs that had already left the job.
+	unread []string
+
 	// given is the tick at which each input was last delivered, which is born for
-	// the others. recorded is as much of that as a crash cannot take away.
-	born            int
-	given, recorded map[string]int
+	// the others. recorded is as much of that as a crash cannot take away. told is the
+	// last time that it was sent, whatever the engine heard back.
+	born                  int
+	given, recorded, told map[string]int
 }
 
 func (w *world) running() []*process {
@@ -77,16 +81,18 @@ func (w *world) find(match func(*process) bool) *process {
 }
 
 func (w *world) spawn(p *process) {
-	if w.processOf(p.task) != nil {
+	if w.checked(oneCopy); w.processOf(p.task) != nil {
 		w.violate(oneCopy, "a second copy of %s starts", p.task)
 	}
 	w.lastPID++
 	p.status = driver.Status{Handle: []byte(p.id), PID: w.lastPID, StartedAt: w.now}
-	p.holds, p.owed, p.given = map[string]*content{}, map[string]bool{}, map[string]int{}
+	p.holds, p.owed, p.given, p.told = map[string]*content{}, map[string]bool{}, map[string]int{}, map[string]int{}
 	w.logf("start: %s as pid %d", p.task, w.lastPID)
 	for address, s := range w.slots {
 		if s.task == p.task && s.content != nil {
-			p.holds[address] = s.content
+			if p.holds[address] = s.content; !w.current().has(address) {
+				p.unread = append(p.unread, address)
+			}
 		}
 	}
 	for _, in := range w.inputsOf(p.task) {
@@ -237,7 +243,7 @@ func (c *connection) deliver(id string, m mode) error {
 		w.logf("%s: %s", m, p.task)
 		w.actions = append(w.actions, action{p.task, m, w.now})
 		for _, address := range inputs {
-			p.holds[address], p.owed[address] = w.slot(address).content, false
+			p.holds[address], p.owed[address], p.told[address] = w.slot(address).content, false, asked
 		}
 		w.checkTrust()
 		return nil
@@ -275,7 +281,10 @@ func (c *connection) Forget(_ context.Context, id string) error {
 			w.inFlight = nil
 		}
 		if p := w.byID(id); p != nil && p.status.Exit == nil {
-			if !p.late {
+			if p.late {
+				w.checked(noNeedlessAction)
+				w.excuse(lateStart)
+			} else {
 				w.checkStop(p)
 			}
 			w.down(p.task)

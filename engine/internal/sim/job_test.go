@@ -28,12 +28,36 @@ type group struct {
 	count    int
 	revision int    // in its environment
 	after    string // a group that it depends on
+	apart    bool   // it is in the job "k", and not in "j"
 	inputs   []input
+}
+
+func (g *group) job() string {
+	if g.apart {
+		return "k"
+	}
+	return "j"
+}
+
+// role is what the group's task is to Vault, or "" if it does not use Vault.
+func (g *group) role() string {
+	switch {
+	case slices.ContainsFunc(g.inputs, func(in input) bool { return in.kind == login }):
+		return g.name
+	case g.reads(fromKV) || g.reads(fromLease):
+		return engineRole
+	}
+	return ""
+}
+
+func (g *group) reads(source string) bool {
+	return slices.ContainsFunc(g.inputs, func(in input) bool { return slices.Contains(in.reads, source) })
 }
 
 type instance struct {
 	address string
 	*group
+	addresses []string // of its inputs
 }
 
 type kind string
@@ -43,6 +67,7 @@ const (
 	certificate kind = "certificate"
 	bundle      kind = "ca_bundle"
 	template    kind = "template"
+	login       kind = "vault"
 )
 
 // mode is a change_mode, as the driver sees it.
@@ -79,6 +104,8 @@ const (
 	fromFile     = "file"
 	fromRemote   = "remote"
 	fromVariable = "variable"
+	fromKV       = "kv"
+	fromLease    = "lease"
 )
 
 // path is the input's file or folder in the task directory.
@@ -90,13 +117,18 @@ func (in input) path() string {
 		return "secrets/" + in.name
 	case bundle:
 		return "local/" + in.name + ".crt"
+	case login:
+		return "secrets/vault_token"
 	}
 	return "local/" + in.name
 }
 
 func (in input) address(task string) string {
-	if in.kind == template {
+	switch in.kind {
+	case template:
 		return task + "/template." + in.path()
+	case login:
+		return task + "/vault"
 	}
 	return task + "/" + string(in.kind) + "." + in.name
 }
@@ -124,6 +156,10 @@ func (g *group) expression(name string) string {
 		return `{{ with nomadVar "v" }}{{ .value }}{{ end }}`
 	case name == fromRemote:
 		return `{{ key "k" }}`
+	case name == fromKV:
+		return fmt.Sprintf(`{{ with secret %q }}{{ .Data.data.value }}{{ end }}`, kvPath)
+	case name == fromLease:
+		return fmt.Sprintf(`{{ with secret %q }}{{ .Data.password }}{{ end }}`, leasePath)
 	case other.kind == identity:
 		return fmt.Sprintf(`{{ identity %q }}`, name)
 	case other.kind == certificate:
@@ -137,11 +173,13 @@ func (g *group) expression(name string) string {
 func (j *job) hcl() string {
 	var b strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
-	line(`job "j" {`)
-	for _, name := range j.signers() {
-		line("signer %q { ttl = %q }", name, j.signerTTL)
-	}
-	for _, g := range j.groups {
+	for i, g := range j.groups {
+		if i == 0 || g.job() != j.groups[i-1].job() {
+			line("job %q {", g.job())
+			for _, name := range j.signers() {
+				line("signer %q { ttl = %q }", name, j.signerTTL)
+			}
+		}
 		line("group %q {\ncount = %d\ntask \"t\" {\ndriver = %q\nenv { revision = %d }", g.name, g.count, driverName, g.revision)
 		if g.after != "" {
 			line(`depends_on = ["%s.t"]`, g.after)
@@ -149,9 +187,10 @@ func (j *job) hcl() string {
 		for _, in := range g.inputs {
 			g.block(in, line)
 		}
-		line("}\n}")
+		if line("}\n}"); i == len(j.groups)-1 || g.job() != j.groups[i+1].job() {
+			line("}")
+		}
 	}
-	line("}")
 	return b.String()
 }
 
@@ -164,6 +203,9 @@ func (g *group) block(in input, line func(string, ...any)) {
 		line("certificate %q {\nsigner = %q\ntrust = %s\ndns_names = [\"r%d.test\"]\nttl = %q", in.name, in.signers[0], signers, in.revision, in.ttl)
 	case bundle:
 		line("ca_bundle %q {\nsigners = %s", in.name, signers)
+	case login:
+		line("identity \"vault_default\" {\naud = [\"vault.io\"]\nalgorithm = \"ES256\"\nttl = \"15m\"\n}")
+		line("vault {\nrole = %q\nenv = false", g.name)
 	case template:
 		line("template {\ndestination = %q\ndata = %q\nenv = %t", in.path(), in.lines(g.expression), in.env)
 		if in.wait > 0 {
@@ -201,7 +243,11 @@ func (j *job) load() (graph.Jobs, error) {
 	j.once.Do(func() {
 		for i, g := range j.groups {
 			for index := range g.count {
-				j.tasks = append(j.tasks, instance{fmt.Sprintf("j/%s.%d/t", g.name, index), &j.groups[i]})
+				t := instance{address: fmt.Sprintf("%s/%s.%d/t", g.job(), g.name, index), group: &j.groups[i]}
+				for _, in := range g.inputs {
+					t.addresses = append(t.addresses, in.address(t.address))
+				}
+				j.tasks = append(j.tasks, t)
 			}
 		}
 		set, diags := jobspec.Load([]string{"-"}, jobspec.Options{Stdin: strings.NewReader(j.hcl())})
@@ -209,7 +255,9 @@ func (j *job) load() (graph.Jobs, error) {
 			j.err = fmt.Errorf("%w\n%s", diags, j.hcl())
 			return
 		}
-		set.Jobs[0].Dir = sourceDir.Path
+		for _, loaded := range set.Jobs {
+			loaded.Dir = sourceDir.Path
+		}
 		j.loaded = graph.Jobs{List: set.Jobs, Drivers: map[string]graph.DriverInfo{driverName: {}}}
 	})
 	return j.loaded, j.err
@@ -223,6 +271,11 @@ func (j *job) task(address string) *group {
 		}
 	}
 	return nil
+}
+
+// has reports whether the job has the input at an address.
+func (j *job) has(address string) bool {
+	return slices.ContainsFunc(j.tasks, func(t instance) bool { return slices.Contains(t.addresses, address) })
 }
 
 // edited returns a copy of the job with a change made to it.

@@ -5,26 +5,10 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
-)
-
-// promise is something that the oracle holds the engine to.
-type promise string
-
-func (p promise) Error() string { return string(p) }
-
-const (
-	noLostChange     promise = "no lost change"
-	noNeedlessAction promise = "no needless action"
-	inputsFirst      promise = "no task without its inputs"
-	oneCopy          promise = "never two copies"
-	wholeFiles       promise = "whole files only"
-	trustFirst       promise = "trust before use"
-	staysLocal       promise = "failure stays local and visible"
-	converges        promise = "the engine converges"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 const (
@@ -37,8 +21,8 @@ const (
 	recovery = 80 * time.Second
 )
 
-// oracle judges the engine by what it does to the world. It reads none of the
-// engine's records.
+// oracle judges the engine by what it does to the world. It reads no message, and of
+// the engine's records only the public keys.
 type oracle struct {
 	broken error // the first violation
 
@@ -51,17 +35,26 @@ type oracle struct {
 	disturbed   int
 	heldSince   int // the first hold since the engine was last at rest
 	disturbedAt time.Time
+	recovered   int // when it was last known to have put everything right
+	stopped     int // the tick at which a stop last ended
 	stopping    bool
 
 	// The tick at which each task last went down, was edited, and had a reason to
 	// stop that is not an input's.
 	wentDown, edited, mayStop map[string]int
 
+	denied       map[string]int // the tick at which Vault last refused each role
+	loginPermits permits
+
+	tally
 	trust
 }
 
 func newOracle() oracle {
-	return oracle{wentDown: map[string]int{}, edited: map[string]int{}, mayStop: map[string]int{}, trust: newTrust()}
+	return oracle{
+		denied: map[string]int{}, wentDown: map[string]int{}, edited: map[string]int{}, mayStop: map[string]int{},
+		tally: newTally(), trust: newTrust(),
+	}
 }
 
 func (w *world) violate(kind error, format string, args ...any) {
@@ -88,7 +81,7 @@ func (w *world) tick() int { w.ticks++; return w.ticks }
 func (w *world) disturb() { w.disturbed, w.disturbedAt = w.tick(), w.now }
 
 func (w *world) healthy() bool {
-	return w.engine != nil && !w.full && !w.driverDown && !w.outage && !w.exitAtOnce
+	return w.engine != nil && !w.full && !w.driverDown && !w.outage && !w.exitAtOnce && !w.vault.down && w.vault.denies == ""
 }
 
 func (w *world) current() *job { return w.jobs[len(w.jobs)-1] }
@@ -113,6 +106,12 @@ func (w *world) applied(next *job) {
 		for _, t := range w.current().tasks {
 			w.noteEdit(t, next.task(t.address))
 		}
+		// An input that comes back may find its old file, which is news to a process even so.
+		for address, s := range w.slots {
+			if s.content != nil && next.has(address) && !w.current().has(address) {
+				s.changed = w.disturbed
+			}
+		}
 	}
 	w.jobs = append(w.jobs, next)
 	for _, p := range w.running() {
@@ -127,9 +126,12 @@ func (w *world) applied(next *job) {
 // mayHaveApplied is for a reload that a crash cut short. An instance that it dropped
 // comes back with a new allocation ID, and so with new tokens.
 func (w *world) mayHaveApplied(next *job) {
+	for _, g := range next.groups {
+		w.releaseLeases(g.name)
+	}
 	for _, s := range w.slots {
 		if next.task(s.task) == nil {
-			s.excuses++
+			w.permit(&s.permits, reloadCutShort)
 		}
 	}
 }
@@ -141,6 +143,9 @@ func (l lazy) String() string { return l() }
 func (w *world) noteEdit(old instance, next *group) {
 	if next == nil || next.launch() != old.launch() {
 		w.askedToStop(old.address)
+	}
+	if next == nil || next.role() != old.role() || next.reads(fromLease) != old.reads(fromLease) {
+		w.releaseLeases(old.name)
 	}
 	for _, was := range old.inputs {
 		var in input
@@ -154,7 +159,7 @@ func (w *world) noteEdit(old instance, next *group) {
 			w.edited[old.address] = w.tick()
 		}
 		if s := w.slot(was.address(old.address)); in.revision != was.revision || in.ttl != was.ttl || !slices.Equal(in.signers, was.signers) {
-			s.excuses++
+			w.permit(&s.permits, edited)
 		}
 	}
 }
@@ -167,6 +172,7 @@ func (w *world) written(address string, s *slot, files taskdir.Files) bool {
 	old := s.content
 	s.files, s.content = files, w.read(address, files)
 	w.checkIssuance(address, s, old)
+	w.leasesWritten(s.content)
 	matters := old == nil || !w.same(old, s.content)
 	if p := w.processOf(s.task); p != nil {
 		if old != nil || !sameFiles(s.removed, files) {
@@ -181,7 +187,7 @@ func (w *world) written(address string, s *slot, files taskdir.Files) bool {
 			}
 		}
 	}
-	changed := matters || w.everBack || strings.Contains(address, "/template.")
+	changed := matters || w.setBack > 0 || s.kind == template
 	if changed {
 		s.changed = w.tick()
 	}
@@ -189,8 +195,9 @@ func (w *world) written(address string, s *slot, files taskdir.Files) bool {
 	return changed
 }
 
-func (w *world) removed(task, address string) {
-	if g := w.current().task(task); g != nil && slices.ContainsFunc(g.inputs, func(in input) bool { return in.address(task) == address }) {
+func (w *world) removed(address string) {
+	w.checked(staysLocal)
+	if w.current().has(address) {
 		w.violate(staysLocal, "the files of %s were removed, and it is in the job", address)
 	}
 	s := w.slot(address)
@@ -203,10 +210,11 @@ func (w *world) removed(task, address string) {
 // checkStart returns the tick from which a change may be owed to the new process.
 // After trouble, the engine may be repeating a start that it decided on long ago.
 func (w *world) checkStart(task string) int {
+	w.checked(inputsFirst)
 	var lacks []string
 	for _, j := range w.jobs {
 		if g := j.task(task); g != nil {
-			lacks = append(lacks, w.lacks(instance{task, g}))
+			lacks = append(lacks, w.lacks(instance{address: task, group: g}))
 		}
 	}
 	if len(lacks) == 0 {
@@ -226,10 +234,14 @@ func (w *world) lacks(t instance) string {
 		case in.unseen:
 		case s.content == nil:
 			return in.name + " is not on disk"
-		case s.damaged && w.heldSince == 0: // a task waits only so long for a repair that is held
-			return in.name + " is damaged"
 		case s.content.expired(w.now):
 			return in.name + " has expired"
+		case w.deadLease(s.content, startRevoked, startBehind) != nil:
+			return in.name + " has a token or a lease that has ended"
+		case s.damaged && w.heldSince == 0:
+			return in.name + " is damaged"
+		case s.damaged:
+			w.excuse(repairHeld)
 		}
 	}
 	return ""
@@ -247,18 +259,24 @@ func (w *world) checkDelivery(p *process, m mode) (addresses []string) {
 			addresses = append(addresses, in.address(p.task))
 		}
 	}
-	if !slices.ContainsFunc(addresses, func(address string) bool { return w.changedFor(p, address) }) {
+	switch w.checked(noNeedlessAction); {
+	case slices.ContainsFunc(addresses, func(address string) bool { return w.slot(address).changed > max(p.born, p.told[address]) }):
+	case slices.ContainsFunc(addresses, func(address string) bool { return w.changedFor(p, address) }):
+		w.excuse(repeated)
+	default:
 		w.violate(noNeedlessAction, "%s gets %s, and none of %v has changed", p.task, m, addresses)
 	}
 	return addresses
 }
 
 func (w *world) checkStop(p *process) {
-	// A decision to restart stands through a later edit of the input that caused it.
-	if w.stopping || w.mayStop[p.task] > p.born || (w.edited[p.task] > p.born && w.anyChangedSince(p)) {
-		return
-	}
-	if !slices.ContainsFunc(w.inputsOf(p.task), func(in input) bool { return in.mode == restart && w.changedFor(p, in.address(p.task)) }) {
+	switch w.checked(noNeedlessAction); {
+	case w.stopping || w.mayStop[p.task] > p.born:
+	case w.mayBeDenied(loop.Address(p.task).Job()) && len(w.engine.Tasks.Denials()) > 0:
+	case slices.ContainsFunc(w.inputsOf(p.task), func(in input) bool { return in.mode == restart && w.changedFor(p, in.address(p.task)) }):
+	case w.edited[p.task] > max(p.born, w.recovered) && w.anyChangedSince(p):
+		w.excuse(decidedBeforeEdit)
+	default:
 		w.violate(noNeedlessAction, "%s is stopped for no reason", p.task)
 	}
 }
@@ -275,17 +293,21 @@ func (w *world) anyChangedSince(p *process) bool {
 // checkAtRest is for when the engine has nothing to do until later.
 func (w *world) checkAtRest() {
 	w.jobs, w.heldSince = w.jobs[len(w.jobs)-1:], 0
-	if !w.full && w.now.Sub(w.fullAt) > retryCap {
+	stored := !w.full && w.now.Sub(w.fullAt) > retryCap
+	if w.noteLeasesAtRest(stored); stored {
 		for _, p := range w.processes {
 			p.recorded = maps.Clone(p.given)
 		}
 	}
-	if !w.outage {
+	if w.checkLagWasReported(); !w.outage {
 		return
 	}
 	for _, t := range w.current().tasks {
 		for _, in := range t.inputs {
-			if slices.Contains(in.reads, fromRemote) && w.view(in.address(t.address)).Err == nil {
+			if !slices.Contains(in.reads, fromRemote) {
+				continue
+			}
+			if w.checked(staysLocal); w.view(in.address(t.address)).Err == nil {
 				w.violate(staysLocal, "%s shows no error, and its source is down", in.address(t.address))
 			}
 		}
@@ -294,116 +316,30 @@ func (w *world) checkAtRest() {
 
 // checkFresh is for each moment at which the engine is about to wake.
 func (w *world) checkFresh() {
-	if !w.healthy() {
+	if w.noteLeasesInUse(); !w.healthy() {
 		w.disturb()
 	}
 	if w.now.Sub(w.disturbedAt) < recovery {
 		return
 	}
+	w.endExcuses()
+	w.checkLeasesEnd()
 	for _, t := range w.current().tasks {
 		p := w.processOf(t.address)
-		for _, in := range t.inputs {
-			if address := in.address(t.address); p != nil && p.holds[address].expired(w.now) {
-				w.violate(noLostChange, "%s holds %s, which has expired", t.address, in.name)
-			}
-		}
-	}
-}
-
-// unsettled returns the first thing that is not as the job and the sources say.
-func (w *world) unsettled() (broken promise, what string) {
-	for _, p := range w.running() {
-		if w.job.task(p.task) == nil {
-			return converges, p.task + " runs, and is not in the job"
-		}
-	}
-	for _, t := range w.job.tasks {
-		for _, in := range t.inputs {
-			address := in.address(t.address)
-			switch s := w.slot(address); {
-			case in.unseen:
-			case s.damaged || s.content == nil:
-				return wholeFiles, address + " is missing or damaged"
-			case s.content.expired(w.now) || s.content.early(w.now):
-				return noLostChange, address + " is not valid now"
-			case !w.asAsked(t, in, s.content):
-				return noLostChange, address + " is out of date:\n" + s.content.plain
-			}
-		}
-		p := w.processOf(t.address)
 		if p == nil {
-			return converges, t.address + " does not run"
+			continue
 		}
-		if !slices.Contains(p.env, fmt.Sprint("revision=", t.revision)) {
-			return noLostChange, t.address + " runs an old definition"
-		}
-		for _, in := range t.inputs {
-			if in.mode != noop && !in.unseen && !w.has(p, in) {
-				return noLostChange, t.address + " has not been given the current " + in.name
+		for _, address := range t.addresses {
+			held := p.holds[address]
+			if w.checked(noLostChange); held.expired(w.now) {
+				w.violate(noLostChange, "%s holds %s, which has expired", t.address, address)
+			}
+			if held == nil || held.leases == nil {
+				continue
+			}
+			if w.checked(heldLeasesLive); w.deadLease(held, heldRevoked, heldBehind) != nil {
+				w.violate(heldLeasesLive, "%s holds %s, with a token or a lease that has ended", t.address, address)
 			}
 		}
 	}
-	return "", ""
-}
-
-func (w *world) has(p *process, in input) bool {
-	address := in.address(p.task)
-	current := w.slot(address).content
-	if p.owed[address] || !in.env {
-		return !p.owed[address] && p.holds[address] != nil && w.same(p.holds[address], current)
-	}
-	return !slices.ContainsFunc(strings.Fields(current.plain), func(v string) bool { return !slices.Contains(p.env, v) })
-}
-
-// asAsked reports whether content is what an input's block calls for.
-func (w *world) asAsked(t instance, in input, c *content) bool {
-	switch in.kind {
-	case identity:
-		return c.tokens[0].Audience.Contains(fmt.Sprint("r", in.revision))
-	case template:
-		return w.same(c, w.parse(in.lines(func(name string) string {
-			other, found := t.input(name)
-			if !found {
-				return w.values[name]
-			}
-			read := w.slot(other.address(t.address)).content
-			if other.kind == identity {
-				return read.text
-			}
-			return "\n" + read.text
-		})))
-	case certificate:
-		if l := c.leaves[0]; l.root.signer != in.signers[0] || l.DNSNames[0] != fmt.Sprintf("r%d.test", in.revision) {
-			return false
-		}
-	case bundle:
-	}
-	return !slices.ContainsFunc(in.signers, func(name string) bool { return !c.trusts(name, w.now) }) &&
-		!slices.ContainsFunc(c.roots, func(r *root) bool { return !slices.Contains(in.signers, r.signer) })
-}
-
-// settle ends all trouble, and gives the engine the time to recover from it.
-func (w *world) settle() {
-	w.logf("* the world leaves the engine alone")
-	w.crashIn, w.hold = 0, nil
-	w.loseReply, w.loseRequest, w.exitAtOnce = false, false, false
-	if w.full {
-		w.fillDisk(false)
-	}
-	if w.driverDown {
-		w.setDriverDown(false)
-	}
-	if w.outage {
-		w.setOutage(false)
-	}
-	if w.boot(); w.broken == nil && w.current() != w.job {
-		w.apply()
-	}
-	// An input that is as it should be may yet have a change in the store, or in a wait block.
-	w.advance(retryCap + time.Second)
-	if !w.until(recovery-retryCap, func() bool { broken, _ := w.unsettled(); return broken == "" }) && w.broken == nil {
-		broken, what := w.unsettled()
-		w.violate(broken, "%s after the last trouble, %s", recovery, what)
-	}
-	w.trustAgain()
 }

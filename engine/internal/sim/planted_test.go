@@ -5,42 +5,101 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
+// plantedBugs sit between the engine and the world. Each breaks one promise.
+var plantedBugs = map[string]struct {
+	breaks promise
+	plant  func(*world)
+}{
+	"one signal in five is lost on the way": {noLostChange, func(w *world) {
+		sent := new(int)
+		w.wrapDriver = func(d task.Driver) task.Driver { return lossy{d, sent} }
+	}},
+	"each signal is sent twice": {noNeedlessAction, func(w *world) {
+		w.wrapDriver = func(d task.Driver) task.Driver { return stuttering{d} }
+	}},
+	"leaves and tokens are forgotten in a restart": {noNeedlessAction, func(w *world) {
+		w.wrapEnv = func(env *resource.Env) {
+			keys, _ := env.Store.Keys(resource.OutputPrefix)
+			for _, key := range keys {
+				_ = env.Store.Delete(key) // if the engine dies of it, the next goes on
+			}
+		}
+	}},
+	"each start of the engine writes a record": {noNeedlessAction, func(w *world) {
+		w.wrapEnv = func(env *resource.Env) { _ = env.Store.Put("started", w.now) }
+	}},
+	"a ca_bundle is reported as written, and is not": {inputsFirst, func(w *world) {
+		w.wrapEnv = func(env *resource.Env) { env.Files = bundleDropper{env.Files} }
+	}},
+	"a repeated start makes another process": {oneCopy, func(w *world) {
+		starts := map[string]int{}
+		w.wrapDriver = func(d task.Driver) task.Driver { return notIdempotent{d, starts} }
+	}},
+	"a new certificate is written beside the old key": {wholeFiles, func(w *world) {
+		keys := map[string][]byte{}
+		w.wrapEnv = func(env *resource.Env) { env.Files = oldKeys{env.Files, keys} }
+	}},
+	"a signer's next key signs before it is delivered": {trustFirst, func(w *world) {
+		w.wrapShared = backdating(shared.Signers, func(r *keyring.Ring) { r.TrustedAt = epoch.Add(-day) })
+	}},
+	"a signer switches keys early, and warns that tasks lag": {trustFirst, switchEarlyAndWarn},
+	"a token key signs as soon as it is published": {trustFirst, func(w *world) {
+		w.wrapShared = backdating(shared.Issuers, func(r *keyring.Ring) { r.TrustedAt = epoch.Add(-day) })
+	}},
+	"a source hides its outage": {staysLocal, func(w *world) {
+		w.wrapEnv = func(env *resource.Env) {
+			source := env.Sources[query.ConsulKey]
+			env.Sources[query.ConsulKey] = func(t *resource.Task, q query.Query) loop.Demand {
+				d := source(t, q)
+				newNode := d.New
+				d.New = func() loop.Node { return errorHider{newNode()} }
+				return d
+			}
+		}
+	}},
+	"a process that has exited is reported as running": {converges, func(w *world) {
+		w.wrapDriver = func(d task.Driver) task.Driver { return optimistic{d} }
+	}},
+	"a lease is revoked where it should be renewed":        {heldLeasesLive, rerouting("sys/leases/renew", "sys/leases/revoke")},
+	"a token is only looked up where it should be revoked": {unusedLeasesEnd, rerouting("auth/token/revoke-self", "auth/token/lookup-self")},
+	"each login is made twice": {vaultSpared, func(w *world) {
+		w.wrapVault = func(s vault.Server) vault.Server { return doubleLogin{s} }
+	}},
+	"a lease is taken to last ten times as long as it does": {inputsFirst, func(w *world) {
+		w.wrapVault = func(s vault.Server) vault.Server { return longLeases{s} }
+	}},
+}
+
 func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
-	for name, c := range map[string]struct {
-		plant func(*world)
-		want  error
-	}{
-		"one signal in five is lost on the way": {want: noLostChange, plant: func(w *world) {
-			sent := new(int)
-			w.wrapDriver = func(d task.Driver) task.Driver { return lossy{d, sent} }
-		}},
-		"each signal is sent twice": {want: noNeedlessAction, plant: func(w *world) {
-			w.wrapDriver = func(d task.Driver) task.Driver { return stuttering{d} }
-		}},
-		"a repeated start makes another process": {want: oneCopy, plant: func(w *world) {
-			starts := map[string]int{}
-			w.wrapDriver = func(d task.Driver) task.Driver { return notIdempotent{d, starts} }
-		}},
-		"a signer's next key signs before it is delivered": {want: trustFirst, plant: func(w *world) {
-			w.wrapShared = func(s shared.Store) shared.Store { return hasty{s} }
-		}},
-	} {
+	unproven := slices.Clone(promises)
+	for name, bug := range plantedBugs {
+		unproven = slices.DeleteFunc(unproven, func(p promise) bool { return p == bug.breaks })
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var h historian
 			for seed := uint64(1); seed <= 1000; seed++ {
-				if w := h.live(seed, c.plant); errors.Is(w.broken, c.want) {
+				// A stride, so that each history has jobs of its own.
+				seed := seed * seedsPerFamily
+				if w := h.live(seed, bug.plant); errors.Is(w.broken, bug.breaks) {
 					t.Logf("seed %d: %v", seed, w.broken)
 					must.NoError(t, h.live(seed, func(*world) {}).broken, must.Sprint("the same seed without the bug"))
 					return
@@ -49,6 +108,29 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			t.Fatal("1,000 histories did not catch it")
 		})
 	}
+	must.SliceEmpty(t, unproven, must.Sprint("promises with no planted bug"))
+}
+
+// switchEarlyAndWarn has each rotation start with its deadline long past.
+func switchEarlyAndWarn(w *world) {
+	w.wrapShared = backdating(shared.Signers, func(r *keyring.Ring) { r.Next.CreatedAt = epoch.Add(-day) })
+}
+
+func TestAWarningDoesNotExcuseAnEarlySwitch(t *testing.T) {
+	j := oneGroup(1, leafOf(hup, 10*time.Minute))
+	j.signerTTL = time.Hour
+	w := newWorld(1, j)
+	switchEarlyAndWarn(w)
+	var warned bool
+	w.wrapEnv = func(env *resource.Env) {
+		env.Publish = func(e event.Event) { warned = warned || e.Why() == event.TrustLagging }
+	}
+	w.settle()
+	must.NoError(t, w.broken)
+	w.rotate("signer.a", false)
+	w.drain()
+	must.True(t, warned)
+	must.ErrorIs(t, w.broken, trustFirst)
 }
 
 type lossy struct {
@@ -90,14 +172,104 @@ func (d notIdempotent) Recover(ctx context.Context, id string, handle []byte) (d
 	return d.Driver.Recover(ctx, id, handle)
 }
 
-// hasty stores each next key of a signer as long since trusted.
-type hasty struct{ shared.Store }
+// optimistic never tells of an exit.
+type optimistic struct{ task.Driver }
 
-func (s hasty) Swap(ctx context.Context, w shared.Write) error {
+func (d optimistic) Recover(ctx context.Context, id string, handle []byte) (driver.Status, error) {
+	status, err := d.Driver.Recover(ctx, id, handle)
+	status.Exit = nil
+	return status, err
+}
+
+// backdating alters each ring under a prefix that is stored with a next key.
+func backdating(prefix string, alter func(*keyring.Ring)) func(shared.Store) shared.Store {
+	return func(s shared.Store) shared.Store { return backdater{s, prefix, alter} }
+}
+
+type backdater struct {
+	shared.Store
+	prefix string
+	alter  func(*keyring.Ring)
+}
+
+func (s backdater) Swap(ctx context.Context, w shared.Write) error {
 	var ring keyring.Ring
-	if strings.HasPrefix(w.Key, shared.Signers) && json.Unmarshal(w.Value, &ring) == nil && ring.Next != nil {
-		ring.TrustedAt = ring.Next.CreatedAt.Add(-day)
+	if strings.HasPrefix(w.Key, s.prefix) && json.Unmarshal(w.Value, &ring) == nil && ring.Next != nil {
+		s.alter(&ring)
 		w.Value, _ = json.Marshal(ring)
 	}
 	return s.Store.Swap(ctx, w)
+}
+
+// bundleDropper says that it has written a ca_bundle, and has not.
+type bundleDropper struct{ taskdir.FS }
+
+func (f bundleDropper) Put(d taskdir.Dir, next taskdir.Files) (bool, error) {
+	if _, in := locate(d, next); in.kind == bundle {
+		return false, nil
+	}
+	return f.FS.Put(d, next)
+}
+
+// oldKeys writes the first private key of each certificate again.
+type oldKeys struct {
+	taskdir.FS
+	keys map[string][]byte
+}
+
+func (f oldKeys) Put(d taskdir.Dir, next taskdir.Files) (bool, error) {
+	next.List = slices.Clone(next.List)
+	for i, file := range next.List {
+		if name := d.Abs(file.Path); strings.HasSuffix(name, "/tls.key") {
+			if f.keys[name] == nil {
+				f.keys[name] = file.Data
+			}
+			next.List[i].Data = f.keys[name]
+		}
+	}
+	return f.FS.Put(d, next)
+}
+
+type errorHider struct{ loop.Node }
+
+func (n errorHider) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
+	result := n.Node.Reconcile(ctx, p)
+	result.Err = nil
+	return result
+}
+
+// rerouting sends the calls of one path in Vault to another.
+func rerouting(from, to string) func(*world) {
+	return func(w *world) {
+		w.wrapVault = func(s vault.Server) vault.Server { return rerouter{s, from, to} }
+	}
+}
+
+type rerouter struct {
+	vault.Server
+	from, to string
+}
+
+func (s rerouter) Do(ctx context.Context, r vault.Request) (vault.Reply, error) {
+	if r.Path == s.from {
+		r.Path = s.to
+	}
+	return s.Server.Do(ctx, r)
+}
+
+type doubleLogin struct{ vault.Server }
+
+func (s doubleLogin) Do(ctx context.Context, r vault.Request) (vault.Reply, error) {
+	if strings.HasSuffix(r.Path, "/login") {
+		_, _ = s.Server.Do(ctx, r) // the second call's answer counts
+	}
+	return s.Server.Do(ctx, r)
+}
+
+type longLeases struct{ vault.Server }
+
+func (s longLeases) Do(ctx context.Context, r vault.Request) (vault.Reply, error) {
+	reply, err := s.Server.Do(ctx, r)
+	reply.LeaseDuration *= 10
+	return reply, err
 }

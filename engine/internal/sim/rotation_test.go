@@ -62,7 +62,7 @@ func rotateThroughCrashes(t *testing.T, w *world, arm func()) {
 			must.True(t, slices.Contains(s.content.roots, old) || !w.now.Before(old.NotAfter), must.Sprint(address, " lost the old root early"))
 		}
 	}
-	must.MapEmpty(t, w.lagging)
+	must.Zero(t, w.excusedOf(trustFirst))
 	w.onCommit = nil
 	w.settle()
 	must.NoError(t, w.broken)
@@ -205,6 +205,8 @@ func TestASwitchThatCanWaitNoLongerNamesWhoLags(t *testing.T) {
 	w.drain()
 	w.jump(100 * day)
 	w.drain()
-	must.True(t, w.told(event.Warning, "lag in trusting: "+first))
+	must.True(t, w.told(func(e event.Event) bool {
+		return e.Why() == event.TrustLagging && e.Type == event.Warning && e.Detail == first
+	}))
 	w.settle()
 }

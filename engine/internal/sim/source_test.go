@@ -2,41 +2,39 @@ package sim
 
 import (
 	"context"
-	"errors"
-	"time"
+	"fmt"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/sources/consul"
 	"github.com/reconcile/reconcile/engine/internal/sources/variable"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
-const remoteAddress = "remote"
-
 // sourceDir holds the job file, and the files that templates read.
 var sourceDir = taskdir.Dir{Path: "/job"}
 
-var errOutage = errors.New("the server is unreachable")
+var errOutage = fmt.Errorf("%w: Consul does not answer", fault.ErrUnreachable)
 
 // sources is what templates read.
 type sources struct {
 	values map[string]string
 
-	outage bool
-	asked  []time.Time // each request to the remote source
+	outage    bool // of the remote source, which is a key in Consul
+	kvVersion int
 }
 
-// set changes a source. Any name but those of the other two is a file's.
+// set changes a source. Any name but those of the other sources is a file's.
 func (w *world) set(name, value string) {
 	w.logf("* %s becomes %s", name, value)
 	switch name {
 	case fromRemote:
-		if w.engine != nil && !w.outage {
-			w.engine.Loop.Poke(remoteAddress)
-		}
+		defer w.reportRemote()
+	case fromKV:
+		w.kvVersion++
 	case fromVariable:
 		if !w.putVariable(value) {
 			return
@@ -74,32 +72,37 @@ func (w *world) openShared() shared.Store {
 	return s
 }
 
-// setOutage breaks the remote source's watch at once. Its return is silent, so
-// only the engine's own retries find it.
 func (w *world) setOutage(outage bool) {
 	w.logf("* the remote source is down: %t", outage)
 	w.outage = outage
-	if w.disturb(); outage && w.engine != nil {
-		w.engine.Loop.Poke(remoteAddress)
-	}
+	w.disturb()
+	w.reportRemote()
 }
 
-func (e *engine) remoteSource(*resource.Task, query.Query) loop.Demand {
-	return loop.Demand{Address: remoteAddress, Kind: "remote", New: func() loop.Node { return &remote{w: e.w} }}
+// consulServer is an engine's way to the remote source.
+type consulServer struct{ e *engine }
+
+type remoteWatch struct {
+	consul.Watch
+	ended func() error
 }
 
-type remote struct {
-	w      *world
-	output *resource.Value
+func (s consulServer) Watch(ctx context.Context, _ *loop.Pass, watch consul.Watch) {
+	s.e.remote = append(s.e.remote, remoteWatch{watch, ctx.Err})
+	s.e.w.reportRemote()
 }
 
-func (r *remote) Reconcile(context.Context, *loop.Pass) loop.Result {
-	if r.w.asked = append(r.w.asked, r.w.now); r.w.outage {
-		return loop.Result{Err: errOutage}
+func (w *world) reportRemote() {
+	if w.engine == nil {
+		return
 	}
-	text := []byte(r.w.values[fromRemote])
-	if version := resource.VersionOf(text); r.output == nil || r.output.Version != version {
-		r.output = &resource.Value{Version: version, Content: resource.Content{Answer: query.Answer{Text: text}}}
+	for _, watch := range w.engine.remote {
+		switch {
+		case watch.ended() != nil:
+		case w.outage:
+			watch.Report(query.Answer{}, 0, errOutage)
+		default:
+			watch.Report(query.Answer{Text: []byte(w.values[fromRemote])}, 1, nil)
+		}
 	}
-	return loop.Result{Output: r.output}
 }

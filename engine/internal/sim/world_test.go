@@ -17,14 +17,14 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
-	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
-	"github.com/reconcile/reconcile/engine/internal/templating/query"
+	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -63,6 +63,7 @@ type world struct {
 	machine
 	disk
 	sources
+	vault vaultState
 	oracle
 
 	// crashIn counts down the writes and driver calls that the engine has left,
@@ -74,9 +75,11 @@ type world struct {
 	hold  func(call string)
 	depth int
 
-	// wrapDriver and wrapShared let a test put a bug between the engine and the world.
+	// These let a test put a bug between the engine and the world.
 	wrapDriver func(task.Driver) task.Driver
 	wrapShared func(shared.Store) shared.Store
+	wrapVault  func(vault.Server) vault.Server
+	wrapEnv    func(*resource.Env)
 
 	keysMade, effects, crashes int
 	events                     []event.Event
@@ -91,6 +94,7 @@ type engine struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	watches  map[loop.Address][]string // by address
+	remote   []remoteWatch
 	readings int
 	next     time.Time // when its loop is next due
 }
@@ -103,6 +107,8 @@ func newWorld(seed uint64, j *job) *world {
 	w.set(fromFile, "0")
 	w.set(fromRemote, "0")
 	w.set(fromVariable, "0")
+	w.set(fromKV, "0")
+	w.vault = vaultState{tokenLife: life{4 * time.Minute, 11 * time.Minute}, leaseLife: life{3 * time.Minute, 7 * time.Minute}, leasesBy: map[string]*lease{}}
 	return w
 }
 
@@ -139,7 +145,7 @@ func (e *engine) open() (err error) {
 	binary.BigEndian.PutUint64(seed[:], w.rng.Uint64())
 	e.env = &resource.Env{
 		Now: e.now, Random: resource.NewRandom(seed), Log: hclog.NewNullLogger(), Node: "n", IssuerURL: "https://issuer.test",
-		Pacing: resource.Patient{}, PortIsFree: func(int) bool { return true },
+		SecretRefresh: secretRefresh, Pacing: resource.Patient{}, PortIsFree: func(int) bool { return true },
 		Files: files{e}, Publish: e.publish, DenyRead: []string{dataDir},
 		Watch:  func(address loop.Address, paths ...string) { e.watches[address] = paths },
 		NewKey: func(jobspec.KeyType) (crypto.Signer, error) { w.keysMade++; return keys()[w.keysMade%len(keys())], nil },
@@ -151,9 +157,14 @@ func (e *engine) open() (err error) {
 	if w.wrapDriver != nil {
 		d = w.wrapDriver(d)
 	}
+	var server vault.Server = vaultServer{e}
+	if w.wrapVault != nil {
+		server = w.wrapVault(server)
+	}
 	e.Graph = graph.New(e.env, graph.Config{
 		DataDir: dataDir, BootID: fmt.Sprint(w.boots), IssuerKeyTTL: w.keyTTL,
-		Driver: func(string) task.Driver { return d }, Prober: check.Network{},
+		Driver: func(string) task.Driver { return d },
+		Vault:  vault.Config{Server: server, Token: engineToken}, Consul: consulServer{e},
 	})
 	if e.env.Shared, err = shared.OpenEmbedded(e.env.Store, e.Loop.Poke); err != nil {
 		return err
@@ -161,11 +172,33 @@ func (e *engine) open() (err error) {
 	if w.wrapShared != nil {
 		e.env.Shared = w.wrapShared(e.env.Shared)
 	}
+	if err := e.guardShared(); err != nil {
+		return err
+	}
 	if err := e.Restore(e.ctx); err != nil {
 		return err
 	}
-	e.env.Sources[query.ConsulKey] = e.remoteSource
+	if w.wrapEnv != nil {
+		w.wrapEnv(e.env)
+	}
+	if e.dead() {
+		return errCrashed
+	}
 	return nil
+}
+
+// guardShared puts the shared store behind the host's memory of revocations, as a run does.
+func (e *engine) guardShared() error {
+	guard, err := keyring.NewGuard(e.env.Shared, store.Key{})
+	if err != nil {
+		return err
+	}
+	guard.Save = e.saveRevocations
+	guard.WentBack = func(key string) { e.w.violate(trustFirst, "%s has gone back to a revoked key", key) }
+	if e.env.Shared = guard; e.w.revocations == nil {
+		return nil
+	}
+	return guard.Load(e.w.revocations)
 }
 
 // apply has the engine load the job file, and reports whether it did.
@@ -202,6 +235,8 @@ func (w *world) kill() {
 	w.engine, w.crashIn = nil, 0
 	w.crashes++
 	w.forgetUnrecorded()
+	w.forgetLagReports()
+	w.forgetUnstored()
 }
 
 func (e *engine) dead() bool { return e.ctx.Err() != nil }
@@ -217,7 +252,7 @@ func (e *engine) publish(ev event.Event) {
 	if !e.dead() {
 		e.w.logf("event: %s", ev.Record().Message)
 		e.w.events = append(e.w.events, ev)
-		e.w.noteLag(ev)
+		e.w.noteLagReport(ev)
 	}
 }
 
@@ -249,7 +284,7 @@ func (e *engine) pause(call string) {
 	if w := e.w; w.hold != nil && w.depth == 1 && !e.dead() {
 		if strings.HasPrefix(call, "writ") {
 			w.writeHeldAt = w.now
-			defer func() { w.stalled, w.writeHeldAt = w.writeStalled(), time.Time{} }()
+			defer w.releaseWrite()
 		}
 		w.hold(call)
 	}
@@ -268,9 +303,7 @@ func (w *world) drain() {
 	w.checkTrust()
 	if w.depth == 0 && !e.dead() {
 		w.checkAtRest()
-		for _, err := range e.Tasks.Denials() {
-			w.violate(staysLocal, "a job was failed: %v", err)
-		}
+		w.checkDenials()
 	}
 }
 
@@ -302,68 +335,9 @@ func (w *world) until(d time.Duration, done func() bool) bool {
 // jump sets the clock, as a sleep or an operator does.
 func (w *world) jump(d time.Duration) {
 	w.logf("* the clock jumps by %s", d)
-	if d < 0 {
-		w.beforeSettingBack()
-	}
-	// Going forward again can revive a root that was replaced for being from the future.
-	w.setBack = w.everBack
-	w.now = w.now.Add(d)
+	w.noteJump(w.now.Add(d))
+	w.now, w.vault.lost = w.now.Add(d), w.vault.lost+max(-d, 0)
 	w.disturb()
-}
-
-// rotate is `reconcile rotate`.
-func (w *world) rotate(address string, revoke bool) {
-	if w.engine == nil {
-		return
-	}
-	w.logf("* rotate %s, revoking: %t", address, revoke)
-	w.engine.Loop.Do(context.Background(), loop.Address(address), loop.Call{Before: func(n loop.Node) error {
-		rotator, ok := n.(resource.Rotator)
-		if !ok {
-			return errors.New("it has left the job")
-		}
-		w.rotated(address, revoke)
-		return rotator.Rotate(revoke)
-	}})
-}
-
-// restartByHand is `reconcile restart`.
-func (w *world) restartByHand(address string) {
-	if w.engine != nil {
-		w.logf("* restart %s", address)
-		w.askedToStop(address)
-		w.engine.Tasks.Ask(context.Background(), task.Request{Verb: task.Restart}, loop.Address(address))
-	}
-}
-
-// stop is `reconcile stop`. A crash may cut it short.
-func (w *world) stop() {
-	e := w.engine
-	if e == nil {
-		return
-	}
-	w.logf("* stop")
-	w.stopping = true
-	e.Tasks.Advance(task.Stopping)
-	idle := func() bool {
-		select {
-		case <-e.Tasks.Idle():
-			return true
-		default:
-			return e.dead()
-		}
-	}
-	ended := w.until(time.Minute, idle)
-	for _, p := range w.running() {
-		if w.askedToStop(p.task); !e.dead() && (ended || w.healthy()) {
-			w.violate(converges, "%s runs on after a stop", p.task)
-		}
-	}
-	if !e.dead() {
-		_, _ = e.Finish() // if it cannot be stored, the next engine carries on with this run
-	}
-	w.kill()
-	w.stopping = false
 }
 
 // touched wakes the nodes that watch a file.

@@ -82,7 +82,7 @@ func (h Holders) Lacking(subject loop.Address, id string) []loop.Address {
 
 // Using lists the tasks that may still use a subject's key or lease id.
 func (h Holders) Using(subject loop.Address, id string) []loop.Address {
-	return h.where(func(marks []Mark) bool { return slices.Contains(marks, Mark{subject, Uses, id}) })
+	return h.where(func(marks []Mark) bool { return MayUse(marks, subject, id) })
 }
 
 func (h Holders) where(match func([]Mark) bool) []loop.Address {

@@ -160,6 +160,25 @@ func MergeMarks(a, b []Mark) []Mark {
 	return merged
 }
 
+// Between returns the marks of a process that was given one value, and has yet to be
+// told of another. It may have read either, or any that came between them, so where their
+// keys or leases differ it gets a mark with no ID, which stands for all of that subject.
+func Between(given, current []Mark) []Mark {
+	merged := MergeMarks(given, current)
+	for _, m := range merged {
+		anyOf := Mark{Subject: m.Subject, Role: Uses}
+		if m.Role == Uses && slices.Contains(given, m) != slices.Contains(current, m) && !slices.Contains(merged, anyOf) {
+			merged = append(merged, anyOf)
+		}
+	}
+	return merged
+}
+
+// MayUse reports whether whoever holds marks may use a subject's key or lease id.
+func MayUse(marks []Mark, subject loop.Address, id string) bool {
+	return slices.Contains(marks, Mark{subject, Uses, id}) || slices.Contains(marks, Mark{Subject: subject, Role: Uses})
+}
+
 func (m Mark) sameRole(o Mark) bool { return m.Subject == o.Subject && m.Role == o.Role }
 
 // lacks reports whether marks trust m's subject, but not the root that m names.

@@ -56,3 +56,12 @@ func TestInputsIssuedTogetherRenewTogetherAndAtMostATenthEarly(t *testing.T) {
 	}
 	must.MapLen(t, 20, due)
 }
+
+func TestAProcessBetweenTwoValuesMayUseWhatCameBetweenThem(t *testing.T) {
+	marks := Between(
+		[]Mark{{"db", Uses, "first"}, {"ca", Uses, "key"}},
+		[]Mark{{"db", Uses, "third"}, {"ca", Uses, "key"}})
+	must.True(t, MayUse(marks, "db", "second"))
+	must.True(t, MayUse(marks, "ca", "key"))
+	must.False(t, MayUse(marks, "ca", "older"))
+}

@@ -75,7 +75,7 @@ func (d *decision) confirm(status driver.Status) {
 	if d.record.Started {
 		d.record.Restarts++
 	}
-	d.record.Started, d.record.Resume, d.dirty = true, nil, true
+	d.record.Started, d.record.Released, d.record.Resume, d.dirty = true, false, nil, true
 }
 
 // adopt makes a process that the store does not know the task's own, if there is one.

@@ -143,7 +143,7 @@ func (d *decision) holdings() (marks []resource.Mark, known bool) {
 			marks = resource.MergeMarks(marks, v.Marks)
 		case v != nil && had.Version != 0:
 			// It may read the new files at any moment, before it is told to.
-			marks = resource.MergeMarks(marks, resource.MergeMarks(had.Marks, v.Marks))
+			marks = resource.MergeMarks(marks, resource.Between(had.Marks, v.Marks))
 		case had.Version != 0:
 			// Until the input has had a pass, its files may be newer than what was given.
 			marks, known = resource.MergeMarks(marks, had.Marks), known && in.current.Passed

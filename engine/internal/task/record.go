@@ -36,6 +36,10 @@ type record struct {
 	Started  bool `json:"started,omitempty"`
 	Restarts int  `json:"restarts,omitempty"`
 
+	// Released is set from when the task ends until it next starts. Its leases may have
+	// been revoked meanwhile, so it needs current inputs, as for a first start.
+	Released bool `json:"released,omitempty"`
+
 	// Resume is the restart under way, between its stop and its start.
 	Resume *stop `json:"resume,omitempty"`
 

@@ -60,7 +60,8 @@ func (d *decision) considerStart() command {
 		return d.end(err)
 	}
 	behind = append(behind, d.portsTaken()...)
-	if lacking := d.lacking(!d.record.Started); len(lacking) > 0 {
+	if lacking := d.lacking(!d.record.Started || d.record.Released); len(lacking) > 0 {
+		d.settleSince = time.Time{} // what is downstream of them gets its time once they come
 		return d.awaitInputs(lacking, len(behind) == 0)
 	}
 	d.lackingSince = time.Time{}
@@ -80,6 +81,9 @@ func (d *decision) end(failure error) command {
 	d.pass.status.Ended, d.pass.status.Failed = true, failure != nil
 	if d.def == nil {
 		return d.conclude(loop.Result{})
+	}
+	if r := &d.record; r.Started && !r.Released && slices.ContainsFunc(d.inputs, func(in input) bool { return in.current.Value == nil || len(in.current.Value.Marks) > 0 }) {
+		r.Released, d.dirty = true, true
 	}
 	return d.conclude(loop.Result{Err: failure, Passive: true})
 }
@@ -174,7 +178,7 @@ func (d *decision) startStored(o outcome) command {
 // arrives first, there is one process. No request outlives a reboot.
 func (d *decision) whileStarting() command {
 	proc := d.record.Process
-	if !d.unwanted().None() || proc.BootID != d.bootID || proc.Spec != d.def.digest() || len(d.lacking(!d.record.Started)) > 0 {
+	if !d.unwanted().None() || proc.BootID != d.bootID || proc.Spec != d.def.digest() || len(d.lacking(!d.record.Started || d.record.Released)) > 0 {
 		d.dropProcess()
 		return d.whileDown()
 	}

@@ -84,7 +84,7 @@ func (d *discard) useBy(task loop.Address, s *resource.TaskState) use {
 		return held
 	case s == nil:
 	case d.Final && s.Spec == "": // it has no process, and will get none on this
-	case candidate && !s.HoldsKnown, slices.Contains(s.Holds, resource.Mark{Subject: d.Subject, Role: resource.Uses, ID: d.Lease.ID}):
+	case candidate && !s.HoldsKnown, resource.MayUse(s.Holds, d.Subject, d.Lease.ID):
 		return held
 	case d.Final || !reader || s.Ended:
 	case s.Stopping:

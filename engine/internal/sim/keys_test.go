@@ -123,7 +123,7 @@ func (w *world) checkSwitch(r *ring, old, next *key) {
 	var lagging string
 	if next.root != nil {
 		bundles := w.bundles()
-		if i := slices.IndexFunc(bundles, func(b holding) bool { return b.knows(next.root.signer) && !slices.Contains(b.roots, next.root) }); i >= 0 {
+		if i := slices.IndexFunc(bundles, func(b holding) bool { return w.reliesOn(b, next.root.signer) && !slices.Contains(b.roots, next.root) }); i >= 0 {
 			lagging = bundles[i].task
 		}
 	}

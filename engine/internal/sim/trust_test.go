@@ -36,7 +36,15 @@ func newTrust() trust {
 // holding is an input, as a process has it.
 type holding struct {
 	*content
+	onDisk     *content
 	task, name string
+}
+
+// reliesOn reports whether a bundle is meant to verify a signer's leaves. It is not if an
+// edit has taken the signer out, and only its expired roots are left, which owes no action.
+func (w *world) reliesOn(b holding, signer string) bool {
+	return b.knows(signer) && (b.onDisk.knows(signer) ||
+		slices.ContainsFunc(b.roots, func(r *root) bool { return r.signer == signer && !r.key.lapsed && w.now.Before(r.NotAfter) }))
 }
 
 // knows reports whether content has any root of a signer, valid or not.
@@ -52,13 +60,17 @@ func (w *world) held(p *process, address string) *content {
 	return p.holds[address]
 }
 
-// bundles returns the roots that each process verifies against.
+// bundles returns the roots that each process verifies against: those that it has
+// read, and those in its files, which it may read at any moment.
 func (w *world) bundles() (bundles []holding) {
 	for _, t := range w.current().tasks {
 		p := w.processOf(t.address)
 		for i, address := range t.addresses {
-			if c := w.held(p, address); c != nil && len(c.roots) > 0 {
-				bundles = append(bundles, holding{c, t.address, t.inputs[i].name})
+			onDisk := w.slot(address).content
+			for _, c := range [...]*content{w.held(p, address), onDisk} {
+				if p != nil && c != nil && len(c.roots) > 0 {
+					bundles = append(bundles, holding{c, onDisk, t.address, t.inputs[i].name})
+				}
 			}
 		}
 	}
@@ -89,7 +101,7 @@ func (w *world) checkContent(address string, c *content, p *process, bundles []h
 	}
 	for _, l := range c.leaves {
 		for _, b := range bundles {
-			if !l.valid(w.now) || !b.knows(l.root.signer) {
+			if !l.valid(w.now) || !w.reliesOn(b, l.root.signer) {
 				continue
 			}
 			if w.checked(trustFirst); slices.Contains(b.roots, l.root) {

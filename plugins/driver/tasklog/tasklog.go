@@ -1,12 +1,13 @@
 // Package tasklog writes a task's output to the rotated files that
-// [driver.Logs] describes. A link or FIFO that a task leaves among them is
-// never followed or written to.
+// [driver.Logs] describes, and records beside them when it came. A link or FIFO
+// that a task leaves among them is never followed or written to.
 package tasklog
 
 import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/rotate"
@@ -47,7 +48,10 @@ func Open(logs driver.Logs, stream string) (*Writer, error) {
 }
 
 // Write implements [io.Writer].
-func (w *Writer) Write(p []byte) (int, error) {
+func (w *Writer) Write(p []byte) (int, error) { return w.WriteTimed(p, time.Now()) }
+
+// WriteTimed is Write for output that the task wrote earlier.
+func (w *Writer) WriteTimed(p []byte, at time.Time) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
@@ -56,6 +60,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 	case w.files.Dir == "":
 		return len(p), nil
 	}
+	w.files.Time = at
 	return w.files.Write(p)
 }
 

@@ -3,19 +3,23 @@
 package tasklog_test
 
 import (
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/driver/tasklog"
+	"github.com/reconcile/reconcile/plugins/logtime"
 )
 
 func write(t *testing.T, logs driver.Logs, text string) {
@@ -33,7 +37,7 @@ func contents(t *testing.T, dir string) map[string]string {
 	must.NoError(t, err)
 	files := make(map[string]string)
 	for _, entry := range entries {
-		if entry.Type().IsRegular() {
+		if entry.Type().IsRegular() && !strings.HasSuffix(entry.Name(), ".times") {
 			data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
 			must.NoError(t, err)
 			files[entry.Name()] = string(data)
@@ -130,4 +134,49 @@ func TestNoOtherUserCanReadTheLogs(t *testing.T) {
 		must.DirMode(t, dir, os.ModeDir|0o700)
 		must.FileMode(t, filepath.Join(dir, "stdout.0"), 0o600)
 	}
+}
+
+func timesOf(t *testing.T, logs driver.Logs, name string) (entries []string) {
+	data, err := os.ReadFile(filepath.Join(logs.Dir, logtime.Name(name)))
+	must.NoError(t, err)
+	for b := range slices.Chunk(data, logtime.Size) {
+		e := logtime.Decode([logtime.Size]byte(b))
+		entries = append(entries, fmt.Sprint(e.Offset, "@", e.Time.UnixMilli()))
+	}
+	return entries
+}
+
+func writeAt(t *testing.T, logs driver.Logs, text string, at ...time.Duration) {
+	w, err := tasklog.Open(logs, tasklog.Stdout)
+	must.NoError(t, err)
+	for _, d := range at {
+		_, err := w.WriteTimed([]byte(text), time.Unix(0, 0).Add(d))
+		must.NoError(t, err)
+	}
+	must.NoError(t, w.Close())
+}
+
+func TestTimesAreKeptBesideEachFileAndGoWithIt(t *testing.T) {
+	logs := driver.Logs{Dir: t.TempDir(), MaxFiles: 1, MaxFileBytes: 16}
+	must.NoError(t, os.WriteFile(filepath.Join(logs.Dir, "stdout.0"), []byte("old\n"), 0o600))
+	writeAt(t, logs, "a\n", time.Second, time.Second+time.Microsecond, 2*time.Second)
+	writeAt(t, logs, "b\n", 3*time.Second)
+	must.Eq(t, []string{"4@1000", "8@2000", "10@3000"}, timesOf(t, logs, "stdout.0"))
+
+	writeAt(t, logs, "c\nd\n", 4*time.Second)
+	must.Eq(t, []string{"0@4000"}, timesOf(t, logs, "stdout.1"))
+	must.FileNotExists(t, filepath.Join(logs.Dir, logtime.Name("stdout.0")))
+
+	must.NoError(t, os.Truncate(filepath.Join(logs.Dir, "stdout.1"), 0))
+	writeAt(t, logs, "e\n", 5*time.Second)
+	must.Eq(t, []string{"0@5000"}, timesOf(t, logs, "stdout.1"))
+}
+
+func TestTimesOfATrickleTakeLittleMoreRoomThanItsLog(t *testing.T) {
+	logs, at := driver.Logs{Dir: t.TempDir()}, make([]time.Duration, 20_000)
+	for i := range at {
+		at[i] = time.Duration(i+1) * time.Millisecond
+	}
+	writeAt(t, logs, ".", at...)
+	must.Less(t, len(at)+65<<10, len(timesOf(t, logs, "stdout.0"))*logtime.Size)
 }

@@ -13,6 +13,9 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/reconcile/reconcile/plugins/logtime"
 )
 
 // maxLine is the longest line that is kept whole, if a file may be as large.
@@ -36,9 +39,13 @@ type Files struct {
 	MaxFiles int
 	MaxBytes int64
 
-	file *os.File
-	size int64
-	end  int64 // where the file's last line is cut; zero until the reserve is reached
+	// Time is when the bytes that come next were written. If it is zero, none is recorded.
+	Time time.Time
+
+	file  *os.File
+	times times
+	size  int64
+	end   int64 // where the file's last line is cut; zero until the reserve is reached
 }
 
 // Source is bytes that wait to be appended.
@@ -81,6 +88,7 @@ func (f *Files) Append(from Source, size int) (int, error) {
 			return 0, err
 		}
 	}
+	f.times.note(f.size, f.Time)
 	if f.end == 0 {
 		n, err := from.MoveTo(f.file, int(min(int64(size), f.reserveStart()-f.size)))
 		if f.size += int64(n); f.finished() {
@@ -145,6 +153,7 @@ func (f *Files) Close() error {
 	if f.file == nil {
 		return nil
 	}
+	f.times.close()
 	err := f.file.Close()
 	f.file, f.size, f.end = nil, 0, 0
 	return err
@@ -214,35 +223,47 @@ func (f *Files) open() error {
 	// Pruning comes first, since it may be what makes room on a full disk.
 	for _, i := range indexes {
 		if i <= newest-f.MaxFiles {
+			_ = dir.Remove(logtime.Name(f.name(i)))
 			_ = dir.Remove(f.name(i)) // tried again at the next rotation
 		}
 	}
-	if resumed {
-		return nil
+	if !resumed {
+		if f.file, err = dir.OpenFile(f.name(newest), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+			return err
+		}
 	}
-	f.file, err = dir.OpenFile(f.name(newest), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	return err
+	if !f.Time.IsZero() {
+		f.times = openTimes(dir, f.name(newest), f.size)
+	}
+	return nil
 }
 
-// resume opens name if it has room left and is a plain file with no other name.
+// resume opens name if it has room left.
 func (f *Files) resume(dir *os.Root, name string) bool {
-	seen, err := dir.Lstat(name)
-	if err != nil || !seen.Mode().IsRegular() {
-		return false
-	}
-	// No O_APPEND: splice refuses it.
-	file, err := dir.OpenFile(name, os.O_RDWR|nonblock, 0)
-	if err != nil {
-		return false
-	}
-	f.file = file
-	if opened, err := file.Stat(); err == nil && os.SameFile(seen, opened) && !linked(opened) {
-		if f.size, err = file.Seek(0, io.SeekEnd); err == nil && !f.finished() {
-			return true
-		}
+	if f.file, f.size = openPlain(dir, name); f.file != nil && !f.finished() {
+		return true
 	}
 	_ = f.Close()
 	return false
+}
+
+// openPlain opens name at its end, if it is a plain file with no other name.
+func openPlain(dir *os.Root, name string) (file *os.File, size int64) {
+	seen, err := dir.Lstat(name)
+	if err != nil || !seen.Mode().IsRegular() {
+		return nil, 0
+	}
+	// No O_APPEND: splice refuses it.
+	if file, err = dir.OpenFile(name, os.O_RDWR|nonblock, 0); err != nil {
+		return nil, 0
+	}
+	if opened, err := file.Stat(); err == nil && os.SameFile(seen, opened) && !linked(opened) {
+		if size, err = file.Seek(0, io.SeekEnd); err == nil {
+			return file, size
+		}
+	}
+	_ = file.Close()
+	return nil, 0
 }
 
 func (f *Files) name(index int) string { return f.Name + "." + strconv.Itoa(index) }

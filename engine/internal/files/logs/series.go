@@ -1,6 +1,7 @@
 // Package logs reads the output that drivers keep for tasks: the files stdout.N
 // and stderr.N in one folder for each task. N counts up, a file is complete once
-// a later one exists, and old ones are deleted.
+// a later one exists, and old ones are deleted. Beside each, a driver may record
+// when its bytes were written.
 //
 // A task may be able to tamper with that folder, so only regular files are read
 // and no link is followed.

@@ -8,8 +8,10 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 
+	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine/api"
@@ -54,7 +56,14 @@ func testDriver(ctx context.Context, c *cli.Command) error {
 	}
 
 	results, p := []checkResult{}, paletteFor(os.Stdout)
-	err = drivertest.Check(ctx, argv, func(r drivertest.Result) {
+	erase := func() {}
+	begin := func(step drivertest.Progress) {
+		if !c.Bool("json") {
+			erase = showProgress(step)
+		}
+	}
+	err = drivertest.CheckWithProgress(ctx, argv, begin, func(r drivertest.Result) {
+		erase()
 		result, look := checkResult{r.Name, "pass", ""}, green
 		if r.Err != nil {
 			result.Result, result.Detail, look = "fail", r.Err.Error(), red
@@ -69,10 +78,21 @@ func testDriver(ctx context.Context, c *cli.Command) error {
 			fmt.Printf("      %s\n", api.Printable(result.Detail))
 		}
 	})
-	if c.Bool("json") {
+	if erase(); c.Bool("json") {
 		return errors.Join(err, printJSON(map[string][]checkResult{"checks": results}))
 	}
 	return err
+}
+
+// showProgress names the check that runs. On a terminal, erase makes room for its result.
+func showProgress(step drivertest.Progress) (erase func()) {
+	line := fmt.Sprintf("run   %s (%d of %d)", step.Name, step.Number, step.Total)
+	if !isatty.IsTerminal(os.Stderr.Fd()) {
+		fmt.Fprintln(os.Stderr, line)
+		return func() {}
+	}
+	fmt.Fprint(os.Stderr, line)
+	return sync.OnceFunc(func() { fmt.Fprintf(os.Stderr, "\r%*s\r", len(line), "") })
 }
 
 func driverArgv(c *cli.Command, path string) ([]string, error) {

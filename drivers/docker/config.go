@@ -136,7 +136,7 @@ func (c *config) unmounted(spec driver.Task) (client.ContainerCreateOptions, err
 	// Nomad allows a scheme, which Docker does not.
 	c.Image = strings.TrimPrefix(c.Image, "https://")
 	if _, err := reference.ParseAnyReference(c.Image); err != nil {
-		return client.ContainerCreateOptions{}, errors.New("image: it is not NAME, NAME:TAG or NAME@DIGEST, with the name in lower case")
+		return client.ContainerCreateOptions{}, driver.BadOption("image", "it is not NAME, NAME:TAG or NAME@DIGEST, with the name in lower case")
 	}
 	logs, err := json.Marshal(logTarget{spec.Logs.Dir, spec.Logs.MaxFiles, spec.Logs.MaxFileBytes, spec.Logs.Root})
 	if err != nil {
@@ -216,7 +216,7 @@ func (c *config) addUlimits(o *client.ContainerCreateOptions) error {
 		soft, softErr := strconv.ParseInt(softText, 10, 64)
 		hard, hardErr := strconv.ParseInt(cmp.Or(hardText, softText), 10, 64)
 		if softErr != nil || hardErr != nil {
-			return fmt.Errorf("ulimit %s: it is neither a number nor SOFT:HARD", name)
+			return driver.BadOption("ulimit", "the ulimit %s is neither a number nor SOFT:HARD", name)
 		}
 		o.HostConfig.Ulimits = append(o.HostConfig.Ulimits, &container.Ulimit{Name: name, Soft: soft, Hard: hard})
 	}
@@ -227,7 +227,7 @@ func (c *config) addNetwork(o *client.ContainerCreateOptions) error {
 	for i, server := range c.DNSServers {
 		addr, err := netip.ParseAddr(server)
 		if err != nil {
-			return fmt.Errorf("dns_servers: entry %d is not an IP address", i+1)
+			return driver.BadOption("dns_servers", "entry %d is not an IP address", i+1)
 		}
 		o.HostConfig.DNS = append(o.HostConfig.DNS, addr)
 	}
@@ -238,7 +238,7 @@ func (c *config) addNetwork(o *client.ContainerCreateOptions) error {
 	if c.MACAddress != "" {
 		mac, err := net.ParseMAC(c.MACAddress)
 		if err != nil {
-			return errors.New("mac_address: it is not a MAC address")
+			return driver.BadOption("mac_address", "it is not a MAC address")
 		}
 		endpoint.MacAddress = network.HardwareAddr(mac)
 	}

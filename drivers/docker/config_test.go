@@ -126,3 +126,20 @@ func TestRawSocketsAreForJobsThatAskForThem(t *testing.T) {
 		must.Eq(t, c.want, strings.Join(o.HostConfig.CapDrop, " "))
 	}
 }
+
+func TestValuesAreCheckedWithNoHostAndNoPorts(t *testing.T) {
+	for config, want := range map[string][]string{
+		`{"image": "a", "ports": ["http"], "volumes": ["local/absent:/b"], "mount": [{"target": "/c"}]}`: nil,
+		`{"image": "UPPER"}`:                        {"image"},
+		`{"image": "a", "image_pull_timeout": "5"}`: {"image_pull_timeout"},
+		`{"image": "a", "ulimit": {"nofile": "many"}, "dns_servers": ["x"], "volumes": ["a"], "mounts": [{"type": "bind", "target": "/c"}]}`: {
+			"ulimit", "dns_servers", "volumes", "mounts",
+		},
+	} {
+		var got []string
+		for _, p := range Plugin().Info.Problems([]byte(config)) {
+			got = append(got, p.Option)
+		}
+		must.Eq(t, want, got, must.Sprint(config))
+	}
+}

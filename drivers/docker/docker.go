@@ -52,8 +52,9 @@ func Plugin() driver.Plugin {
 		Info: driver.Info{
 			Name:         "docker",
 			Version:      "1.0.0",
-			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Run: true, Container: true, StopSignal: true},
+			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Run: true, Exec: true, Container: true, StopSignal: true},
 			Options:      driver.OptionsOf[config](),
+			CheckConfig:  checkConfig,
 			Unsupported: []string{
 				"advertise_ipv6_address", "container_exists_attempts", "cpu_cfs_period", "cpu_hard_limit", "isolation", "load",
 			},
@@ -71,7 +72,8 @@ func Plugin() driver.Plugin {
 	}
 }
 
-// docker implements [driver.Driver], [driver.Scripter], [driver.Runner] and [driver.UserResolver].
+// docker implements [driver.Driver], [driver.Scripter], [driver.Runner], [driver.Execer] and
+// [driver.UserResolver].
 type docker struct {
 	api *client.Client
 	dir string
@@ -181,7 +183,7 @@ func (d *docker) Stop(ctx context.Context, id, signal string, timeout time.Durat
 	if err != nil {
 		return err
 	}
-	if err := t.signal(ctx, cmp.Or(signal, t.stopSignal, "SIGTERM")); err != nil && !errors.Is(err, driver.ErrGone) {
+	if err := t.askToStop(ctx, cmp.Or(signal, t.stopSignal, "SIGTERM")); err != nil && !errors.Is(err, driver.ErrGone) {
 		return err
 	}
 	// The timer is not the call's: the task ends even if the engine does first.

@@ -36,6 +36,13 @@ const positionFormat = 1
 // with the daemon's timestamp Time. A long line is several records of one time.
 type position struct{ Time, Count int64 }
 
+func (p position) time() time.Time {
+	if p.Time == 0 {
+		return time.Now()
+	}
+	return time.Unix(0, p.Time)
+}
+
 // positions is the content of a task's file in the state folder. It is small and
 // of fixed size, so that one write replaces it whole.
 type positions struct {
@@ -174,7 +181,7 @@ func (w *recordWriter) Write(record []byte) (int, error) {
 	if !w.caughtUp {
 		return len(record), nil
 	}
-	if _, err := w.writers[w.stream].Write(text); err != nil {
+	if _, err := w.writers[w.stream].WriteTimed(text, w.at.time()); err != nil {
 		return 0, err
 	}
 	*copied = w.at

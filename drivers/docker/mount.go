@@ -46,8 +46,8 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hcl
 	for i, volume := range c.Volumes {
 		source, rest, _ := strings.Cut(volume, ":")
 		target, _, _ := strings.Cut(rest, ":")
-		if source == "" || !path.IsAbs(target) {
-			return fmt.Errorf("volumes: entry %d is not SOURCE:/TARGET or SOURCE:/TARGET:OPTIONS", i+1)
+		if err := checkVolume(i, volume); err != nil {
+			return err
 		}
 		if c.VolumeDriver == "" {
 			var err error
@@ -58,6 +58,9 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hcl
 		host.Binds, targets = append(host.Binds, source+":"+rest), append(targets, path.Clean(target))
 	}
 	for i, option := range slices.Concat(c.Mount, c.Mounts) {
+		if err := option.check("mount", i); err != nil {
+			return err
+		}
 		m, err := option.mount(spec, log.With("mount", i+1))
 		if err != nil {
 			return fmt.Errorf("mount %d: %w", i+1, err)
@@ -102,13 +105,8 @@ func (o mountOption) mount(spec driver.Task, log hclog.Logger) (m mount.Mount, e
 	if t := o.TmpfsOptions; t != nil {
 		m.TmpfsOptions = &mount.TmpfsOptions{SizeBytes: t.Size, Mode: t.Mode}
 	}
-	switch {
-	case m.Type == mount.TypeBind && m.Source == "":
-		err = errors.New("a bind mount needs a source")
-	case m.Type == mount.TypeBind:
+	if m.Type == mount.TypeBind {
 		m.Source, err = hostPath(spec, m.Source, log)
-	case m.Type != mount.TypeVolume && m.Type != mount.TypeTmpfs:
-		err = errors.New("the type must be bind, volume or tmpfs")
 	}
 	return m, err
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -347,4 +348,30 @@ func answer(w http.ResponseWriter, status int, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(options{"message": message})
+}
+
+func TestProgramUnderAShellGetsTheStopSignal(t *testing.T) {
+	d := open(t, servers.StartPodman(t).Host, t.TempDir())
+	const program = `trap "sleep 0.2; echo clean; exit" TERM; echo up; while :; do sleep 0.05; done`
+	spec := newTask(t, shell(`sh -c '`+program+`'; exit 5`, options{}))
+	_, err := start(t, d, spec)
+	must.NoError(t, err)
+	eventually(t, func() bool { return stdout(spec) == "up\n" })
+	must.NoError(t, d.Stop(t.Context(), spec.ID, "", time.Minute))
+	exit, err := d.Wait(t.Context(), spec.ID)
+	must.NoError(t, err)
+	must.Eq(t, "up\nclean\n", stdout(spec))
+	must.True(t, exit.Code == 5 && !exit.Forced)
+}
+
+func TestScriptThatAHungDaemonNeverStartedWasNotRun(t *testing.T) {
+	d := open(t, serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-r.Context().Done()
+	}), t.TempDir())
+	d.tasks["a"] = &task{d: d, id: "a", container: "c"}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	_, err := d.Script(ctx, "a", []string{"true"})
+	must.ErrorIs(t, err, driver.ErrNotRun)
 }

@@ -3,6 +3,7 @@
 package docker
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"time"
@@ -23,3 +24,5 @@ func (*pathWatch) changed() bool { return true }
 func (*pathWatch) close() {}
 
 func ownerOf(fs.FileInfo) (uid, gid int) { return -1, -1 }
+
+func (*task) signalWrapped(context.Context, string) func(context.Context) { return nil }

@@ -5,14 +5,19 @@ import (
 	"encoding/json"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
+
+// killedCode is the status of a container that died of SIGKILL.
+const killedCode = 128 + 9
 
 // task is a container that has been started.
 type task struct {
@@ -25,6 +30,9 @@ type task struct {
 	// stopSignal is the image's, if it names one.
 	stopSignal string
 
+	init   bool        // process 1 is the daemon's, and the task's program its child
+	forced atomic.Bool // the timeout of a stop has passed
+
 	// done is closed when the container has exited and its output is in the logs.
 	done chan struct{}
 	exit driver.Exit
@@ -35,6 +43,7 @@ func (d *docker) adopt(id string, found container.InspectResponse) *task {
 		d: d, id: id, container: found.ID, pid: found.State.Pid,
 		startedAt: parseTime(found.State.StartedAt), stopSignal: found.Config.StopSignal, done: make(chan struct{}),
 	}
+	t.init = found.HostConfig != nil && found.HostConfig.Init != nil && *found.HostConfig.Init
 	d.workers.Go(func() { t.watch(found.Config) })
 	return t
 }
@@ -54,6 +63,7 @@ func (t *task) watch(config *container.Config) {
 	}
 	for retry := (backoff{}); ctx.Err() == nil; retry.pause(ctx) {
 		if t.exit, err = t.awaitExit(ctx); err == nil {
+			t.exit.Forced = t.forced.Load() && t.exit.Code == killedCode
 			break
 		}
 		if ctx.Err() == nil && retry.first() {
@@ -161,16 +171,34 @@ func (t *task) explain(ctx context.Context, what string, err error) error {
 	return driver.Errorf(driver.ErrRetry, "%s: %w", what, err)
 }
 
+// askToStop signals the programs under a shell wrapper, if there is one, and the main
+// process once they have ended.
+func (t *task) askToStop(ctx context.Context, signal string) error {
+	await := t.signalWrapped(ctx, signal)
+	if await == nil {
+		return t.signal(ctx, signal)
+	}
+	t.d.workers.Go(func() {
+		await(t.d.ctx)
+		ctx, cancel := awake.WithTimeout(t.d.ctx, callTimeout)
+		defer cancel()
+		_ = t.signal(ctx, signal) // it has usually ended, and is killed otherwise
+	})
+	return nil
+}
+
 // killAfter kills the container if it has not exited in time.
 func (t *task) killAfter(timeout time.Duration) {
 	for retry := (backoff{}); ; timeout = time.Second + retry.next() {
+		patience, stop := awake.WithTimeout(t.d.ctx, timeout)
 		select {
 		case <-t.done:
-			return
-		case <-t.d.ctx.Done():
-			return
-		case <-time.After(timeout):
+		case <-patience.Done():
 		}
+		if stop(); !awake.Expired(patience) {
+			return
+		}
+		t.forced.Store(true)
 		ctx, cancel := context.WithTimeout(t.d.ctx, callTimeout)
 		if err := t.signal(ctx, "SIGKILL"); err != nil {
 			t.d.log.Debug("cannot kill a container", "id", t.id, "error", err)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/hashicorp/go-hclog"
@@ -17,6 +18,7 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
@@ -53,7 +55,7 @@ func (d *docker) Run(ctx context.Context, spec driver.Task, command driver.Comma
 	defer d.endRun(spec.ID)
 
 	// A request that was given up could still make a container after its removal.
-	starting, cancel := context.WithTimeout(d.ctx, callTimeout)
+	starting, cancel := awake.WithTimeout(d.ctx, callTimeout)
 	defer cancel()
 	id, err := d.run(starting, spec, options, true)
 	if err != nil {
@@ -64,20 +66,9 @@ func (d *docker) Run(ctx context.Context, spec driver.Task, command driver.Comma
 
 // complete waits for a command's container, and passes on its output.
 func (t *task) complete(ctx context.Context, command driver.Command) (driver.RunResult, error) {
-	limited := ctx
-	if command.Timeout > 0 {
-		var cancel context.CancelFunc
-		limited, cancel = context.WithTimeout(ctx, command.Timeout)
-		defer cancel()
-	}
-	exit, err := t.awaitExit(limited)
-	result := driver.RunResult{Code: exit.Code}
+	result, err := t.awaitCommand(ctx, command.Timeout)
 	if err != nil {
-		if ctx.Err() != nil || limited.Err() == nil {
-			return result, err
-		}
-		result = driver.RunResult{Code: -1, TimedOut: true}
-		_ = t.signal(ctx, "SIGKILL") // its removal tries again
+		return result, err
 	}
 	output, err := t.d.api.ContainerLogs(ctx, t.container, client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true})
 	if err != nil {
@@ -86,6 +77,28 @@ func (t *task) complete(ctx context.Context, command driver.Command) (driver.Run
 	defer output.Close()
 	_, err = stdcopy.StdCopy(command.Stdout, command.Stderr, output)
 	return result, err
+}
+
+func (t *task) awaitCommand(ctx context.Context, timeout time.Duration) (driver.RunResult, error) {
+	limited := ctx
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		limited, cancel = awake.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	exit, err := t.awaitExit(limited)
+	if err == nil || ctx.Err() != nil || limited.Err() == nil {
+		return driver.RunResult{Code: exit.Code}, err
+	}
+	running, err := t.running(ctx)
+	if running {
+		_ = t.signal(ctx, "SIGKILL") // its removal tries again
+		return driver.RunResult{Code: -1, TimedOut: true}, nil
+	}
+	if err == nil { // it was the daemon that was slow
+		exit, err = t.awaitExit(ctx)
+	}
+	return driver.RunResult{Code: exit.Code}, err
 }
 
 // lockFolder keeps a task from starting beside a command, which could replace the

@@ -18,13 +18,30 @@ import (
 	"github.com/reconcile/reconcile/plugins/driver/process"
 )
 
+// The versions of Landlock from which it can do more.
 const (
-	// Before minABI, Landlock lets a task truncate any file that its user may write.
-	minABI = 3
-
-	// From scopeABI on, it keeps signals and abstract sockets within the sandbox.
-	scopeABI = 6
+	referABI    = 2 // allow a rename or link from one folder to another
+	truncateABI = 3 // refuse to truncate a file
+	scopeABI    = 6 // keep signals and abstract sockets within the sandbox
 )
+
+// landlockABI returns the kernel's version of Landlock. Tests have it claim an older one.
+var landlockABI = func() (int, unix.Errno) {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	return int(abi), errno
+}
+
+// handledBy returns the rights that a sandbox withholds, of those that a version knows.
+func handledBy(abi int) uint64 {
+	access := rightsOf("rwxc") | unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK
+	if abi < referABI {
+		access &^= unix.LANDLOCK_ACCESS_FS_REFER
+	}
+	if abi < truncateABI {
+		access &^= unix.LANDLOCK_ACCESS_FS_TRUNCATE
+	}
+	return access
+}
 
 var rights = map[rune]uint64{
 	'r': unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR,
@@ -75,20 +92,19 @@ var system = sync.OnceValue(func() []grant {
 })
 
 func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
-	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if err := checkABI(int(abi), errno); err != nil {
-		return process.Sandbox{}, err
+	abi, errno := landlockABI()
+	if errno != 0 {
+		return process.Sandbox{}, driver.Errorf(driver.ErrFatal, "this kernel cannot confine a task (Landlock: %w): "+
+			"exec needs Linux 5.13 or later with Landlock enabled, and raw_exec runs a task unconfined", errno)
 	}
 	// Landlock has no say in who connects to a socket, and file modes stop only
 	// another, unprivileged user.
-	filter, err := seccompFilter(p.unixSockets || launch.UID != 0 && launch.UID != os.Geteuid())
+	filter, err := seccompFilter(abi, p.unixSockets || launch.UID != 0 && launch.UID != os.Geteuid())
 	if err != nil {
 		return process.Sandbox{}, err
 	}
 
-	attr := unix.LandlockRulesetAttr{
-		Handled_access_fs: rightsOf("rwxc") | unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK,
-	}
+	attr := unix.LandlockRulesetAttr{Handled_access_fs: handledBy(abi)}
 	if abi >= scopeABI {
 		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
 	}
@@ -96,9 +112,9 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 	if errno != 0 {
 		return process.Sandbox{}, os.NewSyscallError("landlock_create_ruleset", errno)
 	}
-	r := ruleset{file: os.NewFile(fd, "landlock")}
+	r := ruleset{file: os.NewFile(fd, "landlock"), handled: attr.Handled_access_fs}
 	if r.stateDir, err = filepath.EvalSymlinks(launch.StateDir); err == nil {
-		err = p.fill(r, launch.Output)
+		err = p.fill(r, launch)
 	}
 	if err != nil {
 		return process.Sandbox{}, errors.Join(err, r.file.Close())
@@ -106,18 +122,7 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 	return process.Sandbox{Ruleset: r.file, Filter: filter, RelaySignals: abi >= scopeABI}, nil
 }
 
-func checkABI(abi int, errno unix.Errno) error {
-	const advice = "exec needs Linux 6.2 or later with Landlock enabled, and raw_exec runs a task unconfined"
-	switch {
-	case errno != 0:
-		return driver.Errorf(driver.ErrFatal, "this kernel cannot confine a task (Landlock: %w): %s", errno, advice)
-	case abi < minABI:
-		return driver.Errorf(driver.ErrFatal, "this kernel cannot confine a task (Landlock is version %d): %s", abi, advice)
-	}
-	return nil
-}
-
-func (p policy) fill(r ruleset, output []*os.File) error {
+func (p policy) fill(r ruleset, launch process.Launch) error {
 	for _, g := range system() {
 		if err := r.allow(g, nil); err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, os.ErrPermission) {
 			return err
@@ -128,8 +133,17 @@ func (p policy) fill(r ruleset, output []*os.File) error {
 			return err
 		}
 	}
-	for _, fifo := range output {
+	for _, fifo := range launch.Output {
 		if err := r.add(int(fifo.Fd()), rightsOf("w")); err != nil {
+			return err
+		}
+	}
+	if launch.Terminal != nil {
+		if err := r.add(int(launch.Terminal.Fd()), rightsOf("rw")); err != nil {
+			return err
+		}
+		// For this process, /dev/tty is that terminal and no other.
+		if err := r.allow(grant{modes: "rw", path: "/dev/tty"}, nil); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
 	}
@@ -157,6 +171,7 @@ func (p policy) plantable(g grant) (dirs []string) {
 
 type ruleset struct {
 	file     *os.File
+	handled  uint64
 	stateDir string
 }
 
@@ -191,7 +206,7 @@ func (r ruleset) add(fd int, access uint64) error {
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		access &= fileRights
 	}
-	if access == 0 {
+	if access &= r.handled; access == 0 {
 		return nil
 	}
 	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}

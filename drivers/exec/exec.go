@@ -31,6 +31,7 @@ func Plugin() driver.Plugin {
 		Version:     "1.0.0",
 		Confined:    true,
 		Options:     driver.OptionsOf[config](),
+		CheckConfig: checkConfig,
 		Unsupported: []string{"cap_add", "cap_drop", "ipc_mode", "pid_mode"},
 		Sample:      []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),
 	}
@@ -38,6 +39,14 @@ func Plugin() driver.Plugin {
 		info.DefaultUser = "nobody"
 	}
 	return process.Plugin(info, command)
+}
+
+func checkConfig(task driver.Task) error {
+	cmd, err := command(task)
+	if err == nil && cmd.Path == "" {
+		return driver.BadOption("command", "it is empty")
+	}
+	return err
 }
 
 func command(task driver.Task) (process.Command, error) {

@@ -24,6 +24,7 @@ import (
 
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/driver/drivertest"
+	"github.com/reconcile/reconcile/plugins/driver/process"
 	"github.com/reconcile/reconcile/plugins/host"
 )
 
@@ -32,6 +33,10 @@ func TestMain(m *testing.M) {
 	var err error
 	switch os.Args[min(1, len(os.Args)-1)] {
 	case "serve":
+		if len(os.Args) > 2 {
+			abi, _ := strconv.Atoi(os.Args[2])
+			landlockABI = func() (int, unix.Errno) { return abi, 0 }
+		}
 		err = driver.Serve(Plugin())
 	case "dial":
 		_, err = net.Dial(os.Args[2], os.Args[3])
@@ -41,6 +46,12 @@ func TestMain(m *testing.M) {
 		if fd, err = unix.PidfdOpen(pid, 0); err == nil {
 			err = unix.PidfdSendSignal(fd, 0, nil, 0)
 		}
+	case "truncate":
+		err = truncate(os.Args[2], os.Args[3])
+	case "rename":
+		err = os.Rename(os.Args[2], os.Args[3])
+	case "type": // into a terminal, which standard input is not
+		err = unix.IoctlSetPointerInt(0, unix.TIOCSTI, 'x')
 	case "pair":
 		kind, _ := strconv.Atoi(os.Args[2])
 		_, err = unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
@@ -65,9 +76,14 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if err := checkABI(int(abi), errno); err != nil {
-		t.Skip(err)
+	abi, _ := landlockABI()
+	return newWorldOf(t, abi)
+}
+
+// newWorldOf has the driver use only what one version of Landlock has.
+func newWorldOf(t *testing.T, abi int) *world {
+	if has, errno := landlockABI(); errno != 0 || has < abi {
+		t.Skip("this kernel lacks that version of Landlock")
 	}
 	root, err := os.MkdirTemp("", "exec") // short enough for a socket's path
 	must.NoError(t, err)
@@ -88,7 +104,7 @@ func newWorld(t *testing.T) *world {
 
 	h := host.New(host.Config{
 		StateDir: w.path("data/drivers"),
-		Builtins: []host.Builtin{{Info: Plugin().Info, Command: []string{self, "serve"}}},
+		Builtins: []host.Builtin{{Info: Plugin().Info, Command: []string{self, "serve", strconv.Itoa(abi)}}},
 	})
 	w.client = h.Driver("exec")
 	t.Cleanup(func() {
@@ -164,6 +180,9 @@ var engineUser = strconv.Itoa(os.Geteuid())
 func eachUser(t *testing.T, test func(w *world, user string)) {
 	t.Run("default user", func(t *testing.T) { test(newWorld(t), "") })
 	t.Run("engine's user", func(t *testing.T) { test(newWorld(t), engineUser) })
+	for _, abi := range oldVersions {
+		t.Run(fmt.Sprint("Landlock ", abi), func(t *testing.T) { test(newWorldOf(t, abi), engineUser) })
+	}
 }
 
 func TestTaskUsesItsOwnDirectoriesAndTheSystem(t *testing.T) {
@@ -285,7 +304,7 @@ func TestTaskCannotDisturbOtherProcesses(t *testing.T) {
 	pid := strconv.Itoa(other.Process.Pid)
 
 	w.cannot(engineUser, `prlimit --nofile=10: --pid `+pid, config{})
-	if abi, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); abi < scopeABI {
+	if abi, _ := landlockABI(); abi < scopeABI {
 		t.Skip("signals and abstract sockets are confined from Linux 6.12 on")
 	}
 	w.cannot(engineUser, `kill -0 `+pid, config{})
@@ -330,7 +349,7 @@ func TestScriptIsConfinedAndCanSignalItsTask(t *testing.T) {
 	status, err := w.client.Start(t.Context(), task)
 	must.NoError(t, err)
 	result, err := w.client.Script(t.Context(), task.ID,
-		[]string{"sh", "-c", fmt.Sprintf(`kill -0 %d && echo signalled >/dev/stderr; cat $ROOT/data/key`, status.PID)})
+		[]string{"sh", "-c", fmt.Sprintf(`kill -0 %d && echo signalled >/dev/stderr; cat $ROOT/data/key`, status.PID)}, time.Hour)
 	must.NoError(t, err)
 	must.StrHasPrefix(t, "signalled\n", string(result.Output))
 	must.StrContains(t, string(result.Output), "Permission denied")
@@ -338,7 +357,7 @@ func TestScriptIsConfinedAndCanSignalItsTask(t *testing.T) {
 
 func TestScriptCanSignalItsOwnTaskAndNothingElse(t *testing.T) {
 	w := newWorld(t)
-	if abi, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); abi < scopeABI {
+	if abi, _ := landlockABI(); abi < scopeABI {
 		t.Skip("signals are confined from Linux 6.12 on")
 	}
 	task := w.task(engineUser, `trap 'exit 7' HUP; setsid sleep 600 & echo $! >worker; wait`, config{})
@@ -349,7 +368,7 @@ func TestScriptCanSignalItsOwnTaskAndNothingElse(t *testing.T) {
 	driverPID, err := w.client.PID(t.Context())
 	must.NoError(t, err)
 	script := func(format string, args ...any) driver.ScriptResult {
-		result, err := w.client.Script(t.Context(), task.ID, []string{"sh", "-c", fmt.Sprintf(format, args...)})
+		result, err := w.client.Script(t.Context(), task.ID, []string{"sh", "-c", fmt.Sprintf(format, args...)}, time.Hour)
 		must.NoError(t, err)
 		return result
 	}
@@ -364,7 +383,7 @@ func TestScriptCanSignalItsOwnTaskAndNothingElse(t *testing.T) {
 	must.Eq(t, driver.ScriptResult{}, script("sleep 600 & kill $!"))
 
 	// The script may end with its task.
-	_, _ = w.client.Script(t.Context(), task.ID, []string{"sh", "-c", fmt.Sprint("kill -HUP ", own.PID)})
+	_, _ = w.client.Script(t.Context(), task.ID, []string{"sh", "-c", fmt.Sprint("kill -HUP ", own.PID)}, time.Hour)
 	must.Wait(t, wait.InitialSuccess(wait.Timeout(time.Minute), wait.Gap(5*time.Millisecond), wait.BoolFunc(func() bool {
 		status, _ := w.client.Recover(t.Context(), task.ID, nil)
 		return status.Exit != nil && status.Exit.Code == 7
@@ -389,7 +408,8 @@ func TestRunIsConfinedAsTheTaskWouldBe(t *testing.T) {
 }
 
 func TestKernelThatCannotConfineIsRefused(t *testing.T) {
-	must.ErrorIs(t, checkABI(-1, unix.ENOSYS), driver.ErrFatal)
-	must.ErrorIs(t, checkABI(minABI-1, 0), driver.ErrFatal)
-	must.NoError(t, checkABI(minABI, 0))
+	defer func(before func() (int, unix.Errno)) { landlockABI = before }(landlockABI)
+	landlockABI = func() (int, unix.Errno) { return -1, unix.ENOSYS }
+	_, err := policy{}.confine(process.Launch{})
+	must.ErrorIs(t, err, driver.ErrFatal)
 }

@@ -25,8 +25,8 @@ func parseUnveil(entries []string) ([]grant, error) {
 	for i, entry := range entries {
 		modes, path, _ := strings.Cut(entry, ":")
 		if modes == "" || strings.Trim(modes, "rwxc") != "" || !filepath.IsAbs(path) {
-			return nil, driver.Errorf(driver.ErrFatal,
-				`unveil, entry %d: want some of the letters rwxc, a colon and an absolute path, as in "r:/srv/www"`, i+1)
+			return nil, driver.BadOption("unveil",
+				`entry %d: want some of the letters rwxc, a colon and an absolute path, as in "r:/srv/www"`, i+1)
 		}
 		grants = append(grants, grant{modes: modes, path: filepath.Clean(path)})
 	}

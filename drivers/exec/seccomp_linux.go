@@ -3,6 +3,7 @@
 package exec
 
 import (
+	"math"
 	"runtime"
 	"slices"
 
@@ -53,13 +54,46 @@ func refuse(errno unix.Errno, tests ...test) []bpf.Instruction {
 	return rule
 }
 
-func seccompFilter(unixSockets bool) ([]bpf.RawInstruction, error) {
+// refuseTruncation closes each way to truncate a file without opening it for writing,
+// which is all that Landlock checks before [truncateABI].
+func refuseTruncation() []bpf.Instruction {
+	flagsOf := map[uint32]uint32{unix.SYS_OPENAT: arg(2)}
+	if runtime.GOARCH == "amd64" {
+		const sysOpen = 2
+		flagsOf[sysOpen] = arg(1)
+	}
+	program := slices.Concat(
+		refuse(unix.EACCES, is(callNumber, unix.SYS_TRUNCATE)),
+		// These take their flags in memory, which a filter cannot read. Callers fall back on openat.
+		refuse(unix.ENOSYS, is(callNumber, unix.SYS_OPENAT2)),
+		refuse(unix.ENOSYS, is(callNumber, unix.SYS_IO_URING_SETUP)))
+	for call, flags := range flagsOf {
+		// O_ACCMODE as a mode opens for neither reading nor writing.
+		for _, mode := range []uint32{unix.O_RDONLY, unix.O_ACCMODE} {
+			truncates := test{offset: flags, mask: unix.O_TRUNC | unix.O_ACCMODE, cond: bpf.JumpEqual, value: unix.O_TRUNC | mode}
+			program = slices.Concat(program, refuse(unix.EACCES, is(callNumber, call), truncates))
+		}
+	}
+	return program
+}
+
+func seccompFilter(abi int, unixSockets bool) ([]bpf.RawInstruction, error) {
 	program := slices.Concat(
 		// Other interfaces number their calls differently, and would slip past.
 		refuse(unix.ENOSYS, not(architecture, architectures[runtime.GOARCH])),
 		refuse(unix.ENOSYS, test{offset: callNumber, cond: bpf.JumpGreaterOrEqual, value: x32Calls}),
 		refuse(unix.EPERM, is(callNumber, unix.SYS_SETRLIMIT), is(arg(0), unix.RLIMIT_LOCKS)),
+		// These type into a terminal, for whoever reads it next.
+		refuse(unix.EPERM, is(callNumber, unix.SYS_IOCTL), is(arg(1), unix.TIOCSTI)),
+		refuse(unix.EPERM, is(callNumber, unix.SYS_IOCTL), is(arg(1), unix.TIOCLINUX)),
 	)
+	if abi < truncateABI {
+		program = slices.Concat(program, refuseTruncation())
+	}
+	if abi < scopeABI {
+		// A filter cannot tell whose a pid is, but -1 is everyone's.
+		program = slices.Concat(program, refuse(unix.EPERM, is(callNumber, unix.SYS_KILL), is(arg(0), math.MaxUint32)))
+	}
 	// RLIMIT_LOCKS is how a task's processes are found when it stops. Nor may a task
 	// set any limit of another process. The new limit is a pointer, with two halves.
 	for _, sets := range []test{not(arg(2), 0), not(arg(2)+4, 0)} {

@@ -18,9 +18,18 @@ func Plugin() driver.Plugin {
 		Name:        "raw_exec",
 		Version:     "1.0.0",
 		Options:     driver.OptionsOf[config](),
+		CheckConfig: checkConfig,
 		Unsupported: []string{"cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj"},
 		Sample:      []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),
 	}, command)
+}
+
+func checkConfig(task driver.Task) error {
+	cmd, err := command(task)
+	if err == nil && cmd.Path == "" {
+		return driver.BadOption("command", "it is empty")
+	}
+	return err
 }
 
 func command(task driver.Task) (process.Command, error) {

@@ -24,7 +24,8 @@ import (
 const PodmanImage = "localhost/busybox:test"
 
 // Containers share the host's network and have no cgroup, so that a test changes
-// nothing outside its folder and also runs inside a container.
+// nothing outside its folder and also runs inside a container. The status of a
+// command is kept for exit_command_delay, which a test has to wait out at its end.
 const containersConf = `[containers]
 cgroups = "disabled"
 netns = "host"
@@ -34,7 +35,7 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 lock_type = "file"
 runtime = "crun"
-exit_command_delay = 0
+exit_command_delay = 3
 `
 
 // A short name stands for Docker Hub, which no test may reach.

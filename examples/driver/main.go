@@ -61,7 +61,7 @@ func command(task driver.Task) (process.Command, error) {
 	lang, ok := languages[c.Language]
 	if !ok {
 		known := strings.Join(slices.Sorted(maps.Keys(languages)), ", ")
-		return process.Command{}, driver.Errorf(driver.ErrFatal, "language %q is none of %s", c.Language, known)
+		return process.Command{}, driver.BadOption("language", "it is none of %s", known)
 	}
 	return process.Command{
 		Path: cmp.Or(c.Interpreter, lang.program),
@@ -75,6 +75,12 @@ func main() {
 		Version: "1.0.0",
 		Options: driver.OptionsOf[config](),
 		Sample:  []byte(`{"code": "{{script}}"}`),
+
+		// So `reconcile validate` finds what would otherwise fail the start.
+		CheckConfig: func(task driver.Task) error {
+			_, err := command(task)
+			return err
+		},
 	}
 	if err := driver.Serve(process.Plugin(info, command)); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -2,8 +2,14 @@ package driver
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"regexp"
+	"runtime/debug"
+	"strings"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/internal/wire"
 )
 
@@ -29,11 +35,28 @@ func (s *server) call(id string, do func(Driver) error) error {
 		}
 	})
 
-	d, err := s.open()
-	if err == nil {
-		err = do(d)
-	}
-	return encodeError(err)
+	return encodeError(survive(s.stderr, func() error {
+		d, err := s.open()
+		if err != nil {
+			return err
+		}
+		return do(d)
+	}))
+}
+
+// survive turns a panic into an error, so that one task cannot take the driver from the
+// others. The error has the panic's first line, and the log, if any, the rest.
+func survive(log io.Writer, do func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			first, _, _ := strings.Cut(fmt.Sprint(value), "\n")
+			err = Errorf(ErrRetry, "the driver panicked: %s", first)
+			if log != nil {
+				_, _ = fmt.Fprintf(log, "panic: %v\n\n%s", value, debug.Stack())
+			}
+		}
+	}()
+	return do()
 }
 
 // report runs a call that returns a status, and watches the task if it runs.
@@ -109,7 +132,17 @@ func (s *server) Script(ctx context.Context, req *wire.ScriptRequest) (*wire.Scr
 		if len(req.GetArgv()) == 0 {
 			return Errorf(ErrFatal, "the script has no command")
 		}
-		result, err := scripter.Script(ctx, req.GetId(), wire.Strings(req.GetArgv()))
+		limited := ctx
+		if timeout := req.GetTimeout().AsDuration(); timeout > 0 {
+			var cancel context.CancelFunc
+			limited, cancel = awake.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		result, err := scripter.Script(limited, req.GetId(), wire.Strings(req.GetArgv()))
+		failed := err != nil || result.Code != 0
+		if failed && limited.Err() != nil && ctx.Err() == nil && !errors.Is(err, ErrNotRun) && !errors.Is(err, ErrGone) {
+			result.Code, reply.TimedOut, err = -1, true, nil
+		}
 		reply.Code, reply.Output = int64(result.Code), result.Output[:min(len(result.Output), maxScriptOutput)]
 		return err
 	})

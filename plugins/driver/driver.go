@@ -34,8 +34,9 @@ type Driver interface {
 	Signal(ctx context.Context, id, signal string) error
 
 	// Stop sends the signal to the main process, kills whatever is left of the
-	// task after the timeout, and returns once nothing is. The signal is empty
-	// only for a driver with [Capabilities.StopSignal].
+	// task after the timeout, and returns once nothing is. It should see that a
+	// program under a shell gets the signal too. The signal is empty only for a
+	// driver with [Capabilities.StopSignal].
 	Stop(ctx context.Context, id, signal string, timeout time.Duration) error
 
 	// Forget ends anything that is left of a task and drops all record of it,
@@ -45,7 +46,8 @@ type Driver interface {
 
 // Scripter is a [Driver] that can run a command in the context of a task.
 type Scripter interface {
-	// Script runs a command, and kills it when ctx ends.
+	// Script runs a command, and kills it when ctx ends, as that does at the script's
+	// timeout. It returns [ErrNotRun] if the time went by through no fault of the script's.
 	Script(ctx context.Context, id string, argv []string) (ScriptResult, error)
 }
 
@@ -61,6 +63,10 @@ var (
 	// ErrFatal says that the call took no effect, and will fail again as it stands.
 	ErrFatal = errors.New("permanent failure")
 )
+
+// ErrNotRun is an [ErrRetry] for a script that could not be started or watched, as when
+// a daemon hangs. Any other error after the timeout counts as the script's timing out.
+var ErrNotRun = Errorf(ErrRetry, "the script could not be run")
 
 // Plugin is a driver that has not been opened yet.
 type Plugin struct {
@@ -97,6 +103,11 @@ type Info struct {
 	// Options is the schema of the task's config block.
 	Options []Option
 
+	// CheckConfig, if set, judges the values of a config block when a job is validated.
+	// Only the task's Config is set. It must not look at the host, which may not be the
+	// one that runs the job. It returns a [BadOption], or several in [errors.Join].
+	CheckConfig func(Task) error
+
 	// Unsupported names options that a driver of this name has elsewhere. A job
 	// that sets one is told so, rather than told of a spelling mistake.
 	Unsupported []string
@@ -122,6 +133,9 @@ type Capabilities struct {
 	// Run says that the driver is a [Runner].
 	Run bool
 
+	// Exec says that the driver is an [Execer].
+	Exec bool
+
 	// Container says that tasks have a file system and users of their own, and
 	// see their directories at /local, /secrets and /alloc.
 	Container bool
@@ -143,6 +157,9 @@ type Type struct {
 	Kind   Kind
 	Elem   *Type    // of a list or map
 	Fields []Option // of an object
+
+	// Duration says that a string is one such as "30s".
+	Duration bool
 }
 
 // Kind is the outermost shape of a [Type].
@@ -224,6 +241,9 @@ type Exit struct {
 	Code   int
 	Signal string
 	At     time.Time
+
+	// Forced says that the timeout of a Stop passed, and some process had to be killed.
+	Forced bool
 }
 
 // ScriptResult is how a script ended.
@@ -232,4 +252,7 @@ type ScriptResult struct {
 
 	// Output is the start of its standard output and error, 4 KiB at most.
 	Output []byte
+
+	// TimedOut says that it was killed at its timeout. [Serve] fills it in.
+	TimedOut bool
 }

@@ -35,8 +35,12 @@ func encodeInfo(info Info) *wire.InfoResponse {
 			Signals:    info.Capabilities.Signals,
 			Scripts:    info.Capabilities.Scripts,
 			Run:        info.Capabilities.Run,
+			Exec:       info.Capabilities.Exec,
 			Container:  info.Capabilities.Container,
 			StopSignal: info.Capabilities.StopSignal,
+
+			ScriptTimeout: true,
+			CheckConfig:   info.checksConfig(),
 		},
 		Options:     encodeOptions(info.Options),
 		Unsupported: info.Unsupported,
@@ -64,9 +68,13 @@ func encodeType(t *Type) *wire.Type {
 func encodeStatus(s Status) *wire.Status {
 	out := &wire.Status{Handle: s.Handle, Pid: int64(s.PID), StartedAt: wire.Timestamp(s.StartedAt)}
 	if s.Exit != nil {
-		out.Exit = &wire.Exit{Code: int64(s.Exit.Code), Signal: s.Exit.Signal, At: wire.Timestamp(s.Exit.At)}
+		out.Exit = &wire.Exit{Code: int64(s.Exit.Code), Signal: s.Exit.Signal, At: wire.Timestamp(s.Exit.At), Forced: s.Exit.Forced}
 	}
 	return out
+}
+
+func encodeResult(r RunResult) *wire.RunResult {
+	return &wire.RunResult{Code: int64(r.Code), Signal: r.Signal, TimedOut: r.TimedOut}
 }
 
 func decodeTask(req *wire.StartRequest) Task {

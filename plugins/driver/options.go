@@ -12,13 +12,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // OptionsOf returns the schema of the struct T, which [Task.Decode] fills. An
 // option is named by its field's json tag, and `driver:"required"` makes it
-// required. A field is a string, number or bool, an [encoding.TextUnmarshaler]
-// (written as a string), or a pointer, slice, string-keyed map or struct of
-// those. [Info.Validate], and so [Serve], reports any other.
+// required. A field is a string, number or bool, a [time.Duration] or an
+// [encoding.TextUnmarshaler] (both written as a string), or a pointer, slice,
+// string-keyed map or struct of those. [Info.Validate], and so [Serve], reports any other.
 func OptionsOf[T any]() []Option {
 	t := reflect.TypeFor[T]()
 	if schema := typeOf(t, nil); schema.Kind == Object {
@@ -35,6 +36,9 @@ func typeOf(t reflect.Type, outer []reflect.Type) Type {
 	outer = append(outer, t)
 	if reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
 		return Type{Kind: String}
+	}
+	if t == reflect.TypeFor[time.Duration]() {
+		return Type{Kind: String, Duration: true}
 	}
 	switch t.Kind() {
 	case reflect.String:
@@ -125,31 +129,35 @@ func validateType(path string, t *Type) error {
 }
 
 // Decode reads the task's config into the struct that was given to [OptionsOf].
-// A field keeps its value if the config leaves it out. An error is [ErrFatal],
-// and quotes no value, as any may be a secret.
+// A field keeps its value if the config leaves it out. An error holds an
+// [OptionError], and quotes no value, as any may be a secret.
 func (t Task) Decode(into any) error {
 	if len(t.Config) == 0 {
 		return nil
 	}
-	err := decodeStrictly(t.Config, into)
-	if err == nil {
+	config, err := parseDurations(typeOf(reflect.TypeOf(into), nil), t.Config)
+	if err != nil {
+		return err
+	}
+	if err = decodeStrictly(config, into); err == nil {
 		return nil
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return Errorf(ErrFatal, "config: the value of %q does not fit its type, %s", mismatch.Field, mismatch.Type)
+		option, _, _ := strings.Cut(mismatch.Field, ".")
+		return BadOption(option, "the value of %q does not fit its type, %s", mismatch.Field, mismatch.Type)
 	}
 	var options map[string]json.RawMessage
-	if json.Unmarshal(t.Config, &options) != nil {
-		return Errorf(ErrFatal, "config: it is not a JSON object")
+	if json.Unmarshal(config, &options) != nil {
+		return BadOption("", "it is not a JSON object")
 	}
 	// The error does not say which option it is about, so each is tried alone.
 	for _, name := range slices.Sorted(maps.Keys(options)) {
 		alone, _ := json.Marshal(map[string]json.RawMessage{name: options[name]}) // it was just decoded
 		if err := decodeStrictly(alone, into); err != nil {
-			return Errorf(ErrFatal, "config: %s: %s", name, withoutValues(err.Error(), options[name]))
+			return BadOption(name, "%s", withoutValues(err.Error(), options[name]))
 		}
 	}
-	return Errorf(ErrFatal, "config: its options do not fit together")
+	return BadOption("", "its options do not fit together")
 }
 
 func decodeStrictly(config []byte, into any) error {

@@ -62,12 +62,10 @@ func (s *server) Run(req *wire.RunRequest, stream wire.DriverService_RunServer) 
 		if len(req.GetArgv()) == 0 {
 			return Errorf(ErrFatal, "there is no command")
 		}
-		var sending sync.Mutex
-		command := Command{
-			Argv: wire.Strings(req.GetArgv()), Timeout: req.GetTimeout().AsDuration(),
-			Stdout: &runOutput{stream: stream, sending: &sending},
-			Stderr: &runOutput{stream: stream, sending: &sending, stderr: true},
-		}
+		command := Command{Argv: wire.Strings(req.GetArgv()), Timeout: req.GetTimeout().AsDuration()}
+		command.Stdout, command.Stderr = outputTo(func(stdout, stderr []byte) error {
+			return stream.Send(&wire.RunResponse{Stdout: stdout, Stderr: stderr})
+		})
 		if staged := req.GetStaged(); staged != nil {
 			command.Staged = &Staged{Path: string(staged.GetPath()), Replaces: string(staged.GetReplaces())}
 		}
@@ -75,29 +73,28 @@ func (s *server) Run(req *wire.RunRequest, stream wire.DriverService_RunServer) 
 		if err != nil {
 			return err
 		}
-		return stream.Send(&wire.RunResponse{
-			Result: &wire.RunResult{Code: int64(result.Code), Signal: result.Signal, TimedOut: result.TimedOut},
-		})
+		return stream.Send(&wire.RunResponse{Result: encodeResult(result)})
 	})
 }
 
-// runOutput sends one of a command's streams to the engine.
-type runOutput struct {
-	stream  wire.DriverService_RunServer
-	sending *sync.Mutex
-	stderr  bool
+// outputTo returns a command's two streams, which take turns to call send.
+func outputTo(send func(stdout, stderr []byte) error) (stdout, stderr io.Writer) {
+	turn := new(sync.Mutex)
+	return &output{turn, func(p []byte) error { return send(p, nil) }}, &output{turn, func(p []byte) error { return send(nil, p) }}
 }
 
-func (o *runOutput) Write(p []byte) (written int, err error) {
+// output sends one of a command's streams to the engine.
+type output struct {
+	turn *sync.Mutex
+	send func([]byte) error
+}
+
+func (o *output) Write(p []byte) (written int, err error) {
 	const maxMessage = 64 << 10
-	o.sending.Lock()
-	defer o.sending.Unlock()
+	o.turn.Lock()
+	defer o.turn.Unlock()
 	for part := range slices.Chunk(p, maxMessage) {
-		message := &wire.RunResponse{Stdout: part}
-		if o.stderr {
-			message = &wire.RunResponse{Stderr: part}
-		}
-		if err := o.stream.Send(message); err != nil {
+		if err := o.send(part); err != nil {
 			return written, err
 		}
 		written += len(part)

@@ -235,7 +235,10 @@ func (s *server) watch(d Driver, id string) {
 	s.running[id] = cancel
 	s.workers.Go(func() {
 		for delay := 100 * time.Millisecond; ; delay = min(2*delay, 5*time.Second) {
-			_, err := d.Wait(ctx, id)
+			err := survive(s.stderr, func() error {
+				_, err := d.Wait(ctx, id)
+				return err
+			})
 			if ctx.Err() != nil {
 				return
 			}

@@ -84,21 +84,6 @@ func (c *Client) Stop(ctx context.Context, id, signal string, timeout time.Durat
 	})
 }
 
-// Script is [driver.Scripter.Script]. A script gets until the deadline of ctx,
-// or a minute if there is none.
-func (c *Client) Script(ctx context.Context, id string, argv []string) (result driver.ScriptResult, err error) {
-	limit := c.host.limits.call
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = time.Until(deadline)
-	}
-	err = c.callTask(ctx, id, limit, func(ctx context.Context, rpc wire.DriverServiceClient) error {
-		reply, err := rpc.Script(ctx, &wire.ScriptRequest{Id: id, Argv: wire.Bytes(argv)})
-		result = driver.ScriptResult{Code: int(reply.GetCode()), Output: reply.GetOutput()}
-		return err
-	})
-	return result, err
-}
-
 // Forget is [driver.Driver.Forget].
 func (c *Client) Forget(ctx context.Context, id string) error {
 	err := c.use(ctx, func(s *session) error {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
@@ -122,7 +123,7 @@ func (c *Client) retryable(err error) error {
 
 // call makes one RPC within the limit, and gives its error a kind.
 func (c *Client) call(ctx context.Context, s *session, limit time.Duration, rpc func(context.Context) error) error {
-	callCtx, cancel := context.WithTimeout(ctx, limit)
+	callCtx, cancel := awake.WithTimeout(ctx, limit)
 	defer cancel()
 	defer context.AfterFunc(c.host.ctx, cancel)()
 	defer s.guard(callCtx)()
@@ -135,7 +136,7 @@ func (c *Client) call(ctx context.Context, s *session, limit time.Duration, rpc 
 		return c.retryable(errClosed)
 	case ctx.Err() != nil:
 		return c.retryable(ctx.Err())
-	case code == codes.DeadlineExceeded:
+	case awake.Expired(callCtx), code == codes.DeadlineExceeded:
 		return c.retryable(context.DeadlineExceeded)
 	case code == codes.Unavailable || code == codes.Canceled:
 		// The end of the session, if this is one, says more than gRPC does.

@@ -39,7 +39,7 @@ func TestTaskAndErrorKindsCrossTheRPC(t *testing.T) {
 		}
 	}
 	must.ErrorIs(t, c.Signal(t.Context(), "a", "environ"), driver.ErrRetry, must.Sprint("an error of no kind"))
-	_, err = c.Script(t.Context(), "a", []string{"true"})
+	_, err = c.Script(t.Context(), "a", []string{"true"}, time.Hour)
 	must.ErrorIs(t, err, driver.ErrUnsupported)
 	_, err = c.Start(t.Context(), driver.Task{ID: "../a"})
 	must.ErrorIs(t, err, driver.ErrFatal)

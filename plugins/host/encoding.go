@@ -30,6 +30,7 @@ func decodeInfo(r *wire.InfoResponse) driver.Info {
 			Signals:    r.GetCapabilities().GetSignals(),
 			Scripts:    r.GetCapabilities().GetScripts(),
 			Run:        r.GetCapabilities().GetRun(),
+			Exec:       r.GetCapabilities().GetExec(),
 			Container:  r.GetCapabilities().GetContainer(),
 			StopSignal: r.GetCapabilities().GetStopSignal(),
 		},
@@ -60,7 +61,7 @@ func decodeType(t *wire.Type) driver.Type {
 func decodeStatus(s *wire.Status) driver.Status {
 	out := driver.Status{Handle: s.GetHandle(), PID: int(s.GetPid()), StartedAt: wire.Time(s.GetStartedAt())}
 	if exit := s.GetExit(); exit != nil {
-		out.Exit = &driver.Exit{Code: int(exit.GetCode()), Signal: exit.GetSignal(), At: wire.Time(exit.GetAt())}
+		out.Exit = &driver.Exit{Code: int(exit.GetCode()), Signal: exit.GetSignal(), At: wire.Time(exit.GetAt()), Forced: exit.GetForced()}
 	}
 	return out
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/internal/wire"
 )
 
@@ -53,9 +54,9 @@ type child struct {
 
 // launch starts a program in a new folder under dir, and waits for it to listen.
 func (h *Host) launch(ctx context.Context, p program, dir string) (*child, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, h.limits.launch,
-		fmt.Errorf("it printed no handshake within %s", h.limits.launch))
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer awake.AfterFunc(h.limits.launch, func() { cancel(fmt.Errorf("it printed no handshake within %s", h.limits.launch)) }).Stop()
 
 	c := &child{ctx: ctx}
 	addr, err := plugin.NewClient(&plugin.ClientConfig{

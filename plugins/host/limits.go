@@ -1,8 +1,15 @@
 package host
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
-// limits bounds everything that a driver can make the engine wait for.
+// unlimited is the limit of a call that lasts as long as its caller wants.
+const unlimited time.Duration = math.MaxInt64
+
+// limits bounds everything that a driver can make the engine wait for. Time in which
+// the engine is paused does not count.
 type limits struct {
 	launch time.Duration // from exec to the handshake
 	answer time.Duration // for what a live driver answers at once

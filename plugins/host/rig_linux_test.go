@@ -28,9 +28,15 @@ func TestMain(m *testing.M) {
 	}
 	info := modelInfo
 	info.Capabilities.StopSignal = os.Getenv("MODEL_STOP_SIGNAL") != ""
+	if os.Getenv("MODEL_CHECKS") != "" {
+		info.CheckConfig = checkModelConfig
+	}
 	err := driver.Serve(driver.Plugin{Info: info, Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {
 		if os.Getenv("MODEL_RUNS") != "" {
 			return runningModel{&model{env: env}}, nil
+		}
+		if os.Getenv("MODEL_SCRIPTS") != "" {
+			return scriptingModel{&model{env: env}}, nil
 		}
 		return &model{env: env}, nil
 	}})
@@ -97,7 +103,10 @@ func (m *model) Signal(_ context.Context, id, signal string) error {
 	case signal == "environ":
 		return errors.New(strings.Join(os.Environ(), "\n"))
 	case signal == "crash":
-		panic("on purpose")
+		go panic("on purpose")
+		select {}
+	case signal == "panic":
+		panic("on purpose\nand at length")
 	case signal == "hang":
 		<-task.(modelTask).Done() // past the deadline, or the answer could race it
 	case signal == "warn":

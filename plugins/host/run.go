@@ -25,7 +25,7 @@ func (c *Client) Run(ctx context.Context, task driver.Task, command driver.Comma
 		err := c.call(ctx, s, c.host.limits.start+command.Timeout, func(ctx context.Context) error {
 			stream, err := s.rpc.Run(ctx, req)
 			if err == nil {
-				result, err = receive(stream, command)
+				result, err = receive(stream.Recv, command.Stdout, command.Stderr)
 			}
 			return err
 		})
@@ -41,14 +41,21 @@ func (c *Client) Run(ctx context.Context, task driver.Task, command driver.Comma
 // besideSuffix names the folder of a driver's second process. No driver's name has a dot.
 const besideSuffix = ".beside"
 
-func receive(stream wire.DriverService_RunClient, command driver.Command) (driver.RunResult, error) {
+// commandOutput is a message from Run or Exec.
+type commandOutput interface {
+	GetStdout() []byte
+	GetStderr() []byte
+	GetResult() *wire.RunResult
+}
+
+func receive[M commandOutput](next func() (M, error), stdout, stderr io.Writer) (driver.RunResult, error) {
 	for {
-		message, err := stream.Recv()
+		message, err := next()
 		if errors.Is(err, io.EOF) {
 			err = errors.New("the driver did not say how the command ended")
 		}
 		if err == nil {
-			err = errors.Join(pass(command.Stdout, message.GetStdout()), pass(command.Stderr, message.GetStderr()))
+			err = errors.Join(pass(stdout, message.GetStdout()), pass(stderr, message.GetStderr()))
 		}
 		if err != nil {
 			return driver.RunResult{}, err

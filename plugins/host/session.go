@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 	"github.com/reconcile/reconcile/plugins/internal/wire"
 )
@@ -37,6 +38,8 @@ type session struct {
 
 	ctx context.Context // ends when the session does
 	end context.CancelCauseFunc
+
+	info atomic.Pointer[wire.InfoResponse] // nil until it is needed
 
 	// known holds the IDs of the tasks that this process has reported on.
 	known sync.Map
@@ -66,7 +69,7 @@ func (s *session) attach(ctx context.Context, key []byte) (err error) {
 	s.rpc = wire.NewDriverServiceClient(s.grpc)
 
 	defer context.AfterFunc(ctx, func() { s.end(errClosed) })()
-	defer time.AfterFunc(s.limits.answer, func() { s.end(s.frozen()) }).Stop()
+	defer awake.AfterFunc(s.limits.answer, func() { s.end(s.frozen()) }).Stop()
 	s.events, err = s.rpc.Attach(s.ctx, &wire.AttachRequest{StateDir: []byte(s.dir.state()), LogDir: []byte(s.dir.logs()), Key: key})
 	if err == nil {
 		_, err = s.events.Recv()
@@ -95,9 +98,9 @@ func (s *session) probe() {
 	if time.Since(s.probed) < s.limits.probe/2 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, s.limits.answer)
+	ctx, cancel := awake.WithTimeout(s.ctx, s.limits.answer)
 	defer cancel()
-	if _, err := s.rpc.Info(ctx, new(wire.InfoRequest)); status.Code(err) == codes.DeadlineExceeded {
+	if _, err := s.rpc.Info(ctx, new(wire.InfoRequest)); err != nil && awake.Expired(ctx) {
 		s.end(s.frozen())
 	}
 	s.probed = time.Now()
@@ -126,11 +129,11 @@ func (s *session) tryRelease() (exiting bool, err error) {
 	}
 	defer func() { s.released = exiting }()
 
-	ctx, cancel := context.WithTimeout(context.Background(), s.limits.answer)
+	ctx, cancel := awake.WithTimeout(context.Background(), s.limits.answer)
 	defer cancel()
 	reply, err := s.rpc.Release(ctx, new(wire.ReleaseRequest))
 	switch {
-	case status.Code(err) == codes.DeadlineExceeded:
+	case err != nil && awake.Expired(ctx):
 		return false, s.frozen()
 	case err != nil:
 		return s.awaitExit(exitGrace), nil

@@ -223,7 +223,7 @@ func (c *connection) Signal(_ context.Context, id, signal string) error {
 	return c.deliver(id, mode(signal))
 }
 
-func (c *connection) Script(_ context.Context, id string, _ []string) (driver.ScriptResult, error) {
+func (c *connection) Script(_ context.Context, id string, _ []string, _ time.Duration) (driver.ScriptResult, error) {
 	return driver.ScriptResult{}, c.deliver(id, script)
 }
 

@@ -151,17 +151,14 @@ func (n *node) script(ctx context.Context, p *loop.Pass, c jobspec.Command) (ran
 	proc := n.record.Process
 	wanted, done := n.sup.until(ctx, Stopping, n.address)
 	defer done()
-	ctx, cancel := context.WithTimeout(wanted, c.Timeout)
-	defer cancel()
 	var result driver.ScriptResult
 	p.Blocking(func() {
-		result, err = n.sup.Driver(proc.Driver).Script(ctx, proc.ID, append([]string{c.Command}, c.Args...))
+		result, err = n.sup.Driver(proc.Driver).Script(wanted, proc.ID, append([]string{c.Command}, c.Args...), c.Timeout)
 	})
-	deadline, _ := ctx.Deadline()
 	switch {
 	case n.gone(err), wanted.Err() != nil:
 		return false, nil
-	case (err != nil || result.Code != 0) && !time.Now().Before(deadline):
+	case result.TimedOut:
 		return false, fmt.Errorf("%w %s took more than %s", errScript, c.Command, c.Timeout)
 	case errors.Is(err, driver.ErrFatal):
 		return false, fmt.Errorf("%w %s: %w", errScript, c.Command, err)

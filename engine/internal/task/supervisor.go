@@ -19,7 +19,7 @@ type Driver interface {
 	Start(ctx context.Context, task driver.Task) (driver.Status, error)
 	Recover(ctx context.Context, id string, handle []byte) (driver.Status, error)
 	Signal(ctx context.Context, id, signal string) error
-	Script(ctx context.Context, id string, argv []string) (driver.ScriptResult, error)
+	Script(ctx context.Context, id string, argv []string, timeout time.Duration) (driver.ScriptResult, error)
 	Stop(ctx context.Context, id, signal string, timeout time.Duration) error
 	Forget(ctx context.Context, id string) error
 }

@@ -3,6 +3,7 @@ package drivertest
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -43,6 +44,8 @@ func checks() []check {
 		{name: "scripts", run: checkScripts, skip: needsScripts},
 		{name: "run", run: checkRun, skip: needsRun},
 		{name: "end of a run", run: checkEndOfRun, skip: needsRun},
+		{name: "exec", run: checkExec, skip: needsExec},
+		{name: "exec with a terminal", run: checkTerminal, skip: needsExec},
 		{name: "stop", run: checkStop},
 		{name: "stop timeout", run: checkStopTimeout},
 		{name: "forget", run: checkForget},
@@ -156,7 +159,7 @@ func checkScripts(b *bench) {
 	var result driver.ScriptResult
 	b.do("Script", func(ctx context.Context, c *host.Client) (err error) {
 		script := `echo "$0"; echo err >&2; echo >"$NOMAD_ALLOC_DIR/script"; exit 3`
-		result, err = c.Script(ctx, t.spec.ID, []string{"/bin/sh", "-c", script, "a 'b' $c"})
+		result, err = c.Script(ctx, t.spec.ID, []string{"/bin/sh", "-c", script, "a 'b' $c"}, time.Hour)
 		return err
 	})
 	b.expect(result.Code == 3, "a script's exit status is reported as %d, and was 3", result.Code)
@@ -167,14 +170,21 @@ func checkScripts(b *bench) {
 	b.do("Script", func(ctx context.Context, c *host.Client) error {
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		var script sync.WaitGroup
-		script.Go(func() { _, _ = c.Script(ctx, t.spec.ID, []string{"/bin/sh", "-c", linger}) })
+		script.Go(func() { _, _ = c.Script(ctx, t.spec.ID, []string{"/bin/sh", "-c", linger}, time.Hour) })
 		b.await(func() bool { return t.alive("other") }, "a second script did not start")
 		cancel()
 		script.Wait()
 		return nil
 	})
 	b.await(func() bool { return !t.alive("other") }, "a script runs on after its call has ended")
-	t.run(":") // the task has outlived it
+
+	b.do("Script with a timeout", func(ctx context.Context, c *host.Client) (err error) {
+		result, err = c.Script(ctx, t.spec.ID, shell(linger), time.Second)
+		return err
+	})
+	b.expect(result.TimedOut, "a script that outlasts its timeout is reported as %+v", result)
+	b.await(func() bool { return !t.alive("other") }, "a script runs on after its timeout")
+	t.run(":") // the task has outlived them
 }
 
 func checkStop(b *bench) {
@@ -207,6 +217,10 @@ func checkForget(b *bench) {
 	t.spawnChild()
 	t.forget()
 	b.expect(!t.alive("main") && !t.alive("other"), "a process of the task still runs after Forget returned")
+	_ = filepath.WalkDir(filepath.Join(b.dir, "drivers", driverName, "state"), func(path string, _ fs.DirEntry, _ error) error {
+		b.expect(!strings.Contains(filepath.Base(path), t.spec.ID), "Forget left %s in the state folder", filepath.Base(path))
+		return nil
+	})
 	err := t.recoverBy(nil)
 	b.expect(errors.Is(err, driver.ErrGone), "Recover of a forgotten task must say that it is gone, and gave: %v", err)
 	t.forget()

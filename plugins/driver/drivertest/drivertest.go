@@ -45,6 +45,18 @@ type Result struct {
 // after each check. It returns nil only if the suite ran and no check failed.
 // Whatever the outcome, it ends the processes that it caused.
 func Check(ctx context.Context, argv []string, report func(Result)) error {
+	return CheckWithProgress(ctx, argv, func(Progress) {}, report)
+}
+
+// Progress says which check is about to run. Number counts from 1.
+type Progress struct {
+	Name          string
+	Number, Total int
+}
+
+// CheckWithProgress is [Check], and also calls begin before each check. One that fails
+// can take half a minute, or two minutes if no task starts.
+func CheckWithProgress(ctx context.Context, argv []string, begin func(Progress), report func(Result)) error {
 	s, err := newSuite(ctx, argv)
 	if err != nil {
 		return err
@@ -54,6 +66,7 @@ func Check(ctx context.Context, argv []string, report func(Result)) error {
 	for i, c := range all {
 		result := Result{Name: c.name, Skipped: "the driver cannot start a task"}
 		if canStart {
+			begin(Progress{Name: c.name, Number: i + 1, Total: len(all)})
 			result = s.run(ctx, c)
 		}
 		if ctx.Err() != nil {

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	open := p.Open
 	p.Open = func(ctx context.Context, env driver.Env) (driver.Driver, error) {
 		d, err := open(ctx, env)
-		return &faulty{Driver: d, fault: fault}, err
+		return &faulty{Driver: d, fault: fault, stateDir: env.StateDir}, err
 	}
 	if err := driver.Serve(p); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -44,8 +44,9 @@ func TestMain(m *testing.M) {
 
 type faulty struct {
 	driver.Driver
-	fault  string
-	starts atomic.Int32
+	fault    string
+	stateDir string
+	starts   atomic.Int32
 }
 
 func (f *faulty) Start(ctx context.Context, task driver.Task) (driver.Status, error) {
@@ -61,6 +62,8 @@ func (f *faulty) Start(ctx context.Context, task driver.Task) (driver.Status, er
 		}
 	case "drops logs":
 		task.Logs.Dir = ""
+	case "leaves a file":
+		_ = os.WriteFile(filepath.Join(f.stateDir, task.ID+".note"), nil, 0o600)
 	case "never rotates":
 		task.Logs.MaxFileBytes = 0
 	}
@@ -136,6 +139,18 @@ func (f *faulty) Run(ctx context.Context, task driver.Task, command driver.Comma
 	return f.Driver.(driver.Runner).Run(ctx, task, command)
 }
 
+func (f *faulty) Exec(ctx context.Context, id string, session driver.Session) (driver.RunResult, error) {
+	switch f.fault {
+	case "abandons sessions":
+		ctx = context.WithoutCancel(ctx)
+	case "drops input":
+		session.Stdin = strings.NewReader("")
+	case "never resizes":
+		session.Terminal.Resized = nil
+	}
+	return f.Driver.(driver.Execer).Exec(ctx, id, session)
+}
+
 func plugin(fault string) []string { return []string{os.Args[0], "serve", fault} }
 
 // expectNoLeftovers has the suite work in a folder of its own, which every
@@ -174,6 +189,10 @@ func TestBrokenDriversFailForTheRightReason(t *testing.T) {
 		{"abandons scripts", "scripts", "runs on after its call"},
 		{"runs commands elsewhere", "run", "does not run as its task does"},
 		{"abandons commands", "end of a run", "runs on after the engine has gone"},
+		{"drops input", "exec", "has its output reported as 9 bytes"},
+		{"abandons sessions", "exec", "runs on after its call"},
+		{"never resizes", "exec with a terminal", "does not follow a change of size"},
+		{"leaves a file", "forget", "Forget left"},
 		{"always kills", "stop", "did not let the task handle SIGUSR2"},
 		{"does not wait", "stop timeout", "still runs after Stop"},
 		{"never kills", "stop timeout", "Stop: it did not return"},
@@ -214,12 +233,15 @@ func TestChecksOfUndeclaredCapabilitiesAreSkipped(t *testing.T) {
 			skipped = append(skipped, r.Name)
 		}
 	}))
-	must.Eq(t, []string{"signals", "scripts", "run", "end of a run"}, skipped)
+	must.Eq(t, []string{"signals", "scripts", "run", "end of a run", "exec", "exec with a terminal"}, skipped)
 }
 
 func TestADriverThatCannotStartFailsOnce(t *testing.T) {
+	var begun []Progress
 	var results []Result
-	err := Check(t.Context(), plugin("cannot start"), func(r Result) { results = append(results, r) })
+	err := CheckWithProgress(t.Context(), plugin("cannot start"),
+		func(p Progress) { begun = append(begun, p) }, func(r Result) { results = append(results, r) })
+	must.Eq(t, []Progress{{Name: "start", Number: 1, Total: len(results)}}, begun)
 	must.ErrorContains(t, err, "failed 1 of")
 	must.ErrorContains(t, results[0].Err, "no such luck")
 	must.Eq(t, "the driver cannot start a task", results[len(results)-1].Skipped)

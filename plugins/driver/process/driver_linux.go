@@ -25,8 +25,9 @@ import (
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 )
 
-// supervisor implements [driver.Driver], [driver.Scripter] and [driver.Runner]. A
-// running task costs it three descriptors, and neither a thread nor a goroutine.
+// supervisor implements [driver.Driver], [driver.Scripter], [driver.Runner] and
+// [driver.Execer]. A running task costs it three descriptors, and neither a
+// thread nor a goroutine.
 type supervisor struct {
 	dir         string
 	boot        string
@@ -171,11 +172,9 @@ func (s *supervisor) Stop(ctx context.Context, id, name string, timeout time.Dur
 	if err != nil {
 		return err
 	}
-	if err := t.signal(sig); err != nil && !errors.Is(err, driver.ErrGone) {
+	if err := t.stop(sig, timeout); err != nil {
 		return err
 	}
-	// The timer is not the call's: the task ends even if the engine does first.
-	t.killAfter(timeout)
 	return t.wait(ctx)
 }
 

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -36,6 +37,7 @@ type pump struct {
 	fd      int // -1 once closed
 	watch   watch
 	files   rotate.Files
+	backlog time.Time // of what the FIFO held at the start
 	widened bool
 	failing bool
 }
@@ -120,22 +122,43 @@ func (t *task) openFIFO(stream string) error {
 func (p *pump) start() (err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.watch, err = p.t.s.poller.add(p.fd, func(watch) {
+	p.backlog = p.lastWrite()
+	p.watch, err = p.t.s.poller.add(p.fd, func(w watch) {
 		defer p.t.s.slot()()
-		p.drain()
+		p.drain(w.readyAt)
 	})
 	return err
 }
 
-// drain moves what the FIFO holds, which is less than a turn if nothing writes.
-func (p *pump) drain() {
+// lastWrite returns the time of output that came before the pump started, if there is any.
+func (p *pump) lastWrite() time.Time {
+	var st unix.Stat_t
+	if pending, _ := unix.IoctlGetInt(p.fd, unix.TIOCINQ); pending == 0 || unix.Fstat(p.fd, &st) != nil {
+		return time.Time{}
+	}
+	at, started := time.Unix(st.Mtim.Unix()), p.t.handle.StartedAt
+	switch {
+	case p.t.child && at.Before(started): // the kernel's clock for files is coarse
+		return started
+	case !p.t.child && at.Before(started.Add(time.Second)): // some file systems keep no time for a FIFO
+		return time.Time{}
+	}
+	return at
+}
+
+// drain moves what the FIFO holds, which is less than a turn if nothing writes. The
+// first of it came at the given time.
+func (p *pump) drain(at time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.fd < 0 {
 		return
 	}
 	defer p.t.s.poller.rearm(p.watch)
-	for moved := 0; moved < turn; {
+	if !p.backlog.IsZero() {
+		at, p.backlog = p.backlog, time.Time{}
+	}
+	for moved := 0; moved < turn; at = time.Now() {
 		pending, err := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
 		if err != nil || pending == 0 {
 			return
@@ -144,6 +167,7 @@ func (p *pump) drain() {
 			p.widened = true
 			_, _ = unix.FcntlInt(uintptr(p.fd), unix.F_SETPIPE_SZ, widePipe) // only slower without
 		}
+		p.files.Time = at
 		n := p.move(pending)
 		if n <= 0 {
 			return

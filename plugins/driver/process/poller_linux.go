@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,6 +26,9 @@ type poller struct {
 type watch struct {
 	fd    int
 	token int32
+
+	// readyAt is when an event was seen. It keeps the order of events, which their handlers do not.
+	readyAt time.Time
 }
 
 func newPoller() (*poller, error) {
@@ -90,7 +94,8 @@ func (p *poller) run(workers *sync.WaitGroup) {
 		p.mu.Lock()
 		for _, event := range events[:max(n, 0)] {
 			if ready := p.handlers[event.Pad]; ready != nil {
-				workers.Go(func() { ready(watch{fd: int(event.Fd), token: event.Pad}) })
+				w := watch{fd: int(event.Fd), token: event.Pad, readyAt: time.Now()}
+				workers.Go(func() { ready(w) })
 			}
 		}
 		p.mu.Unlock()

@@ -4,7 +4,8 @@
 // A task's process writes its own identity to disk before it may exec, so no
 // crash leaves one that the next driver process cannot find. It leads a session
 // of its own, starts with default signal handling, and writes to FIFOs that
-// outlive the driver. When it ends, whatever it left behind is killed.
+// outlive the driver. When it ends by itself, whatever it left behind is killed.
+// When it is stopped, the rest of the task gets the signal and the time too.
 //
 // If a folder above a task's directories is closed to its user, the process sees
 // one in its place that holds only the way to them.
@@ -51,6 +52,9 @@ type Launch struct {
 	// Output holds the FIFOs behind a task's /dev/stdout and /dev/stderr.
 	Output []*os.File
 
+	// Terminal is the controlling terminal of a command that has one.
+	Terminal *os.File
+
 	// StateDir is the driver's own, which lies in the engine's data directory.
 	StateDir string
 }
@@ -71,10 +75,10 @@ type Sandbox struct {
 }
 
 // Plugin returns a driver that runs what command returns, with the capabilities
-// for signals, scripts and Run filled in. command is called when a task starts
+// for signals, scripts, Run and Exec filled in. command is called when a task starts
 // and before each of its other commands, with Task.User already set to any default.
 func Plugin(info driver.Info, command func(driver.Task) (Command, error)) driver.Plugin {
-	info.Capabilities = driver.Capabilities{Signals: true, Scripts: true, Run: true}
+	info.Capabilities = driver.Capabilities{Signals: true, Scripts: true, Run: true, Exec: true}
 	return driver.Plugin{
 		Info: info,
 		Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {

@@ -56,19 +56,25 @@ func (r *reaper) spared(session int) bool {
 	return ok
 }
 
+// find returns the processes of a tree, with any zombies among them.
+func (r *reaper) find(ctx context.Context, t tree) ([]stat, error) {
+	s := &search{tree: t, done: make(chan struct{})}
+	select {
+	case r.requests <- s:
+		<-s.done
+		return s.found, s.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
 // kill returns when no process of the tree is left that may be killed.
 func (r *reaper) kill(ctx context.Context, t tree) {
 	// Each round may miss a process that was forked during it.
 	for {
-		s := &search{tree: t, done: make(chan struct{})}
-		select {
-		case r.requests <- s:
-			<-s.done
-		case <-ctx.Done():
-			return
-		}
-		killed, err := r.killAll(ctx, s.found)
-		if err = errors.Join(s.err, err); err != nil && ctx.Err() == nil {
+		found, searchErr := r.find(ctx, t)
+		killed, err := r.killAll(ctx, found)
+		if err = errors.Join(searchErr, err); err != nil && ctx.Err() == nil {
 			r.log.Warn("cannot yet end a task's processes", "error", err)
 			select {
 			case <-time.After(time.Second):
@@ -183,10 +189,26 @@ func (r *reaper) scan(batch []*search) error {
 			others = append(others, pid)
 		}
 	}
+	for _, s := range batch {
+		others = s.addSeen(others)
+		found = found || len(s.found) > 0
+	}
 	if found {
 		addDescendants(batch, others)
 	}
 	return nil
+}
+
+// addSeen takes from others the processes that were found before, and returns the rest.
+func (s *search) addSeen(others []int) []int {
+	for _, seen := range s.tree.seen {
+		if i := slices.Index(others, seen.pid); i >= 0 {
+			if now, err := readStat(seen.pid); err == nil && now.start == seen.start {
+				s.found, others = append(s.found, now), slices.Delete(others, i, i+1)
+			}
+		}
+	}
+	return others
 }
 
 // addDescendants finds the processes that shed both mark and session, as su and

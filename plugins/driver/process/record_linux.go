@@ -51,6 +51,7 @@ type handle struct {
 
 // record is a task's file, which grows by three lines: a header from the driver,
 // /proc/self/stat from the new process before it execs, and at last the exit.
+// If a stop has to kill what outlived the main process, the exit is written once more.
 type record struct {
 	header header
 	stat   stat
@@ -94,6 +95,7 @@ type storedExit struct {
 	Code   int       `json:"code"`
 	Signal string    `json:"signal,omitempty"`
 	At     time.Time `json:"at"`
+	Forced bool      `json:"forced,omitempty"`
 }
 
 // rawPath keeps its bytes in JSON, where a string must be UTF-8.
@@ -193,7 +195,6 @@ func readRecord(name string) (record, error) {
 		var exit storedExit
 		if json.Unmarshal(line, &exit) == nil {
 			rec.exit = new(driver.Exit(exit))
-			break
 		}
 	}
 	return rec, nil

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 )
@@ -52,7 +53,7 @@ func TestRecordWithAPlainConfigStillRunsScripts(t *testing.T) {
 
 	_, err = r.Recover(t.Context(), task.ID, handle)
 	must.NoError(t, err)
-	result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `echo $WORD ${PWD##*/}`})
+	result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `echo $WORD ${PWD##*/}`}, time.Hour)
 	must.NoError(t, err)
 	must.Eq(t, "kept local\n", string(result.Output))
 }

@@ -76,7 +76,7 @@ func (t *task) startRelay(socket int, script mark) {
 		t.s.log.Warn("a script will not be able to signal its task, as seccomp gave no listener", "id", t.id, "error", err)
 		return
 	}
-	r := relay{task: tree{mark: t.handle.Mark, session: t.main.PID, leader: t.main}, script: script}
+	r := relay{task: t.liveTree(), script: script}
 	t.s.workers.Go(func() {
 		defer listener.Close()
 		defer context.AfterFunc(t.s.ctx, func() { _ = listener.Close() })()

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/logtime"
 )
 
 // try runs a command as the task would run, and returns all its output.
@@ -62,7 +63,7 @@ func TestTaskCannotStandInForTheCommandOfAScriptOrARun(t *testing.T) {
 	}
 	r.start(task)
 	for name, want := range map[string]string{"echo": "system\n", "own": "local\n", "local/echo": "local\n"} {
-		result, err := r.Script(t.Context(), task.ID, []string{name, "system"})
+		result, err := r.Script(t.Context(), task.ID, []string{name, "system"}, time.Hour)
 		must.NoError(t, err)
 		must.Eq(t, want, string(result.Output))
 		_, output := r.try(task, name, "system")
@@ -93,4 +94,47 @@ func TestClosedFolderIsPassedOrNamed(t *testing.T) {
 	must.ErrorIs(t, err, driver.ErrFatal)
 	must.ErrorContains(t, err, " "+r.dir+" ")
 	must.ErrorContains(t, err, `user "12345"`)
+}
+
+func TestOutputThatWaitedForADriverKeepsItsTime(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	task := r.shell(`sleep 1.1; until test -e go; do sleep 0.01; done; echo late; echo $$ >wrote; exec sleep 600`)
+	r.start(task)
+	r.killDriver()
+	touch(t, task, "go")
+	heldFrom(t, task, "wrote")
+	before := time.Now()
+	_, err := r.Recover(t.Context(), task.ID, nil)
+	must.NoError(t, err)
+	awaitOutput(t, task, "late")
+	data, err := os.ReadFile(filepath.Join(task.Logs.Dir, logtime.Name("stdout.0")))
+	must.NoError(t, err)
+	must.True(t, logtime.Decode([logtime.Size]byte(data)).Time.Before(before))
+}
+
+func TestExecEndsWithItsTaskAndLosesNoOutput(t *testing.T) {
+	r := newRig(t)
+	task := r.task("sleep", "600")
+	r.start(task)
+	var output strings.Builder
+	result, err := r.Exec(t.Context(), task.ID, driver.Session{
+		Argv: []string{"sh", "-c", "sleep 600 & head -c 3000000 /dev/zero; kill -USR1 $$"}, Stdout: &output,
+	})
+	must.NoError(t, err)
+	must.Eq(t, driver.RunResult{Code: -1, Signal: "SIGUSR1"}, result)
+	must.Eq(t, 3000000, output.Len())
+
+	_, err = r.Exec(t.Context(), task.ID, driver.Session{Argv: []string{"absent"}})
+	must.ErrorIs(t, err, driver.ErrFatal)
+
+	ended := make(chan error)
+	go func() {
+		_, err := r.Exec(t.Context(), task.ID, driver.Session{Argv: []string{"sh", "-c", "trap '' TERM; echo $$ >deaf; exec sleep 600"}})
+		ended <- err
+	}()
+	deaf := heldFrom(t, task, "deaf")
+	must.NoError(t, r.Stop(t.Context(), task.ID, "SIGTERM", time.Hour))
+	must.ErrorIs(t, <-ended, driver.ErrGone)
+	must.True(t, deaf.Exited())
 }

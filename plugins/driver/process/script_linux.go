@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
-	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reconcile/reconcile/plugins/capped"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 )
@@ -21,59 +19,57 @@ const maxScriptOutput = 4096
 // Script runs a command with the task's user, environment, working directory and
 // sandbox. What it leaves running when it exits lives as long as the task.
 func (s *supervisor) Script(ctx context.Context, id string, argv []string) (driver.ScriptResult, error) {
+	output := capped.Buffer{Limit: maxScriptOutput}
+	var conn connection
+	w, err := conn.pipeTo(&output)
+	if err != nil {
+		return driver.ScriptResult{}, err
+	}
+	conn.stdio = [3]*os.File{s.null, w, w}
+	result, err := s.runInside(ctx, id, argv, &conn)
+	conn.close()
+	return driver.ScriptResult{Code: result.Code, Output: output.Bytes}, err
+}
+
+// runInside runs a command beside a task's main process, for no longer than that runs.
+func (s *supervisor) runInside(ctx context.Context, id string, argv []string, conn *connection) (driver.RunResult, error) {
+	none := driver.RunResult{Code: -1}
 	if len(argv) == 0 {
-		return driver.ScriptResult{}, fatalf("the script has no command")
+		return none, fatalf("there is no command")
 	}
 	t, err := s.find(ctx, id, nil)
 	if err != nil {
-		return driver.ScriptResult{}, err
+		return none, err
 	}
 	if t.exited() {
-		return driver.ScriptResult{}, errExited
+		return none, errExited
 	}
-	r, w, err := os.Pipe()
-	if err != nil {
-		return driver.ScriptResult{}, err
-	}
-	defer r.Close()
-
 	m := t.handle.Mark.script(t.scripts.Add(1))
-	script, err := t.startScript(argv, m, w)
-	_ = w.Close()
+	child, err := t.startInside(argv, m, conn)
 	if err != nil {
-		return driver.ScriptResult{}, err
+		return none, err
 	}
-	defer script.Close()
+	defer child.Close()
+	conn.handOver()
 
 	ctx, cancel := context.WithCancelCause(ctx)
-	var output []byte
-	var helpers sync.WaitGroup
-	helpers.Go(func() { output = readStart(r) })
-	helpers.Go(func() {
-		select {
-		case <-t.done:
-			cancel(errExited)
-		case <-ctx.Done():
-		}
-	})
-
-	result := driver.ScriptResult{Code: -1}
-	if err = script.Wait(ctx); err != nil {
-		err = cmp.Or(context.Cause(ctx), err)
-		s.abandon(script, tree{mark: m, session: script.PID})
-	} else if status, ok := script.Reap(); ok && status.Exited() {
-		result.Code = status.ExitStatus()
-	} else if t.exited() {
-		err = errExited
+	defer cancel(nil)
+	defer context.AfterFunc(t.life, func() { cancel(errExited) })()
+	if err := child.Wait(ctx); err != nil {
+		s.abandon(child, tree{mark: m, session: child.PID})
+		return none, cmp.Or(context.Cause(ctx), err)
 	}
-	cancel(nil)
-	_ = r.SetReadDeadline(time.Now())
-	helpers.Wait()
-	result.Output = output
-	return result, err
+	status, known := child.Reap()
+	if (!known || status.Signaled()) && t.exited() {
+		return none, errExited
+	} else if !known {
+		return none, nil
+	}
+	code, signal := describeStatus(status)
+	return driver.RunResult{Code: code, Signal: signal}, nil
 }
 
-func (t *task) startScript(argv []string, m mark, output *os.File) (*proc.Handle, error) {
+func (t *task) startInside(argv []string, m mark, conn *connection) (*proc.Handle, error) {
 	spec, err := t.spec()
 	if err != nil {
 		return nil, err
@@ -87,13 +83,14 @@ func (t *task) startScript(argv []string, m mark, output *os.File) (*proc.Handle
 	if err != nil {
 		return nil, err
 	}
-	// So that /dev/stderr opens for another user.
-	if err := output.Chmod(0o622); err != nil {
-		return nil, err
+	p.stdio, p.mark, p.mortal, p.env = conn.stdio, m, conn.attended, mergeEnv(p.env, conn.env)
+	launch := Launch{Script: true, Terminal: conn.terminal}
+	if p.terminal = conn.terminal != nil; p.terminal && p.user != nil {
+		// Some programs open their terminal again by its name.
+		_ = conn.terminal.Chown(int(p.user.Uid), -1)
 	}
-	p.stdio, p.mark = [3]*os.File{t.s.null, output, output}, m
 	if command.Confine == nil {
-		return p.confineAndSpawn(t.s, spec, command, Launch{Script: true})
+		return p.confineAndSpawn(t.s, spec, command, launch)
 	}
 
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
@@ -103,7 +100,7 @@ func (t *task) startScript(argv []string, m mark, output *os.File) (*proc.Handle
 	defer unix.Close(pair[0])
 	p.relay = os.NewFile(uintptr(pair[1]), "relay")
 	defer p.relay.Close()
-	script, err := p.confineAndSpawn(t.s, spec, command, Launch{Script: true})
+	script, err := p.confineAndSpawn(t.s, spec, command, launch)
 	if err == nil && p.sandbox.RelaySignals {
 		t.startRelay(pair[0], m)
 	}
@@ -145,21 +142,4 @@ func (t *task) spec() (driver.Task, error) {
 		}
 	}
 	return spec, nil
-}
-
-// readStart returns the start of what comes through a pipe, until its end or its
-// deadline, and discards the rest. A script's children can hold it open for good.
-func readStart(pipe *os.File) []byte {
-	buf := make([]byte, maxScriptOutput)
-	n, err := io.ReadFull(pipe, buf)
-	if err == nil {
-		_, _ = io.Copy(io.Discard, pipe)
-	} else if raw, err := pipe.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if rest, err := unix.Read(int(fd), buf[n:]); err == nil {
-				n += rest
-			}
-		})
-	}
-	return buf[:n]
 }

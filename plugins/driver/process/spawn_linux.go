@@ -32,6 +32,9 @@ type program struct {
 	// record, if set, gets the process's /proc/self/stat before it may exec.
 	record *os.File
 
+	// terminal makes its standard input its controlling terminal.
+	terminal bool
+
 	// mortal has the process killed if the driver dies.
 	mortal bool
 
@@ -125,6 +128,9 @@ func (p *program) plan(pins *runtime.Pinner, pool *fdPool, set *fdSet) (*child, 
 	}
 	for target, file := range p.stdio {
 		c.add("connect the standard streams", unix.SYS_DUP3, set.carry(file.Fd()), uintptr(target))
+	}
+	if p.terminal {
+		c.add("take the terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
 	}
 	// Against descriptors that the driver itself inherited. Before Linux 5.11 this fails.
 	c.add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)

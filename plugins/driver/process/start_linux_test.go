@@ -180,7 +180,7 @@ func TestTaskRunsAsItsUser(t *testing.T) {
 	task.User = "12345:54321"
 	r.start(task)
 
-	result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", "id -u >/dev/stderr"})
+	result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", "id -u >/dev/stderr"}, time.Hour)
 	must.NoError(t, err)
 	must.Eq(t, "12345\n", string(result.Output))
 	eventually(t, func() bool {
@@ -204,7 +204,7 @@ func TestScriptRunsInTheTasksContextAfterAdoption(t *testing.T) {
 			_, err = r.Recover(t.Context(), task.ID, handle)
 			must.NoError(t, err)
 		}
-		result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `echo $SECRET; basename "$PWD" >&2; exit 3`})
+		result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `echo $SECRET; basename "$PWD" >&2; exit 3`}, time.Hour)
 		must.NoError(t, err)
 		must.Eq(t, driver.ScriptResult{Code: 3, Output: []byte("canary\n" + task.ID + "\n")}, result)
 	}
@@ -215,7 +215,7 @@ func TestScriptIsBoundedAndEndsWithItsCallOrItsTask(t *testing.T) {
 	task := r.task("sleep", "600")
 	main := hold(t, r.start(task).PID)
 
-	result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `sleep 600 & echo $! >kept; seq 100000`})
+	result, err := r.Script(t.Context(), task.ID, []string{"sh", "-c", `sleep 600 & echo $! >kept; seq 100000`}, time.Hour)
 	must.NoError(t, err)
 	must.Len(t, 4096, result.Output)
 	kept := heldFrom(t, task, "kept")
@@ -223,7 +223,7 @@ func TestScriptIsBoundedAndEndsWithItsCallOrItsTask(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	failed := make(chan error)
 	go func() {
-		_, err := r.Script(ctx, task.ID, []string{"sh", "-c", `(setsid sh -c 'echo $$ >stray; exec sleep 600' &); sleep 600`})
+		_, err := r.Script(ctx, task.ID, []string{"sh", "-c", `(setsid sh -c 'echo $$ >stray; exec sleep 600' &); sleep 600`}, time.Hour)
 		failed <- err
 	}()
 	stray := heldFrom(t, task, "stray")
@@ -234,6 +234,6 @@ func TestScriptIsBoundedAndEndsWithItsCallOrItsTask(t *testing.T) {
 
 	must.NoError(t, r.Stop(t.Context(), task.ID, "SIGTERM", 0))
 	must.True(t, kept.Exited())
-	_, err = r.Script(t.Context(), task.ID, []string{"true"})
+	_, err = r.Script(t.Context(), task.ID, []string{"true"}, time.Hour)
 	must.ErrorIs(t, err, driver.ErrGone)
 }

@@ -21,9 +21,26 @@ type stat struct {
 	pid, parent int
 	start       uint64
 
+	// Sets of the signals up to 31, in which signal 1 is the lowest bit.
+	blocked, ignored, caught uint64
+
 	exit      syscall.WaitStatus // of a zombie
 	exitKnown bool
 }
+
+// identity names one process for as long as the machine runs.
+type identity struct {
+	pid   int
+	start uint64
+}
+
+func (st stat) identity() identity { return identity{st.pid, st.start} }
+
+// handles reports whether the process acts on a signal itself. One that blocks it may be
+// waiting for it in sigwait or on a signalfd.
+func (st stat) handles(sig syscall.Signal) bool { return (st.caught|st.blocked)>>(sig-1)&1 != 0 }
+
+func (st stat) ignores(sig syscall.Signal) bool { return st.ignored>>(sig-1)&1 != 0 }
 
 func readStat(pid int) (stat, error) {
 	var buf [maxStat]byte
@@ -62,11 +79,14 @@ func parseStat(line []byte) (stat, error) {
 
 	var st stat
 	var exit int
-	var errs [4]error
+	var errs [7]error
 	st.pid, errs[0] = strconv.Atoi(string(pid))
 	st.parent, errs[1] = strconv.Atoi(field(4))
 	st.start, errs[2] = strconv.ParseUint(field(22), 10, 64)
 	exit, errs[3] = strconv.Atoi(field(52))
+	st.blocked, errs[4] = strconv.ParseUint(field(32), 10, 64)
+	st.ignored, errs[5] = strconv.ParseUint(field(33), 10, 64)
+	st.caught, errs[6] = strconv.ParseUint(field(34), 10, 64)
 	// A reader that may not trace the process sees zero for both the exit code and
 	// wchan, which is otherwise set.
 	st.exit, st.exitKnown = syscall.WaitStatus(exit), field(3) == "Z" && (exit != 0 || field(35) != "0")

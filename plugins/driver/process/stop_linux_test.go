@@ -57,8 +57,8 @@ func TestStopEndsTheWholeTreeAndNothingElse(t *testing.T) {
 func TestStopReachesTheMainProcessFirst(t *testing.T) {
 	r := newRig(t)
 	task := r.shell(`
-		sh -c 'trap "echo child >>got" TERM; echo $$ >child; while :; do sleep 0.01; done' &
-		trap 'kill -0 $! && test ! -e got && exit 7' TERM
+		sh -c 'trap "echo child >>got" TERM; echo $$ >child; until test -e go; do sleep 0.01; done' &
+		trap 'kill -0 $! && test ! -e got && touch go && exit 7' TERM
 		echo ready; wait`)
 	r.start(task)
 	child := heldFrom(t, task, "child")

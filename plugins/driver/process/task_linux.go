@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 )
@@ -29,6 +30,10 @@ type task struct {
 	pumps   []*pump
 	scripts atomic.Uint32
 
+	// life ends when the main process has.
+	life context.Context
+	end  context.CancelFunc
+
 	// done is closed once nothing is left of the task, and its output is on disk.
 	done     chan struct{}
 	exit     driver.Exit
@@ -38,14 +43,17 @@ type task struct {
 	// those that only kill could find.
 	killing sync.Mutex
 
-	mu     sync.Mutex
-	handle handle // only its Key ever changes
-	killer *time.Timer
-	killAt time.Time
+	mu       sync.Mutex
+	handle   handle // only its Key ever changes
+	killers  []*awake.Timer
+	released bool
+	stopping *stopping // nil until an orderly stop begins
 }
 
 func (s *supervisor) newTask(h handle) *task {
-	return &task{s: s, id: h.ID, handle: h, done: make(chan struct{})}
+	t := &task{s: s, id: h.ID, handle: h, done: make(chan struct{})}
+	t.life, t.end = context.WithCancel(context.Background())
+	return t
 }
 
 // watch hands the task over to the poller, and to other calls.
@@ -78,13 +86,12 @@ func (t *task) watch() error {
 
 // finish runs once, when the main process has ended.
 func (t *task) finish() {
+	t.end()
+	stop := t.currentStop()
 	if !t.recorded {
 		t.exit = t.exitStatus()
-		free := t.s.slot()
-		if err := appendExit(t.s.recordPath(t.id), t.exit); err != nil {
-			t.s.log.Warn("cannot store a task's exit status", "id", t.id, "error", err)
-		}
-		free()
+		t.exit.Forced = stop != nil && stop.expired.Err() != nil
+		t.storeExit()
 	}
 
 	leftovers := tree{mark: t.handle.Mark}
@@ -95,20 +102,33 @@ func (t *task) finish() {
 		// Until it is reaped, no bystander can come to lead a session of its number.
 		leftovers.session, leftovers.leaderDead = t.main.PID, true
 	}
-	t.killing.Lock()
-	t.s.reaper.kill(t.s.ctx, leftovers)
-	t.killing.Unlock()
+	if stop == nil || !stop.awaitRest(&leftovers) {
+		if stop != nil && stop.expired.Err() != nil && !t.exit.Forced {
+			t.exit.Forced = true
+			t.storeExit()
+		}
+		t.killing.Lock()
+		t.s.reaper.kill(t.s.ctx, leftovers)
+		t.killing.Unlock()
+	}
 	if t.child {
 		t.main.Reap()
 	}
 
 	free := t.s.slot()
 	for _, p := range t.pumps {
-		p.drain()
+		p.drain(time.Now())
 	}
 	t.release()
 	free()
 	close(t.done)
+}
+
+func (t *task) storeExit() {
+	defer t.s.slot()()
+	if err := appendExit(t.s.recordPath(t.id), t.exit); err != nil {
+		t.s.log.Warn("cannot store a task's exit status", "id", t.id, "error", err)
+	}
 }
 
 func (t *task) exitStatus() driver.Exit {
@@ -165,8 +185,12 @@ func (t *task) release() {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.killer != nil {
-		t.killer.Stop()
+	t.released = true
+	for _, timer := range t.killers {
+		timer.Stop()
+	}
+	if t.stopping != nil {
+		t.stopping.patience.Stop()
 	}
 }
 
@@ -185,28 +209,30 @@ func (t *task) signal(sig syscall.Signal) error {
 	return nil
 }
 
-// killAfter kills the task after a while, unless it is to be killed sooner.
+// killAfter kills the task after a while. The timer is no call's, so the task ends even
+// if the engine does first.
 func (t *task) killAfter(timeout time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	at := time.Now().Add(timeout)
-	switch {
-	case t.exited():
-	case t.killer == nil:
-		t.killer, t.killAt = time.AfterFunc(timeout, t.kill), at
-	case at.Before(t.killAt):
-		t.killer.Reset(timeout)
-		t.killAt = at
+	if !t.released && (!t.exited() || t.stopping != nil) {
+		t.killers = append(t.killers, awake.AfterFunc(timeout, t.kill))
 	}
 }
 
 func (t *task) kill() {
 	t.killing.Lock()
 	defer t.killing.Unlock()
-	// While the main process lives, its descendants can be told by their parents.
-	t.s.reaper.kill(t.s.ctx, tree{mark: t.handle.Mark, session: t.main.PID, leader: t.main})
-	_ = t.signal(unix.SIGKILL)
+	if stop := t.currentStop(); stop != nil {
+		stop.expire()
+	}
+	if !t.exited() {
+		t.s.reaper.kill(t.s.ctx, t.liveTree())
+		_ = t.signal(unix.SIGKILL)
+	}
 }
+
+// liveTree is the task while its main process lives, when descendants can be told by their parents.
+func (t *task) liveTree() tree { return tree{mark: t.handle.Mark, session: t.main.PID, leader: t.main} }
 
 func (t *task) wait(ctx context.Context) error {
 	select {
@@ -217,11 +243,19 @@ func (t *task) wait(ctx context.Context) error {
 	}
 }
 
-// settled returns the status, and never that a dead process runs.
+// settled returns the status. A task whose main process is dead runs only while a stop
+// gives the rest their time.
 func (t *task) settled(ctx context.Context) (driver.Status, error) {
 	if t.exited() {
-		if err := t.wait(ctx); err != nil {
-			return driver.Status{}, err
+		var lingering <-chan struct{}
+		if stop := t.currentStop(); stop != nil {
+			lingering = stop.lingering
+		}
+		select {
+		case <-t.done:
+		case <-lingering:
+		case <-ctx.Done():
+			return driver.Status{}, ctx.Err()
 		}
 	}
 	return t.status(), nil

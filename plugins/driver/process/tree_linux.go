@@ -74,6 +74,9 @@ type tree struct {
 
 	// leaderDead spares the search for the children of a zombie, which has none.
 	leaderDead bool
+
+	// seen are processes that an earlier search found, perhaps by a parent that has since ended.
+	seen []stat
 }
 
 func (t tree) holds(pid, session int, m mark) bool {

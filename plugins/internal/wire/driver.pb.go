@@ -238,8 +238,12 @@ type Capabilities struct {
 	// Tasks see their directories at /local, /secrets and /alloc.
 	Container bool `protobuf:"varint,3,opt,name=container,proto3" json:"container,omitempty"`
 	// The driver heeds StopRequest.signal_is_default.
-	StopSignal    bool `protobuf:"varint,4,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
-	Run           bool `protobuf:"varint,5,opt,name=run,proto3" json:"run,omitempty"`
+	StopSignal bool `protobuf:"varint,4,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
+	Run        bool `protobuf:"varint,5,opt,name=run,proto3" json:"run,omitempty"`
+	Exec       bool `protobuf:"varint,6,opt,name=exec,proto3" json:"exec,omitempty"`
+	// The driver heeds ScriptRequest.timeout.
+	ScriptTimeout bool `protobuf:"varint,7,opt,name=script_timeout,json=scriptTimeout,proto3" json:"script_timeout,omitempty"`
+	CheckConfig   bool `protobuf:"varint,8,opt,name=check_config,json=checkConfig,proto3" json:"check_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -305,6 +309,27 @@ func (x *Capabilities) GetStopSignal() bool {
 func (x *Capabilities) GetRun() bool {
 	if x != nil {
 		return x.Run
+	}
+	return false
+}
+
+func (x *Capabilities) GetExec() bool {
+	if x != nil {
+		return x.Exec
+	}
+	return false
+}
+
+func (x *Capabilities) GetScriptTimeout() bool {
+	if x != nil {
+		return x.ScriptTimeout
+	}
+	return false
+}
+
+func (x *Capabilities) GetCheckConfig() bool {
+	if x != nil {
+		return x.CheckConfig
 	}
 	return false
 }
@@ -431,6 +456,149 @@ func (x *Type) GetFields() []*Option {
 	return nil
 }
 
+type CheckConfigRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in StartRequest. It fits the schema.
+	Config        []byte `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckConfigRequest) Reset() {
+	*x = CheckConfigRequest{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckConfigRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckConfigRequest) ProtoMessage() {}
+
+func (x *CheckConfigRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckConfigRequest.ProtoReflect.Descriptor instead.
+func (*CheckConfigRequest) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CheckConfigRequest) GetConfig() []byte {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+type CheckConfigResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Problems      []*Problem             `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckConfigResponse) Reset() {
+	*x = CheckConfigResponse{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckConfigResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckConfigResponse) ProtoMessage() {}
+
+func (x *CheckConfigResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckConfigResponse.ProtoReflect.Descriptor instead.
+func (*CheckConfigResponse) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CheckConfigResponse) GetProblems() []*Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+type Problem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A name at the top of the config block, or empty for the whole block.
+	Option string `protobuf:"bytes,1,opt,name=option,proto3" json:"option,omitempty"`
+	// It must not quote the value, which may be a secret.
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Problem) Reset() {
+	*x = Problem{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Problem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Problem) ProtoMessage() {}
+
+func (x *Problem) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Problem.ProtoReflect.Descriptor instead.
+func (*Problem) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Problem) GetOption() string {
+	if x != nil {
+		return x.Option
+	}
+	return ""
+}
+
+func (x *Problem) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 type AttachRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A private folder that outlives the driver process.
@@ -446,7 +614,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +626,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +639,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{5}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AttachRequest) GetStateDir() []byte {
@@ -507,7 +675,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +687,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +700,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{6}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AttachResponse) GetExited() []string {
@@ -557,7 +725,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +737,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +750,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{7}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{10}
 }
 
 type ReleaseResponse struct {
@@ -594,7 +762,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +774,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +787,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{8}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReleaseResponse) GetExiting() bool {
@@ -652,7 +820,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +832,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +845,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{9}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StartRequest) GetId() string {
@@ -762,7 +930,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +942,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +955,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{10}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Port) GetLabel() string {
@@ -823,7 +991,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -835,7 +1003,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,7 +1016,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{11}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Logs) GetDir() []byte {
@@ -881,7 +1049,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1061,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1074,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{12}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StartResponse) GetStatus() *Status {
@@ -929,7 +1097,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1109,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1122,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{13}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Status) GetHandle() []byte {
@@ -988,16 +1156,18 @@ func (x *Status) GetExit() *Exit {
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// -1 if the task died by a signal, or the driver could not learn its status.
-	Code          int64                  `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
-	Signal        string                 `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
-	At            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
+	Code   int64                  `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	Signal string                 `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
+	At     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
+	// The timeout of a Stop passed, and some process of the task had to be killed.
+	Forced        bool `protobuf:"varint,4,opt,name=forced,proto3" json:"forced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1179,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1192,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Exit) GetCode() int64 {
@@ -1046,6 +1216,13 @@ func (x *Exit) GetAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Exit) GetForced() bool {
+	if x != nil {
+		return x.Forced
+	}
+	return false
+}
+
 type RecoverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1057,7 +1234,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1246,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1259,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RecoverRequest) GetId() string {
@@ -1108,7 +1285,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +1297,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +1310,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RecoverResponse) GetStatus() *Status {
@@ -1154,7 +1331,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1343,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1356,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SignalRequest) GetId() string {
@@ -1204,7 +1381,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1393,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1406,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 type StopRequest struct {
@@ -1247,7 +1424,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1436,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1449,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StopRequest) GetId() string {
@@ -1311,7 +1488,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1500,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1513,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 type ForgetRequest struct {
@@ -1348,7 +1525,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1537,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1550,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ForgetRequest) GetId() string {
@@ -1391,7 +1568,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1403,7 +1580,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,20 +1593,22 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 type ScriptRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Argv          [][]byte               `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Argv  [][]byte               `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
+	// Counted while the driver runs. Absent or zero for none.
+	Timeout       *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ScriptRequest) Reset() {
 	*x = ScriptRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1620,7 @@ func (x *ScriptRequest) String() string {
 func (*ScriptRequest) ProtoMessage() {}
 
 func (x *ScriptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1633,7 @@ func (x *ScriptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScriptRequest.ProtoReflect.Descriptor instead.
 func (*ScriptRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ScriptRequest) GetId() string {
@@ -1471,18 +1650,26 @@ func (x *ScriptRequest) GetArgv() [][]byte {
 	return nil
 }
 
+func (x *ScriptRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
 type ScriptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Code  int64                  `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
 	// The start of its standard output and error, 4 KiB at most.
 	Output        []byte `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
+	TimedOut      bool   `protobuf:"varint,3,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ScriptResponse) Reset() {
 	*x = ScriptResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1681,7 @@ func (x *ScriptResponse) String() string {
 func (*ScriptResponse) ProtoMessage() {}
 
 func (x *ScriptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1694,7 @@ func (x *ScriptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScriptResponse.ProtoReflect.Descriptor instead.
 func (*ScriptResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ScriptResponse) GetCode() int64 {
@@ -1520,6 +1707,310 @@ func (x *ScriptResponse) GetCode() int64 {
 func (x *ScriptResponse) GetOutput() []byte {
 	if x != nil {
 		return x.Output
+	}
+	return nil
+}
+
+func (x *ScriptResponse) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
+type ExecRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message only.
+	Start *ExecStart `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	Stdin []byte     `protobuf:"bytes,2,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	// No input follows this message's.
+	StdinClosed   bool          `protobuf:"varint,3,opt,name=stdin_closed,json=stdinClosed,proto3" json:"stdin_closed,omitempty"`
+	Resize        *TerminalSize `protobuf:"bytes,4,opt,name=resize,proto3" json:"resize,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecRequest) Reset() {
+	*x = ExecRequest{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecRequest) ProtoMessage() {}
+
+func (x *ExecRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
+func (*ExecRequest) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ExecRequest) GetStart() *ExecStart {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *ExecRequest) GetStdin() []byte {
+	if x != nil {
+		return x.Stdin
+	}
+	return nil
+}
+
+func (x *ExecRequest) GetStdinClosed() bool {
+	if x != nil {
+		return x.StdinClosed
+	}
+	return false
+}
+
+func (x *ExecRequest) GetResize() *TerminalSize {
+	if x != nil {
+		return x.Resize
+	}
+	return nil
+}
+
+type ExecStart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Argv  [][]byte               `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
+	// If present, the command gets a terminal, and all its output is stdout.
+	Terminal      *Terminal `protobuf:"bytes,3,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecStart) Reset() {
+	*x = ExecStart{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecStart) ProtoMessage() {}
+
+func (x *ExecStart) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecStart.ProtoReflect.Descriptor instead.
+func (*ExecStart) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ExecStart) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ExecStart) GetArgv() [][]byte {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *ExecStart) GetTerminal() *Terminal {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+type Terminal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The value for TERM, or empty.
+	Name          string        `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Size          *TerminalSize `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Terminal) Reset() {
+	*x = Terminal{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Terminal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Terminal) ProtoMessage() {}
+
+func (x *Terminal) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Terminal.ProtoReflect.Descriptor instead.
+func (*Terminal) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Terminal) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Terminal) GetSize() *TerminalSize {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+type TerminalSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rows          uint32                 `protobuf:"varint,1,opt,name=rows,proto3" json:"rows,omitempty"`
+	Columns       uint32                 `protobuf:"varint,2,opt,name=columns,proto3" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TerminalSize) Reset() {
+	*x = TerminalSize{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TerminalSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TerminalSize) ProtoMessage() {}
+
+func (x *TerminalSize) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
+func (*TerminalSize) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *TerminalSize) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *TerminalSize) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
+type ExecResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Stdout []byte                 `protobuf:"bytes,1,opt,name=stdout,proto3" json:"stdout,omitempty"`
+	Stderr []byte                 `protobuf:"bytes,2,opt,name=stderr,proto3" json:"stderr,omitempty"`
+	// In the last message only.
+	Result        *RunResult `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecResponse) Reset() {
+	*x = ExecResponse{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecResponse) ProtoMessage() {}
+
+func (x *ExecResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
+func (*ExecResponse) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ExecResponse) GetStdout() []byte {
+	if x != nil {
+		return x.Stdout
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetStderr() []byte {
+	if x != nil {
+		return x.Stderr
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetResult() *RunResult {
+	if x != nil {
+		return x.Result
 	}
 	return nil
 }
@@ -1538,7 +2029,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1550,7 +2041,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1563,7 +2054,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RunRequest) GetTask() *StartRequest {
@@ -1607,7 +2098,7 @@ type Staged struct {
 
 func (x *Staged) Reset() {
 	*x = Staged{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +2110,7 @@ func (x *Staged) String() string {
 func (*Staged) ProtoMessage() {}
 
 func (x *Staged) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +2123,7 @@ func (x *Staged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Staged.ProtoReflect.Descriptor instead.
 func (*Staged) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Staged) GetPath() []byte {
@@ -1661,7 +2152,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +2164,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +2177,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RunResponse) GetStdout() []byte {
@@ -1722,7 +2213,7 @@ type RunResult struct {
 
 func (x *RunResult) Reset() {
 	*x = RunResult{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +2225,7 @@ func (x *RunResult) String() string {
 func (*RunResult) ProtoMessage() {}
 
 func (x *RunResult) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +2238,7 @@ func (x *RunResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResult.ProtoReflect.Descriptor instead.
 func (*RunResult) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RunResult) GetCode() int64 {
@@ -1780,7 +2271,7 @@ type ResolveUserRequest struct {
 
 func (x *ResolveUserRequest) Reset() {
 	*x = ResolveUserRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1792,7 +2283,7 @@ func (x *ResolveUserRequest) String() string {
 func (*ResolveUserRequest) ProtoMessage() {}
 
 func (x *ResolveUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1805,7 +2296,7 @@ func (x *ResolveUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveUserRequest.ProtoReflect.Descriptor instead.
 func (*ResolveUserRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ResolveUserRequest) GetTask() *StartRequest {
@@ -1826,7 +2317,7 @@ type ResolveUserResponse struct {
 
 func (x *ResolveUserResponse) Reset() {
 	*x = ResolveUserResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +2329,7 @@ func (x *ResolveUserResponse) String() string {
 func (*ResolveUserResponse) ProtoMessage() {}
 
 func (x *ResolveUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +2342,7 @@ func (x *ResolveUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveUserResponse.ProtoReflect.Descriptor instead.
 func (*ResolveUserResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ResolveUserResponse) GetUid() int64 {
@@ -1882,14 +2373,17 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\vunsupported\x18\x05 \x03(\tR\vunsupported\x12!\n" +
 	"\fdefault_user\x18\x06 \x01(\tR\vdefaultUser\x12\x16\n" +
 	"\x06sample\x18\a \x01(\fR\x06sample\x12\x1a\n" +
-	"\bconfined\x18\b \x01(\bR\bconfined\"\x93\x01\n" +
+	"\bconfined\x18\b \x01(\bR\bconfined\"\xf1\x01\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asignals\x18\x01 \x01(\bR\asignals\x12\x18\n" +
 	"\ascripts\x18\x02 \x01(\bR\ascripts\x12\x1c\n" +
 	"\tcontainer\x18\x03 \x01(\bR\tcontainer\x12\x1f\n" +
 	"\vstop_signal\x18\x04 \x01(\bR\n" +
 	"stopSignal\x12\x10\n" +
-	"\x03run\x18\x05 \x01(\bR\x03run\"g\n" +
+	"\x03run\x18\x05 \x01(\bR\x03run\x12\x12\n" +
+	"\x04exec\x18\x06 \x01(\bR\x04exec\x12%\n" +
+	"\x0escript_timeout\x18\a \x01(\bR\rscriptTimeout\x12!\n" +
+	"\fcheck_config\x18\b \x01(\bR\vcheckConfig\"g\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x04type\x18\x02 \x01(\v2\x19.reconcile.driver.v1.TypeR\x04type\x12\x1a\n" +
@@ -1897,7 +2391,14 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x04Type\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.reconcile.driver.v1.KindR\x04kind\x12-\n" +
 	"\x04elem\x18\x02 \x01(\v2\x19.reconcile.driver.v1.TypeR\x04elem\x123\n" +
-	"\x06fields\x18\x03 \x03(\v2\x1b.reconcile.driver.v1.OptionR\x06fields\"W\n" +
+	"\x06fields\x18\x03 \x03(\v2\x1b.reconcile.driver.v1.OptionR\x06fields\",\n" +
+	"\x12CheckConfigRequest\x12\x16\n" +
+	"\x06config\x18\x01 \x01(\fR\x06config\"O\n" +
+	"\x13CheckConfigResponse\x128\n" +
+	"\bproblems\x18\x01 \x03(\v2\x1c.reconcile.driver.v1.ProblemR\bproblems\"5\n" +
+	"\aProblem\x12\x16\n" +
+	"\x06option\x18\x01 \x01(\tR\x06option\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"W\n" +
 	"\rAttachRequest\x12\x1b\n" +
 	"\tstate_dir\x18\x01 \x01(\fR\bstateDir\x12\x17\n" +
 	"\alog_dir\x18\x02 \x01(\fR\x06logDir\x12\x10\n" +
@@ -1935,11 +2436,12 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x03pid\x18\x02 \x01(\x03R\x03pid\x129\n" +
 	"\n" +
 	"started_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12-\n" +
-	"\x04exit\x18\x04 \x01(\v2\x19.reconcile.driver.v1.ExitR\x04exit\"^\n" +
+	"\x04exit\x18\x04 \x01(\v2\x19.reconcile.driver.v1.ExitR\x04exit\"v\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x03R\x04code\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\x12*\n" +
-	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"8\n" +
+	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x16\n" +
+	"\x06forced\x18\x04 \x01(\bR\x06forced\"8\n" +
 	"\x0eRecoverRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\fR\x06handle\"F\n" +
@@ -1957,13 +2459,34 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\fStopResponse\"\x1f\n" +
 	"\rForgetRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x10\n" +
-	"\x0eForgetResponse\"3\n" +
+	"\x0eForgetResponse\"h\n" +
 	"\rScriptRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04argv\x18\x02 \x03(\fR\x04argv\"<\n" +
+	"\x04argv\x18\x02 \x03(\fR\x04argv\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"Y\n" +
 	"\x0eScriptResponse\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x03R\x04code\x12\x16\n" +
-	"\x06output\x18\x02 \x01(\fR\x06output\"\xc1\x01\n" +
+	"\x06output\x18\x02 \x01(\fR\x06output\x12\x1b\n" +
+	"\ttimed_out\x18\x03 \x01(\bR\btimedOut\"\xb7\x01\n" +
+	"\vExecRequest\x124\n" +
+	"\x05start\x18\x01 \x01(\v2\x1e.reconcile.driver.v1.ExecStartR\x05start\x12\x14\n" +
+	"\x05stdin\x18\x02 \x01(\fR\x05stdin\x12!\n" +
+	"\fstdin_closed\x18\x03 \x01(\bR\vstdinClosed\x129\n" +
+	"\x06resize\x18\x04 \x01(\v2!.reconcile.driver.v1.TerminalSizeR\x06resize\"j\n" +
+	"\tExecStart\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04argv\x18\x02 \x03(\fR\x04argv\x129\n" +
+	"\bterminal\x18\x03 \x01(\v2\x1d.reconcile.driver.v1.TerminalR\bterminal\"U\n" +
+	"\bTerminal\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
+	"\x04size\x18\x02 \x01(\v2!.reconcile.driver.v1.TerminalSizeR\x04size\"<\n" +
+	"\fTerminalSize\x12\x12\n" +
+	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
+	"\acolumns\x18\x02 \x01(\rR\acolumns\"v\n" +
+	"\fExecResponse\x12\x16\n" +
+	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\x126\n" +
+	"\x06result\x18\x03 \x01(\v2\x1e.reconcile.driver.v1.RunResultR\x06result\"\xc1\x01\n" +
 	"\n" +
 	"RunRequest\x125\n" +
 	"\x04task\x18\x01 \x01(\v2!.reconcile.driver.v1.StartRequestR\x04task\x12\x12\n" +
@@ -1993,9 +2516,10 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\tKIND_BOOL\x10\x03\x12\r\n" +
 	"\tKIND_LIST\x10\x04\x12\f\n" +
 	"\bKIND_MAP\x10\x05\x12\x0f\n" +
-	"\vKIND_OBJECT\x10\x062\xa1\a\n" +
+	"\vKIND_OBJECT\x10\x062\xd4\b\n" +
 	"\rDriverService\x12K\n" +
-	"\x04Info\x12 .reconcile.driver.v1.InfoRequest\x1a!.reconcile.driver.v1.InfoResponse\x12S\n" +
+	"\x04Info\x12 .reconcile.driver.v1.InfoRequest\x1a!.reconcile.driver.v1.InfoResponse\x12`\n" +
+	"\vCheckConfig\x12'.reconcile.driver.v1.CheckConfigRequest\x1a(.reconcile.driver.v1.CheckConfigResponse\x12S\n" +
 	"\x06Attach\x12\".reconcile.driver.v1.AttachRequest\x1a#.reconcile.driver.v1.AttachResponse0\x01\x12T\n" +
 	"\aRelease\x12#.reconcile.driver.v1.ReleaseRequest\x1a$.reconcile.driver.v1.ReleaseResponse\x12N\n" +
 	"\x05Start\x12!.reconcile.driver.v1.StartRequest\x1a\".reconcile.driver.v1.StartResponse\x12T\n" +
@@ -2003,7 +2527,8 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x06Signal\x12\".reconcile.driver.v1.SignalRequest\x1a#.reconcile.driver.v1.SignalResponse\x12K\n" +
 	"\x04Stop\x12 .reconcile.driver.v1.StopRequest\x1a!.reconcile.driver.v1.StopResponse\x12Q\n" +
 	"\x06Forget\x12\".reconcile.driver.v1.ForgetRequest\x1a#.reconcile.driver.v1.ForgetResponse\x12Q\n" +
-	"\x06Script\x12\".reconcile.driver.v1.ScriptRequest\x1a#.reconcile.driver.v1.ScriptResponse\x12J\n" +
+	"\x06Script\x12\".reconcile.driver.v1.ScriptRequest\x1a#.reconcile.driver.v1.ScriptResponse\x12O\n" +
+	"\x04Exec\x12 .reconcile.driver.v1.ExecRequest\x1a!.reconcile.driver.v1.ExecResponse(\x010\x01\x12J\n" +
 	"\x03Run\x12\x1f.reconcile.driver.v1.RunRequest\x1a .reconcile.driver.v1.RunResponse0\x01\x12`\n" +
 	"\vResolveUser\x12'.reconcile.driver.v1.ResolveUserRequest\x1a(.reconcile.driver.v1.ResolveUserResponseB:Z8github.com/reconcile/reconcile/plugins/internal/wireb\x06proto3"
 
@@ -2020,7 +2545,7 @@ func file_reconcile_driver_v1_driver_proto_rawDescGZIP() []byte {
 }
 
 var file_reconcile_driver_v1_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_reconcile_driver_v1_driver_proto_goTypes = []any{
 	(Kind)(0),                     // 0: reconcile.driver.v1.Kind
 	(*InfoRequest)(nil),           // 1: reconcile.driver.v1.InfoRequest
@@ -2028,34 +2553,42 @@ var file_reconcile_driver_v1_driver_proto_goTypes = []any{
 	(*Capabilities)(nil),          // 3: reconcile.driver.v1.Capabilities
 	(*Option)(nil),                // 4: reconcile.driver.v1.Option
 	(*Type)(nil),                  // 5: reconcile.driver.v1.Type
-	(*AttachRequest)(nil),         // 6: reconcile.driver.v1.AttachRequest
-	(*AttachResponse)(nil),        // 7: reconcile.driver.v1.AttachResponse
-	(*ReleaseRequest)(nil),        // 8: reconcile.driver.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),       // 9: reconcile.driver.v1.ReleaseResponse
-	(*StartRequest)(nil),          // 10: reconcile.driver.v1.StartRequest
-	(*Port)(nil),                  // 11: reconcile.driver.v1.Port
-	(*Logs)(nil),                  // 12: reconcile.driver.v1.Logs
-	(*StartResponse)(nil),         // 13: reconcile.driver.v1.StartResponse
-	(*Status)(nil),                // 14: reconcile.driver.v1.Status
-	(*Exit)(nil),                  // 15: reconcile.driver.v1.Exit
-	(*RecoverRequest)(nil),        // 16: reconcile.driver.v1.RecoverRequest
-	(*RecoverResponse)(nil),       // 17: reconcile.driver.v1.RecoverResponse
-	(*SignalRequest)(nil),         // 18: reconcile.driver.v1.SignalRequest
-	(*SignalResponse)(nil),        // 19: reconcile.driver.v1.SignalResponse
-	(*StopRequest)(nil),           // 20: reconcile.driver.v1.StopRequest
-	(*StopResponse)(nil),          // 21: reconcile.driver.v1.StopResponse
-	(*ForgetRequest)(nil),         // 22: reconcile.driver.v1.ForgetRequest
-	(*ForgetResponse)(nil),        // 23: reconcile.driver.v1.ForgetResponse
-	(*ScriptRequest)(nil),         // 24: reconcile.driver.v1.ScriptRequest
-	(*ScriptResponse)(nil),        // 25: reconcile.driver.v1.ScriptResponse
-	(*RunRequest)(nil),            // 26: reconcile.driver.v1.RunRequest
-	(*Staged)(nil),                // 27: reconcile.driver.v1.Staged
-	(*RunResponse)(nil),           // 28: reconcile.driver.v1.RunResponse
-	(*RunResult)(nil),             // 29: reconcile.driver.v1.RunResult
-	(*ResolveUserRequest)(nil),    // 30: reconcile.driver.v1.ResolveUserRequest
-	(*ResolveUserResponse)(nil),   // 31: reconcile.driver.v1.ResolveUserResponse
-	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
+	(*CheckConfigRequest)(nil),    // 6: reconcile.driver.v1.CheckConfigRequest
+	(*CheckConfigResponse)(nil),   // 7: reconcile.driver.v1.CheckConfigResponse
+	(*Problem)(nil),               // 8: reconcile.driver.v1.Problem
+	(*AttachRequest)(nil),         // 9: reconcile.driver.v1.AttachRequest
+	(*AttachResponse)(nil),        // 10: reconcile.driver.v1.AttachResponse
+	(*ReleaseRequest)(nil),        // 11: reconcile.driver.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),       // 12: reconcile.driver.v1.ReleaseResponse
+	(*StartRequest)(nil),          // 13: reconcile.driver.v1.StartRequest
+	(*Port)(nil),                  // 14: reconcile.driver.v1.Port
+	(*Logs)(nil),                  // 15: reconcile.driver.v1.Logs
+	(*StartResponse)(nil),         // 16: reconcile.driver.v1.StartResponse
+	(*Status)(nil),                // 17: reconcile.driver.v1.Status
+	(*Exit)(nil),                  // 18: reconcile.driver.v1.Exit
+	(*RecoverRequest)(nil),        // 19: reconcile.driver.v1.RecoverRequest
+	(*RecoverResponse)(nil),       // 20: reconcile.driver.v1.RecoverResponse
+	(*SignalRequest)(nil),         // 21: reconcile.driver.v1.SignalRequest
+	(*SignalResponse)(nil),        // 22: reconcile.driver.v1.SignalResponse
+	(*StopRequest)(nil),           // 23: reconcile.driver.v1.StopRequest
+	(*StopResponse)(nil),          // 24: reconcile.driver.v1.StopResponse
+	(*ForgetRequest)(nil),         // 25: reconcile.driver.v1.ForgetRequest
+	(*ForgetResponse)(nil),        // 26: reconcile.driver.v1.ForgetResponse
+	(*ScriptRequest)(nil),         // 27: reconcile.driver.v1.ScriptRequest
+	(*ScriptResponse)(nil),        // 28: reconcile.driver.v1.ScriptResponse
+	(*ExecRequest)(nil),           // 29: reconcile.driver.v1.ExecRequest
+	(*ExecStart)(nil),             // 30: reconcile.driver.v1.ExecStart
+	(*Terminal)(nil),              // 31: reconcile.driver.v1.Terminal
+	(*TerminalSize)(nil),          // 32: reconcile.driver.v1.TerminalSize
+	(*ExecResponse)(nil),          // 33: reconcile.driver.v1.ExecResponse
+	(*RunRequest)(nil),            // 34: reconcile.driver.v1.RunRequest
+	(*Staged)(nil),                // 35: reconcile.driver.v1.Staged
+	(*RunResponse)(nil),           // 36: reconcile.driver.v1.RunResponse
+	(*RunResult)(nil),             // 37: reconcile.driver.v1.RunResult
+	(*ResolveUserRequest)(nil),    // 38: reconcile.driver.v1.ResolveUserRequest
+	(*ResolveUserResponse)(nil),   // 39: reconcile.driver.v1.ResolveUserResponse
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
 }
 var file_reconcile_driver_v1_driver_proto_depIdxs = []int32{
 	3,  // 0: reconcile.driver.v1.InfoResponse.capabilities:type_name -> reconcile.driver.v1.Capabilities
@@ -2064,46 +2597,57 @@ var file_reconcile_driver_v1_driver_proto_depIdxs = []int32{
 	0,  // 3: reconcile.driver.v1.Type.kind:type_name -> reconcile.driver.v1.Kind
 	5,  // 4: reconcile.driver.v1.Type.elem:type_name -> reconcile.driver.v1.Type
 	4,  // 5: reconcile.driver.v1.Type.fields:type_name -> reconcile.driver.v1.Option
-	11, // 6: reconcile.driver.v1.StartRequest.ports:type_name -> reconcile.driver.v1.Port
-	12, // 7: reconcile.driver.v1.StartRequest.logs:type_name -> reconcile.driver.v1.Logs
-	14, // 8: reconcile.driver.v1.StartResponse.status:type_name -> reconcile.driver.v1.Status
-	32, // 9: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
-	15, // 10: reconcile.driver.v1.Status.exit:type_name -> reconcile.driver.v1.Exit
-	32, // 11: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
-	14, // 12: reconcile.driver.v1.RecoverResponse.status:type_name -> reconcile.driver.v1.Status
-	33, // 13: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
-	10, // 14: reconcile.driver.v1.RunRequest.task:type_name -> reconcile.driver.v1.StartRequest
-	33, // 15: reconcile.driver.v1.RunRequest.timeout:type_name -> google.protobuf.Duration
-	27, // 16: reconcile.driver.v1.RunRequest.staged:type_name -> reconcile.driver.v1.Staged
-	29, // 17: reconcile.driver.v1.RunResponse.result:type_name -> reconcile.driver.v1.RunResult
-	10, // 18: reconcile.driver.v1.ResolveUserRequest.task:type_name -> reconcile.driver.v1.StartRequest
-	1,  // 19: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
-	6,  // 20: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
-	8,  // 21: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
-	10, // 22: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
-	16, // 23: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
-	18, // 24: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
-	20, // 25: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
-	22, // 26: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
-	24, // 27: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
-	26, // 28: reconcile.driver.v1.DriverService.Run:input_type -> reconcile.driver.v1.RunRequest
-	30, // 29: reconcile.driver.v1.DriverService.ResolveUser:input_type -> reconcile.driver.v1.ResolveUserRequest
-	2,  // 30: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
-	7,  // 31: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
-	9,  // 32: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
-	13, // 33: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
-	17, // 34: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
-	19, // 35: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
-	21, // 36: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
-	23, // 37: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
-	25, // 38: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
-	28, // 39: reconcile.driver.v1.DriverService.Run:output_type -> reconcile.driver.v1.RunResponse
-	31, // 40: reconcile.driver.v1.DriverService.ResolveUser:output_type -> reconcile.driver.v1.ResolveUserResponse
-	30, // [30:41] is the sub-list for method output_type
-	19, // [19:30] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	8,  // 6: reconcile.driver.v1.CheckConfigResponse.problems:type_name -> reconcile.driver.v1.Problem
+	14, // 7: reconcile.driver.v1.StartRequest.ports:type_name -> reconcile.driver.v1.Port
+	15, // 8: reconcile.driver.v1.StartRequest.logs:type_name -> reconcile.driver.v1.Logs
+	17, // 9: reconcile.driver.v1.StartResponse.status:type_name -> reconcile.driver.v1.Status
+	40, // 10: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
+	18, // 11: reconcile.driver.v1.Status.exit:type_name -> reconcile.driver.v1.Exit
+	40, // 12: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
+	17, // 13: reconcile.driver.v1.RecoverResponse.status:type_name -> reconcile.driver.v1.Status
+	41, // 14: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
+	41, // 15: reconcile.driver.v1.ScriptRequest.timeout:type_name -> google.protobuf.Duration
+	30, // 16: reconcile.driver.v1.ExecRequest.start:type_name -> reconcile.driver.v1.ExecStart
+	32, // 17: reconcile.driver.v1.ExecRequest.resize:type_name -> reconcile.driver.v1.TerminalSize
+	31, // 18: reconcile.driver.v1.ExecStart.terminal:type_name -> reconcile.driver.v1.Terminal
+	32, // 19: reconcile.driver.v1.Terminal.size:type_name -> reconcile.driver.v1.TerminalSize
+	37, // 20: reconcile.driver.v1.ExecResponse.result:type_name -> reconcile.driver.v1.RunResult
+	13, // 21: reconcile.driver.v1.RunRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	41, // 22: reconcile.driver.v1.RunRequest.timeout:type_name -> google.protobuf.Duration
+	35, // 23: reconcile.driver.v1.RunRequest.staged:type_name -> reconcile.driver.v1.Staged
+	37, // 24: reconcile.driver.v1.RunResponse.result:type_name -> reconcile.driver.v1.RunResult
+	13, // 25: reconcile.driver.v1.ResolveUserRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	1,  // 26: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
+	6,  // 27: reconcile.driver.v1.DriverService.CheckConfig:input_type -> reconcile.driver.v1.CheckConfigRequest
+	9,  // 28: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
+	11, // 29: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
+	13, // 30: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
+	19, // 31: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
+	21, // 32: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
+	23, // 33: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
+	25, // 34: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
+	27, // 35: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
+	29, // 36: reconcile.driver.v1.DriverService.Exec:input_type -> reconcile.driver.v1.ExecRequest
+	34, // 37: reconcile.driver.v1.DriverService.Run:input_type -> reconcile.driver.v1.RunRequest
+	38, // 38: reconcile.driver.v1.DriverService.ResolveUser:input_type -> reconcile.driver.v1.ResolveUserRequest
+	2,  // 39: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
+	7,  // 40: reconcile.driver.v1.DriverService.CheckConfig:output_type -> reconcile.driver.v1.CheckConfigResponse
+	10, // 41: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
+	12, // 42: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
+	16, // 43: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
+	20, // 44: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
+	22, // 45: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
+	24, // 46: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
+	26, // 47: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
+	28, // 48: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
+	33, // 49: reconcile.driver.v1.DriverService.Exec:output_type -> reconcile.driver.v1.ExecResponse
+	36, // 50: reconcile.driver.v1.DriverService.Run:output_type -> reconcile.driver.v1.RunResponse
+	39, // 51: reconcile.driver.v1.DriverService.ResolveUser:output_type -> reconcile.driver.v1.ResolveUserResponse
+	39, // [39:52] is the sub-list for method output_type
+	26, // [26:39] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_reconcile_driver_v1_driver_proto_init() }
@@ -2117,7 +2661,7 @@ func file_reconcile_driver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_reconcile_driver_v1_driver_proto_rawDesc), len(file_reconcile_driver_v1_driver_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

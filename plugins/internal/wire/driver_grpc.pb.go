@@ -25,6 +25,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	DriverService_Info_FullMethodName        = "/reconcile.driver.v1.DriverService/Info"
+	DriverService_CheckConfig_FullMethodName = "/reconcile.driver.v1.DriverService/CheckConfig"
 	DriverService_Attach_FullMethodName      = "/reconcile.driver.v1.DriverService/Attach"
 	DriverService_Release_FullMethodName     = "/reconcile.driver.v1.DriverService/Release"
 	DriverService_Start_FullMethodName       = "/reconcile.driver.v1.DriverService/Start"
@@ -33,6 +34,7 @@ const (
 	DriverService_Stop_FullMethodName        = "/reconcile.driver.v1.DriverService/Stop"
 	DriverService_Forget_FullMethodName      = "/reconcile.driver.v1.DriverService/Forget"
 	DriverService_Script_FullMethodName      = "/reconcile.driver.v1.DriverService/Script"
+	DriverService_Exec_FullMethodName        = "/reconcile.driver.v1.DriverService/Exec"
 	DriverService_Run_FullMethodName         = "/reconcile.driver.v1.DriverService/Run"
 	DriverService_ResolveUser_FullMethodName = "/reconcile.driver.v1.DriverService/ResolveUser"
 )
@@ -47,6 +49,8 @@ type DriverServiceClient interface {
 	// Info describes the driver. It needs no Attach and must answer at once, for
 	// it also tells a busy driver from a frozen one.
 	Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error)
+	// CheckConfig judges the values of a config block. Like Info, it needs no Attach.
+	CheckConfig(ctx context.Context, in *CheckConfigRequest, opts ...grpc.CallOption) (*CheckConfigResponse, error)
 	// Attach stays open for as long as an engine is there. Its first message is
 	// empty, and says that the driver is ready for task calls.
 	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[AttachResponse], error)
@@ -64,8 +68,10 @@ type DriverServiceClient interface {
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
 	// Forget ends what is left of a task and drops all record of it but its logs.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
-	// Script runs a command in a task's context, until the call ends.
+	// Script runs a command in a task's context, until its timeout or the call's end.
 	Script(ctx context.Context, in *ScriptRequest, opts ...grpc.CallOption) (*ScriptResponse, error)
+	// Exec runs a command for a person inside a running task, until the call ends.
+	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
 	// Run runs a command as a task would run, whether or not the task does. Nothing
 	// of it outlives the call.
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunResponse], error)
@@ -85,6 +91,16 @@ func (c *driverServiceClient) Info(ctx context.Context, in *InfoRequest, opts ..
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InfoResponse)
 	err := c.cc.Invoke(ctx, DriverService_Info_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) CheckConfig(ctx context.Context, in *CheckConfigRequest, opts ...grpc.CallOption) (*CheckConfigResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckConfigResponse)
+	err := c.cc.Invoke(ctx, DriverService_CheckConfig_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -180,9 +196,22 @@ func (c *driverServiceClient) Script(ctx context.Context, in *ScriptRequest, opt
 	return out, nil
 }
 
+func (c *driverServiceClient) Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &DriverService_ServiceDesc.Streams[1], DriverService_Exec_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExecRequest, ExecResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DriverService_ExecClient = grpc.BidiStreamingClient[ExecRequest, ExecResponse]
+
 func (c *driverServiceClient) Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &DriverService_ServiceDesc.Streams[1], DriverService_Run_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &DriverService_ServiceDesc.Streams[2], DriverService_Run_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -219,6 +248,8 @@ type DriverServiceServer interface {
 	// Info describes the driver. It needs no Attach and must answer at once, for
 	// it also tells a busy driver from a frozen one.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
+	// CheckConfig judges the values of a config block. Like Info, it needs no Attach.
+	CheckConfig(context.Context, *CheckConfigRequest) (*CheckConfigResponse, error)
 	// Attach stays open for as long as an engine is there. Its first message is
 	// empty, and says that the driver is ready for task calls.
 	Attach(*AttachRequest, grpc.ServerStreamingServer[AttachResponse]) error
@@ -236,8 +267,10 @@ type DriverServiceServer interface {
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
 	// Forget ends what is left of a task and drops all record of it but its logs.
 	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
-	// Script runs a command in a task's context, until the call ends.
+	// Script runs a command in a task's context, until its timeout or the call's end.
 	Script(context.Context, *ScriptRequest) (*ScriptResponse, error)
+	// Exec runs a command for a person inside a running task, until the call ends.
+	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
 	// Run runs a command as a task would run, whether or not the task does. Nothing
 	// of it outlives the call.
 	Run(*RunRequest, grpc.ServerStreamingServer[RunResponse]) error
@@ -255,6 +288,9 @@ type UnimplementedDriverServiceServer struct{}
 
 func (UnimplementedDriverServiceServer) Info(context.Context, *InfoRequest) (*InfoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Info not implemented")
+}
+func (UnimplementedDriverServiceServer) CheckConfig(context.Context, *CheckConfigRequest) (*CheckConfigResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckConfig not implemented")
 }
 func (UnimplementedDriverServiceServer) Attach(*AttachRequest, grpc.ServerStreamingServer[AttachResponse]) error {
 	return status.Error(codes.Unimplemented, "method Attach not implemented")
@@ -279,6 +315,9 @@ func (UnimplementedDriverServiceServer) Forget(context.Context, *ForgetRequest) 
 }
 func (UnimplementedDriverServiceServer) Script(context.Context, *ScriptRequest) (*ScriptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Script not implemented")
+}
+func (UnimplementedDriverServiceServer) Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error {
+	return status.Error(codes.Unimplemented, "method Exec not implemented")
 }
 func (UnimplementedDriverServiceServer) Run(*RunRequest, grpc.ServerStreamingServer[RunResponse]) error {
 	return status.Error(codes.Unimplemented, "method Run not implemented")
@@ -321,6 +360,24 @@ func _DriverService_Info_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(DriverServiceServer).Info(ctx, req.(*InfoRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_CheckConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).CheckConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_CheckConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).CheckConfig(ctx, req.(*CheckConfigRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -462,6 +519,13 @@ func _DriverService_Script_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DriverService_Exec_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(DriverServiceServer).Exec(&grpc.GenericServerStream[ExecRequest, ExecResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type DriverService_ExecServer = grpc.BidiStreamingServer[ExecRequest, ExecResponse]
+
 func _DriverService_Run_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(RunRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -503,6 +567,10 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _DriverService_Info_Handler,
 		},
 		{
+			MethodName: "CheckConfig",
+			Handler:    _DriverService_CheckConfig_Handler,
+		},
+		{
 			MethodName: "Release",
 			Handler:    _DriverService_Release_Handler,
 		},
@@ -540,6 +608,12 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Attach",
 			Handler:       _DriverService_Attach_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Exec",
+			Handler:       _DriverService_Exec_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "Run",

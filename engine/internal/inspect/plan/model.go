@@ -145,6 +145,6 @@ func (d modelDriver) Forget(_ context.Context, id string) error {
 
 func (modelDriver) Signal(context.Context, string, string) error { return nil }
 
-func (modelDriver) Script(context.Context, string, []string) (driver.ScriptResult, error) {
+func (modelDriver) Script(context.Context, string, []string, time.Duration) (driver.ScriptResult, error) {
 	return driver.ScriptResult{}, nil
 }

@@ -30,7 +30,7 @@ func (offline) Watch(_ context.Context, _ *loop.Pass, w consul.Watch) {
 }
 
 func (offline) Probe(context.Context, check.Probe) check.Outcome {
-	return check.Outcome{NotAsked: true}
+	return check.Outcome{Final: true}
 }
 
 // succeed is the [resource.Exec] of a plan. It runs nothing.

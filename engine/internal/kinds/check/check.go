@@ -72,15 +72,10 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if state.Stopping {
 		return n.result(time.Time{})
 	}
-	if resource.Elapsed(env.Now(), n.tally.probedAt, n.tally.pause) {
-		o := n.probe(ctx, p, state)
-		if o.NotAsked {
-			n.tally.verdict = passing
-			return n.result(time.Time{})
-		}
-		n.count(o, state)
+	if !n.tally.final && resource.Elapsed(env.Now(), n.tally.probedAt, n.tally.pause) {
+		n.count(n.probe(ctx, p, state), state)
 	}
-	return n.result(n.tally.probedAt.Add(n.tally.pause))
+	return n.result(n.tally.nextProbe())
 }
 
 func (n *node) probe(ctx context.Context, p *loop.Pass, state *resource.TaskState) (o Outcome) {

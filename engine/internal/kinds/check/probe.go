@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -10,11 +11,11 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
@@ -62,19 +63,34 @@ type Outcome struct {
 	// Inconclusive says that the probe never reached the task.
 	Inconclusive bool
 
-	// NotAsked says that this world tries no process. The check passes, and sets no timer.
-	NotAsked bool
+	// Final marks a pass that settles the matter: the process is not probed again.
+	Final bool
 }
 
 func (t Target) address() string { return net.JoinHostPort(t.Host, strconv.Itoa(t.PortNumber)) }
 
 func (t Target) probe(ctx context.Context, process string, d task.Driver, roots string) Outcome {
-	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
-	defer cancel()
-	switch t.Type {
-	case jobspec.CheckScript:
+	if t.Type == jobspec.CheckScript {
 		return t.script(ctx, process, d)
-	case jobspec.CheckHTTP:
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := awake.AfterFunc(t.Timeout, func() { cancel(context.DeadlineExceeded) })
+	o := t.connect(ctx, roots)
+	// A server may well give up on a client that stalls.
+	if paused := timer.Stop(); paused && o.Failure != "" && !awake.Expired(ctx) {
+		return Outcome{Inconclusive: true}
+	}
+	return o
+}
+
+// cause is [fault.Cause] for an error that may only say that ctx has ended.
+func cause(ctx context.Context, err error) string {
+	return fault.Cause(cmp.Or(context.Cause(ctx), err))
+}
+
+func (t Target) connect(ctx context.Context, roots string) Outcome {
+	if t.Type == jobspec.CheckHTTP {
 		o := t.request(ctx, roots)
 		if o.Failure != "" {
 			path, _, _ := strings.Cut(t.Path, "?")
@@ -84,7 +100,7 @@ func (t Target) probe(ctx context.Context, process string, d task.Driver, roots 
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.address())
 	if err != nil {
-		return Outcome{Failure: "connecting to " + t.address() + ": " + fault.Cause(err)}
+		return Outcome{Failure: "connecting to " + t.address() + ": " + cause(ctx, err)}
 	}
 	_ = conn.Close() // nothing was sent
 	return Outcome{}
@@ -115,10 +131,16 @@ func (t Target) request(ctx context.Context, roots string) Outcome {
 		}
 		config.RootCAs.AppendCertsFromPEM([]byte(roots))
 	}
-	// A transport outlives the request that it dials for, unless it is told the deadline.
 	transport := &http.Transport{
-		DialContext:     (&net.Dialer{Timeout: t.Timeout}).DialContext,
-		TLSClientConfig: config, TLSHandshakeTimeout: t.Timeout,
+		// A transport would dial and shake hands on after the request has ended.
+		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			if err == nil {
+				context.AfterFunc(ctx, func() { _ = conn.Close() })
+			}
+			return conn, err
+		},
+		TLSClientConfig:   config,
 		DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
 	}
 	defer transport.CloseIdleConnections()
@@ -134,7 +156,7 @@ func (t Target) request(ctx context.Context, roots string) Outcome {
 	}}
 	response, err := client.Do(request)
 	if err != nil {
-		return Outcome{Failure: fault.Cause(err)}
+		return Outcome{Failure: cause(ctx, err)}
 	}
 	defer response.Body.Close()
 	if status := response.StatusCode; status >= http.StatusBadRequest {
@@ -144,12 +166,11 @@ func (t Target) request(ctx context.Context, roots string) Outcome {
 }
 
 func (t Target) script(ctx context.Context, process string, d task.Driver) Outcome {
-	result, err := d.Script(ctx, process, append([]string{t.Command}, t.Args...))
-	deadline, _ := ctx.Deadline()
+	result, err := d.Script(ctx, process, append([]string{t.Command}, t.Args...), t.Timeout)
 	switch {
 	case err == nil && result.Code == 0:
 		return Outcome{}
-	case !time.Now().Before(deadline):
+	case result.TimedOut:
 		return Outcome{Failure: fmt.Sprintf("%s took more than %s", t.Command, t.Timeout), Output: result.Output}
 	case errors.Is(err, driver.ErrFatal), errors.Is(err, driver.ErrUnsupported):
 		return Outcome{Failure: fmt.Sprintf("%s could not be run: %v", t.Command, err)}

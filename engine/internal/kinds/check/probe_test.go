@@ -105,14 +105,16 @@ func TestTCPCheckPassesWhileThePortIsOpen(t *testing.T) {
 	must.Eq(t, "connecting to "+check.address()+": connection refused", check.probe(t.Context(), "", nil, "").Failure)
 }
 
-// exiting is a driver whose scripts all end with one status.
+// exiting is a driver whose scripts all end in one way.
 type exiting struct {
 	task.Driver
-	code int
+	code     int
+	timedOut bool
+	err      error
 }
 
-func (d exiting) Script(context.Context, string, []string) (driver.ScriptResult, error) {
-	return driver.ScriptResult{Code: d.code}, nil
+func (d exiting) Script(context.Context, string, []string, time.Duration) (driver.ScriptResult, error) {
+	return driver.ScriptResult{Code: d.code, TimedOut: d.timedOut}, d.err
 }
 
 func TestScriptThatExitsWithOneIsAWarning(t *testing.T) {
@@ -122,4 +124,11 @@ func TestScriptThatExitsWithOneIsAWarning(t *testing.T) {
 		must.Eq(t, code == 0, o.Failure == "")
 		must.Eq(t, code == 1, o.Warning)
 	}
+}
+
+func TestOnlyTheDriverSaysThatAScriptTookTooLong(t *testing.T) {
+	check := Target{Check: jobspec.Check{Type: jobspec.CheckScript, Command: "c", Timeout: time.Nanosecond}}
+	must.Eq(t, "c took more than 1ns", check.probe(t.Context(), "", exiting{code: -1, timedOut: true}, "").Failure)
+	must.Eq(t, Outcome{Inconclusive: true}, check.probe(t.Context(), "", exiting{err: driver.ErrRetry}, ""))
+	must.Eq(t, Outcome{}, check.probe(t.Context(), "", exiting{}, ""))
 }

@@ -35,6 +35,7 @@ type tally struct {
 
 	probedAt time.Time
 	pause    time.Duration
+	final    bool // no probe follows
 }
 
 // add counts the outcome of a probe of a process that started at born.
@@ -42,8 +43,8 @@ func (t *tally) add(o Outcome, c jobspec.Check, now, born time.Time) {
 	t.probedAt, t.pause = now, c.Interval
 	if o.Failure == "" && !o.Inconclusive {
 		t.passed, t.failures, t.strikes, t.countedAt = true, 0, 0, time.Time{}
-		if t.successes++; t.successes >= c.SuccessBeforePassing {
-			t.verdict, t.cause = passing, ""
+		if t.successes++; t.successes >= c.SuccessBeforePassing || o.Final {
+			t.verdict, t.cause, t.final = passing, "", o.Final
 		}
 		return
 	}
@@ -74,6 +75,14 @@ func (t *tally) add(o Outcome, c jobspec.Check, now, born time.Time) {
 	if t.exhausted(c) {
 		t.verdict = failing
 	}
+}
+
+// nextProbe returns the zero time if there is none.
+func (t *tally) nextProbe() time.Time {
+	if t.final {
+		return time.Time{}
+	}
+	return t.probedAt.Add(t.pause)
 }
 
 // exhausted reports whether check_restart wants the process restarted.

@@ -93,3 +93,10 @@ func TestWhatCountsTowardsARestart(t *testing.T) {
 		must.Eq(t, failing, sum.verdict)
 	}
 }
+
+func TestFinalPassNeedsNoOtherProbe(t *testing.T) {
+	var counted tally
+	counted.add(Outcome{Final: true}, jobspec.Check{Interval: time.Second, SuccessBeforePassing: 3}, time.Now(), time.Now())
+	must.Eq(t, passing, counted.verdict)
+	must.True(t, counted.nextProbe().IsZero())
+}

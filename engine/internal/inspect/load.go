@@ -49,6 +49,7 @@ func Load(ctx context.Context, paths []string, options jobspec.Options, drivers 
 	outliner := outline.Builder{Container: l.drivers.Container, Files: set.Files, Index: checks.Index}
 	l.groups = outliner.Build(set.Jobs)
 	diags = append(diags, validate.Jobs(l.groups, l.drivers, diags)...)
+	diags = append(diags, l.drivers.Values(ctx, h)...)
 	l.Report, l.Sources = api.Report{Diagnostics: set.Screen(diags), Checked: set.Checked, Files: set.Files}, outliner.Sources()
 	return l
 }

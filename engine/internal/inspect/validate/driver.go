@@ -30,6 +30,7 @@ type Drivers struct {
 
 	installed []string
 	failed    map[string]error
+	configs   []taskConfig
 }
 
 // Driver is one driver's description.
@@ -69,7 +70,9 @@ func (c *checker) driver(t *outline.Task, drivers *Drivers) {
 	d, found := drivers.Found[name]
 	switch err := drivers.failed[name]; {
 	case found:
-		c.options(t, d)
+		if config := c.options(t, d); config != nil {
+			drivers.configs = append(drivers.configs, taskConfig{t, config})
+		}
 		c.capabilities(t, d.Capabilities)
 	case err == nil: // the task names none, which loading has reported
 	case !errors.Is(err, host.ErrNotFound):
@@ -84,13 +87,15 @@ func (c *checker) driver(t *outline.Task, drivers *Drivers) {
 	}
 }
 
-func (c *checker) options(t *outline.Task, d Driver) {
-	_, diags := t.Loaded.Config(d.Schema)
+// options returns the config block as JSON, if it fits the schema.
+func (c *checker) options(t *outline.Task, d Driver) []byte {
+	config, diags := t.Loaded.Config(d.Schema)
 	if !diags.HasErrors() && t.Spec != t.Loaded && !c.broken[t.Spec.Range.Filename] {
 		// Values that need run-time variables have a type only now.
-		_, diags = t.Spec.Config(d.Schema)
+		config, diags = t.Spec.Config(d.Schema)
 	}
 	c.add(diags...)
+	return config
 }
 
 func (c *checker) capabilities(t *outline.Task, can driver.Capabilities) {

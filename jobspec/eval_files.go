@@ -64,17 +64,22 @@ func (d *disk) read(path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot read %s: %w", abs, err)
 	}
-	if d.contents == nil {
-		d.contents, d.paths = map[string]string{}, map[string]string{}
-	}
 	if d.size += len(content); d.size > maxWork {
 		return "", errTooMuchWork
 	}
-	d.contents[abs] = string(content)
-	if text := cty.NormalizeString(d.contents[abs]); text != "" && d.paths[text] == "" {
+	d.keep(abs, string(content))
+	return d.contents[abs], nil
+}
+
+// keep records a file's content. The caller holds the lock.
+func (d *disk) keep(abs, content string) {
+	if d.contents == nil {
+		d.contents, d.paths = map[string]string{}, map[string]string{}
+	}
+	d.contents[abs] = content
+	if text := cty.NormalizeString(content); text != "" && d.paths[text] == "" {
 		d.paths[text] = abs
 	}
-	return d.contents[abs], nil
 }
 
 // remembered makes a function of a path, and perhaps a pattern below it, that gives its first answer for good.

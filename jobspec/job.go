@@ -43,6 +43,9 @@ type Job struct {
 	// Sensitive is what must not be shown of the job. It may be nil.
 	Sensitive *Sensitive
 
+	// Source is the file that it was loaded from.
+	Source *Source
+
 	Range hcl.Range
 }
 

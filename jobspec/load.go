@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -49,6 +50,8 @@ type Set struct {
 	origin *origin
 	loaded []*file
 	uuids  *uuids
+
+	signers func() []savedSigner
 }
 
 var (
@@ -75,7 +78,12 @@ func (o *origin) load(secret []byte) (*Set, Diagnostics) {
 
 	var diags Diagnostics
 	complete, declared := true, map[string]bool{}
-	for _, l := range loaders {
+	set.signers = sync.OnceValue(set.listSigners)
+	for i, l := range loaders {
+		source := &Source{set, o.jobFiles[i], l.file}
+		for _, job := range l.jobs {
+			job.Source = source
+		}
 		set.Jobs, set.loaded = append(set.Jobs, l.jobs...), append(set.loaded, l.file)
 		if l.checked {
 			set.Checked = append(set.Checked, l.file.name)

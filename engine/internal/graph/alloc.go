@@ -33,16 +33,21 @@ type alloc struct {
 	Dynamic []string `json:"dynamic,omitempty"`
 }
 
+func (a alloc) equal(b alloc) bool {
+	return a.ID == b.ID && maps.Equal(a.Ports, b.Ports) && slices.Equal(a.Dynamic, b.Dynamic)
+}
+
 type allocator struct {
 	env    *resource.Env
 	stored map[loop.Address]alloc // by JOB/GROUP.INDEX
 	live   map[loop.Address]alloc // what processes have that are newer than the store
 	wanted map[loop.Address]alloc
 	taken  map[int]bool
+	static map[int]bool // what the jobs' instances ask for by number
 }
 
 func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.ProcessFile) (*allocator, error) {
-	a := &allocator{env: env, stored: map[loop.Address]alloc{}, live: map[loop.Address]alloc{}, wanted: map[loop.Address]alloc{}, taken: map[int]bool{}}
+	a := &allocator{env: env, stored: map[loop.Address]alloc{}, live: map[loop.Address]alloc{}, wanted: map[loop.Address]alloc{}, taken: map[int]bool{}, static: map[int]bool{}}
 	keys, err := env.Store.Keys(allocPrefix)
 	if err != nil {
 		return nil, err
@@ -70,18 +75,32 @@ func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.Proces
 		for _, group := range job.Groups {
 			for _, port := range group.Ports {
 				a.taken[port.Static] = true
+				a.static[port.Static] = a.static[port.Static] || group.Count > 0
 			}
 		}
 	}
 	return a, nil
 }
 
-// get returns an instance's ID and ports, which are the stored ones where it has them.
-func (a *allocator) get(name loop.Address, ports []jobspec.Port) (alloc, error) {
-	old, live := a.live[name]
-	if !live {
-		old = a.stored[name]
+// last returns the ID and ports that an instance had until now.
+func (a *allocator) last(name loop.Address) alloc {
+	if live, ok := a.live[name]; ok {
+		return live
 	}
+	return a.stored[name]
+}
+
+// keep has an instance that is leaving hold on to its ID and ports, in case it comes back.
+func (a *allocator) keep(name loop.Address) {
+	if _, ok := a.wanted[name]; !ok {
+		a.wanted[name] = a.last(name)
+	}
+}
+
+// get returns an instance's ID and ports, which are the stored ones where it has them. A
+// dynamic port gives way to a static one of the same number.
+func (a *allocator) get(name loop.Address, ports []jobspec.Port) (alloc, error) {
+	old := a.last(name)
 	next := alloc{ID: old.ID}
 	if next.ID == "" {
 		next.ID = a.env.Random.UUID()
@@ -90,7 +109,7 @@ func (a *allocator) get(name loop.Address, ports []jobspec.Port) (alloc, error) 
 		number := p.Static
 		if number == 0 {
 			next.Dynamic = append(next.Dynamic, p.Label)
-			if number = old.Ports[p.Label]; !slices.Contains(old.Dynamic, p.Label) {
+			if number = old.Ports[p.Label]; !slices.Contains(old.Dynamic, p.Label) || a.static[number] {
 				if number = a.pick(); number == 0 {
 					return alloc{}, fmt.Errorf("no port is free from %d to %d for %q", FirstPort, FirstPort+PortCount-1, p.Label)
 				}
@@ -122,8 +141,7 @@ func (a *allocator) pick() int {
 func (a *allocator) writes(inScope func(job string) bool) []store.Write {
 	var writes []store.Write
 	for _, name := range slices.Sorted(maps.Keys(a.wanted)) {
-		old, next := a.stored[name], a.wanted[name]
-		if old.ID != next.ID || !maps.Equal(old.Ports, next.Ports) || !slices.Equal(old.Dynamic, next.Dynamic) {
+		if next := a.wanted[name]; !next.equal(a.stored[name]) {
 			writes = append(writes, store.Write{Key: allocPrefix + string(name), Record: next})
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
-	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
@@ -19,49 +19,73 @@ import (
 
 // compiler builds one set of nodes. It reads the store, and gathers its writes.
 type compiler struct {
-	env     *resource.Env
-	config  Config
-	sup     *task.Supervisor
-	vault   *vault.Vault
+	*Graph
 	jobs    Jobs
-	initial bool
+	inScope func(job string) bool
+	leaving map[loop.Address]leavingRecord // as stored, by instance
+
+	// running has the tasks that have a process, or may be about to.
+	running map[loop.Address]bool
 
 	kinds    []resource.Kind
 	settings map[*jobspec.Task]*summary.Settings // by the task as it was loaded
 	allocs   *allocator
-	writers  map[string]loop.Address // of every file, by absolute path
+	files    *jobFiles
+	folders  map[loop.Address]*taskdir.Group // by instance
+	defined  map[loop.Address]*task.Definition
+
+	// writers has every file of the staying tasks, by absolute path. leavingWriters adds the rest.
+	writers, leavingWriters map[string]loop.Address
 
 	specs       []loop.Spec
-	tasks       []loop.Address // the addresses of task nodes, retired ones too
-	definitions []*task.Definition
+	tasks       []loop.Address     // the addresses of task nodes, retired ones too
+	definitions []*task.Definition // those that stay, and then those that leave
+	staying     int
+	removals    []*removal
+	leftovers   leftovers
 	summaries   *summary.Builder
 	writes      []store.Write
+	warnings    []event.Event
 }
 
-// compile builds the jobs' nodes, and nodes to retire what the store has of the
-// jobs in scope and they no longer do.
-func (c *compiler) compile(inScope func(job string) bool) (err error) {
-	if c.allocs, err = loadAllocs(c.env, c.jobs.List, c.sup.Unrecorded()); err != nil {
+// compile builds the jobs' nodes, and those of the tasks that have left the jobs in scope.
+func (c *compiler) compile() (err error) {
+	if c.allocs, err = loadAllocs(c.env, c.jobs.List, c.Tasks.Unrecorded()); err != nil {
 		return err
 	}
 	c.writers, c.summaries = map[string]loop.Address{}, summary.NewBuilder(c.jobs.Files)
 	c.kinds, c.settings = kinds(c.vault), map[*jobspec.Task]*summary.Settings{}
-	c.addShared()
+	c.folders, c.defined = map[loop.Address]*taskdir.Group{}, map[loop.Address]*task.Definition{}
 	for _, job := range c.jobs.List {
 		if err := c.addJob(job); err != nil {
 			return err
 		}
 	}
-	c.addServices()
-	if c.writes, err = c.summaries.Set.Writes(c.env.Store, inScope); err != nil {
+	c.staying = len(c.definitions)
+
+	// After the tasks, as resolving one may read more files.
+	var unused []int
+	if c.writes, unused, err = c.files.update(c.jobs, c.inScope); err != nil {
 		return err
 	}
-	c.writes = append(c.writes, c.allocs.writes(inScope)...)
-	return c.retire(inScope)
+	needed, err := c.addLeaving()
+	if err != nil {
+		return err
+	}
+	c.dropJobFiles(unused, needed)
+	c.arrange()
+	c.specs = append(c.sharedNodes(), c.specs...)
+	c.addServices()
+	c.connectRemovals()
+	summaries, err := c.summaries.Set.Writes(c.env.Store, c.inScope)
+	if err != nil {
+		return err
+	}
+	c.writes = slices.Concat(c.writes, summaries, c.allocs.writes(c.inScope))
+	return c.retireInputs()
 }
 
 func (c *compiler) addJob(job *jobspec.Job) error {
-	first := len(c.definitions)
 	for _, group := range job.Groups {
 		for index := range group.Count {
 			name := loop.InstanceAddress(job.Name, group.Name, index)
@@ -69,30 +93,53 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
-			neighbours := new(taskdir.Group)
 			for _, spec := range group.Tasks {
 				t := &resource.Task{
-					Address: name.TaskNamed(spec.Name), Job: job, Group: group, Writers: c.writers,
+					Address: name.TaskNamed(spec.Name), Job: job, Group: group, Spec: spec, Writers: c.writers,
 					Instance: jobspec.Instance{Index: index, AllocID: a.ID, Node: c.env.Node, Ports: a.Ports},
 				}
-				if err := c.addTask(t, spec, neighbours); err != nil {
+				if err := c.addTask(&task.Definition{Task: t}); err != nil {
 					return fmt.Errorf("%s: %w", t.Address, err)
 				}
 			}
 		}
 	}
-	task.Arrange(c.definitions[first:])
 	return nil
 }
 
-// addTask completes t for one instance of spec, and adds it with its inputs.
-func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *taskdir.Group) (err error) {
-	info := c.jobs.Drivers[spec.Driver]
-	def := &task.Definition{
-		Task: t, Schema: info.Schema, Container: info.Capabilities.Container,
-		LogDir: datadir.Logs(c.config.DataDir, t.Address), Initial: c.initial,
+func (c *compiler) arrange() {
+	byJob := map[string][]*task.Definition{}
+	for _, def := range c.definitions {
+		byJob[def.Task.Job.Name] = append(byJob[def.Task.Job.Name], def)
 	}
-	t.Label, t.Dir = c.label(t, spec), taskdir.Dir{Path: datadir.Task(c.config.DataDir, t.Address)}
+	for _, defs := range byJob {
+		task.Arrange(defs)
+	}
+}
+
+// addTask adds a task that is in its job, with its inputs.
+func (c *compiler) addTask(def *task.Definition) error {
+	t, loaded := def.Task, def.Task.Spec
+	if err := c.resolve(def, c.jobs.Drivers[loaded.Driver]); err != nil {
+		return err
+	}
+	c.addInputs(def)
+	for _, in := range def.Inputs {
+		if err := claim(t, in); err != nil {
+			return err
+		}
+	}
+	c.addNodes(def)
+	c.summaries.AddTask(t.Address, c.settingsOf(t, loaded, def.Schema), def.Inputs)
+	return nil
+}
+
+// resolve completes a definition, whose Spec is as it was loaded, for its instance.
+func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
+	t, spec := def.Task, def.Task.Spec
+	def.Schema, def.Container = info.Schema, info.Capabilities.Container
+	def.LogDir, def.Initial = datadir.Logs(c.config.DataDir, t.Address), !c.applied
+	t.Label, t.Dir, t.Runner = c.label(def), taskdir.Dir{Path: datadir.Task(c.config.DataDir, t.Address)}, def
 	in := &t.Instance
 	if def.Container {
 		in.TaskDir, in.SecretsDir, in.AllocDir = "/local", "/secrets", "/alloc"
@@ -110,27 +157,34 @@ func (c *compiler) addTask(t *resource.Task, spec *jobspec.Task, neighbours *tas
 	if t.Owner, err = owner(t.Spec.User, info); err != nil {
 		return err
 	}
-	if t.Login, err = task.Login(t.Spec.User, t.Dir.Path, info.Info); err != nil {
-		return err
-	}
-	t.Runner = def
-	t.Dir = neighbours.Join(t.Dir.Path, t.Owner, def.Container)
+	t.Login, err = task.Login(t.Spec.User, t.Dir.Path, info.Info)
+	return err
+}
 
+// addInputs gives a resolved task its place beside the others of its instance, and its inputs.
+func (c *compiler) addInputs(def *task.Definition) {
+	t, instance := def.Task, def.Task.Address.Instance()
+	if c.folders[instance] == nil {
+		c.folders[instance] = new(taskdir.Group)
+	}
+	t.Dir = c.folders[instance].Join(t.Dir.Path, t.Owner, def.Container)
 	c.vault.AddTask(t)
 	declared := declare(c.kinds, t.Spec)
 	def.Inputs = make([]resource.Input, len(declared))
 	for i, d := range declared {
 		def.Inputs[i] = newInput(c.env, t, d)
-		c.specs = append(c.specs, def.Inputs[i].Spec)
-		if err := c.claim(t, def.Inputs[i]); err != nil {
-			return err
-		}
+	}
+}
+
+func (c *compiler) addNodes(def *task.Definition) {
+	for _, in := range def.Inputs {
+		c.specs = append(c.specs, in.Spec)
 	}
 	c.addChecks(def)
-	c.specs = append(c.specs, task.New(c.sup, def))
-	c.summaries.AddTask(t.Address, c.settingsOf(t, spec, info.Schema), def.Inputs)
-	c.tasks, c.definitions = append(c.tasks, t.Address), append(c.definitions, def)
-	return nil
+	c.specs, c.definitions = append(c.specs, task.New(c.Tasks, def)), append(c.definitions, def)
+	if c.defined[def.Task.Address] = def; def.Leaving == task.NotDismissed {
+		c.tasks = append(c.tasks, def.Task.Address)
+	}
 }
 
 // settingsOf describes a task once for all its instances.
@@ -145,12 +199,12 @@ func (c *compiler) settingsOf(t *resource.Task, loaded *jobspec.Task, schema job
 
 // claim records what an input writes. Paths made from run-time variables can
 // collide in ways that validation could not see.
-func (c *compiler) claim(t *resource.Task, in resource.Input) error {
+func claim(t *resource.Task, in resource.Input) error {
 	for _, path := range in.Paths {
-		if other := c.writers[t.Dir.Abs(path)]; other != "" {
+		if other := t.Writers[t.Dir.Abs(path)]; other != "" {
 			return fmt.Errorf("%s and %s both write %s", other, in.Address, path)
 		}
-		c.writers[t.Dir.Abs(path)] = in.Address
+		t.Writers[t.Dir.Abs(path)] = in.Address
 	}
 	if in.EnvName != "" {
 		if t.EnvWriters == nil {
@@ -170,56 +224,45 @@ func owner(user string, info DriverInfo) (taskdir.Owner, error) {
 	return taskdir.LookupOwner(user)
 }
 
-func (c *compiler) label(t *resource.Task, spec *jobspec.Task) string {
-	label := t.Group.Name + "/" + spec.Name
-	if t.Group.Count > 1 {
+func (c *compiler) label(def *task.Definition) string {
+	t := def.Task
+	label := t.Group.Name + "/" + t.Spec.Name
+	if t.Group.Count > 1 || t.Instance.Index > 0 {
 		label = t.Address.Below(loop.Address(t.Job.Name))
 	}
-	if len(c.jobs.List) > 1 {
+	if len(c.jobs.List) != 1 || c.jobs.List[0].Name != t.Job.Name {
 		label = t.Job.Name + "/" + label
 	}
 	return label
 }
 
-func (c *compiler) retire(inScope func(job string) bool) error {
-	wanted := make(map[loop.Address]bool, len(c.specs))
-	for _, s := range c.specs {
-		wanted[s.Address] = true
-	}
-	unwanted := func(prefix string) ([]loop.Address, error) {
-		keys, err := c.env.Store.Addresses(prefix)
-		return slices.DeleteFunc(keys, func(address loop.Address) bool { return wanted[address] || !inScope(address.Job()) }), err
-	}
-
-	tasks, err := unwanted(task.RecordPrefix)
+// retireInputs adds a node for each input that a task in scope has had, and no longer does.
+func (c *compiler) retireInputs() error {
+	stored, err := c.env.Store.Addresses(resource.OutputPrefix)
 	if err != nil {
 		return err
 	}
+	seen := make(map[loop.Address]bool, len(c.specs))
+	for _, s := range c.specs {
+		seen[s.Address] = true
+	}
+	removals := map[loop.Address]*removal{}
+	for _, r := range c.removals {
+		removals[r.instance] = r
+	}
 	// One that has no record yet may be making it at this moment.
-	for _, address := range c.sup.Known() {
-		if !wanted[address] && !slices.Contains(tasks, address) && inScope(address.Job()) {
-			tasks = append(tasks, address)
-		}
-	}
-	for _, address := range tasks {
-		c.specs, c.tasks = append(c.specs, task.Retire(c.sup, address)), append(c.tasks, address)
-	}
-
-	definitions := make(map[loop.Address]*task.Definition, len(c.definitions))
-	for _, def := range c.definitions {
-		definitions[def.Task.Address] = def
-	}
-	outputs, err := unwanted(resource.OutputPrefix)
-	for _, address := range outputs {
-		owner, kind := address.Task(), address.Parts().Kind
-		if owner == "" {
+	for _, address := range append(stored, c.inputs...) {
+		if seen[address] || address.Task() == "" || !c.inScope(address.Job()) {
 			continue
 		}
-		def := definitions[owner]
-		c.specs = append(c.specs, loop.Spec{Address: address, Kind: kind, Node: c.vault.Retire(address, &resource.Retired{
-			Env: c.env, Address: address, Task: owner, Dir: taskdir.Dir{Path: datadir.Task(c.config.DataDir, owner)}, Writers: c.writers,
-			Outdates: func(s *resource.TaskState) bool { return def == nil || def.Outdates(s) },
-		})})
+		seen[address] = true
+		def := c.defined[address.Task()]
+		if def == nil || def.Leaving != task.NotDismissed {
+			if def = nil; removals[address.Instance()] != nil {
+				removals[address.Instance()].retired = append(removals[address.Instance()].retired, address)
+			}
+		}
+		c.specs = append(c.specs, c.retireInput(address, c.writers, def))
 	}
-	return err
+	return nil
 }

@@ -145,7 +145,8 @@ func BenchmarkCompile(b *testing.B) {
 }`)
 	g := idleGraph(b)
 	for b.Loop() {
-		c := compiler{env: g.env, config: g.config, sup: g.Tasks, vault: g.vault, jobs: jobs}
-		must.NoError(b, c.compile(func(string) bool { return true }))
+		c, err := g.newCompiler(jobs, true)
+		must.NoError(b, err)
+		must.NoError(b, c.compile())
 	}
 }

@@ -21,7 +21,7 @@ func TestNodesWriteAndSetWhatWasDeclared(t *testing.T) {
 	w := resourcetest.New(t)
 	g := New(w.Env, Config{DataDir: "/data", IssuerKeyTTL: 24 * time.Hour})
 	must.NoError(t, g.Restore(t.Context()))
-	c := compiler{env: g.env, config: g.config, sup: g.Tasks, vault: g.vault, jobs: loadJobs(t, `job "j" {
+	c, err := g.newCompiler(loadJobs(t, `job "j" {
   task "t" {
     driver = "d"
     identity {
@@ -43,8 +43,9 @@ func TestNodesWriteAndSetWhatWasDeclared(t *testing.T) {
       destination = "local/a"
     }
   }
-}`)}
-	must.NoError(t, c.compile(func(string) bool { return true }))
+}`), true)
+	must.NoError(t, err)
+	must.NoError(t, c.compile())
 	w.Loop.Apply(slices.DeleteFunc(c.specs, func(s loop.Spec) bool { return s.Kind == resource.TaskKind }))
 	must.Len(t, 6, c.definitions[0].Inputs)
 	for _, in := range c.definitions[0].Inputs {

@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/hcl/v2"
@@ -41,6 +42,9 @@ type Config struct {
 
 	// OnPass, if set, is called after each pass of a node.
 	OnPass func(loop.Address)
+
+	// OnForget, if set, is called when nothing is left of a task that has left its job.
+	OnForget func(task loop.Address)
 }
 
 // Jobs is a set of valid jobs, and the drivers that they use.
@@ -75,6 +79,12 @@ type Graph struct {
 	run     runRecord
 	live    []loop.Address // tasks that were found running, until the first Apply
 	applied bool
+
+	// changing is held by Apply, and by a removal while it changes the graph.
+	changing  sync.Mutex
+	inputs    []loop.Address            // of the tasks of the last Apply
+	removals  map[loop.Address]*removal // by instance
+	leftovers leftovers
 }
 
 // runKey holds the runRecord.
@@ -161,21 +171,18 @@ func (g *Graph) Restore(ctx context.Context) error {
 	return err
 }
 
-// Apply makes jobs the graph. It calls before, if set, with their tasks ahead of
-// any pass. What the store has of other jobs is stopped and removed if prune is
-// set, and is otherwise left alone, which is an error if any of it runs. After an
-// error nothing has changed.
+// Apply makes jobs the graph. It calls before, if set, ahead of any pass, with their tasks
+// and then those that are Leaving. What the store has of other jobs is stopped and removed
+// if prune is set, and is otherwise left alone, which is an error if any of it runs. After
+// an error nothing has changed.
 func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) error {
-	loaded := map[string]bool{}
-	for _, job := range jobs.List {
-		loaded[job.Name] = true
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	c, err := g.newCompiler(jobs, prune)
+	if err == nil {
+		err = c.compile()
 	}
-	if dropped := g.droppedLive(loaded); len(dropped) > 0 && !prune {
-		return fmt.Errorf("job %s has tasks running from this data directory and is in none of the files; name its file too, or pass --prune to stop it",
-			strings.Join(dropped, ", "))
-	}
-	c := compiler{env: g.env, config: g.config, sup: g.Tasks, vault: g.vault, jobs: jobs, initial: !g.applied}
-	if err := c.compile(func(job string) bool { return prune || loaded[job] }); err != nil {
+	if err != nil {
 		return err
 	}
 	run := runRecord{Number: g.env.Run, IssuerURL: g.env.IssuerURL, KeysUUIDs: true, KeptSeeds: jobs.keptSeeds}
@@ -191,26 +198,72 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 	if before != nil {
 		before(c.definitions)
 	}
+	for _, warning := range c.warnings {
+		g.env.Emit(warning)
+	}
+	g.inputs = nil
+	for _, def := range c.definitions {
+		for _, in := range def.Inputs {
+			g.inputs = append(g.inputs, in.Address)
+		}
+	}
 	g.Tasks.Expect(c.tasks)
-	g.Loop.Apply(slices.Concat(c.specs, g.extra, []loop.Spec{newSweeper(g.env, g.Loop, g.vault), g.vault.Discards()}))
+	g.Loop.Apply(slices.Concat(c.specs, g.replaceRemovals(c), g.extra, []loop.Spec{newSweeper(g.env, g.Loop, g.vault), g.vault.Discards()}))
 	return nil
 }
 
-// droppedLive lists the jobs that have live tasks and are not loaded.
-func (g *Graph) droppedLive(loaded map[string]bool) []string {
-	live := slices.Clone(g.live)
+// newCompiler works out which jobs an Apply is about, and refuses to leave out one that runs.
+func (g *Graph) newCompiler(jobs Jobs, prune bool) (c *compiler, err error) {
+	c = &compiler{Graph: g, jobs: jobs}
+	if c.files, err = loadJobFiles(g.env.Store); err != nil {
+		return nil, err
+	}
+	if c.leaving, err = loadLeaving(g.env.Store); err != nil {
+		return nil, err
+	}
+	named := map[string]bool{}
+	for _, job := range jobs.List {
+		named[job.Name] = true
+	}
+	// A job that was pruned goes on leaving.
+	for instance := range c.leaving {
+		named[instance.Job()] = named[instance.Job()] || c.files.last.Files[instance.Job()] == 0
+	}
+	c.inScope = func(job string) bool { return prune || named[job] }
+
+	c.running = map[loop.Address]bool{}
+	for _, address := range g.live {
+		c.running[address] = true
+	}
 	for _, v := range g.Loop.Views() {
 		if state, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (state == nil || (!state.Ended && !state.Denied)) {
-			live = append(live, v.Address)
+			c.running[v.Address] = true
 		}
 	}
 	dropped := map[string]bool{}
-	for _, address := range live {
-		if job := address.Job(); !loaded[job] {
+	for address := range c.running {
+		if job := address.Job(); !c.inScope(job) {
 			dropped[job] = true
 		}
 	}
-	return slices.Sorted(maps.Keys(dropped))
+	if len(dropped) > 0 {
+		return nil, fmt.Errorf("job %s has tasks running from this data directory and is in none of the files; name its file too, or pass --prune to stop it",
+			strings.Join(slices.Sorted(maps.Keys(dropped)), ", "))
+	}
+	return c, nil
+}
+
+// replaceRemovals makes a compile's removals the graph's, and returns their nodes.
+func (g *Graph) replaceRemovals(c *compiler) (specs []loop.Spec) {
+	old := g.removals
+	g.removals, g.leftovers = map[loop.Address]*removal{}, c.leftovers
+	for _, r := range c.removals {
+		r.done, g.removals[r.instance], specs = g.Tasks.KeepBusy(), r, append(specs, r.spec())
+	}
+	for _, r := range old {
+		r.done()
+	}
+	return specs
 }
 
 // Finish ends the run and has its Vault credentials revoked, unless a task has yet to

@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"slices"
+
 	"github.com/reconcile/reconcile/engine/internal/kinds/bundle"
 	"github.com/reconcile/reconcile/engine/internal/kinds/certificate"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
@@ -10,6 +12,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/kinds/template"
 	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/resource/fields"
 	"github.com/reconcile/reconcile/engine/internal/sources/consul"
@@ -35,20 +38,41 @@ func kinds(v *vault.Vault) []resource.Kind {
 
 // The kinds below are no inputs of a task, so each has its own place in a compile.
 
-// addShared adds what tasks need and the whole host shares.
-func (c *compiler) addShared() {
+// sharedNodes returns what tasks need and the whole host shares.
+func (c *compiler) sharedNodes() (specs []loop.Spec) {
+	declared := map[loop.Address]bool{}
 	for job, spec := range signer.Declared(c.jobs.List) {
 		node, sheet := signer.New(c.env, spec), c.summaries.Sheet(job)
 		signer.Describe(sheet, spec)
 		c.summaries.AddShared(node.Address, sheet)
-		c.specs = append(c.specs, node)
+		specs, declared[node.Address] = append(specs, node), true
 	}
-	c.specs = append(c.specs, tokenkey.Nodes(c.env, c.jobs.List, c.config.IssuerKeyTTL)...)
+	withTokens := new(jobspec.Group) // the leaving tasks that have any
+	for _, def := range c.definitions[c.staying:] {
+		for _, spec := range def.Task.Job.Signers {
+			address := signer.Address(spec.Name)
+			if !declared[address] && slices.ContainsFunc(def.Inputs, func(in resource.Input) bool { return slices.Contains(in.Inputs, address) }) {
+				specs, declared[address] = append(specs, signer.New(c.env, spec)), true
+				c.leftovers.nodes = append(c.leftovers.nodes, address)
+			}
+		}
+		if len(def.Task.Spec.Identities) > 0 {
+			withTokens.Tasks = append(withTokens.Tasks, def.Task.Spec)
+		}
+	}
+	keys := tokenkey.Nodes(c.env, append(slices.Clip(c.jobs.List), &jobspec.Job{Groups: []*jobspec.Group{withTokens}}), c.config.IssuerKeyTTL)
+	if jobs, g := c.jobs.List, c.Graph; len(withTokens.Tasks) > 0 {
+		for _, key := range keys {
+			c.leftovers.nodes = append(c.leftovers.nodes, key.Address)
+		}
+		c.leftovers.without = func() []loop.Spec { return tokenkey.Nodes(g.env, jobs, g.config.IssuerKeyTTL) }
+	}
+	return append(specs, keys...)
 }
 
 // addChecks adds what says whether a task is healthy.
 func (c *compiler) addChecks(def *task.Definition) {
-	for _, spec := range check.New(c.sup, c.config.Prober, def) {
+	for _, spec := range check.New(c.Tasks, c.config.Prober, def) {
 		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
 	}
 }

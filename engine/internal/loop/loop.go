@@ -53,13 +53,7 @@ func (l *Loop) Apply(specs []Spec) {
 	defer l.mu.Unlock()
 	keep := make(map[*entry]bool, len(specs))
 	for _, s := range specs {
-		e := l.entry(s.Address)
-		keep[e], e.superseded = true, true
-		e.view.Kind, e.next, e.static, e.onDemand, e.removed = s.Kind, s.Node, s.Inputs, false, false
-		for _, in := range s.Inputs {
-			l.link(e, l.entry(in), false)
-		}
-		l.enqueue(e)
+		keep[l.place(s)] = true
 	}
 	for _, e := range l.sorted() {
 		if !keep[e] && !e.onDemand && e.defined() {

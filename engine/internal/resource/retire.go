@@ -29,13 +29,14 @@ type Retired struct {
 // Reconcile implements [loop.Node].
 func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	r.Env.Watch(r.Address)
-	task := loop.Observe[TaskState](p, r.Task)
-	if task.Defined && (task.Value == nil || (task.Value.ProcessID != "" && r.Outdates(task.Value))) {
+	// The task's last node may be in the middle of a start, of which its state shows nothing.
+	task := loop.ObserveCurrent[TaskState](p, r.Task)
+	if s := task.Value; task.Defined && (s == nil || (s.MayRun() && r.Outdates(s))) {
 		return loop.Result{Withdraw: true, Waiting: []string{string(r.Task)}}
 	}
 	var old Value
-	if _, err := r.Env.Store.Get(OutputPrefix+string(r.Address), &old); err != nil && !errors.Is(err, store.ErrDamaged) {
-		return loop.Result{Err: err}
+	if found, err := r.Env.Store.Get(OutputPrefix+string(r.Address), &old); !found && !errors.Is(err, store.ErrDamaged) {
+		return loop.Result{Err: err, Gone: err == nil}
 	}
 	if !slices.ContainsFunc(old.Files.List, func(f taskdir.File) bool { return r.Writers[r.Dir.Abs(f.Path)] != "" }) {
 		if err := r.Env.Files.Remove(r.Dir, old.Files); err != nil {

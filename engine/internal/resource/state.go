@@ -58,6 +58,9 @@ type TaskState struct {
 	HoldsKnown bool
 }
 
+// MayRun reports whether the task has a process, or has asked for one and has had no answer.
+func (s *TaskState) MayRun() bool { return s.ProcessID != "" || s.Spec != "" }
+
 // Health is the output of a check.
 type Health struct {
 	// ProcessID is the process that was probed.

@@ -25,7 +25,7 @@ func (d *decision) checkDenial() {
 	}
 	lacking := d.lacking(true)
 	started := d.record.state() == running || d.record.state() == stopping
-	if d.supplied = d.supplied || len(lacking) == 0; d.supplied || started || d.ran || d.record.Ended {
+	if d.supplied = d.supplied || len(lacking) == 0; d.supplied || started || d.ran || d.record.Ended || d.leaving() {
 		d.denied = nil
 		return
 	}
@@ -44,7 +44,10 @@ func (d *decision) checkDenial() {
 	}
 }
 
-func (d *decision) jobIsDenied() bool { return d.otherDenied || d.denied != nil }
+// jobIsDenied is never so for a task that is leaving, as it is no longer part of the job.
+func (d *decision) jobIsDenied() bool { return (d.otherDenied || d.denied != nil) && !d.leaving() }
+
+func (d *decision) leaving() bool { return d.def == nil || d.def.Leaving != NotDismissed }
 
 // heldByDenial reports whether the task must be down for as long as its job is denied.
 // One that is meant to end, and has begun, is not cut short only to begin again.

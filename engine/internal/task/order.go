@@ -36,7 +36,7 @@ type order struct {
 }
 
 // Arrange works out the order of all the tasks of one job, those that are leaving it
-// too. They stop in the reverse of the order in which they start, except that a leader
+// last. They stop in the reverse of the order in which they start, except that a leader
 // goes first and a sidecar outlasts the tasks that it serves.
 func Arrange(defs []*Definition) {
 	instances := map[loop.Address][]*Definition{}
@@ -123,7 +123,8 @@ func (d *Definition) follow(other *Definition) {
 	if !d.ignores(other) {
 		d.order.startAfter = append(d.order.startAfter, g)
 	}
-	if !d.isPoststop() {
+	// An edit may have turned the order round since d was in the job.
+	if !d.isPoststop() && (d.Leaving == NotDismissed || !d.stopsAfter(other, map[*Definition]bool{})) {
 		other.order.stopAfter = append(other.order.stopAfter, d)
 	}
 }

@@ -250,13 +250,18 @@ func (s *Supervisor) setOpen(address loop.Address, open bool) {
 	s.tasks[address] = open
 	switch {
 	case open && !was:
-		if s.open++; s.open == 1 {
-			s.idle = make(chan struct{})
-		}
+		s.countOpen(+1)
 	case was && !open:
-		if s.open--; s.open == 0 {
-			close(s.idle)
-		}
+		s.countOpen(-1)
+	}
+}
+
+func (s *Supervisor) countOpen(by int) {
+	if s.open == 0 {
+		s.idle = make(chan struct{})
+	}
+	if s.open += by; s.open == 0 {
+		close(s.idle)
 	}
 }
 

@@ -1,12 +1,17 @@
 package taskdir
 
 import (
+	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 )
 
 // Group is the tasks that share a folder. They all join before any file is written.
-type Group struct{ members map[string]member }
+type Group struct {
+	mu      sync.Mutex
+	members map[string]member
+}
 
 type member struct {
 	owner     Owner
@@ -15,6 +20,8 @@ type member struct {
 
 // Join adds the task at a path, and returns its directory.
 func (g *Group) Join(path string, owner Owner, container bool) Dir {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.members == nil {
 		g.members = map[string]member{}
 	}
@@ -22,12 +29,27 @@ func (g *Group) Join(path string, owner Owner, container bool) Dir {
 	return Dir{Path: path, group: g}
 }
 
+// Leave takes the task out of its group, which lets its user in no more.
+func (d Dir) Leave() {
+	d.group.mu.Lock()
+	defer d.group.mu.Unlock()
+	// Others may be going through the old map.
+	d.group.members = maps.Clone(d.group.members)
+	delete(d.group.members, d.Path)
+}
+
+func (g *Group) current() map[string]member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.members
+}
+
 // member returns the task as it joined its group. One that joined none runs on the host as owner.
 func (d Dir) member(owner Owner) member {
 	if d.group == nil {
 		return member{owner: owner}
 	}
-	return d.group.members[d.Path]
+	return d.group.current()[d.Path]
 }
 
 func (d Dir) name() string { return filepath.Base(d.Path) }
@@ -53,7 +75,7 @@ func (d Dir) neighbours(owner Owner) (all guests, unadmitted bool) {
 		all.add(owner)
 		return all, false
 	}
-	for path, m := range d.group.members {
+	for path, m := range d.group.current() {
 		if !m.container {
 			all.add(m.owner)
 			continue

@@ -65,7 +65,10 @@ func New(env *resource.Env, tasks []*task.Definition) []loop.Spec {
 				nodes[same], all[r.Namespace][s.Name] = n, append(all[r.Namespace][s.Name], n.address)
 				specs = append(specs, loop.Spec{Address: n.address, Kind: kind, Node: n})
 			}
-			nodes[same].tasks = append(nodes[same].tasks, def)
+			// Those that are leaving come last, and take no service from those that stay.
+			if n := nodes[same]; len(n.tasks) == 0 || n.tasks[0].Leaving != task.NotDismissed || def.Leaving == task.NotDismissed {
+				n.tasks = append(n.tasks, def)
+			}
 		}
 	}
 	return specs

@@ -131,7 +131,7 @@ func (s *source) local(p *loop.Pass) (found []query.Registration, names, waiting
 		switch in := loop.Read[query.Registration](p, address); {
 		case in.Value != nil && !s.unwanted(*in.Value):
 			found = append(found, *in.Value)
-		case in.Value == nil && (!in.Passed || slices.Contains(in.Waiting, undecided)):
+		case in.Value == nil && in.Defined && (!in.Passed || slices.Contains(in.Waiting, undecided)):
 			waiting = append(waiting, string(address))
 		}
 	}

@@ -80,15 +80,29 @@ func IsSecret(address loop.Address) bool {
 
 // subject orders the moves of one address's credentials between its record and the discards.
 type subject struct {
-	sync.Mutex
-	inUse bool // a node has loaded the record
+	mu     sync.Mutex
+	inUse  bool // a node has loaded the record
+	forget func()
 }
 
 func (v *Vault) lock(address loop.Address) *subject {
-	found, _ := v.subjects.LoadOrStore(address, &subject{})
-	s := found.(*subject)
-	s.Lock()
-	return s
+	for {
+		found, _ := v.subjects.LoadOrStore(address, &subject{forget: func() { v.subjects.Delete(address) }})
+		s := found.(*subject)
+		s.mu.Lock()
+		if current, _ := v.subjects.Load(address); current == s {
+			return s
+		}
+		s.mu.Unlock()
+	}
+}
+
+// Unlock forgets a subject that no node has.
+func (s *subject) Unlock() {
+	if !s.inUse {
+		s.forget()
+	}
+	s.mu.Unlock()
 }
 
 // apply makes writes that change the discards.

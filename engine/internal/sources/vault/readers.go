@@ -98,3 +98,15 @@ func (r *readers) need(p *loop.Pass) need {
 	}
 	return answer
 }
+
+// ForgetTask lets go of what is known of a task that has left its job and is gone.
+func (v *Vault) ForgetTask(task loop.Address) {
+	v.refused.Delete(task.Child(loginKind, ""))
+	r := &v.readers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.siblings, task)
+	for _, tasks := range r.asked {
+		delete(tasks, task)
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strconv"
 
@@ -13,7 +12,6 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/jobspec"
-	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 // The store keeps the job files that were last applied, so that a task which an edit takes
@@ -30,13 +28,16 @@ type appliedRecord struct {
 	Files   map[string]int `json:"files,omitempty"`
 	Numbers map[string]int `json:"numbers,omitempty"`
 
-	// Drivers has a savedDriver by name, as the files may no longer name that of a leaving task.
-	Drivers map[string]json.RawMessage `json:"drivers,omitempty"`
+	// Drivers is by name. The files may no longer name the driver of a leaving task.
+	Drivers map[string]savedDriver `json:"drivers,omitempty"`
 }
 
+// savedDriver is as much of a [DriverInfo] as it takes to compile a valid task.
 type savedDriver struct {
-	Info   driver.Info     `json:"info"`
-	Schema *jobspec.Schema `json:"schema,omitempty"`
+	Container   bool   `json:"container,omitempty"`
+	Confined    bool   `json:"confined,omitempty"`
+	DefaultUser string `json:"default_user,omitempty"`
+	Options     string `json:"options,omitempty"` // their type, as cty encodes it
 }
 
 func jobFileKey(number int) string { return jobFilePrefix + strconv.Itoa(number) }
@@ -72,16 +73,14 @@ func (f *jobFiles) update(jobs Jobs, inScope func(job string) bool) (writes []st
 	for _, number := range f.last.Files {
 		highest = max(highest, number) // it may be lost
 	}
-	f.next = appliedRecord{Files: map[string]int{}, Numbers: map[string]int{}, Drivers: map[string]json.RawMessage{}}
+	f.next = appliedRecord{Files: map[string]int{}, Numbers: map[string]int{}, Drivers: map[string]savedDriver{}}
 	maps.Copy(f.next.Drivers, f.last.Drivers)
 	for name, info := range jobs.Drivers {
-		saved := savedDriver{Info: info.Info}
+		var options []byte
 		if info.Schema.Type != cty.NilType {
-			saved.Schema = &info.Schema
+			options, _ = info.Schema.Type.MarshalJSON() // only a capsule type fails
 		}
-		if f.next.Drivers[name], err = json.Marshal(saved); err != nil {
-			return nil, nil, fmt.Errorf("saving the description of driver %s: %w", name, err)
-		}
+		f.next.Drivers[name] = savedDriver{info.Capabilities.Container, info.Confined, info.DefaultUser, string(options)}
 	}
 	for job, number := range f.last.Files {
 		if !inScope(job) {
@@ -102,7 +101,7 @@ func (f *jobFiles) update(jobs Jobs, inScope func(job string) bool) (writes []st
 		}
 		f.next.Files[job.Name] = numbers[job.Source]
 	}
-	if !maps.Equal(f.last.Files, f.next.Files) || (len(f.next.Drivers) > 0 && !reflect.DeepEqual(f.last.Drivers, f.next.Drivers)) {
+	if !maps.Equal(f.last.Files, f.next.Files) || !maps.Equal(f.last.Drivers, f.next.Drivers) {
 		writes = append(writes, store.Write{Key: appliedKey, Record: f.next})
 	}
 	for _, number := range f.next.Files {
@@ -135,12 +134,10 @@ func (f *jobFiles) job(number int, name string) (*jobspec.Job, error) {
 
 // driver returns what a driver last said of itself.
 func (f *jobFiles) driver(name string) (info DriverInfo, err error) {
-	var saved savedDriver
-	if encoded := f.next.Drivers[name]; encoded != nil {
-		err = json.Unmarshal(encoded, &saved)
-	}
-	if info.Info = saved.Info; saved.Schema != nil {
-		info.Schema = *saved.Schema
+	saved := f.next.Drivers[name]
+	info.Capabilities.Container, info.Confined, info.DefaultUser = saved.Container, saved.Confined, saved.DefaultUser
+	if saved.Options != "" {
+		err = info.Schema.Type.UnmarshalJSON([]byte(saved.Options))
 	}
 	return info, err
 }

@@ -75,7 +75,7 @@ type memory struct {
 	// quickRestarts counts the restarts in a row for a change that came soon after a start.
 	quickRestarts int
 
-	unseen time.Duration // as in the facts of the last pass
+	discounted time.Duration // the unseen time that its deadlines allow for already
 }
 
 // progress is how far the present pass has come.

@@ -158,7 +158,7 @@ func (d *decision) takeRequests() command {
 	if asked == nil {
 		return d.dispatch()
 	}
-	before := d.machine.clone()
+	before := d.clone()
 	if d.pass.undo = &before; proc == nil {
 		d.revive()
 		return storeRequest{}

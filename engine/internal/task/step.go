@@ -177,7 +177,7 @@ func (d *decision) after(o outcome) command {
 	case leaveQueue:
 		return d.finish(loop.Result{})
 	}
-	d.pass = progress{requests: slices.Clone(d.facts.requests)}
+	d.pass = progress{requests: slices.Clone(d.requests)}
 	d.discountUnseen()
 	if d.def != nil {
 		d.noteDismissal()
@@ -190,8 +190,8 @@ func (d *decision) after(o outcome) command {
 
 // discountUnseen puts off the task's deadlines by any time that the engine did not see.
 func (d *decision) discountUnseen() {
-	gap := d.facts.unseen - d.memory.unseen
-	if d.memory.unseen = d.facts.unseen; gap <= 0 || !d.described {
+	gap := d.unseen - d.discounted
+	if d.discounted = d.unseen; gap <= 0 || !d.described {
 		return
 	}
 	for _, since := range []*time.Time{&d.lackingSince, &d.readySince, &d.record.TurnAt} {

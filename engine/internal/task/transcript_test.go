@@ -179,7 +179,7 @@ func (s *stage) change(w []string) {
 	case "pause": // DURATION
 		before := s.now
 		s.change([]string{"wait", w[1]})
-		s.facts.unseen += s.now.Sub(before)
+		s.unseen += s.now.Sub(before)
 	case "stubborn":
 		s.stubborn = true
 	case "vanish":

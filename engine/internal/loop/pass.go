@@ -119,6 +119,26 @@ func Downstream[T any](p *Pass, kind string) []Input[T] {
 	return found
 }
 
+// All returns every node of the given kind, in no order, with its last output. Like
+// Downstream it makes no edge. One that has never run wakes this node when it has.
+func All[T any](p *Pass, kind string) []Input[T] {
+	l := p.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var found []Input[T]
+	for _, e := range l.entries {
+		if e.view.Kind != kind || !e.defined() {
+			continue
+		}
+		if !e.passed && !slices.Contains(e.settling, p.entry) {
+			e.settling = append(e.settling, p.entry)
+		}
+		value, _ := e.view.Output.(*T)
+		found = append(found, Input[T]{Address: e.view.Address, Value: value, Defined: true, Passed: e.passed})
+	}
+	return found
+}
+
 // Nudge pokes a node shortly after this pass has published its result.
 func (p *Pass) Nudge(address Address) {
 	l := p.loop

@@ -78,6 +78,27 @@ type Holders []loop.Input[TaskState]
 // HoldersOf returns the holders of the node that p belongs to.
 func HoldersOf(p *loop.Pass) Holders { return loop.Downstream[TaskState](p, TaskKind) }
 
+// PastAndPresentHoldersOf adds to HoldersOf the tasks that an edit has taken off the node.
+// Their processes keep what they were given until they are told of the edit.
+func PastAndPresentHoldersOf(p *loop.Pass) Holders {
+	holders, present := HoldersOf(p), map[loop.Address]bool{}
+	for _, t := range holders {
+		present[t.Address] = true
+	}
+	for _, t := range loop.All[TaskState](p, TaskKind) {
+		switch {
+		case present[t.Address]:
+		case !t.Passed:
+			holders = append(holders, t)
+		case t.Value != nil && len(t.Value.Holds) > 0:
+			// It can be given nothing more from this node, so what it has named is all.
+			t.Value = &TaskState{Holds: t.Value.Holds, HoldsKnown: true}
+			holders = append(holders, t)
+		}
+	}
+	return holders
+}
+
 // Lacking lists the tasks that trust a subject, but may not have its root id.
 func (h Holders) Lacking(subject loop.Address, id string) []loop.Address {
 	return h.where(func(marks []Mark) bool { return lacks(marks, Mark{subject, Trusts, id}) })

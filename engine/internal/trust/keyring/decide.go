@@ -111,8 +111,8 @@ func decideNext(r Ring, f facts) step {
 		grace, patience = min(grace, revokedGrace), min(patience, revokedPatience)
 	}
 	deadline := r.Next.CreatedAt.Add(patience)
-	// A host that comes back during the grace time is waited for as well.
-	if lacking := f.lacking(r.Next.ID); r.TrustedAt.IsZero() || (r.Shared && len(lacking) > 0) {
+	// A host or a task that is found to lag during the grace time is waited for as well.
+	if lacking := f.lacking(r.Next.ID); r.TrustedAt.IsZero() || len(lacking) > 0 {
 		switch {
 		case len(lacking) == 0:
 			return step{action: confirm}

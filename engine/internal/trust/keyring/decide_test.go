@@ -31,6 +31,7 @@ func TestDecideFollowsTheOrderOfARotation(t *testing.T) {
 		"everyone has it":               {Ring{Active: old, Next: next}, 81, false, confirm, 0},
 		"in the grace time":             {Ring{Active: old, Next: next, TrustedAt: at(81)}, 84, false, rest, 85},
 		"after the grace time":          {Ring{Active: old, Next: next, TrustedAt: at(81)}, 85, false, promote, 0},
+		"someone lags again":            {Ring{Active: old, Next: next, TrustedAt: at(81)}, 85, true, rest, 110},
 		"three quarters through":        {Ring{Active: old, Next: next}, 110, true, promote, 0},
 		"old root not yet expired":      {Ring{Active: next, Old: []Key{*old}}, 119, false, rest, 120},
 		"old root expired":              {Ring{Active: next, Old: []Key{*old}}, 120, true, drop, 0},

@@ -101,7 +101,7 @@ func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Rin
 	var putOff bool
 	defer func() { m.byHand, m.revoke = m.byHand && putOff, m.revoke && putOff }()
 	m.Env.Shared.Watch(m.Address, m.Key, reportPrefix(m.Address), shared.Clocks)
-	h := holdings{subject: m.Address, holders: sync.OnceValue(func() resource.Holders { return resource.HoldersOf(p) })}
+	h := holdings{subject: m.Address, holders: sync.OnceValue(func() resource.Holders { return resource.PastAndPresentHoldersOf(p) })}
 
 	var ring Ring
 	for range maxSteps {

@@ -1,0 +1,44 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+)
+
+func TestARotationWaitsForAProcessThatAnEditHasTakenOffItsSigner(t *testing.T) {
+	for _, killed := range []bool{false, true} {
+		t.Run(fmt.Sprint("engine killed ", killed), func(t *testing.T) {
+			leaf, roots := leafOf(hup, 15*time.Minute), rootsOf(hup)
+			roots.signers = []string{"a", "b"}
+			j := twoGroups([]input{leaf}, []input{roots})
+			w := settled(t, j)
+			ring := w.ringAt("signer.a")
+			old := ring.active
+
+			w.setDriverDown(true) // so that the process is not told of the edit
+			w.edit(j.edited(func(j *job) {
+				j.groups[0].inputs[0].mode = noop
+				j.groups[1].inputs[0].signers = []string{"b"}
+			}))
+			w.drain()
+			w.rotate("signer.a", true)
+			if w.drain(); killed {
+				w.kill()
+				w.boot()
+			}
+			w.advance(5 * revokedGrace)
+			must.False(t, w.onDisk(second, roots).knows("a"))
+			must.True(t, slices.Contains(w.inProcess(second, roots).roots, old.root))
+			must.True(t, ring.active == old)
+
+			w.settle()
+			w.advance(2 * revokedGrace)
+			must.True(t, ring.active != old)
+			must.Zero(t, w.excusedOf(trustFirst))
+		})
+	}
+}

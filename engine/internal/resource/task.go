@@ -106,16 +106,28 @@ func (t *Task) KeepOutput(files taskdir.FS, name string, output []byte) string {
 // and half is the room that PeriodStart takes.
 const earlyShare = 0.05
 
+// room is how long before an issuance its period may start.
+func room(period time.Duration) time.Duration { return min(Scale(period, earlyShare), time.Minute) }
+
 // PeriodStart returns the time from which a renewal period counts. Inputs that
 // are issued within a moment of each other get the same one, so that they fall
 // due together again and cost the task one action.
 func (t *Task) PeriodStart(now time.Time, period time.Duration) time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if Elapsed(now, t.lastFrom, min(Scale(period, earlyShare), time.Minute)) || now.Before(t.lastFrom) {
+	if Elapsed(now, t.lastFrom, room(period)) || now.Before(t.lastFrom) {
 		t.lastFrom = now
 	}
 	return t.lastFrom
+}
+
+// FitStart returns the start of a period that an edit may have shortened, and with it
+// the room that from was chosen in.
+func FitStart(from, issued time.Time, period time.Duration) time.Time {
+	if earliest := issued.Add(-room(period)); from.Before(earliest) {
+		return earliest
+	}
+	return from
 }
 
 // RenewAt returns when a period ends, less the task's jitter. That is the same

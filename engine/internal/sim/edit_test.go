@@ -42,3 +42,22 @@ func TestARotationWaitsForAProcessThatAnEditHasTakenOffItsSigner(t *testing.T) {
 		})
 	}
 }
+
+func TestAShorterTTLBringsARenewalForwardNoFurtherThanItsOwnPeriod(t *testing.T) {
+	for _, in := range []input{leafOf(hup, day), {kind: identity, name: "id", mode: hup, ttl: day}} {
+		t.Run(in.name, func(t *testing.T) {
+			j := oneGroup(1, in)
+			w := settled(t, j)
+			w.advance(30 * time.Second) // near enough to the first issuance to share the start of its period
+			w.rotate(in.address(first), false)
+			w.drain()
+			issued := w.onDisk(first, in)
+
+			w.edit(j.edited(func(j *job) { j.groups[0].inputs[0].ttl = 2 * time.Minute }))
+			w.advance(50 * time.Second)
+			must.True(t, w.onDisk(first, in) == issued)
+			w.advance(31 * time.Second)
+			must.True(t, w.onDisk(first, in) != issued)
+		})
+	}
+}

@@ -128,7 +128,7 @@ func (n *node) update(p *loop.Pass) loop.Result {
 	n.order = order{}
 	if held {
 		result.WakeAt = heldUntil
-	} else if result.WakeAt, result.Renewal = n.renewAt(u.Meta), true; !now.Before(result.WakeAt) {
+	} else if result.WakeAt, result.Renewal = n.renewAt(), true; !now.Before(result.WakeAt) {
 		// It is held back by its signer's end. A new signer wakes it.
 		result.WakeAt, result.Renewal = u.Meta.NotAfter, false
 	}
@@ -157,10 +157,12 @@ func (n *node) due(want request, ca *signer.Authority, now time.Time) (event.Cau
 	}
 	// A leaf that already ends with its signer would gain nothing from it.
 	active := ca.Ring.Active
-	return event.Cause{}, !now.Before(n.renewAt(had)) && (had.KeyID != active.ID || had.NotAfter.Before(active.NotAfter))
+	return event.Cause{}, !now.Before(n.renewAt()) && (had.KeyID != active.ID || had.NotAfter.Before(active.NotAfter))
 }
 
 // renewAt lets a shorter ttl bring a renewal forward, and a longer one wait for it.
-func (n *node) renewAt(i issuance) time.Time {
-	return n.Task.RenewAt(i.From, min(i.Period, n.spec.RenewAfter))
+func (n *node) renewAt() time.Time {
+	current, i := n.Current()
+	period := min(i.Period, n.spec.RenewAfter)
+	return n.Task.RenewAt(resource.FitStart(i.From, current.IssuedAt, period), period)
 }

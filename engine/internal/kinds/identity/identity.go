@@ -69,7 +69,7 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 		if err := n.Commit(update); err != nil {
 			return loop.Result{Err: err}
 		}
-		return loop.Result{WakeAt: n.renewAt(update.Meta), Renewal: true}
+		return loop.Result{WakeAt: n.renewAt(), Renewal: true}
 	})
 }
 
@@ -92,7 +92,7 @@ func (n *node) due(p *loop.Pass, keys *tokenkey.Keys, now time.Time) (event.Caus
 	case now.Before(current.IssuedAt):
 		return event.ClockSetBack, true
 	}
-	return event.Cause{}, !now.Before(n.renewAt(had))
+	return event.Cause{}, !now.Before(n.renewAt())
 }
 
 // edited reports whether the job now asks for another token. A default that has changed
@@ -124,8 +124,10 @@ func (n *node) vouched(p *loop.Pass, keys *tokenkey.Keys, had issuance) bool {
 }
 
 // renewAt lets a shorter ttl bring a renewal forward, and a longer one wait for it.
-func (n *node) renewAt(i issuance) time.Time {
-	return n.Task.RenewAt(i.From, min(i.Period, n.spec.TTL/2))
+func (n *node) renewAt() time.Time {
+	current, i := n.Current()
+	period := min(i.Period, n.spec.TTL/2)
+	return n.Task.RenewAt(resource.FitStart(i.From, current.IssuedAt, period), period)
 }
 
 // subject has the form that existing Vault roles match.

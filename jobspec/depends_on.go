@@ -18,6 +18,7 @@ type TaskRef struct {
 // of edges linear: every main task waits for one stage, not for each prestart task.
 type vertex struct {
 	name    string // empty for a stage
+	task    *Task
 	edges   []edge
 	onPath  bool
 	visited bool
@@ -38,7 +39,7 @@ func (l *loader) order(job *Job, partial bool) {
 	for _, g := range job.Groups {
 		counts[g.Name] = g.Count
 		for _, t := range g.Tasks {
-			vertices[TaskRef{g.Name, t.Name}] = &vertex{name: g.Name + "." + t.Name}
+			vertices[TaskRef{g.Name, t.Name}] = &vertex{name: g.Name + "." + t.Name, task: t}
 		}
 	}
 	var all []*vertex
@@ -56,6 +57,7 @@ func (l *loader) order(job *Job, partial bool) {
 				case found && !slices.Contains(t.DependsOn, ref):
 					t.DependsOn = append(t.DependsOn, ref)
 					v.edges = append(v.edges, edge{vertices[ref], "depends_on", at})
+					l.checkDependency(job.Type, g, t, vertices[ref].task, at)
 					if counts[ref.Group] == 0 && g.Count > 0 {
 						l.warnf(at, ruleDependencyNeverRuns, "The group %q has count = 0.", ref.Group)
 					}

@@ -97,6 +97,7 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 	if len(tasks) == 0 && !g.partial && !g.connects {
 		l.errorf(n.rng, ruleGroupHasNoTasks, "The group %q needs a task.", g.Name)
 	}
+	l.checkLifecycles(g)
 	l.groupServices(g)
 	for _, t := range g.Tasks {
 		l.checkRuntimeNames(t.source)

@@ -18,3 +18,39 @@ func TestRescheduleDelayGrowsAsItsFunctionSays(t *testing.T) {
 		}
 	}
 }
+
+func TestRescheduleIsDecodedOverItsJobsAndTheDefaults(t *testing.T) {
+	const day = 24 * time.Hour
+	of := func(lines ...string) string { return block("reschedule", lines...) }
+	for name, c := range map[string]struct {
+		job, group string
+		want       *Reschedule
+	}{
+		"none":      {},
+		"a service": {"", of(), &Reschedule{0, day, true, 30 * time.Second, time.Hour, Exponential}},
+		"a batch":   {`type = "batch"`, of(), &Reschedule{1, day, false, 5 * time.Second, time.Hour, Constant}},
+		"attempts":  {of("attempts = 0"), "", &Reschedule{0, day, false, 30 * time.Second, time.Hour, Exponential}},
+		"merged": {
+			of("attempts = 3", `delay = "1s"`, `interval = "1h"`), of(`delay = "2s"`, `delay_function = "fibonacci"`, `max_delay = "1m"`, "unlimited = true"),
+			&Reschedule{3, time.Hour, true, 2 * time.Second, time.Minute, Fibonacci},
+		},
+		"zeros": {"", of(`delay = "0s"`, `interval = "0s"`), &Reschedule{0, day, true, 100 * time.Millisecond, time.Hour, Exponential}},
+	} {
+		job := mustLoad(t, inJob(c.job+"\n"+block(`group "g"`, c.group, app)), Options{})
+		must.Eq(t, c.want, job.Groups[0].Reschedule, must.Sprint(name))
+	}
+	runChecks(t, []check{
+		{"attempts", inGroup(app + of("attempts = -1 # here")), "error: attempts"},
+		{"delay_function", inGroup(app + of(`delay_function = "linear" # here`)), "error: fibonacci"},
+	})
+}
+
+func TestRestartIsLimitedOnlyByAttemptsOrMode(t *testing.T) {
+	for settings, want := range map[[2]string]bool{
+		{"", `delay = "1s"`}: false, {`interval = "1m"`, ""}: false,
+		{"", "attempts = 2"}: true, {`mode = "fail"`, `delay = "1s"`}: true,
+	} {
+		task := mustLoadTask(t, inGroup(block("restart", settings[0])+"\n"+taskBlock("app", block("restart", settings[1]))))
+		must.Eq(t, want, task.Restart.Limited, must.Sprint(settings))
+	}
+}

@@ -21,6 +21,7 @@ type TaskState struct {
 	// Spec is a digest of the definition that it was started from. It is never shown.
 	Spec string
 
+	Unknown  bool // it has yet to look for its process, so the rest says nothing
 	Restored bool // the process was found running when the engine started
 	Spared   bool // it runs on if its job is denied
 	Ready    bool // it runs and passes its checks

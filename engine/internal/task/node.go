@@ -206,8 +206,9 @@ type loopGraph struct {
 func (g loopGraph) peer(address loop.Address) (state resource.TaskState) {
 	// In this order, so that the answer to a request cannot fall between the two.
 	asked := g.of.sup.restartAsked(address, g.of.address)
-	if published := loop.Observe[resource.TaskState](g.Pass, address).Value; published != nil {
-		state = *published
+	in := loop.Observe[resource.TaskState](g.Pass, address)
+	if state.Unknown = in.Defined && !in.Passed; in.Value != nil {
+		state = *in.Value
 	}
 	state.RestartDue = state.RestartDue || (asked && state.ProcessID != "")
 	return state

@@ -97,9 +97,12 @@ func (d *decision) gates() (waiting []string, err error) {
 			continue
 		}
 		s, over := d.peer(g.Task.Address), d.hasEnded(g.Definition)
+		how, _ := d.dismissal(g.Definition)
 		switch {
 		case g.until != ended && !d.pacing.Awaits():
-		case g.until == ready && s.Ready && !s.RestartDue, g.until == started && s.Started && !s.Dismissed, g.until == ended && over:
+		case s.Dismissed && how == NotDismissed: // it has yet to learn that it is back, and may run again
+			waiting = append(waiting, string(g.Task.Address))
+		case g.until == ready && s.Ready && !s.RestartDue, g.until == started && d.hasStarted(g.Definition, s), g.until == ended && over:
 		case g.until == completed && s.Completed:
 		case over:
 			return nil, event.DependencyEnded.Wrap(fmt.Errorf("it cannot start, as %s has ended and never was ready", g.Task.Address))
@@ -108,11 +111,20 @@ func (d *decision) gates() (waiting []string, err error) {
 		}
 	}
 	for _, cleanup := range d.def.order.cleanups {
-		if d.peer(cleanup.Task.Address).ProcessID != "" {
+		if s := d.peer(cleanup.Task.Address); s.ProcessID != "" || (s.Unknown && d.record.Started) {
 			waiting = append(waiting, string(cleanup.Task.Address))
 		}
 	}
 	return waiting, nil
+}
+
+// hasStarted reports whether a main task has had the start that this one follows, and not
+// just an earlier one.
+func (d *decision) hasStarted(main *Definition, s resource.TaskState) bool {
+	if d.record.Resume != nil {
+		return s.ProcessID != "" && !s.Stopping && !d.restartsSoon(main, s)
+	}
+	return s.Started && !s.Dismissed && !s.Behind
 }
 
 // mainRunsAgain reports whether a poststop task that has ended has more to clean up after.
@@ -129,7 +141,7 @@ func (d *decision) restartsAfter(g gate) bool {
 		return false
 	}
 	s := d.peer(g.Task.Address)
-	return d.restartsSoon(g.Definition, s) || s.Restarting || (g.until == completed && !s.Ended)
+	return s.Unknown || d.restartsSoon(g.Definition, s) || s.Restarting || (g.until == completed && !s.Ended)
 }
 
 // restartsSoon reports whether another task's process is about to be restarted.
@@ -150,7 +162,7 @@ func (d *decision) aheadInStopping(purpose purpose) (ahead []string) {
 		}
 		s := d.peer(other.Task.Address)
 		denied := d.jobIsDenied() && !s.Spared && other.longLived()
-		if s.ProcessID != "" && (s.Stopping || denied || !d.causeToEnd(other).None() || (purpose == toRestart && d.restartsSoon(other, s))) {
+		if s.Unknown || (s.ProcessID != "" && (s.Stopping || denied || !d.causeToEnd(other).None() || (purpose == toRestart && d.restartsSoon(other, s)))) {
 			ahead = append(ahead, string(other.Task.Address))
 		}
 	}

@@ -146,14 +146,10 @@ func secret(b *outline.Block, n outline.Read) bool {
 		return n.Call != nil && !public && strings.HasPrefix(b.Task.Relative(n.Path()), "secrets/")
 	case n.Call == nil:
 		return n.Block != nil // a token in the environment
-	}
-	switch n.Call.Function {
-	case "secret", "identity":
-		return true
-	case "certificate", "pkiCert":
+	case n.Query.Kind == query.Certificate, n.Query.Kind == query.VaultPKI:
 		return strings.Contains(b.Text.Body, ".Key") || strings.Contains(b.Text.Body, ".private_key")
 	}
-	return false
+	return n.Query.Kind != query.File && dialect.GivesSecret(n.Call.Function)
 }
 
 // describe names what a block reads.

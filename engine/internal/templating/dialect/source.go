@@ -304,3 +304,9 @@ func parseVariable(q *query.Query, args []string) error {
 	}
 	return nil
 }
+
+// GivesSecret reports whether what a function returns may be a secret.
+func GivesSecret(function string) bool {
+	f := coreTable()[function]
+	return f != nil && f.source != nil && f.source.traits&givesSecret != 0
+}

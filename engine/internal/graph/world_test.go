@@ -86,6 +86,7 @@ func (w *world) crash() {
 	w.watches, w.passes = map[loop.Address]bool{}, map[loop.Address]int{}
 	w.Graph = New(w.Env, Config{
 		DataDir: "/data", BootID: "boot", IssuerKeyTTL: 24 * time.Hour, Driver: func(string) task.Driver { return modelDriver{w} },
+		Prober: modelDriver{w},
 		OnPass: func(address loop.Address) {
 			w.passes[address]++
 			must.Less(w.t, 5000, w.passes[address], must.Sprintf("%s spins", address))

@@ -56,6 +56,10 @@ type Value struct {
 
 	// Unknown says that this stands in for an answer that was not asked for.
 	Unknown bool `json:"-"`
+
+	// Steady, if set, is the value less what restarts alone change in it. It is for a reader
+	// that would itself be restarted, and so change the value again.
+	Steady *Value `json:"-"`
 }
 
 // Content is what a value holds.

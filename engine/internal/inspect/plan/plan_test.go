@@ -151,9 +151,16 @@ func TestTimelineCountsRenewalsThroughOneInstanceOfALargeGroup(t *testing.T) {
 const listServices = `{{ range nomadServices }}{{ .Name }}{{ end }}`
 
 func TestJobThatRestartsItselfForEverEndsThePlan(t *testing.T) {
-	_, _, err := newSite(t).begin(1, service, template(listServices, restart))
+	// The template that restarts it cannot tell that its file changed only for a restart.
+	relay := "template {\ndestination = \"local/list\"\nchange_mode = \"noop\"\ndata = \"" + listServices + "\"\n}"
+	_, _, err := newSite(t).begin(1, service, relay, template(`{{ file "local/list" }}`, restart))
 	must.ErrorIs(t, err, errNoRest)
-	must.ErrorContains(t, err, "j/g.0/t still changed after 1080 passes")
+	must.ErrorContains(t, err, "j/g.0/t still changed after 1090 passes")
+}
+
+func TestJobThatRestartsForItsOwnServiceHasAPlan(t *testing.T) {
+	_, _, err := newSite(t).begin(2, service, template(listServices, restart))
+	must.NoError(t, err)
 }
 
 func TestJobThatComesToRestStaysFarWithinTheLimit(t *testing.T) {

@@ -38,6 +38,8 @@ func TestRulesBetweenBlocks(t *testing.T) {
 		{open(`{{ file "secrets/c/tls.key" }}`), exposed},
 		{open(`{{ file "${NOMAD_SECRETS_DIR}/c/keystore.p12" }}`), exposed},
 		{open(`{{ env "NOMAD_TOKEN_i" }}`), exposed},
+		{open(`{{ nomadVar "a" }}`), exposed},
+		{open(`{{ key "a" }}{{ (certificate "c").Cert }}`), ""},
 		{template("local/a", `{{ file "secrets/c/tls.key" }}`), ""},
 		{"ca_bundle \"b\" {\nsigners = [\"default\"]\nchange_mode = \"signal\"\nchange_signal = \"SIGHUP\"\n}", "driver-cannot-do-this"},
 	} {

@@ -10,8 +10,10 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -26,13 +28,29 @@ const (
 	// it out of a status.
 	registryAddress = "service-roster"
 
-	format = 1
+	// An instance that is restarting has a format of its own, which the first release leaves out.
+	readyFormat, restartingFormat = 1, 2
 )
 
-// announcement is a registration in the shared store.
+// instance is one entry of a service's list.
+type instance struct {
+	query.Registration
+
+	// Restarting says that it takes no clients, but is expected back.
+	Restarting bool `json:"restarting,omitempty"`
+}
+
+func (i instance) format() int {
+	if i.Restarting {
+		return restartingFormat
+	}
+	return readyFormat
+}
+
+// announcement is an instance in the shared store.
 type announcement struct {
 	Format int `json:"format"`
-	query.Registration
+	instance
 }
 
 // registry is the addresses of this host's service nodes, by namespace and name.
@@ -79,9 +97,12 @@ func New(env *resource.Env, tasks []*task.Definition) []loop.Spec {
 type listing struct {
 	Registration query.Registration `json:"registration"`
 	Processes    map[string]string  `json:"processes"` // their IDs, by task
+
+	// RestartingSince is when it was withdrawn, if that was only for a restart.
+	RestartingSince time.Time `json:"restarting_since,omitzero"`
 }
 
-// node outputs a [query.Registration] while the service is listed.
+// node outputs an instance while the service is listed.
 type node struct {
 	env          *resource.Env
 	address      loop.Address
@@ -90,10 +111,11 @@ type node struct {
 
 	loaded         bool
 	listed, stored *listing
+	output         *instance
 }
 
-// undecided is what a node waits for until its tasks have looked for their processes.
-const undecided = "its task to be found"
+// errUndecided is a node's state until its tasks have looked for their processes.
+var errUndecided = event.WaitingForTask.Wrap(errors.New("its task has yet to be found"))
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	if !n.loaded {
@@ -104,19 +126,28 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 		}
 		n.listed, n.loaded = n.stored, true
 	}
-	next, waiting := n.decide(p)
-	if slices.Contains(waiting, undecided) {
-		return loop.Result{Waiting: []string{undecided}}
+	states := make([]resource.TaskState, len(n.tasks))
+	for i, def := range n.tasks {
+		in := loop.Observe[resource.TaskState](p, def.Task.Address)
+		if !in.Passed {
+			return loop.Result{Err: errUndecided, Passive: true, Waiting: []string{string(in.Address)}}
+		} else if in.Value != nil {
+			states[i] = *in.Value
+		}
 	}
+	next, result := n.decide(p, states)
 	if !reflect.DeepEqual(next, n.listed) {
 		n.listed = next
 	}
 
-	result := loop.Result{Withdraw: true, Waiting: waiting}
 	var value []byte
-	if n.listed != nil {
-		result = loop.Result{Output: &n.listed.Registration}
-		value, _ = json.Marshal(announcement{format, n.listed.Registration}) // it is strings and numbers
+	if result.Withdraw = n.listed == nil; !result.Withdraw {
+		current := instance{n.listed.Registration, !n.listed.RestartingSince.IsZero()}
+		if n.output == nil || !reflect.DeepEqual(*n.output, current) {
+			n.output = &current
+		}
+		result.Output = n.output
+		value, _ = json.Marshal(announcement{current.format(), current}) // it is strings and numbers
 	}
 	n.env.Shared.Announce(n.sharedKey(), value)
 	if n.stored != n.listed {
@@ -131,36 +162,65 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	return result
 }
 
-// decide returns what to list, or else what that waits for.
-func (n *node) decide(p *loop.Pass) (_ *listing, waiting []string) {
-	next, outdated := &listing{Registration: n.registration, Processes: map[string]string{}}, false
-	for _, def := range n.tasks {
-		in := loop.Observe[resource.TaskState](p, def.Task.Address)
-		if !in.Passed {
-			return nil, []string{undecided}
-		}
-		state := in.Value
-		if state == nil || state.ProcessID == "" || state.Stopping {
-			waiting = append(waiting, string(in.Address))
-			continue
-		}
-		next.Processes[string(in.Address)], outdated = state.ProcessID, outdated || def.Outdates(state)
-		wasListed := n.listed != nil && n.listed.Processes[string(in.Address)] == state.ProcessID
-		for _, check := range def.Checks {
-			health := loop.Observe[resource.Health](p, check).Value
-			if decided := health != nil && health.ProcessID == state.ProcessID; (decided && !health.Passing) || (!decided && !wasListed) {
-				waiting = append(waiting, string(check))
-			}
-		}
+// decide returns what to list, and what keeps the service from being ready.
+func (n *node) decide(p *loop.Pass, states []resource.TaskState) (_ *listing, result loop.Result) {
+	next := &listing{Registration: n.registration, Processes: map[string]string{}}
+	outdated, restarting := false, n.listed != nil && n.listed.Processes != nil
+	for i, def := range n.tasks {
+		state := &states[i]
+		waiting := n.waitsFor(p, def, state)
+		// A new engine does not know that a process which it finds comes of a restart.
+		startingUp := restarting && !n.listed.RestartingSince.IsZero() && state.ProcessID != "" && !state.Stopping
+		restarting = restarting && (waiting == nil || state.Restarting || startingUp)
+		result.Waiting = append(result.Waiting, waiting...)
+		next.Processes[string(def.Task.Address)], outdated = state.ProcessID, outdated || def.Outdates(state)
 	}
 	switch {
-	case waiting != nil:
-		return nil, waiting
+	case result.Waiting != nil && restarting:
+		next = n.whileRestarting(&result)
+	case result.Waiting != nil:
+		return nil, result
 	case outdated && n.listed != nil && maps.Equal(next.Processes, n.listed.Processes):
 		// It listens where it did, until its turn comes to restart.
-		return n.listed, nil
+		next.Registration = n.listed.Registration
 	}
-	return next, nil
+	return next, result
+}
+
+// waitsFor lists what keeps one task from taking clients.
+func (n *node) waitsFor(p *loop.Pass, def *task.Definition, state *resource.TaskState) (waiting []string) {
+	if state.ProcessID == "" || state.Stopping {
+		return []string{string(def.Task.Address)}
+	}
+	wasListed := n.listed != nil && n.listed.Processes[string(def.Task.Address)] == state.ProcessID
+	for _, check := range def.Checks {
+		health := loop.Observe[resource.Health](p, check).Value
+		if decided := health != nil && health.ProcessID == state.ProcessID; (decided && !health.Passing) || (!decided && !wasListed) {
+			waiting = append(waiting, string(check))
+		}
+	}
+	return waiting
+}
+
+// whileRestarting returns the last listing as that of an instance which is expected back, or
+// nil once it has had the time to stop and to become healthy.
+func (n *node) whileRestarting(result *loop.Result) *listing {
+	held, now := *n.listed, n.env.Now()
+	if held.RestartingSince.IsZero() {
+		held.RestartingSince = now
+	}
+	limit := n.tasks[0].Task.Group.Update.HealthyDeadline
+	if limit <= 0 {
+		return &held
+	}
+	for _, def := range n.tasks {
+		limit += def.Task.Spec.ShutdownDelay + def.Task.Spec.KillTimeout
+	}
+	if resource.Elapsed(now, held.RestartingSince, limit) {
+		return nil
+	}
+	result.WakeAt = held.RestartingSince.Add(limit)
+	return &held
 }
 
 func (n *node) recordKey() string { return resource.SourcePrefix + string(n.address) }

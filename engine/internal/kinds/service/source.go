@@ -9,7 +9,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
@@ -19,12 +18,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
-const (
-	sourceKind = "services"
-
-	// syncPoll keeps readers waiting for a shared store that is about to answer.
-	syncPoll = 100 * time.Millisecond
-)
+const sourceKind = "services"
 
 // Source returns the [resource.Source] of a service's instances, and of all names
 // in a namespace.
@@ -55,7 +49,7 @@ type source struct {
 	query   query.Query
 
 	// remote is the other hosts' part, which stands while the store is out of reach.
-	remote        []query.Registration
+	remote        []instance
 	loaded, dirty bool
 	output        *resource.Value
 }
@@ -68,20 +62,32 @@ func (s *source) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	}
 	trouble := s.refreshRemote()
 	if errors.Is(trouble, shared.ErrSyncing) {
-		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: s.env.Now().Add(syncPoll), Renewal: true}
+		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: s.env.Now().Add(shared.SyncPoll), Renewal: true}
 	}
 
 	found = s.choose(append(found, s.remote...), names)
-	slices.SortFunc(found, func(a, b query.Registration) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
-	answer := query.Answer{Registrations: found}
-	if s.query.Kind == query.Services {
-		answer = query.Answer{Catalog: catalog(found)}
-	}
-	encoded, _ := json.Marshal(answer) // it is strings and numbers
-	if version := resource.VersionOf(encoded); s.output == nil || s.output.Version != version {
-		s.output = &resource.Value{Version: version, Chain: event.ChainOf(event.Changed(s.query.String())), Content: resource.Content{Answer: answer}}
+	slices.SortFunc(found, func(a, b instance) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
+	next := s.value(found, false)
+	next.Steady = s.value(found, true)
+	if s.output == nil || s.output.Version != next.Version || s.output.Steady.Version != next.Steady.Version {
+		s.output = next
 	}
 	return loop.Result{Output: s.output, Err: trouble}
+}
+
+// value returns the answer that lists the ready instances, and perhaps those that are restarting.
+func (s *source) value(found []instance, withRestarting bool) *resource.Value {
+	var answer query.Answer
+	for _, in := range found {
+		if withRestarting || !in.Restarting {
+			answer.Registrations = append(answer.Registrations, in.Registration)
+		}
+	}
+	if s.query.Kind == query.Services {
+		answer = query.Answer{Catalog: catalog(answer.Registrations)}
+	}
+	encoded, _ := json.Marshal(answer) // it is strings and numbers
+	return &resource.Value{Version: resource.VersionOf(encoded), Chain: event.ChainOf(event.Changed(s.query.String())), Content: resource.Content{Answer: answer}}
 }
 
 func (s *source) inNamespace(namespace string) bool {
@@ -96,7 +102,7 @@ func (s *source) mayMean(name string) bool {
 
 // choose returns the instances that were asked for. This host's services count by
 // their names even while they have no instance, so that the meaning does not shift then.
-func (s *source) choose(found []query.Registration, names []string) []query.Registration {
+func (s *source) choose(found []instance, names []string) []instance {
 	if s.query.Kind == query.Services {
 		return found
 	}
@@ -104,16 +110,16 @@ func (s *source) choose(found []query.Registration, names []string) []query.Regi
 		names = append(names, r.Name)
 	}
 	name, tag := s.query.Service(names)
-	return slices.DeleteFunc(found, func(r query.Registration) bool { return r.Name != name || (tag != "" && !slices.Contains(r.Tags, tag)) })
+	return slices.DeleteFunc(found, func(r instance) bool { return r.Name != name || (tag != "" && !slices.Contains(r.Tags, tag)) })
 }
 
-func (s *source) unwanted(r query.Registration) bool {
+func (s *source) unwanted(r instance) bool {
 	return !s.inNamespace(r.Namespace) || !s.mayMean(r.Name)
 }
 
 // local returns this host's registrations and names, or the nodes that do not know
 // theirs yet. A list without those would be a change that never happened.
-func (s *source) local(p *loop.Pass) (found []query.Registration, names, waiting []string) {
+func (s *source) local(p *loop.Pass) (found []instance, names, waiting []string) {
 	all := loop.Read[registry](p, registryAddress).Value
 	if all == nil {
 		return nil, nil, []string{"the services of this host"}
@@ -128,10 +134,10 @@ func (s *source) local(p *loop.Pass) (found []query.Registration, names, waiting
 	}
 	slices.Sort(addresses)
 	for _, address := range addresses {
-		switch in := loop.Read[query.Registration](p, address); {
+		switch in := loop.Read[instance](p, address); {
 		case in.Value != nil && !s.unwanted(*in.Value):
 			found = append(found, *in.Value)
-		case in.Value == nil && in.Defined && (!in.Passed || slices.Contains(in.Waiting, undecided)):
+		case in.Value == nil && in.Defined && (!in.Passed || errors.Is(in.Err, errUndecided)):
 			waiting = append(waiting, string(address))
 		}
 	}
@@ -162,16 +168,16 @@ func (s *source) refreshRemote() error {
 	if err := s.env.Shared.Health(); err != nil {
 		return err
 	}
-	var remote []query.Registration
+	var remote []instance
 	for _, e := range s.env.Shared.List(shared.Services) {
 		if strings.HasPrefix(e.Key, shared.Services+s.env.Node+"/") {
 			continue
 		}
 		var a announcement
-		if e.Err != nil || json.Unmarshal(e.Value, &a) != nil || a.Format != format {
+		if e.Err != nil || json.Unmarshal(e.Value, &a) != nil || a.Format != a.format() {
 			s.env.Log.Warn("leaving out a service that this release cannot read", "key", e.Key)
-		} else if !s.unwanted(a.Registration) {
-			remote = append(remote, a.Registration)
+		} else if !s.unwanted(a.instance) {
+			remote = append(remote, a.instance)
 		}
 	}
 	if s.dirty = s.dirty || !reflect.DeepEqual(remote, s.remote); !s.dirty {

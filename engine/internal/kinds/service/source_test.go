@@ -36,7 +36,8 @@ func TestOtherHostsServicesOutlastARestartInAnOutage(t *testing.T) {
 			s.Announce(shared.Services+host+"/x", fmt.Appendf(nil, `{"format":1,"name":"api","namespace":"prod","node":%q}`, host))
 			s.Announce(shared.Services+host+"/y", fmt.Appendf(nil, `{"format":1,"name":"api","namespace":"staging","node":%q}`, host))
 		}
-		s.Announce(shared.Services+"future/x", []byte(`{"format":2,"name":"api"}`))
+		s.Announce(shared.Services+"c/x", []byte(`{"format":2,"name":"api","namespace":"prod","node":"c","restarting":true}`))
+		s.Announce(shared.Services+"future/x", []byte(`{"format":3,"name":"api","namespace":"prod"}`))
 		env := &resource.Env{Now: time.Now, Log: hclog.NewNullLogger(), Store: local, Shared: unwell{s, health}, Node: "self"}
 		d := Source(env)(&resource.Task{Job: &jobspec.Job{Namespace: "prod"}}, query.Query{Kind: query.Service, Path: "api"})
 		l := loop.New(time.Now, func(_, _ loop.View) {})
@@ -48,6 +49,7 @@ func TestOtherHostsServicesOutlastARestartInAnOutage(t *testing.T) {
 	// What this host's last engine announced is not taken on trust.
 	before := run(nil, "b", "a", "self").Output.(*resource.Value)
 	must.Eq(t, []query.Registration{{Name: "api", Node: "a", Namespace: "prod"}, {Name: "api", Node: "b", Namespace: "prod"}}, before.Answer.Registrations)
+	must.Eq(t, append(before.Answer.Registrations, query.Registration{Name: "api", Node: "c", Namespace: "prod"}), before.Steady.Answer.Registrations)
 
 	must.Nil(t, run(shared.ErrSyncing).Output)
 	outage := errors.New("cut off")
@@ -58,7 +60,10 @@ func TestOtherHostsServicesOutlastARestartInAnOutage(t *testing.T) {
 }
 
 func TestANameWithDotsIsTakenWholeBeforeItIsTakenForATag(t *testing.T) {
-	all := []query.Registration{{ID: "1", Name: "api.internal", Tags: []string{"v1"}}, {ID: "2", Name: "internal", Tags: []string{"api", "v1"}}}
+	all := []instance{
+		{Registration: query.Registration{ID: "1", Name: "api.internal", Tags: []string{"v1"}}},
+		{Registration: query.Registration{ID: "2", Name: "internal", Tags: []string{"api", "v1"}}},
+	}
 	for _, c := range [][3]string{{"api", "internal", "1"}, {"v1.api", "internal", "1"}, {"v1", "internal", "2"}, {"", "internal", "2"}, {"v2.api", "internal", ""}} {
 		s, ids := source{query: query.Query{Kind: query.Service, Tag: c[0], Path: c[1]}}, ""
 		for _, r := range s.choose(slices.DeleteFunc(slices.Clone(all), s.unwanted), nil) {

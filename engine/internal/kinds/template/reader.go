@@ -72,6 +72,9 @@ func (r *reader) askSource(q query.Query) loop.Input[resource.Value] {
 		if !in.Defined && in.Err == nil {
 			in.Err = fmt.Errorf("the task has no %s named %q", q.Kind, q.Subject())
 		}
+		if in.Value != nil && in.Value.Steady != nil && r.spec.Change.Mode == jobspec.ModeRestart {
+			in.Value = in.Value.Steady
+		}
 		return in
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
@@ -17,12 +16,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
-const (
-	kind = "variable"
-
-	// syncPoll keeps readers waiting for a shared store that is about to answer.
-	syncPoll = 100 * time.Millisecond
-)
+const kind = "variable"
 
 // Source returns the [resource.Source] of variables and of lists of them. A job reads
 // those of its own namespace and, at any other path, those of the default one.
@@ -76,7 +70,7 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	// What a store that is out of reach seems to lack may well exist.
 	switch err := n.env.Shared.Health(); {
 	case errors.Is(err, shared.ErrSyncing):
-		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: n.env.Now().Add(syncPoll), Renewal: true}
+		return loop.Result{Waiting: []string{"the shared store"}, WakeAt: n.env.Now().Add(shared.SyncPoll), Renewal: true}
 	case err != nil:
 		// What the local copy has still serves, so that a template which also holds a
 		// certificate goes on being rendered.

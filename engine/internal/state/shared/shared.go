@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 )
@@ -93,3 +94,7 @@ type Store interface {
 	// Health is nil while the view is current and writes can succeed.
 	Health() error
 }
+
+// SyncPoll is how soon a node looks again after [ErrSyncing]. It is short enough to keep
+// that node's readers waiting for the answer.
+const SyncPoll = 100 * time.Millisecond

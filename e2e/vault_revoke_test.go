@@ -103,7 +103,7 @@ func TestVaultCredentialsOfARemovedTaskAreRevokedAfterItsProcessAndSharedOnesAft
 	v.do("reload")
 	v.awaitRevoked(tokens[2])
 	v.awaitNote("j/g.1/t", "TERM", leases[1])
-	r.expect("stopped j/s.1/t", 1)
+	r.expect("stopped s.1/t", 1)
 	v.awaitLeases(leases[0], leases[1], shared)
 
 	r.kill()

@@ -353,15 +353,22 @@ func answer(w http.ResponseWriter, status int, message string) {
 func TestProgramUnderAShellGetsTheStopSignal(t *testing.T) {
 	d := open(t, servers.StartPodman(t).Host, t.TempDir())
 	const program = `trap "sleep 0.2; echo clean; exit" TERM; echo up; while :; do sleep 0.05; done`
-	spec := newTask(t, shell(`sh -c '`+program+`'; exit 5`, options{}))
-	_, err := start(t, d, spec)
-	must.NoError(t, err)
-	eventually(t, func() bool { return stdout(spec) == "up\n" })
-	must.NoError(t, d.Stop(t.Context(), spec.ID, "", time.Minute))
-	exit, err := d.Wait(t.Context(), spec.ID)
-	must.NoError(t, err)
-	must.Eq(t, "up\nclean\n", stdout(spec))
-	must.True(t, exit.Code == 5 && !exit.Forced)
+	for name, init := range map[string]bool{"as process 1": false, "below an init": true} {
+		t.Run(name, func(t *testing.T) {
+			spec := newTask(t, shell(`sh -c '`+program+`'; exit 5`, options{"init": init}))
+			_, err := start(t, d, spec)
+			if init && err != nil && strings.Contains(err.Error(), "catatonit") {
+				t.Skip("Podman's init is not installed")
+			}
+			must.NoError(t, err)
+			eventually(t, func() bool { return stdout(spec) == "up\n" })
+			must.NoError(t, d.Stop(t.Context(), spec.ID, "", time.Minute))
+			exit, err := d.Wait(t.Context(), spec.ID)
+			must.NoError(t, err)
+			must.Eq(t, "up\nclean\n", stdout(spec))
+			must.True(t, exit.Code == 5 && !exit.Forced)
+		})
+	}
 }
 
 func TestScriptThatAHungDaemonNeverStartedWasNotRun(t *testing.T) {

@@ -54,6 +54,7 @@ type stopping struct {
 	// A process is warned if one above it handles the signal, and so may have passed it on.
 	warned    map[identity]bool
 	allWarned bool
+	trapped   bool // the main process is a shell that the signal does not simply kill
 }
 
 // stop signals the task, and has it killed after the timeout.
@@ -100,7 +101,7 @@ func (t *task) currentStop() *stopping {
 func (s *stopping) signalMain() error {
 	main, err := readStat(s.t.main.PID)
 	var children []stat
-	if err == nil && (main.handles(s.signal) || main.ignores(s.signal)) && shells.Runs(main.pid) {
+	if s.trapped = err == nil && (main.handles(s.signal) || main.ignores(s.signal)) && shells.Runs(main.pid); s.trapped {
 		// Looked for first, so that none is a command of the shell's trap.
 		s.processes, _ = s.t.s.reaper.find(s.t.s.ctx, s.t.liveTree()) // without them, only the shell is signalled
 		children = s.beyondReachOf(main, s.signal)
@@ -187,6 +188,8 @@ func (s *stopping) awaitRest(rest *tree) (ended bool) {
 	ctx := s.t.s.ctx
 	s.mu.Lock()
 	rest.seen = s.processes
+	// The runtimes of Go and Node.js catch signals that the program does not, and then die of them.
+	s.allWarned = s.allWarned && (s.trapped || s.t.exit.Signal != unix.SignalName(s.signal))
 	s.mu.Unlock()
 	for first := true; ; first = false {
 		found, err := s.t.s.reaper.find(ctx, *rest)

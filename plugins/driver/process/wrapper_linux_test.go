@@ -25,7 +25,11 @@ func (r *rig) wrapped(shell, wrapper string) driver.Task {
 	if _, err := exec.LookPath(shell); err != nil {
 		r.t.Skip(err)
 	}
-	task := r.task(shell, "-c", wrapper)
+	flag := "-c"
+	if shell == "perl" {
+		flag = "-e"
+	}
+	task := r.task(shell, flag, wrapper)
 	must.NoError(r.t, os.WriteFile(filepath.Join(task.Dir, "run"), []byte(program), 0o644))
 	return task
 }
@@ -40,34 +44,34 @@ func TestProgramUnderAWrapperGetsOneSignalAndItsTime(t *testing.T) {
 		shell, wrapper, signal, want string
 		adopted                      bool
 	}{
-		"that dies":                       {"sh", `sh run; echo over`, "SIGTERM", "TERM", false},
-		"that another driver started":     {"sh", `sh run; echo over`, "SIGTERM", "TERM", true},
-		"in a wrapper":                    {"sh", `sh -c 'sh run; echo inner'; echo outer`, "SIGTERM", "TERM", false},
-		"that is no shell":                {"flock", ``, "SIGTERM", "TERM", false},
-		"that pipes its output":           {"sh", `sh run | cat; echo over`, "SIGTERM", "TERM", false},
-		"that waits for it":               {"sh", `sh run & wait`, "SIGTERM", "TERM", false},
-		"whose trap has to wait":          {"sh", `trap 'exit 0' TERM; sh run; echo over`, "SIGTERM", "TERM", false},
-		"that tidies up when it exits":    {"bash", `trap 'rm -f x' EXIT; sh run; echo over`, "SIGTERM", "TERM", false},
-		"that sits out an interrupt":      {"bash", `sh run; echo over`, "SIGINT", "INT", false},
-		"that ignores the signal":         {"bash", `sh run; echo over`, "SIGQUIT", "QUIT", false},
-		"whose job ignores the signal":    {"sh", `sh run & wait`, "SIGQUIT", "TERM", false},
-		"that forwards and waits":         {"sh", `trap 'kill -USR1 $!; wait' TERM; (sleep 0.05; exec sh run) & wait`, "SIGTERM", "USR1", false},
-		"that forwards and leaves":        {"sh", `trap 'kill $!' TERM; (sleep 0.05; exec sh run) & wait`, "SIGTERM", "TERM", false},
-		"that leaves a child with no ear": {"sh", `trap 'kill $!' TERM; sleep 600 & sh run & wait`, "SIGTERM", "TERM", false},
+		"that dies":                        {"sh", `sh run; echo over`, "SIGTERM", "TERM", false},
+		"that another driver started":      {"sh", `sh run; echo over`, "SIGTERM", "TERM", true},
+		"in a wrapper":                     {"sh", `sh -c 'sh run; echo inner'; echo outer`, "SIGTERM", "TERM", false},
+		"that is no shell":                 {"perl", `system "sh", "run"`, "SIGTERM", "TERM", false},
+		"whose runtime catches the signal": {"perl", `$SIG{TERM} = sub { $SIG{TERM} = "DEFAULT"; kill TERM => $$ }; fork or exec "sh", "run"; sleep`, "SIGTERM", "TERM", false},
+		"that pipes its output":            {"sh", `sh run | cat; echo over`, "SIGTERM", "TERM", false},
+		"that waits for it":                {"sh", `sh run & wait`, "SIGTERM", "TERM", false},
+		"whose trap has to wait":           {"sh", `trap 'exit 0' TERM; sh run; echo over`, "SIGTERM", "TERM", false},
+		"that tidies up when it exits":     {"bash", `trap 'rm -f x' EXIT; sh run; echo over`, "SIGTERM", "TERM", false},
+		"that sits out an interrupt":       {"bash", `sh run; echo over`, "SIGINT", "INT", false},
+		"that ignores the signal":          {"bash", `sh run; echo over`, "SIGQUIT", "QUIT", false},
+		"whose job ignores the signal":     {"sh", `sh run & wait`, "SIGQUIT", "TERM", false},
+		"that forwards and waits":          {"sh", `trap 'kill -USR1 $!; wait' TERM; sh run & wait`, "SIGTERM", "USR1", false},
+		"that forwards and leaves":         {"sh", `trap 'kill $!' TERM; sh run & wait`, "SIGTERM", "TERM", false},
+		"that leaves a child with no ear":  {"sh", `trap 'kill $!' TERM; sleep 600 & sh run & wait`, "SIGTERM", "TERM", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			task := r.wrapped(tc.shell, tc.wrapper)
-			if tc.shell == "flock" {
-				task.Config = []byte(`{"command": "flock", "args": ["run", "sh", "run"]}`)
-			}
 			r.start(task)
 			child := heldFrom(t, task, "program")
 			if tc.adopted {
 				r.killDriver()
 			}
+			began := time.Now()
 			must.NoError(t, r.Stop(t.Context(), task.ID, tc.signal, time.Minute))
+			must.Less(t, 10*time.Second, time.Since(began), must.Sprint("the signal waited until patience ran out"))
 			must.True(t, child.Exited())
 			must.Eq(t, tc.want+"\nclean\n", got(task))
 			must.StrContains(t, logOf(task, "stdout"), "bye\n")
@@ -80,7 +84,7 @@ func TestWorkersAreLeftToTheirMaster(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	task := r.wrapped("sh", `sh master; echo over`)
-	master := `trap 'sleep 0.2; kill -USR1 $worker; wait; exit' TERM; (sleep 0.05; exec sh run) & worker=$!; wait`
+	master := `trap 'sleep 0.2; kill -USR1 $worker; wait; exit' TERM; sh run & worker=$!; wait`
 	must.NoError(t, os.WriteFile(filepath.Join(task.Dir, "master"), []byte(master), 0o644))
 	r.start(task)
 	heldFrom(t, task, "program")

@@ -47,7 +47,9 @@ func TestCompletionOffersCommandsFlagsAndRunningTasks(t *testing.T) {
 	must.StrContains(t, s.do("run", "--wa", complete), "--watch")
 	must.StrContains(t, s.do("stop", "--", complete), "--data-dir")
 	must.Eq(t, "j/g.0/w\n", s.do("restart", complete))
-	must.StrContains(t, s.do("rotate", complete), "j/g.0/w/identity.default\n")
+	must.Eq(t, "issuer.ES256\nj/g.0/w/identity.default\n", s.do("rotate", complete))
+	must.Eq(t, "j/g.0/w\n", s.do("stop", complete))
+	must.Eq(t, "", s.do("start", complete))
 	must.Len(t, 0, s.journal("j/g.0/w", "TERM"))
 
 	s.expectOffers(func(typed string) *exec.Cmd {

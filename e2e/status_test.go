@@ -13,7 +13,7 @@ import (
 	"github.com/reconcile/reconcile/engine/api"
 )
 
-func TestStatusShowsLifeDebtAndTroubleAndCheckFailsOnlyForTrouble(t *testing.T) {
+func TestStatusShowsLifePendingActionsAndTroubleAndCheckFailsOnlyForTrouble(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.write("value", "one")
@@ -67,7 +67,7 @@ func TestStatusCheckFailsForARunningTaskWithAnError(t *testing.T) {
 func TestWithNoEngineEachCommandSaysSoAndWhereItLooked(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	for _, args := range []string{"status", "status --check", "events", "events -f", "logs w", "logs -f w", "reload", "stop", "restart w", "signal w HUP", "rotate w"} {
+	for _, args := range []string{"status", "status --check", "events", "events -f", "logs w", "logs -f w", "reload", "stop", "stop w", "start w", "exec w -- true", "restart w", "signal w HUP", "rotate w"} {
 		output, code := s.try(strings.Fields(args)...)
 		must.Eq(t, 1, code, must.Sprint(args))
 		must.StrContains(t, output, "no engine is running: nothing answers at "+s.path(".reconcile/control/engine.sock"))

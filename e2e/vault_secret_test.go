@@ -236,7 +236,8 @@ func TestVaultExpiredCertificateIsRejectedAndTheOldOneStays(t *testing.T) {
 	for address := range v.status() {
 		if strings.Contains(address, "/secret.pki/") {
 			output, code := v.try("rotate", address)
-			must.Eq(t, 1, code)
+			must.Eq(t, 0, code)
+			must.StrContains(t, output, " later: ")
 			must.StrContains(t, output, "had already expired")
 		}
 	}

@@ -66,6 +66,9 @@ type Config struct {
 	SecretRefresh time.Duration
 	IssuerKeyTTL  time.Duration
 
+	// Version is what a status gives for the engine's.
+	Version string
+
 	// Prune stops and forgets jobs that the store has and the files do not.
 	Prune bool
 
@@ -78,9 +81,10 @@ type Config struct {
 	// NotifySystemd sends the notices of sd_notify(3), if the environment asks for them.
 	NotifySystemd bool
 
-	// Reload applies the job files again at each receive. Kill ends an orderly stop
-	// with SIGKILL. Either may be nil.
+	// Reload applies the job files again at each receive. Stop stops the tasks in order, even
+	// with KeepTasks, and Kill ends that with SIGKILL. Each may be nil.
 	Reload <-chan struct{}
+	Stop   <-chan struct{}
 	Kill   <-chan struct{}
 
 	// Each of these may be nil. OnEvent and OnOutput are called from goroutines of
@@ -89,6 +93,10 @@ type Config struct {
 	OnEvent  func(api.Event)
 	OnOutput func(api.Output)
 	OnReport func(api.Report)
+
+	// OnStop, if set, is called whenever the engine is told to stop its tasks. [Run] waits
+	// for OnEvent and OnOutput to take what is left, so from then on they should not stall.
+	OnStop func()
 }
 
 func (l Location) resolve() (state.Location, error) {

@@ -9,8 +9,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"fmt"
-	"io"
 	"path/filepath"
 	"slices"
 
@@ -34,11 +32,9 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	var stdin []byte // kept for reloads
-	if c.Options.Stdin != nil && slices.Contains(c.Paths, "-") {
-		if stdin, err = io.ReadAll(io.LimitReader(c.Options.Stdin, 64<<20)); err != nil {
-			return fmt.Errorf("reading standard input: %w", err)
-		}
+	stdin, err := readStdin(c.Paths, c.Options.Stdin) // kept for reloads
+	if err != nil {
+		return err
 	}
 	d := daemon.Config{
 		Location: state.Location(c.Location), Env: c.env(), Graph: c.graph(), Drivers: c.driverHost(),
@@ -47,7 +43,8 @@ func Run(ctx context.Context, config Config) error {
 			c.Options.Stdin = bytes.NewReader(stdin)
 			return c.loadToRun(ctx)
 		},
-		Listen: c.Listen, Prune: c.Prune, KeepTasks: c.KeepTasks, Reload: c.Reload, Kill: c.Kill, OnEvent: c.OnEvent, OnOutput: c.OnOutput,
+		Listen: c.Listen, Prune: c.Prune, KeepTasks: c.KeepTasks, Version: c.Version, Input: c.describe(stdin),
+		Reload: c.Reload, Stop: c.Stop, Kill: c.Kill, OnStop: c.OnStop, OnEvent: c.OnEvent, OnOutput: c.OnOutput,
 	}
 	d.Graph.Consul, d.Graph.Prober = consul.FromEnvironment(c.Logger), check.Network{}
 	if c.Watch {

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine"
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 // bashCompletion stands in for the library's script, which needs the bash-completion
@@ -29,8 +30,10 @@ var fishCompletion string
 // offered, so no other is.
 var shellWord = regexp.MustCompile(`^[\w./-]+$`)
 
-// completeAddress offers the running engine's resources of a kind, or of any.
-func completeAddress(kind string) cli.ShellCompleteFunc {
+func anyResource(api.Resource) bool { return true }
+
+// completeAddress offers those of the running engine's resources that a command takes.
+func completeAddress(takes func(api.Resource) bool) cli.ShellCompleteFunc {
 	return func(ctx context.Context, c *cli.Command) {
 		if last := os.Args[max(0, len(os.Args)-2)]; strings.HasPrefix(last, "-") && last != "-f" {
 			cli.DefaultCompleteWithFlags(ctx, c)
@@ -43,11 +46,16 @@ func completeAddress(kind string) cli.ShellCompleteFunc {
 		defer cancel()
 		status, _ := engine.NewClient(dataDir(c)).Status(ctx) // with no engine there is nothing to offer
 		for _, r := range status.Resources {
-			if (kind == "" || r.Kind == kind) && shellWord.MatchString(r.Address) {
+			if takes(r) && shellWord.MatchString(r.Address) {
 				fmt.Println(r.Address)
 			}
 		}
 	}
+}
+
+// completeTasks is completeAddress for a command that takes only tasks.
+func completeTasks(takes func(api.Resource) bool) cli.ShellCompleteFunc {
+	return completeAddress(func(r api.Resource) bool { return r.Kind == api.TaskKind && takes(r) })
 }
 
 // describeCompletion lists the command that prints the scripts, which is hidden by default.

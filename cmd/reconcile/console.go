@@ -20,10 +20,10 @@ const flushDelay = 10 * time.Millisecond
 // console shows a run: what tasks write on standard output, and what the engine
 // does on standard error.
 type console struct {
-	log      hclog.Logger
-	json     bool
-	stderr   *stream
-	out, err palette
+	log            hclog.Logger
+	json           bool
+	stdout, stderr *stream
+	out, err       palette
 
 	mu       sync.Mutex
 	output   *bufio.Writer
@@ -31,14 +31,14 @@ type console struct {
 	prefixes map[string]string
 }
 
-// newConsole returns a console that, once leaving is closed, gives up on a reader
-// that has stalled.
+// newConsole returns a console whose log and reports never wait for a reader. Events and
+// task output do, until leaving is closed.
 func newConsole(level hclog.Level, json bool, leaving <-chan struct{}) *console {
-	stderr := newStream(os.Stderr, leaving)
+	stdout, stderr := newStream(os.Stdout, leaving), newStream(os.Stderr, leaving)
 	return &console{
-		log: hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: json, Output: stderr}), stderr: stderr,
+		log: hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: json, Output: stderr}), stdout: stdout, stderr: stderr,
 		json: json, out: paletteFor(os.Stdout), err: paletteFor(os.Stderr),
-		output: bufio.NewWriterSize(newStream(os.Stdout, leaving), 64<<10), prefixes: map[string]string{},
+		output: bufio.NewWriterSize(paced{stdout}, batchSize), prefixes: map[string]string{},
 	}
 }
 
@@ -58,6 +58,10 @@ func eventLook(e api.Event) (hclog.Level, style) {
 }
 
 func (c *console) event(e api.Event) {
+	c.stderr.awaitRoom()
+	if n := c.stderr.takeDropped(); n > 0 {
+		c.log.Warn("some messages were not shown: the output could not keep up", "count", n)
+	}
 	level, look := eventLook(e)
 	switch {
 	case level < c.log.GetLevel():
@@ -77,6 +81,7 @@ func (c *console) line(o api.Output) {
 		if o.Stderr {
 			stream = "stderr"
 		}
+		c.stderr.awaitRoom()
 		c.log.Info(string(o.Text), "type", "output", "task", o.Task, "stream", stream)
 		return
 	}
@@ -108,6 +113,15 @@ func (c *console) flush() {
 	defer c.mu.Unlock()
 	c.flushing = false
 	_ = c.output.Flush()
+}
+
+// close waits for the readers to take what is left.
+func (c *console) close() {
+	var both sync.WaitGroup
+	both.Go(c.stderr.flush)
+	c.flush()
+	c.stdout.flush()
+	both.Wait()
 }
 
 func (c *console) report(r api.Report) {

@@ -33,7 +33,7 @@ group, task or resource, and of what belongs to it.
 			dataDirFlag(), jsonLinesFlag(),
 			&cli.StringSliceFlag{Name: "type", Usage: "keep the events of `TYPE`, such as signalled, restarted or failed"},
 		}, followFlags("events")),
-		ShellComplete: completeAddress(""),
+		ShellComplete: completeAddress(anyResource),
 		Action:        events,
 	}
 }
@@ -49,15 +49,26 @@ func followFlags(what string) []cli.Flag {
 	}
 }
 
-// untilInterrupted makes Ctrl-C the ordinary end of a command that follows.
-func untilInterrupted(ctx context.Context, c *cli.Command) (context.Context, context.CancelFunc) {
+// untilInterrupted runs a command, and makes Ctrl-C its ordinary end if it follows.
+func untilInterrupted(ctx context.Context, c *cli.Command, run func(context.Context) error) error {
 	if !c.Bool("follow") {
-		return context.WithCancel(ctx)
+		return run(ctx)
 	}
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	// A second signal ends one that is stuck on its output.
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
+	defer stop()
+	done := make(chan error, 1)
+	go func() { done <- run(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(stallLimit):
+		return nil // nobody reads what it has left to write
+	}
 }
 
 func noteOffline(err error) {
@@ -74,8 +85,10 @@ func events(ctx context.Context, c *cli.Command) error {
 	if c.NArg() > 1 {
 		return wantArgs(c, 1)
 	}
-	ctx, stop := untilInterrupted(ctx, c)
-	defer stop()
+	return untilInterrupted(ctx, c, func(ctx context.Context) error { return showEvents(ctx, c) })
+}
+
+func showEvents(ctx context.Context, c *cli.Command) error {
 	encoder, colours, shown := jsonLines(), paletteFor(os.Stdout), false
 	q := api.EventQuery{
 		Address: c.Args().First(), Types: c.StringSlice("type"),

@@ -48,6 +48,10 @@ func input(c *cli.Command) (engine.Input, error) {
 	if c.NArg() == 0 {
 		return engine.Input{}, usagef(c, "name a job file or a folder of them")
 	}
+	return optionalInput(c)
+}
+
+func optionalInput(c *cli.Command) (engine.Input, error) {
 	drivers, err := drivers(c)
 	return engine.Input{
 		Paths:   c.Args().Slice(),

@@ -9,8 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/mattn/go-isatty"
+	"github.com/rogpeppe/go-internal/diff"
 	"github.com/urfave/cli/v3"
 
 	"github.com/reconcile/reconcile/engine/api"
@@ -28,9 +31,10 @@ func fmtCommand() *cli.Command {
 		Description: `Rewrites the files, and lists those that changed. With "-" it is a filter.
 
   reconcile fmt jobs/
-  reconcile fmt --check jobs/`,
+  reconcile fmt --check --diff jobs/`,
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "check", Usage: "write nothing; list the files that would change, and fail if there are any"},
+			&cli.BoolFlag{Name: "diff", Usage: "also show what changes, as a unified diff"},
 			onlyJobsFlag(),
 			jsonFlag(),
 		},
@@ -43,6 +47,8 @@ func formatFiles(_ context.Context, c *cli.Command) error {
 	switch paths := c.Args().Slice(); {
 	case len(paths) == 0:
 		return usagef(c, "name a file, a folder, or - for standard input")
+	case c.Bool("diff") && c.Bool("json"):
+		return usagef(c, "--diff does not go with --json")
 	case !check && slices.Contains(paths, "-") && (len(paths) > 1 || c.Bool("json")):
 		return usagef(c, "with - the output is the formatted text, so it goes with no other file and no --json")
 	}
@@ -53,22 +59,23 @@ func formatFiles(_ context.Context, c *cli.Command) error {
 	changed := []string{}
 	var invalid bool
 	for _, path := range paths {
-		differs, err := formatFile(path, check)
+		differs, err := formatFile(path, check, c.Bool("diff"))
 		if errors.Is(err, errReported) {
 			invalid = true
 		} else {
 			failure = errors.Join(failure, err)
 		}
-		if differs {
-			changed = append(changed, path)
+		if differs != nil {
+			if changed = append(changed, path); !c.Bool("json") {
+				fmt.Println(api.Printable(path))
+			}
+			if c.Bool("diff") {
+				fmt.Print(differs.unified())
+			}
 		}
 	}
 	if c.Bool("json") {
 		failure = errors.Join(failure, printJSON(map[string][]string{"changed": changed}))
-	} else {
-		for _, path := range changed {
-			fmt.Println(api.Printable(path))
-		}
 	}
 	if failure == nil && (invalid || check && len(changed) > 0) {
 		return errReported
@@ -76,50 +83,66 @@ func formatFiles(_ context.Context, c *cli.Command) error {
 	return failure
 }
 
-// formatFile reports whether a file is, or with check would be, rewritten.
-func formatFile(path string, check bool) (bool, error) {
+// rewrite is a file's text before and after.
+type rewrite struct {
+	name      string
+	old, next []byte
+}
+
+// unified returns a diff that patch can apply, unless it goes to a terminal.
+func (r rewrite) unified() string {
+	_, text, _ := strings.Cut(string(diff.Diff("old/"+r.name, r.old, "new/"+r.name, r.next)), "\n") // its first line is a command
+	if isatty.IsTerminal(os.Stdout.Fd()) {
+		return printableLines(strings.ReplaceAll(text, "\r\n", "\n"))
+	}
+	return text
+}
+
+// formatFile returns how a file is, or with check would be, rewritten, or nil if it is not.
+// The standard input is written to the standard output, unless its diff is wanted.
+func formatFile(path string, check, wantDiff bool) (*rewrite, error) {
 	from, name := os.Stdin, "<stdin>"
 	if path != "-" {
 		f, err := os.Open(path)
 		if err != nil {
-			return false, err
+			return nil, err
 		}
 		defer f.Close()
 		from, name = f, path
 	}
 	src, err := io.ReadAll(io.LimitReader(from, maxFormatBytes))
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	formatted, diags := jobspec.Format(src, name)
 	if diags.HasErrors() {
 		report := api.Report{Diagnostics: diags, Files: map[string]*hcl.File{name: {Bytes: jobspec.Excerptable(src)}}}
 		if err := paletteFor(os.Stderr).writeReport(os.Stderr, report); err != nil {
-			return false, err
+			return nil, err
 		}
-		return false, errReported
+		return nil, errReported
 	}
 	// A checkout on Windows has CRLF throughout, which is no matter of layout.
 	text, err := jobspec.DecodeText(src)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	if lines := bytes.Count(text, []byte("\n")); lines > 0 && lines == bytes.Count(text, []byte("\r\n")) {
 		formatted = bytes.ReplaceAll(formatted, []byte("\n"), []byte("\r\n"))
 	}
 	switch {
-	case check:
-		return !bytes.Equal(src, formatted), nil
-	case path == "-":
+	case path == "-" && !check && !wantDiff:
 		_, err := os.Stdout.Write(formatted)
-		return false, err
+		return nil, err
 	case bytes.Equal(src, formatted):
-		return false, nil
+		return nil, nil
+	case check || path == "-":
+		return &rewrite{name, src, formatted}, nil
 	}
 	if err := errors.Join(from.Close(), replaceFile(path, formatted)); err != nil { // Windows replaces no open file
-		return false, fmt.Errorf("rewriting %s: %w", path, err)
+		return nil, fmt.Errorf("rewriting %s: %w", path, err)
 	}
-	return true, nil
+	return &rewrite{name, src, formatted}, nil
 }
 
 // replaceFile gives a file new content in one step. Its mode, its owner and the links to it stay.

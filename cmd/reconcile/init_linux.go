@@ -17,7 +17,7 @@ func runAsInit() error {
 		return fmt.Errorf("finding this program: %w", err)
 	}
 	signals, deaths := make(chan os.Signal, 8), make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, stopSignal)
 	signal.Notify(deaths, syscall.SIGCHLD)
 	// In a session of its own it gets a terminal's Ctrl-C once, from us, and not twice.
 	child, err := syscall.ForkExec(self, os.Args, &syscall.ProcAttr{

@@ -39,6 +39,9 @@ func main() {
 	if err == nil {
 		return
 	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	}
 	if !errors.Is(err, errReported) {
 		fmt.Fprintln(os.Stderr, "reconcile:", printableLines(err.Error()))
 	}
@@ -68,15 +71,24 @@ func newApp() *cli.Command {
 			logsCommand(),
 			reloadCommand(),
 			stopCommand(),
+			startCommand(),
 			rotateCommand(),
 			restartCommand(),
 			signalCommand(),
+			execCommand(),
 			varCommand(),
 			storeCommand(),
 			driverCommand(),
 			versionCommand(),
 		},
 		HideVersion: true,
+		Flags:       []cli.Flag{&cli.BoolFlag{Name: "version", Usage: "show the version of this binary", Local: true, HideDefault: true}},
+		Action: func(ctx context.Context, c *cli.Command) error {
+			if c.Bool("version") && c.NArg() == 0 {
+				return showVersion(false)
+			}
+			return needSubcommand(ctx, c)
+		},
 
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: describeCompletion,

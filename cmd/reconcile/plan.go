@@ -22,9 +22,11 @@ func planCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "plan",
 		Usage:     "show what run or reload would do now, and why",
-		ArgsUsage: "FILE...",
-		Description: `Writes nothing, and asks neither Vault nor Consul.
+		ArgsUsage: "[FILE...]",
+		Description: `Writes nothing, and asks neither Vault nor Consul. With no file, it plans a reload of
+the running engine.
 
+  reconcile plan
   reconcile plan job.hcl
   reconcile plan --until 90d job.hcl`,
 		Flags: slices.Concat(inputFlags(), locationFlags(), []cli.Flag{
@@ -40,7 +42,7 @@ func planCommand() *cli.Command {
 }
 
 func plan(ctx context.Context, c *cli.Command) error {
-	in, err := input(c)
+	in, err := optionalInput(c)
 	if err != nil {
 		return err
 	}
@@ -51,6 +53,8 @@ func plan(ctx context.Context, c *cli.Command) error {
 	switch {
 	case errors.Is(err, api.ErrInvalid):
 		return errReported
+	case errors.Is(err, api.ErrNoEngine):
+		return usagef(c, "name a job file or a folder of them, as no engine is running on %s", dataDir(c))
 	case err != nil:
 		return err
 	case c.Bool("json"):
@@ -73,7 +77,7 @@ func showReport(r api.Report) {
 
 func actionStyle(action string) style {
 	switch action {
-	case "create", "start":
+	case "create", "start", "add":
 		return green
 	case "remove", "stop", "fail":
 		return red
@@ -123,7 +127,10 @@ func writeChange(w io.Writer, c api.Change, colours palette) {
 	if c.Unsure {
 		why = "perhaps, as " + why
 	}
-	fmt.Fprintf(w, "%s %s: %s\n", colours.paint(actionStyle(c.Action), fmt.Sprintf("%-11s", c.Action)), colours.paint(bold, api.Printable(what)), api.Printable(why))
+	if why != "" {
+		why = ": " + why
+	}
+	fmt.Fprintf(w, "%s %s%s\n", colours.paint(actionStyle(c.Action), fmt.Sprintf("%-11s", c.Action)), colours.paint(bold, api.Printable(what)), api.Printable(why))
 	for _, d := range c.Diff {
 		switch {
 		case d.Old == "":

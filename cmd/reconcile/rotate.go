@@ -2,11 +2,9 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/reconcile/reconcile/engine"
 	"github.com/reconcile/reconcile/engine/api"
 )
 
@@ -15,23 +13,21 @@ func rotateCommand() *cli.Command {
 		Name:      "rotate",
 		Usage:     "renew an identity, certificate or secret now, or start a signer's rotation",
 		ArgsUsage: "ADDRESS",
-		Description: `  reconcile rotate web/proxy/certificate.server
+		Description: `The address of a task, a group or a job stands for all its credentials.
+
+  reconcile rotate web/proxy/certificate.server
   reconcile rotate signer.internal
   reconcile rotate --revoke signer.internal`,
 		Flags: []cli.Flag{
 			dataDirFlag(),
 			&cli.BoolFlag{Name: "revoke", Usage: "the key has leaked: move every leaf off it now, and then stop trusting it"},
 		},
-		ShellComplete: completeAddress(""),
+		ShellComplete: completeAddress(api.Resource.Credential),
 		Action: func(ctx context.Context, c *cli.Command) error {
 			if err := wantArgs(c, 1); err != nil {
 				return err
 			}
-			address, err := engine.NewClient(dataDir(c)).Rotate(ctx, c.Args().First(), c.Bool("revoke"))
-			if err == nil {
-				fmt.Println("rotating", api.Printable(address))
-			}
-			return err
+			return give(ctx, c, api.Command{Verb: api.Rotate, Revoke: c.Bool("revoke")}, "rotating")
 		},
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -57,47 +58,57 @@ func run(ctx context.Context, c *cli.Command) error {
 	delayFirstCollection()
 	ctx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
-	console := newConsole(level, c.Bool("log-json"), ctx.Done())
-	defer console.flush()
+	leaving, leave := context.WithCancel(ctx)
+	defer leave()
+	console := newConsole(level, c.Bool("log-json"), leaving.Done())
 	config := engine.Config{
 		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"),
 		Listen: c.String("listen"), Issuer: c.String("issuer"),
 		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
 		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), NotifySystemd: true,
-		Logger: console.log, OnEvent: tidyAfterBursts(console.event), OnReport: console.report,
+		Logger: console.log, OnEvent: tidyAfterBursts(console.event), OnReport: console.report, OnStop: leave,
+		Version: currentVersion(),
 	}
 	if !c.Bool("no-output") {
 		config.OnOutput = console.line
 	}
 	defer obeySignals(ctx, interrupt, &config)()
+	defer console.close()
 
 	err = engine.Run(ctx, config)
 	switch {
+	case err == nil:
+		return nil
 	case errors.Is(err, api.ErrInvalid):
-		return errReported
-	case err != nil && console.json:
+	case console.json:
 		console.log.Error(err.Error())
-		return errReported
+	default:
+		fmt.Fprintln(console.stderr, "reconcile:", printableLines(err.Error()))
 	}
-	return err
+	return errReported
 }
 
 // obeySignals has the first SIGINT or SIGTERM end the context and the second kill
-// the tasks, and has SIGHUP reload.
+// the tasks, has SIGHUP reload, and has stopSignal stop the tasks.
 func obeySignals(ctx context.Context, cancel context.CancelFunc, config *engine.Config) (stop func()) {
-	reload, kill := make(chan struct{}, 1), make(chan struct{}, 1)
-	config.Reload, config.Kill = reload, kill
+	reload, stopTasks, kill := make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	config.Reload, config.Stop, config.Kill = reload, stopTasks, kill
+	leave := config.OnStop
 
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, stopSignal)
 	// A reader of our output that goes away must not take the engine with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		for s := range signals {
 			request := kill
-			if s == syscall.SIGHUP {
+			switch {
+			case s == syscall.SIGHUP:
 				request = reload
-			} else if ctx.Err() == nil {
+			case s == stopSignal:
+				request = stopTasks
+				leave() // the engine may be past listening
+			case ctx.Err() == nil:
 				cancel()
 				continue
 			}

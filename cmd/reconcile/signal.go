@@ -2,11 +2,9 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/reconcile/reconcile/engine"
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/jobspec"
 )
@@ -14,11 +12,11 @@ import (
 func signalCommand() *cli.Command {
 	return &cli.Command{
 		Name:          "signal",
-		Usage:         "send a signal to a task",
-		ArgsUsage:     "TASK SIGNAL",
+		Usage:         "send a signal to a task, or to those of a group or a job",
+		ArgsUsage:     "ADDRESS SIGNAL",
 		Description:   `  reconcile signal proxy HUP`,
 		Flags:         []cli.Flag{dataDirFlag()},
-		ShellComplete: completeAddress("task"),
+		ShellComplete: completeTasks(func(r api.Resource) bool { return r.State == api.Running }),
 		Action: func(ctx context.Context, c *cli.Command) error {
 			if err := wantArgs(c, 2); err != nil {
 				return err
@@ -27,11 +25,7 @@ func signalCommand() *cli.Command {
 			if err != nil {
 				return usageError{c, err}
 			}
-			address, err := engine.NewClient(dataDir(c)).Signal(ctx, c.Args().First(), signal)
-			if err == nil {
-				fmt.Println("signalled", api.Printable(address))
-			}
-			return err
+			return give(ctx, c, api.Command{Verb: api.Signal, Signal: signal}, "signalled")
 		},
 	}
 }

@@ -18,7 +18,8 @@ func statusCommand() *cli.Command {
 		Name:      "status",
 		Usage:     "show the state of every resource of the running engine",
 		ArgsUsage: "[ADDRESS]",
-		Description: `An address keeps one job, group, task or resource, and what belongs to it.
+		Description: `An address keeps one job, group, task or resource, and what belongs to it, and
+adds the folder of each task.
 
   reconcile status
   reconcile status web/proxy
@@ -27,7 +28,7 @@ func statusCommand() *cli.Command {
 			jsonFlag(), allNodesFlag(),
 			&cli.BoolFlag{Name: "check", Usage: "exit 1 if anything is stale or failed, or a task has an error"},
 		),
-		ShellComplete: completeAddress(""),
+		ShellComplete: completeAddress(anyResource),
 		Action:        showStatus,
 	}
 }
@@ -51,7 +52,8 @@ func showStatus(ctx context.Context, c *cli.Command) error {
 	if c.Bool("json") {
 		err = printJSON(status)
 	} else {
-		_, err = fmt.Print(formatStatus(status.Resources, time.Now(), paletteFor(os.Stdout)))
+		colours := paletteFor(os.Stdout)
+		_, err = fmt.Print(formatStatus(status.Resources, time.Now(), colours), formatPlaces(status, c.NArg() > 0, colours))
 	}
 	if err != nil || !c.Bool("check") {
 		return err

@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -65,12 +67,30 @@ func formatStatus(resources []api.Resource, now time.Time, p palette) string {
 	return b.String()
 }
 
+// formatPlaces returns what stands under the table: the folder of each task if that is
+// asked for, and which engine this is.
+func formatPlaces(status api.Status, folders bool, p palette) string {
+	var lines []string
+	for _, r := range status.Resources {
+		if folders && r.Dir != "" {
+			lines = append(lines, fmt.Sprintf("folder of %s: %s", r.Address, r.Dir))
+		}
+	}
+	if e := status.Engine; e.PID != 0 {
+		lines = append(lines, fmt.Sprintf("engine: version %s, pid %d", e.Version, e.PID))
+	}
+	if len(lines) == 0 {
+		return ""
+	}
+	return "\n" + p.paint(dim, printableLines(strings.Join(lines, "\n"))) + "\n"
+}
+
 // families groups each task with its resources, and puts what is shared after them.
 func families(resources []api.Resource) [][]api.Resource {
 	var tasks, shared [][]api.Resource
 	at := map[string]int{}
 	for _, r := range resources {
-		if r.Kind == "task" {
+		if r.Kind == api.TaskKind {
 			at[r.Address] = len(tasks)
 			tasks = append(tasks, []api.Resource{r})
 		}
@@ -80,7 +100,7 @@ func families(resources []api.Resource) [][]api.Resource {
 		switch i, ok := at[task]; {
 		case !ok:
 			shared = append(shared, []api.Resource{r})
-		case r.Kind != "task":
+		case r.Kind != api.TaskKind:
 			tasks[i] = append(tasks[i], r)
 		}
 	}
@@ -88,9 +108,9 @@ func families(resources []api.Resource) [][]api.Resource {
 }
 
 func describeRow(r api.Resource, now time.Time) statusRow {
-	looks := map[api.State]style{api.Ready: green, api.Running: green, api.Stale: yellow, api.Failed: red, api.Exited: dim}
+	looks := map[api.State]style{api.Ready: green, api.Running: green, api.Stale: yellow, api.Failed: red, api.Exited: dim, api.Stopped: dim}
 	row := statusRow{cells: [4]cell{{r.Address, plain}, {string(r.State), looks[r.State]}, life(r, now), {next(r, now), plain}}}
-	if r.Kind == "task" {
+	if r.Kind == api.TaskKind {
 		row.cells[0].look, row.cells[2] = bold, cell{process(r, now), plain}
 	}
 	note := func(look style, label, text string) {
@@ -101,6 +121,9 @@ func describeRow(r api.Resource, now time.Time) statusRow {
 	waiting := strings.Join(r.WaitingFor[:min(len(r.WaitingFor), maxWaitingShown)], ", ")
 	if more := len(r.WaitingFor) - maxWaitingShown; more > 0 {
 		waiting += fmt.Sprintf(" and %d more", more)
+	}
+	if r.Leaving {
+		note(cyan, "leaving", "its job no longer has it")
 	}
 	note(cyan, "rotation", r.Step)
 	note(cyan, "owed", strings.Join(r.Owed, ", "))
@@ -118,9 +141,13 @@ func process(r api.Resource, now time.Time) string {
 		if facts = []string{"up " + span(now.Sub(r.StartedAt))}; r.PID != 0 {
 			facts = append(facts, fmt.Sprintf("pid %d", r.PID))
 		}
-		if !r.Healthy {
+		if r.Stopping {
+			facts = append(facts, "stopping")
+		} else if !r.Healthy {
 			facts = append(facts, "not ready")
 		}
+	case r.State == api.Stopped:
+		facts = append(facts, "by hand")
 	case r.ExitSignal != "":
 		facts = append(facts, "killed by "+r.ExitSignal)
 	case r.ExitCode != nil:
@@ -130,6 +157,11 @@ func process(r api.Resource, now time.Time) string {
 		facts = append(facts, "1 restart")
 	} else if r.Restarts > 1 {
 		facts = append(facts, fmt.Sprintf("%d restarts", r.Restarts))
+	}
+	if r.State == api.Running {
+		for _, label := range slices.Sorted(maps.Keys(r.Ports)) {
+			facts = append(facts, fmt.Sprintf("%s :%d", label, r.Ports[label]))
+		}
 	}
 	return strings.Join(facts, ", ")
 }

@@ -33,16 +33,20 @@ func versionCommand() *cli.Command {
 			if err := wantArgs(c, 0); err != nil {
 				return err
 			}
-			v := struct {
-				Version  string `json:"version"`
-				Go       string `json:"go"`
-				Platform string `json:"platform"`
-			}{currentVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			if c.Bool("json") {
-				return printJSON(v)
-			}
-			_, err := fmt.Printf("reconcile %s (%s, %s)\n", v.Version, v.Go, v.Platform)
-			return err
+			return showVersion(c.Bool("json"))
 		},
 	}
+}
+
+func showVersion(asJSON bool) error {
+	v := struct {
+		Version  string `json:"version"`
+		Go       string `json:"go"`
+		Platform string `json:"platform"`
+	}{currentVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+	if asJSON {
+		return printJSON(v)
+	}
+	_, err := fmt.Printf("reconcile %s (%s, %s)\n", v.Version, v.Go, v.Platform)
+	return err
 }

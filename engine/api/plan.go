@@ -1,6 +1,11 @@
 package api
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+)
 
 // Plan is what a run, or a reload of the running engine, would do. It never holds a secret.
 type Plan struct {
@@ -12,6 +17,21 @@ type Plan struct {
 
 	// Timeline is set if the plan was to look ahead.
 	Timeline *Timeline `json:"timeline,omitempty"`
+}
+
+// OfJobs leaves out what belongs to other jobs, in place. What all jobs share stays.
+func (p Plan) OfJobs(jobs []string) Plan {
+	foreign := func(address string) bool {
+		job := loop.Address(address).Job()
+		return job != "" && !slices.Contains(jobs, job)
+	}
+	p.Changes = slices.DeleteFunc(p.Changes, func(c Change) bool { return foreign(c.Address) })
+	p.Unknown = slices.DeleteFunc(p.Unknown, foreign)
+	if t := p.Timeline; t != nil {
+		t.Milestones = slices.DeleteFunc(t.Milestones, func(m Milestone) bool { return foreign(m.Address) })
+		t.Tallies = slices.DeleteFunc(t.Tallies, func(t Tally) bool { return foreign(t.Address) })
+	}
+	return p
 }
 
 // Change is one thing that would be done to a resource.

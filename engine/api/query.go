@@ -1,7 +1,7 @@
 package api
 
 import (
-	"io"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 )
@@ -36,12 +36,15 @@ func (q EventQuery) Validate() error {
 	return nil
 }
 
-// LogQuery says which output of a task is wanted, and where it goes.
+// LogQuery says which output is wanted.
 type LogQuery struct {
-	Task string
+	// Address is the ending of the address of a task, an instance, a group or a job.
+	Address string
 
-	// A stream with no writer is left out.
-	Stdout, Stderr io.Writer
+	Stdout, Stderr bool
+
+	// Since leaves out what was written before it.
+	Since time.Time
 
 	// Tail is how many of the last lines of each stream to begin with. Negative means all.
 	Tail int
@@ -52,6 +55,14 @@ type LogQuery struct {
 
 	// Offline, if set, is told if the engine is not running.
 	Offline func(error)
+}
+
+// LogChunk is some output of one stream. It may begin or end within a line.
+type LogChunk struct {
+	Task   string // empty if the query is for only one
+	Stderr bool
+	Time   time.Time
+	Text   []byte
 }
 
 // RenderQuery says which templates to render offline, and from what.

@@ -8,10 +8,13 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
+// TaskKind is the Kind of a [Resource] that is a task.
+const TaskKind = resource.TaskKind
+
 // State sums up a resource.
 type State string
 
-// The states. Running and Exited are for tasks.
+// The states. Running and Exited are for tasks, and Stopped is for those and what they have.
 const (
 	Pending State = "pending" // it waits for something, and has nothing to offer yet
 	Ready   State = "ready"
@@ -19,11 +22,19 @@ const (
 	Failed  State = "failed"
 	Running State = "running"
 	Exited  State = "exited"
+	Stopped State = "stopped" // by hand
 )
 
 // Status is the state of every resource, by address.
 type Status struct {
+	Engine    Engine     `json:"engine,omitzero"` // not from the first release
 	Resources []Resource `json:"resources"`
+}
+
+// Engine is the process that gave a status.
+type Engine struct {
+	Version string `json:"version"`
+	PID     int    `json:"pid"`
 }
 
 // Resource is the state of one resource. It never holds a secret.
@@ -53,11 +64,19 @@ type Resource struct {
 	Owed       []string  `json:"owed,omitempty"`
 	ExitCode   *int      `json:"exit_code,omitempty"`
 	ExitSignal string    `json:"exit_signal,omitempty"`
+
+	Stopping bool           `json:"stopping,omitempty"`
+	Leaving  bool           `json:"leaving,omitempty"` // its job no longer has it
+	Dir      string         `json:"dir,omitempty"`
+	Ports    map[string]int `json:"ports,omitempty"` // of the host, by label
 }
+
+// Credential reports whether a resource is something that was issued, and can be again.
+func (r Resource) Credential() bool { return !r.IssuedAt.IsZero() }
 
 // Troubled reports whether a resource is stale or failed, or a task with an error.
 func (r Resource) Troubled() bool {
-	return r.State == Stale || r.State == Failed || (r.Kind == resource.TaskKind && r.Error != "")
+	return r.State == Stale || r.State == Failed || (r.Kind == TaskKind && r.Error != "")
 }
 
 // Owner returns the address of the task that the resource is or belongs to, or "",

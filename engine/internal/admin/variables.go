@@ -77,19 +77,19 @@ func (v Variables) call(ctx context.Context, q control.VariableRequest) (control
 		return control.VariableReply{}, err
 	}
 	q.Path = variable.Name(v.namespace, q.Path)
-	ctx, cancel := context.WithTimeout(ctx, variableTimeout)
+	bounded, cancel := context.WithTimeout(ctx, variableTimeout)
 	defer cancel()
 	if v.admin.IsShared() {
-		return v.admin.onStore(ctx, q)
+		return v.admin.onStore(bounded, q)
 	}
 	for {
-		reply, err := v.admin.client().Variable(ctx, q)
+		reply, err := v.admin.client().Variable(ctx, q) // an engine keeps the time itself
 		if !errors.Is(err, api.ErrNoEngine) {
 			return reply, err
 		}
 		// Whoever has the lock is another command, or an engine that is starting or ending.
-		reply, err = v.admin.onDataDir(ctx, q)
-		if _, locked := errors.AsType[*datadir.LockedError](err); !locked || ctx.Err() != nil {
+		reply, err = v.admin.onDataDir(bounded, q)
+		if _, locked := errors.AsType[*datadir.LockedError](err); !locked || bounded.Err() != nil {
 			return reply, err
 		}
 	}
@@ -133,6 +133,8 @@ func ApplyVariable(ctx context.Context, s shared.Store, q control.VariableReques
 	}
 	if err := s.Health(); err != nil {
 		return reply, err
+	} else if err := ctx.Err(); err != nil {
+		return reply, fmt.Errorf("nothing was done: %w", err)
 	}
 	var found []query.Var
 	switch q.Verb {

@@ -4,19 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
-	"github.com/reconcile/reconcile/jobspec"
 )
 
-// statusTimeout keeps a monitoring script from hanging on an engine that is frozen.
+// statusTimeout keeps a monitoring script from hanging on an engine whose loop is stuck.
 const statusTimeout = 15 * time.Second
 
+// ErrTasksLeft answers a stop whose engine has ended in some other way.
+var ErrTasksLeft = errors.New("the engine ended before its tasks did; the next run will find them")
+
 // Client talks to the engine that runs on a data directory. Its methods take any
-// ending of an address that is unambiguous, and return the whole of it.
+// ending of an address that is unambiguous.
 type Client struct {
 	DataDir string
 }
@@ -51,38 +54,64 @@ func (c Client) Backup(ctx context.Context) (BackupReply, error) {
 
 // Stop stops the tasks and the engine, and returns when the data directory is free.
 func (c Client) Stop(ctx context.Context) error {
-	if _, err := Stop.call(ctx, c.socketDir(), None{}); err != nil {
+	met := false // an engine that is starting, or is ending by itself
+	for giveUp := time.Now().Add(maxSilence); ; met = true {
+		_, err := Stop.call(ctx, c.socketDir(), None{})
+		switch {
+		case err == nil:
+			return datadir.AwaitUnlocked(ctx, c.DataDir)
+		case !errors.Is(err, errCutOff) && !errors.Is(err, api.ErrNoEngine):
+			return err
+		}
+		moment, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		locked := datadir.AwaitUnlocked(moment, c.DataDir)
+		cancel()
+		switch {
+		case locked == nil && (met || errors.Is(err, errCutOff)):
+			return c.checkNoTaskIsLeft()
+		case !errors.Is(locked, context.DeadlineExceeded) || time.Now().After(giveUp):
+			return err
+		}
+	}
+}
+
+func (c Client) checkNoTaskIsLeft() error {
+	if left, _ := os.ReadDir(datadir.Processes(c.DataDir)); len(left) > 0 { // the first task makes the folder
+		return ErrTasksLeft
+	}
+	return nil
+}
+
+// Reload has the engine apply its job files again.
+func (c Client) Reload(ctx context.Context, q api.Reload) error {
+	method := Reload
+	if q.Wait != nil {
+		method = ReloadAndWait
+	}
+	return method.stream(ctx, c.socketDir(), ReloadRequest{Prune: q.Prune}, func(reply ReloadReply) error {
+		if reply.Outcome != nil {
+			q.Wait(*reply.Outcome)
+		} else if q.Applied(reply.Diagnostics, reply.Changes, reply.Refusal == ""); reply.Refusal != "" {
+			return errors.New(reply.Refusal)
+		}
+		return nil
+	})
+}
+
+// Do gives the engine a command, and calls receive with what comes of it for each task
+// or resource. One that is refused, or that fails, is an outcome and no error.
+func (c Client) Do(ctx context.Context, command api.Command, receive func(api.Outcome)) error {
+	err := Command.stream(ctx, c.socketDir(), command, func(o api.Outcome) error {
+		receive(o)
+		return nil
+	})
+	action, known := Actions[command.Verb]
+	if !errors.Is(err, errUnknownMethod) || !known || command.Wait {
 		return err
 	}
-	return datadir.AwaitUnlocked(ctx, c.DataDir)
-}
-
-// Reload has the engine apply its job files again. It returns their diagnostics
-// as text, also when it refuses them.
-func (c Client) Reload(ctx context.Context, prune bool) (string, error) {
-	reply, err := Reload.call(ctx, c.socketDir(), ReloadRequest{Prune: prune})
-	if err == nil && reply.Refusal != "" {
-		err = errors.New(reply.Refusal)
+	address, err := action.call(ctx, c.socketDir(), ActionRequest{Address: command.Address, Revoke: command.Revoke, Signal: command.Signal})
+	if err == nil {
+		receive(api.Outcome{Address: address, Result: api.Accepted})
 	}
-	return reply.Diagnostics, err
-}
-
-// Rotate renews a resource now, or starts the rotation of a signer or an issuer.
-// With revoke, their old key is dropped as soon as nothing uses it.
-func (c Client) Rotate(ctx context.Context, address string, revoke bool) (string, error) {
-	return Rotate.call(ctx, c.socketDir(), ActionRequest{Address: address, Revoke: revoke})
-}
-
-// Restart restarts a task, or starts again one that has ended.
-func (c Client) Restart(ctx context.Context, task string) (string, error) {
-	return Restart.call(ctx, c.socketDir(), ActionRequest{Address: task})
-}
-
-// Signal sends a signal to a task.
-func (c Client) Signal(ctx context.Context, task, signal string) (string, error) {
-	signal, err := jobspec.ParseSignal(signal)
-	if err != nil {
-		return "", err
-	}
-	return Signal.call(ctx, c.socketDir(), ActionRequest{Address: task, Signal: signal})
+	return err
 }

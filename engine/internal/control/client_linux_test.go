@@ -47,14 +47,15 @@ func TestClientSpeaksAsTheFirstReleaseExpects(t *testing.T) {
 		return nil
 	}))
 	must.Eq(t, []api.Event{{Type: "started", Reason: "unrecorded", Message: "started t"}}, got)
-	diagnostics, err := c.Reload(ctx, true)
+	var diagnostics string
+	err = c.Reload(ctx, api.Reload{Prune: true, Applied: func(text string, _ []api.Change, _ bool) { diagnostics = text }})
 	must.Eq(t, "line 1", diagnostics)
 	must.EqError(t, err, "no")
-	address, err := c.Signal(ctx, "t", "hup")
-	must.NoError(t, err)
-	must.Eq(t, "j/g.0/t", address)
-	_, err = c.Rotate(ctx, "signer.s", true)
-	must.NoError(t, err)
+	var accepted []string
+	note := func(o api.Outcome) { accepted = append(accepted, o.Address) }
+	must.NoError(t, c.Do(ctx, api.Command{Verb: api.Signal, Address: "t", Signal: "SIGHUP"}, note))
+	must.NoError(t, c.Do(ctx, api.Command{Verb: api.Rotate, Address: "signer.s", Revoke: true}, note))
+	must.Eq(t, []string{"j/g.0/t", "signer.s"}, accepted)
 	reply, err := c.Variable(ctx, VariableRequest{Verb: DeleteVariable, Path: "db"})
 	must.NoError(t, err)
 	must.True(t, reply.Changed)

@@ -117,7 +117,7 @@ func (c Client) Events(ctx context.Context, query api.EventQuery, receive func(a
 				offline(err)
 			}
 			told = true
-		case err != nil && !errors.Is(err, errCutOff):
+		case err != nil && !errors.Is(err, errCutOff) && !errors.Is(err, errSilent):
 			return err
 		}
 		select {

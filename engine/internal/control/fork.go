@@ -34,6 +34,19 @@ type Settings struct {
 	DenyRead     []string      `json:"deny_read,omitempty"`
 	IssuerKeyTTL time.Duration `json:"issuer_key_ttl_ns"`
 	Prune        bool          `json:"prune,omitempty"`
+
+	// Input is nil from the first release.
+	Input *Input `json:"input,omitempty"`
+}
+
+// Input is what an engine reads at each reload. Its paths are absolute, but for "-".
+type Input struct {
+	Paths     []string `json:"paths"`
+	Stdin     []byte   `json:"stdin,omitempty"`
+	Vars      []string `json:"vars,omitempty"`
+	VarFiles  []string `json:"var_files,omitempty"`
+	Environ   []string `json:"environ,omitempty"` // as far as job files can read it
+	PluginDir string   `json:"plugin_dir,omitempty"`
 }
 
 // HandleFork serves copies of a store.

@@ -11,9 +11,9 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
 
-// Logs copies what a task has written. With no engine running it copies what the
-// data directory has, and returns [api.ErrNoEngine] if that is nothing.
-func (c Client) Logs(ctx context.Context, q api.LogQuery) error {
+// Logs passes on what tasks have written, in order of time. With no engine running it
+// reads what the data directory has, and returns [api.ErrNoEngine] if that is nothing.
+func (c Client) Logs(ctx context.Context, q api.LogQuery, receive func(api.LogChunk) error) error {
 	status, err := c.Status(ctx)
 	var tasks []string
 	for _, r := range status.Resources {
@@ -31,10 +31,22 @@ func (c Client) Logs(ctx context.Context, q api.LogQuery) error {
 	} else if err != nil {
 		return err
 	}
-	address, err := Match(tasks, q.Task, resource.TaskKind)
-	if err != nil {
+	addresses := make([]loop.Address, len(tasks))
+	for i, task := range tasks {
+		addresses[i] = loop.Address(task)
+	}
+	if addresses, _, err = Selected(addresses, q.Address); err != nil {
 		return err
 	}
-	return logs.Copy(ctx, q.Stdout, q.Stderr, datadir.Logs(c.DataDir, loop.Address(address)),
-		logs.Options{Stdout: q.Stdout != nil, Stderr: q.Stderr != nil, Tail: q.Tail, Follow: q.Follow})
+	sources := make([]logs.Source, len(addresses))
+	for i, a := range addresses {
+		sources[i] = logs.Source{Task: string(a), Dir: datadir.Logs(c.DataDir, a)}
+	}
+	options := logs.Options{Stdout: q.Stdout, Stderr: q.Stderr, Tail: q.Tail, Since: q.Since, Follow: q.Follow}
+	return logs.Read(ctx, sources, options, func(chunk logs.Chunk) error {
+		if len(sources) == 1 {
+			chunk.Task = ""
+		}
+		return receive(api.LogChunk{Task: chunk.Task, Stderr: chunk.Stderr, Time: chunk.Time, Text: chunk.Text})
+	})
 }

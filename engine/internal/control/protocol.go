@@ -4,7 +4,7 @@
 package control
 
 import (
-	"errors"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
@@ -17,10 +17,14 @@ const (
 	version = "/v1/"
 
 	maxRequest = 64 << 20
-)
 
-// errCutOff says that a connection ended before its call did.
-var errCutOff = errors.New("the engine went away")
+	// An engine that sets heartbeatHeader sends an empty frame at heartbeatEvery, for as
+	// long as a call takes. A caller gives up after maxSilence without one. So only the
+	// engine decides that a command has taken too long, and it knows what it has done.
+	heartbeatHeader = "Reconcile-Heartbeat"
+	heartbeatEvery  = 2 * time.Second
+	maxSilence      = 15 * time.Second
+)
 
 // Method is one call, with the types of its request and of each of its replies.
 type Method[Request, Reply any] string
@@ -39,11 +43,13 @@ const (
 	Nodes    Method[None, []api.Node]               = "nodes"
 	Stop     Method[None, None]                     = "stop"
 	Reload   Method[ReloadRequest, ReloadReply]     = "reload"
-	Rotate   Method[ActionRequest, string]          = "rotate"
-	Restart  Method[ActionRequest, string]          = "restart"
-	Signal   Method[ActionRequest, string]          = "signal"
 	Variable Method[VariableRequest, VariableReply] = "variable"
 	Backup   Method[None, BackupReply]              = "backup"
+
+	// An old engine ignores a field that it does not know. So what it must not take for
+	// less, such as the stop of one task for the stop of all, is a call of its own.
+	Command       Method[api.Command, api.Outcome]   = "command"
+	ReloadAndWait Method[ReloadRequest, ReloadReply] = "reload-and-wait"
 
 	events Method[eventsRequest, []event.Entry] = "events"
 
@@ -51,6 +57,9 @@ const (
 	// the engine nothing more and reads the job files as the caller sees them.
 	fork Method[forkRequest, forkReply] = "fork"
 )
+
+// Actions is the calls by which the first release gives a [api.Command] to one resource.
+var Actions = map[api.Verb]Method[ActionRequest, string]{api.Rotate: "rotate", api.Restart: "restart", api.Signal: "signal"}
 
 // None is a request or a reply that has nothing to say.
 type None struct{}
@@ -61,9 +70,13 @@ type ReloadRequest struct {
 }
 
 // ReloadReply has the files' diagnostics as text, and why they were refused if they were.
+// During a wait, more replies follow that have only an Outcome.
 type ReloadReply struct {
 	Diagnostics string `json:"diagnostics,omitempty"`
 	Refusal     string `json:"refusal,omitempty"`
+
+	Changes []api.Change `json:"changes,omitempty"`
+	Outcome *api.Outcome `json:"outcome,omitempty"`
 }
 
 // ActionRequest names a resource by an ending of its address. The reply is the whole of it.

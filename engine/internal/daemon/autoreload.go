@@ -161,6 +161,14 @@ func (w *editWatcher) beforeLoad() func(*inspect.Loaded) {
 	}
 }
 
+// forgetLoad has files that were read, and then not applied, count as edited.
+func (w *editWatcher) forgetLoad() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.loaded = nil
+	w.markDirty()
+}
+
 // awaitEdit returns true once the files have changed and come to rest, or false if ctx ends.
 func (w *editWatcher) awaitEdit(ctx context.Context) bool {
 	var previous digests

@@ -22,18 +22,21 @@ type feed struct {
 	backlog []event.Record
 	dropped int
 
-	more chan struct{}
-	done chan struct{}
-	stop chan struct{}
+	more    chan struct{}
+	flushes chan chan struct{} // each is closed once all that came before it is delivered
+	done    chan struct{}
+	stop    chan struct{}
 }
 
 func newFeed(now func() time.Time, deliver func(api.Event)) *feed {
-	f := &feed{now: now, more: make(chan struct{}, 1), done: make(chan struct{}), stop: make(chan struct{})}
+	f := &feed{now: now, more: make(chan struct{}, 1), flushes: make(chan chan struct{}), done: make(chan struct{}), stop: make(chan struct{})}
 	go func() {
 		defer close(f.done)
 		for stopping := false; !stopping; {
+			var flushed chan struct{}
 			select {
 			case <-f.more:
+			case flushed = <-f.flushes:
 			case <-f.stop:
 				stopping = true
 			}
@@ -41,6 +44,9 @@ func newFeed(now func() time.Time, deliver func(api.Event)) *feed {
 				if deliver != nil {
 					deliver(control.PublicEvent(e))
 				}
+			}
+			if flushed != nil {
+				close(flushed)
 			}
 		}
 	}()
@@ -72,6 +78,13 @@ func (f *feed) take() []event.Record {
 	}
 	f.backlog, f.dropped = nil, 0
 	return events
+}
+
+// flush returns once the events so far are delivered.
+func (f *feed) flush() {
+	flushed := make(chan struct{})
+	f.flushes <- flushed
+	<-flushed
 }
 
 // close delivers what is left.

@@ -7,8 +7,12 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 
+	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/host"
 )
@@ -35,4 +39,60 @@ func execWith(drivers *host.Host) resource.Exec {
 		task.Config = nil
 		return drivers.Driver(sandboxDriver).Run(ctx, task, command)
 	}
+}
+
+// handleExec runs an operator's command inside a task.
+func (r *runner) handleExec(ctx context.Context, e api.Exec) (int, error) {
+	address, err := control.SelectOne(r.taskAddresses(), e.Task)
+	if err != nil {
+		return 0, err
+	}
+	def, state := r.definition(address), r.snapshot().state(address)
+	if def == nil || state.ProcessID == "" {
+		return 0, fmt.Errorf("%s: it is not running", address)
+	}
+	var resizer sync.WaitGroup
+	defer resizer.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	session := driver.Session{Argv: e.Argv, Stdin: e.Stdin, Stdout: e.Stdout, Stderr: e.Stderr}
+	if t := e.Terminal; t != nil {
+		resized := make(chan driver.TerminalSize)
+		session.Terminal = &driver.Terminal{Name: t.Name, Size: driver.TerminalSize(t.Size), Resized: resized}
+		resizer.Go(func() { passSizes(ctx, t.Resized, resized) })
+	}
+	result, err := r.drivers.Driver(def.Task.Spec.Driver).Exec(ctx, state.ProcessID, session)
+	switch {
+	case err == nil:
+		return shellStatus(result.Code, result.Signal), nil
+	case ctx.Err() != nil:
+		err = errStopping // or else the caller has gone, and reads nothing
+	case errors.Is(err, driver.ErrGone):
+		err = errors.New("it has ended")
+	}
+	return 0, r.redactor.Load().Err(fmt.Errorf("%s: %w", address, err))
+}
+
+func passSizes(ctx context.Context, from <-chan api.TerminalSize, to chan<- driver.TerminalSize) {
+	for {
+		select {
+		case size := <-from:
+			select {
+			case to <- driver.TerminalSize(size):
+			case <-ctx.Done():
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// shellStatus returns the status that a shell gives an exit. One that is not known is 1.
+func shellStatus(code int, signal string) int {
+	if number := jobspec.SignalNumber(signal); number > 0 {
+		return 128 + number
+	} else if code < 0 {
+		return 1
+	}
+	return code
 }

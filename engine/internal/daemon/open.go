@@ -38,24 +38,25 @@ func (r *runner) open(jobs []*jobspec.Job) (err error) {
 		if err != nil {
 			return err
 		}
-		r.onClose(r.follower.Close)
+		r.closeFollower = sync.OnceValue(r.follower.Close)
+		r.onClose(r.closeFollower)
 	}
 
 	sealer, err := store.NewSealer(r.dir.Key)
 	if err != nil {
 		return err
 	}
-	var drivers *host.Host
 	c.Graph.ProcessFiles = task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Sealer: sealer}
-	c.Graph.Driver = func(name string) task.Driver { return drivers.Driver(name) }
+	c.Graph.Driver = func(name string) task.Driver { return r.drivers.Driver(name) }
+	c.Graph.OnForget = r.forget
 	r.graph = graph.New(r.env, c.Graph)
 	r.openMonitors()
 	r.dir.Store.OnMend(r.tellMended)
 	c.Drivers.Changed, c.Drivers.Key = r.graph.Tasks.Changed, []byte(r.dir.Store.Digest("driver key", nil))
-	drivers = host.New(c.Drivers)
-	r.env.Exec = execWith(drivers)
-	r.onClose(drivers.Close)
-	r.warmUp(drivers, jobs)
+	r.drivers = host.New(c.Drivers)
+	r.env.Exec = execWith(r.drivers)
+	r.onClose(r.drivers.Close)
+	r.warmUp(r.drivers, jobs)
 
 	watcher, err := watch.New(r.env.Log, func(address string) { r.graph.Loop.Poke(loop.Address(address)) })
 	if err != nil {

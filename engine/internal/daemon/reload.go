@@ -2,12 +2,16 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/graph/summary"
 	"github.com/reconcile/reconcile/engine/internal/inspect"
+	"github.com/reconcile/reconcile/engine/internal/inspect/diff"
 	"github.com/reconcile/reconcile/engine/internal/inspect/report"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/task"
@@ -46,19 +50,34 @@ func (r *runner) reloadOnRequest(ctx context.Context) {
 	}
 }
 
-// reload applies the job files again, and returns their diagnostics as text. If
-// it fails, everything runs on as it was.
-func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
+// reloaded is what came of a reload.
+type reloaded struct {
+	diagnostics   string
+	before, after summary.Set // of the settings; empty if they could not be read
+}
+
+// reload applies the job files again. If it fails, or ctx ends first, everything runs on as it was.
+func (r *runner) reload(ctx context.Context, prune bool) (result reloaded, _ error) {
 	r.applying.Lock()
 	defer r.applying.Unlock()
-	if r.over || r.graph.Tasks.Phase() != task.Running {
-		return "", errors.New("the engine is stopping")
+	if r.ending() {
+		return result, errStopping
 	}
 	r.config.Systemd.Reloading()
 	var jobs graph.Jobs
 	files, err := r.load(ctx)
+	if ctx.Err() != nil {
+		if r.edits != nil {
+			r.edits.forgetLoad()
+		}
+		r.tellReady(nil)
+		return result, fmt.Errorf("nothing was reloaded: %w", ctx.Err())
+	}
 	if err == nil {
 		jobs, err = r.jobsOf(files)
+	}
+	if err == nil {
+		result.before, err = summary.Load(r.env.Store)
 	}
 	if err == nil {
 		err = r.graph.Apply(jobs, prune, func(tasks []*task.Definition) {
@@ -67,8 +86,14 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 				r.edits.markDirty() // making the instances may have read more files
 			}
 			r.env.Emit(event.Event{Type: event.Engine, Reason: event.Reloaded, Form: "reloaded the job files"})
-			r.follow(tasks)
+			r.adopt(tasks)
 		})
+	}
+	if err == nil {
+		r.forgetStopped(jobs, prune)
+		if result.after, _ = summary.Load(r.env.Store); result.after == nil { // the reload stands
+			result.before = nil
+		}
 	}
 	if err = r.redactor.Load().Err(err); err != nil {
 		e := event.Event{Address: jobFilesAddress, Type: event.Failed, Reason: event.ReloadRefused, Form: "refused to reload, and running on as before: {error}", Err: err}
@@ -81,7 +106,40 @@ func (r *runner) reload(ctx context.Context, prune bool) (string, error) {
 	r.tellReady(err)
 	var text strings.Builder
 	_ = report.Text(&text, files.Report.Diagnostics, files.Report.Files, false) // a Builder takes anything
-	return text.String(), err
+	result.diagnostics = text.String()
+	return result, err
+}
+
+// forgetStopped drops the stops by hand of tasks that the jobs no longer have.
+func (r *runner) forgetStopped(jobs graph.Jobs, prune bool) {
+	var staying []*task.Definition
+	for _, def := range r.definitions() {
+		if def.Leaving == task.NotDismissed {
+			staying = append(staying, def)
+		}
+	}
+	inScope := func(name string) bool {
+		return prune || slices.ContainsFunc(jobs.List, func(job *jobspec.Job) bool { return job.Name == name })
+	}
+	_ = r.graph.Tasks.ForgetStopped(staying, inScope) // the next reload tries again
+}
+
+func (r *runner) handleReload(wait bool) func(context.Context, control.ReloadRequest, func(control.ReloadReply) error) error {
+	return func(ctx context.Context, q control.ReloadRequest, send func(control.ReloadReply) error) error {
+		since := r.history.Last()
+		result, err := r.reload(ctx, q.Prune || r.config.Prune)
+		if err != nil {
+			return send(control.ReloadReply{Diagnostics: result.diagnostics, Refusal: err.Error()})
+		}
+		changes := diff.Changes(result.before, result.after)
+		w := awaitReload(changes, r.taskAddresses())
+		if err := send(control.ReloadReply{Diagnostics: result.diagnostics, Changes: r.redactor.Load().Changes(changes)}); err != nil || !wait {
+			return err
+		}
+		return r.await(ctx, w, since, func(o api.Outcome) error {
+			return send(control.ReloadReply{Outcome: new(r.redactor.Load().Outcome(o))})
+		})
+	}
 }
 
 // firstError says where the first error is, if there is one in a file. It leaves

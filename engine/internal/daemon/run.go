@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/daemon/liveness"
 	"github.com/reconcile/reconcile/engine/internal/daemon/metrics"
 	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
@@ -42,19 +43,25 @@ type Config struct {
 	// beside them if they cannot run.
 	Load func(context.Context) (*inspect.Loaded, error)
 
+	// Input is what Load reads, for a plan.
+	Input *control.Input
+
 	// Watch names the files and folders whose edits cause a reload, if any do.
 	Watch []string
 
 	// Listen is the HOST:PORT that serves keys, metrics and health, if any does.
 	Listen string
 
+	Version string
+
 	Prune, KeepTasks bool
 
 	// Each of these may be nil.
-	Systemd      *systemd.Notifier
-	Reload, Kill <-chan struct{}
-	OnEvent      func(api.Event)
-	OnOutput     func(api.Output)
+	Systemd            *systemd.Notifier
+	Reload, Stop, Kill <-chan struct{}
+	OnStop             func()
+	OnEvent            func(api.Event)
+	OnOutput           func(api.Output)
 }
 
 // runner is one call of Run.
@@ -67,7 +74,10 @@ type runner struct {
 	feed     *feed
 	history  *event.History
 	follower *logs.Follower
+	drivers  *host.Host
 	closers  []func() error
+
+	closeFollower func() error // nil without a follower
 
 	heartbeat *liveness.Heartbeat
 	metrics   *metrics.Metrics // nil without a listener
@@ -75,8 +85,8 @@ type runner struct {
 
 	redactor atomic.Pointer[inspect.Redactor]
 
-	labelsMu sync.RWMutex
-	labels   map[loop.Address]string // of followed tasks
+	tasksMu sync.RWMutex
+	tasks   map[loop.Address]*task.Definition // as last applied, until each is forgotten
 
 	onSpareSocket bool
 
@@ -84,13 +94,15 @@ type runner struct {
 	finished chan struct{} // closed once the loop has stopped
 
 	// applying makes reloads take turns, with each other and with the end of the run.
+	// Commands share steering, which keeps the run from ending under one that gives it more to do.
 	applying sync.Mutex
-	over     bool
+	steering sync.RWMutex
+	over     atomic.Bool
 	refusal  atomic.Pointer[string] // why the last reload was refused, if it was
 }
 
 func newRunner(config Config) *runner {
-	r := &runner{config: config, env: config.Env, labels: map[loop.Address]string{}, ready: make(chan struct{}), finished: make(chan struct{})}
+	r := &runner{config: config, env: config.Env, tasks: map[loop.Address]*task.Definition{}, ready: make(chan struct{}), finished: make(chan struct{})}
 	r.redactor.Store(&inspect.Redactor{})
 	return r
 }
@@ -127,9 +139,10 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := r.graph.Restore(work); err != nil {
 		return err
 	}
-	if err := r.graph.Apply(jobs, r.config.Prune, r.follow); err != nil {
+	if err := r.graph.Apply(jobs, r.config.Prune, r.adopt); err != nil {
 		return err
 	}
+	r.forgetStopped(jobs, r.config.Prune)
 	close(r.ready)
 
 	var group sync.WaitGroup
@@ -143,33 +156,24 @@ func Run(ctx context.Context, config Config) (err error) {
 	r.config.Systemd.Stopping()
 	cancel()
 	group.Wait()
-	return r.redactor.Load().Err(errors.Join(err, r.outcome()))
+	err = errors.Join(err, r.outcome())
+	finish()
+	r.flushOutput()
+	return r.redactor.Load().Err(err)
 }
 
-// follow starts passing on the output of tasks, before they can write any. One that
-// leaves the job is still followed, for what it says as it stops.
-func (r *runner) follow(tasks []*task.Definition) {
-	if r.follower == nil {
-		return
+// flushOutput waits for the caller to take all that there is to show. The control socket
+// is still open, so that `stop` reaches an engine which waits for nothing but a pager.
+func (r *runner) flushOutput() {
+	if r.follower != nil {
+		_ = r.closeFollower() // close has it again
 	}
-	for _, def := range tasks {
-		r.labelsMu.Lock()
-		r.labels[def.Task.Address] = def.Task.Label
-		r.labelsMu.Unlock()
-		r.follower.Add(string(def.Task.Address), def.LogDir)
-	}
-}
-
-func (r *runner) output(l logs.Line) {
-	r.labelsMu.RLock()
-	label := r.labels[loop.Address(l.Task)]
-	r.labelsMu.RUnlock()
-	r.config.OnOutput(api.Output{Task: label, Stderr: l.Stderr, Text: l.Text})
+	r.feed.flush()
 }
 
 // wait returns when the engine has nothing more to do.
 func (r *runner) wait(ctx context.Context) error {
-	tasks, interrupt, kill := r.graph.Tasks, ctx.Done(), r.config.Kill
+	tasks, interrupt, stop, kill := r.graph.Tasks, ctx.Done(), r.config.Stop, r.config.Kill
 	var giveUp <-chan time.Time
 	for {
 		select {
@@ -184,6 +188,9 @@ func (r *runner) wait(ctx context.Context) error {
 				return nil
 			}
 			r.stop()
+		case <-stop:
+			stop = nil
+			r.stop()
 		case <-kill:
 			r.env.Emit(event.Event{Type: event.Engine, Reason: event.EngineKilling, Form: "killing the tasks"})
 			tasks.Advance(task.Killing)
@@ -195,25 +202,35 @@ func (r *runner) wait(ctx context.Context) error {
 	}
 }
 
-// endIfIdle ends the run, unless a reload has just given it more to do.
+// endIfIdle ends the run, unless a reload or a command has just given it more to do.
 func (r *runner) endIfIdle() bool {
 	r.applying.Lock()
 	defer r.applying.Unlock()
+	r.steering.Lock()
+	defer r.steering.Unlock()
 	select {
 	case <-r.graph.Tasks.Idle():
-		r.over = true
+		r.over.Store(true)
 	default:
 	}
-	return r.over
+	return r.over.Load()
 }
 
 func (r *runner) end() {
 	r.applying.Lock()
 	defer r.applying.Unlock()
-	r.over = true
+	r.over.Store(true)
 }
 
 func (r *runner) stop() {
+	if r.config.OnStop != nil {
+		r.config.OnStop()
+	}
+	r.steering.RLock()
+	defer r.steering.RUnlock()
+	if r.over.Load() {
+		return // no task would answer any more
+	}
 	r.config.Systemd.Stopping()
 	if r.graph.Tasks.Phase() < task.Stopping {
 		r.env.Emit(event.Event{Type: event.Engine, Reason: event.EngineStopping, Form: "stopping the tasks"})

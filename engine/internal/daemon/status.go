@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/api"
@@ -16,19 +17,16 @@ import (
 )
 
 func (r *runner) status() api.Status {
-	status, now := api.Status{Resources: []api.Resource{}}, r.env.Now()
-	ended := map[loop.Address]bool{} // a task comes before its inputs
+	status, now := api.Status{Engine: api.Engine{Version: r.config.Version, PID: os.Getpid()}, Resources: []api.Resource{}}, r.env.Now()
+	tasks := map[loop.Address]*resource.TaskState{} // a task comes before its inputs
 	for _, v := range r.graph.Loop.Views() {
 		if v.Kind == "" {
 			continue
 		}
 		if t, ok := v.Output.(*resource.TaskState); ok {
-			ended[v.Address] = t.Ended
+			tasks[v.Address] = t
 		}
-		if value, ok := v.Output.(*resource.Value); ok && (value.Revoked || (value.Expired(now) && ended[v.Address.Task()])) {
-			v.Output = nil // no task needs it, so its end is no failure
-		}
-		status.Resources = append(status.Resources, r.redactor.Load().Resource(explain(describe(v, now), v, now)))
+		status.Resources = append(status.Resources, r.redactor.Load().Resource(resourceOf(v, tasks[v.Address.Task()], now)))
 	}
 	// Task output is being lost, though no resource may need a write for days.
 	if err := datadir.Trouble(r.config.DataDir); err != nil {
@@ -39,6 +37,20 @@ func (r *runner) status() api.Status {
 		status.Resources = append(status.Resources, api.Resource{Address: jobFilesAddress, Kind: "engine", State: api.Stale, Reason: string(event.ReloadRefused), Error: *refusal})
 	}
 	return status
+}
+
+// resourceOf returns the row of a node. Owner is the task that it is or belongs to, if any.
+func resourceOf(v loop.View, owner *resource.TaskState, now time.Time) api.Resource {
+	ended := owner != nil && owner.Ended
+	if value, ok := v.Output.(*resource.Value); ok && (value.Revoked || (value.Expired(now) && ended)) {
+		v.Output = nil // no task needs it, so its end is no failure
+	}
+	r := explain(describe(v, now), v, now)
+	// Nothing is amiss with what a stopped task would need. A poststop task that failed is another matter.
+	if ended && owner.Dismissed && !owner.Leaving && r.State != api.Ready && (v.Kind != resource.TaskKind || v.Err == nil) {
+		r.State, r.Reason, r.Error, r.WaitingFor, r.NextAt = api.Stopped, string(event.StoppedByHand), "", nil, time.Time{}
+	}
+	return r
 }
 
 func describe(v loop.View, now time.Time) api.Resource {
@@ -85,6 +97,10 @@ func explain(r api.Resource, v loop.View, now time.Time) api.Resource {
 		reason = event.Expired
 	case r.Step != "":
 		reason = event.Rotating
+	case t != nil && t.Leaving:
+		reason = event.LeftJob
+	case t != nil && t.Dismissed:
+		reason = event.StoppedByHand
 	case t != nil && t.Ended:
 		reason = event.Completed
 	case t != nil && len(t.Owed) > 0:
@@ -100,6 +116,7 @@ func explain(r api.Resource, v loop.View, now time.Time) api.Resource {
 
 func describeTask(r api.Resource, t *resource.TaskState) api.Resource {
 	r.PID, r.StartedAt, r.Restored, r.Healthy, r.Restarts, r.Owed = t.PID, t.StartedAt, t.Restored, t.Ready, t.Restarts, t.Owed
+	r.Stopping, r.Leaving, r.Dir, r.Ports = t.Stopping, t.Leaving, t.Dir, t.Ports
 	if exit := t.LastExit; exit != nil {
 		if r.ExitSignal = exit.Signal; exit.Code >= 0 {
 			r.ExitCode = &exit.Code

@@ -11,7 +11,6 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
-	"github.com/reconcile/reconcile/jobspec"
 )
 
 // removal is the node that sees out the tasks which have left one instance. Once they have
@@ -91,11 +90,7 @@ func (r *removal) ended(p *loop.Pass) bool {
 	}
 	return !slices.ContainsFunc(r.leaving, func(def *task.Definition) bool {
 		s := loop.ObserveCurrent[resource.TaskState](p, def.Task.Address).Value
-		if s == nil {
-			return true
-		}
-		cleansUp := def.Task.Spec.Lifecycle.Hook == jobspec.Poststop && s.ProcessID != ""
-		return !s.Ended && (!cleansUp || r.graph.env.Pacing.Awaits())
+		return s == nil || !s.Ended
 	})
 }
 

@@ -46,5 +46,5 @@ func Plan(ctx context.Context, world plan.World, jobs graph.Jobs, prune bool, ah
 		}
 		result.Timeline = &line
 	}
-	return Redactor{}.With(jobs.List).plan(result), nil
+	return Redactor{}.With(jobs.List).With(LeavingJobs(trial.Leaving)).plan(result), nil
 }

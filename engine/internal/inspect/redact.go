@@ -8,6 +8,8 @@ import (
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
+	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -31,6 +33,16 @@ func (r Redactor) With(jobs []*jobspec.Job) Redactor {
 	return next
 }
 
+// LeavingJobs returns the jobs, as they were, of those tasks that are leaving.
+func LeavingJobs(tasks []*task.Definition) (jobs []*jobspec.Job) {
+	for _, def := range tasks {
+		if def.Leaving != task.NotDismissed && !slices.Contains(jobs, def.Task.Job) {
+			jobs = append(jobs, def.Task.Job)
+		}
+	}
+	return jobs
+}
+
 func (r Redactor) text(text string) string {
 	for _, s := range r.values {
 		text = s.Hide(text)
@@ -51,7 +63,7 @@ func (r Redactor) texts(texts []string) []string {
 // address hides a value in the address of a source, which a template may compute. Any
 // other address cannot hold one but by chance, and a mask there would give that away.
 func (r Redactor) address(address string) string {
-	if p := loop.Address(address).Parts(); r.jobs[p.Job] && p.Kind != "secret" {
+	if a := loop.Address(address); r.jobs[a.Job()] && !vault.IsSecret(a) {
 		return address
 	}
 	return r.text(address)
@@ -77,14 +89,26 @@ func (r Redactor) Resource(x api.Resource) api.Resource {
 	return x
 }
 
-func (r Redactor) plan(p api.Plan) api.Plan {
-	for i := range p.Changes {
-		change := &p.Changes[i]
+// Outcome returns what came of a command without the values.
+func (r Redactor) Outcome(o api.Outcome) api.Outcome {
+	o.Address, o.Detail = r.address(o.Address), r.text(o.Detail)
+	return o
+}
+
+// Changes takes the values out of changes, in place.
+func (r Redactor) Changes(changes []api.Change) []api.Change {
+	for i := range changes {
+		change := &changes[i]
 		change.Address, change.Detail, change.Reasons = r.address(change.Address), r.text(change.Detail), r.texts(change.Reasons)
 		for i, d := range change.Diff {
 			change.Diff[i] = api.Difference{Field: r.text(d.Field), Old: r.text(d.Old), New: r.text(d.New)}
 		}
 	}
+	return changes
+}
+
+func (r Redactor) plan(p api.Plan) api.Plan {
+	p.Changes = r.Changes(p.Changes)
 	p.Unknown = r.texts(p.Unknown)
 	if t := p.Timeline; t != nil {
 		for i, m := range t.Milestones {

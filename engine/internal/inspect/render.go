@@ -105,7 +105,7 @@ func choose(groups []*outline.Group, q api.RenderQuery) ([]string, map[string]*o
 				if b.Text == nil || q.Index >= max(1, g.Spec.Count) {
 					continue
 				}
-				address := fmt.Sprintf("%s/%s.%d/%s/%s", g.Job.Name, g.Spec.Name, q.Index, t.Spec.Name, b.Label())
+				address := string(loop.InstanceAddress(g.Job.Name, g.Spec.Name, q.Index).TaskNamed(t.Spec.Name).Child(b.Label(), ""))
 				all, blocks[address] = append(all, address), b
 				if q.Template == "" || loop.Address(address).EndsIn(q.Template) || strings.HasSuffix("/"+b.Name, "/"+q.Template) {
 					chosen = append(chosen, address)

@@ -104,8 +104,8 @@ func (a Address) Task() Address {
 // Below returns the address as it reads from within owner, or whole if it is not there.
 func (a Address) Below(owner Address) string { return strings.TrimPrefix(string(a), string(owner)+"/") }
 
-// withoutIndex returns the address that all the instances of a group have in common.
-func (a Address) withoutIndex() string {
+// WithoutIndex returns the address that all the instances of a group have in common.
+func (a Address) WithoutIndex() string {
 	p := a.Parts()
 	if p.Task == "" {
 		return string(a)
@@ -116,14 +116,14 @@ func (a Address) withoutIndex() string {
 // EndsIn reports whether a user may mean the address by its last parts. The index of an
 // instance may be left out.
 func (a Address) EndsIn(parts string) bool {
-	return strings.HasSuffix("/"+string(a), "/"+parts) || strings.HasSuffix("/"+a.withoutIndex(), "/"+parts)
+	return strings.HasSuffix("/"+string(a), "/"+parts) || strings.HasSuffix("/"+a.WithoutIndex(), "/"+parts)
 }
 
 // Has reports whether parts is empty, or a run of whole parts of the address. The index
 // of an instance may be left out.
 func (a Address) Has(parts string) bool {
 	run := "/" + strings.Trim(parts, "/") + "/"
-	return parts == "" || strings.Contains("/"+string(a)+"/", run) || strings.Contains("/"+a.withoutIndex()+"/", run)
+	return parts == "" || strings.Contains("/"+string(a)+"/", run) || strings.Contains("/"+a.WithoutIndex()+"/", run)
 }
 
 // CompareAddresses orders addresses as things are made: what the host shares first, then

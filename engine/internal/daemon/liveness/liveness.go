@@ -12,8 +12,8 @@ import (
 
 const address = "heartbeat"
 
-// ErrStuck says that the loop did not take a pass in time.
-var ErrStuck = errors.New("the engine's loop is not turning")
+// errStuck says that the loop did not take a pass in time.
+var errStuck = errors.New("the engine's loop is not turning")
 
 // Heartbeat is a node that does nothing until it is asked for a beat.
 type Heartbeat struct {
@@ -46,7 +46,7 @@ func (h *Heartbeat) Beat(ctx context.Context) error {
 	case <-beat:
 		return nil
 	case <-ctx.Done():
-		return ErrStuck
+		return errStuck
 	}
 }
 

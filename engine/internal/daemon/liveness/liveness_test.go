@@ -31,7 +31,7 @@ func TestBeatFailsUnlessTheLoopRunsAndHasAWorker(t *testing.T) {
 			return p.Beat(ctx)
 		}
 		l.Apply([]loop.Spec{p.Spec()})
-		must.ErrorIs(t, beat(), ErrStuck)
+		must.ErrorIs(t, beat(), errStuck)
 		go l.Run(t.Context())
 		must.NoError(t, beat())
 
@@ -41,7 +41,7 @@ func TestBeatFailsUnlessTheLoopRunsAndHasAWorker(t *testing.T) {
 			specs = append(specs, loop.Spec{Address: loop.Address(fmt.Sprint(i)), Node: stuck})
 		}
 		l.Apply(append(specs, p.Spec()))
-		must.ErrorIs(t, beat(), ErrStuck)
+		must.ErrorIs(t, beat(), errStuck)
 		close(stuck)
 		must.NoError(t, beat())
 	})

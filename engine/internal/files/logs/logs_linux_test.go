@@ -184,12 +184,12 @@ func TestLinksAndFIFOsAreNotRead(t *testing.T) {
 	must.Eq(t, "web>ours|", out.take())
 
 	all := Options{Stdout: true, Tail: 5}
-	must.NoError(t, Copy(t.Context(), &out, nil, dir, all))
-	must.ErrorContains(t, Copy(t.Context(), &out, nil, top+"/linked", all), "not a folder")
+	must.NoError(t, copyTo(t.Context(), &out, nil, dir, all))
+	must.ErrorContains(t, copyTo(t.Context(), &out, nil, top+"/linked", all), "not a folder")
 	must.Eq(t, "ours\n", out.take())
 }
 
-func TestCopyTail(t *testing.T) {
+func TestReadTail(t *testing.T) {
 	long := strings.Repeat("x", chunkSize+10)
 	for _, ending := range []string{"", "\n"} {
 		dir := t.TempDir()
@@ -206,21 +206,21 @@ func TestCopyTail(t *testing.T) {
 				want = want[max(len(want)-tail, 0):]
 			}
 			var stdout, stderr bytes.Buffer
-			must.NoError(t, Copy(t.Context(), &stdout, &stderr, dir, Options{Stdout: true, Tail: tail}))
+			must.NoError(t, copyTo(t.Context(), &stdout, &stderr, dir, Options{Stdout: true, Tail: tail}))
 			must.True(t, stdout.String() == strings.Join(want, ""), must.Sprint("tail ", tail))
 			must.Zero(t, stderr.Len())
 		}
 	}
 }
 
-func TestCopyFollowsUntilCancelled(t *testing.T) {
+func TestReadFollowsUntilCancelled(t *testing.T) {
 	var stdout, stderr record
 	dir := t.TempDir()
 	add(t, dir, "stdout.0", "old\nrecent\n")
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error, 1)
 	go func() {
-		result <- Copy(ctx, &stdout, &stderr, dir, Options{Stdout: true, Stderr: true, Tail: 1, Follow: true})
+		result <- copyTo(ctx, &stdout, &stderr, dir, Options{Stdout: true, Stderr: true, Tail: 1, Follow: true})
 	}()
 	stdout.expect(t, "recent\n")
 	add(t, dir, "stdout.1", "no newline")
@@ -232,14 +232,14 @@ func TestCopyFollowsUntilCancelled(t *testing.T) {
 	must.NoError(t, <-result)
 }
 
-func TestCopyEndsWithItsWriter(t *testing.T) {
+func TestReadEndsWithItsWriter(t *testing.T) {
 	dir, all := t.TempDir(), Options{Stdout: true, Tail: -1}
 	reader, writer := io.Pipe()
 	must.NoError(t, reader.Close())
-	must.NoError(t, Copy(t.Context(), writer, nil, dir+"/missing", all))
+	must.NoError(t, copyTo(t.Context(), writer, nil, dir+"/missing", all))
 	add(t, dir, "stdout.0", "x\n")
 	all.Follow = true
-	must.ErrorIs(t, Copy(t.Context(), writer, nil, dir, all), io.ErrClosedPipe)
+	must.ErrorIs(t, copyTo(t.Context(), writer, nil, dir, all), io.ErrClosedPipe)
 }
 
 func BenchmarkFollower(b *testing.B) {
@@ -252,4 +252,16 @@ func BenchmarkFollower(b *testing.B) {
 		f.Remove("task")
 		must.NoError(b, os.Remove(dir+"/stdout.0"))
 	}
+}
+
+// copyTo writes the output of one task to a writer for each stream.
+func copyTo(ctx context.Context, stdout, stderr io.Writer, dir string, o Options) error {
+	return Read(ctx, []Source{{Dir: dir}}, o, func(c Chunk) error {
+		to := stdout
+		if c.Stderr {
+			to = stderr
+		}
+		_, err := to.Write(c.Text)
+		return err
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/graph/summary"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource/fields"
 )
 
@@ -31,4 +32,35 @@ func Between(before, after summary.Set) map[loop.Address][]api.Difference {
 		}
 	}
 	return diffs
+}
+
+// Changes lists the tasks, inputs and signers that were added, edited or removed. What
+// belongs to a task that comes or goes is left out.
+func Changes(before, after summary.Set) (changes []api.Change) {
+	add := func(address loop.Address, action string, reason event.Reason, diff []api.Difference) {
+		changes = append(changes, api.Change{Address: string(address), Action: action, Reason: string(reason), Diff: diff})
+	}
+	onlyIn := func(set, other summary.Set, action string, reason event.Reason) {
+		for owner, r := range set {
+			twin, both := other[owner]
+			if !both {
+				add(owner, action, reason, nil)
+			}
+			for ending := range r.Resources {
+				// A summary that could not be read says nothing of what there was.
+				if _, has := twin.Resources[ending]; twin.Resources != nil && !has {
+					add(owner+loop.Address(ending), action, reason, nil)
+				}
+			}
+		}
+	}
+	onlyIn(after, before, "add", event.New)
+	onlyIn(before, after, "remove", event.LeftJob)
+	for address, diff := range Between(before, after) {
+		add(address, "edit", event.Edited, diff)
+	}
+	slices.SortFunc(changes, func(a, b api.Change) int {
+		return loop.CompareAddresses(loop.Address(a.Address), loop.Address(b.Address))
+	})
+	return changes
 }

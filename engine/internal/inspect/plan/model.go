@@ -31,6 +31,10 @@ type model struct {
 	stored  map[string]task.Stored
 	oneShot map[[3]string]bool // by job, group and task
 
+	// cleanups are the poststop tasks of instances that are leaving. They end as they
+	// start, so that the rest of the removal is part of the plan.
+	cleanups map[loop.Address]bool
+
 	mu        sync.Mutex
 	processes map[string]*process // by ID
 }
@@ -120,11 +124,18 @@ func (d modelDriver) Recover(ctx context.Context, id string, handle []byte) (dri
 	if err != nil {
 		return status, err
 	}
+	if status.Exit == nil && d.cleanups[d.stored[id].Address] {
+		status.Exit = &driver.Exit{At: d.now()}
+	}
 	return d.add(id, d.stored[id].Address, status), nil
 }
 
 func (d modelDriver) Start(_ context.Context, t driver.Task) (driver.Status, error) {
-	return d.add(t.ID, loop.Address(t.Name), driver.Status{StartedAt: d.now()}), nil
+	status := driver.Status{StartedAt: d.now()}
+	if d.cleanups[loop.Address(t.Name)] {
+		status.Exit = &driver.Exit{At: d.now()}
+	}
+	return d.add(t.ID, loop.Address(t.Name), status), nil
 }
 
 func (d modelDriver) Stop(_ context.Context, id, signal string, _ time.Duration) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/task"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // moment is how much of the future counts as now. It covers the short waits by
@@ -37,6 +38,9 @@ type World struct {
 
 // Trial is a graph that runs on copies.
 type Trial struct {
+	// Leaving is the tasks that the jobs no longer have.
+	Leaving []*task.Definition
+
 	graph *graph.Graph
 	model *model
 	jobs  graph.Jobs
@@ -67,7 +71,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, a
 	if err != nil {
 		return nil, api.Plan{}, err
 	}
-	t.model = &model{now: env.Now, bootID: w.Config.BootID, stored: stored, oneShot: oneShots(jobs.List), processes: map[string]*process{}}
+	t.model = &model{now: env.Now, bootID: w.Config.BootID, stored: stored, oneShot: oneShots(jobs.List), processes: map[string]*process{}, cleanups: map[loop.Address]bool{}}
 	w.Config.Driver = func(name string) task.Driver { return modelDriver{t.model, name, w.Driver(name)} }
 	w.Config.OnPass = t.countPass
 	t.graph = graph.New(env, w.Config)
@@ -80,7 +84,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, a
 		err = t.graph.Restore(ctx)
 	}
 	if err == nil {
-		err = t.graph.Apply(jobs, prune, nil)
+		err = t.graph.Apply(jobs, prune, t.noteLeaving)
 	}
 	if err != nil {
 		return nil, api.Plan{}, err
@@ -93,7 +97,16 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, a
 		return nil, api.Plan{}, err
 	}
 	views := t.graph.Loop.Views()
-	return t, api.Plan{Changes: steps(events, views, diff.Between(before, after)), Unknown: loop.Strings(unasked(views))}, ctx.Err()
+	return t, api.Plan{Changes: steps(events, views, diff.Between(before, after), t.Leaving), Unknown: loop.Strings(unasked(views))}, ctx.Err()
+}
+
+func (t *Trial) noteLeaving(tasks []*task.Definition) {
+	for _, def := range tasks {
+		if def.Leaving != task.NotDismissed {
+			t.Leaving = append(t.Leaving, def)
+			t.model.cleanups[def.Task.Address] = def.Task.Spec.Lifecycle.Hook == jobspec.Poststop
+		}
+	}
 }
 
 // settle runs all that is due within a moment, which counts as one instant.

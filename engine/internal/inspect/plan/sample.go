@@ -24,7 +24,7 @@ func (t *Trial) thin() (sample, error) {
 		for i, group := range job.Groups {
 			if group.Count > maxFollowed {
 				one := *group
-				s[job.Name+"/"+group.Name], one.Count, job.Groups[i] = group.Count, 1, &one
+				s[loop.InstanceAddress(job.Name, group.Name, 0).Group()], one.Count, job.Groups[i] = group.Count, 1, &one
 			}
 		}
 		jobs.List = append(jobs.List, &job)
@@ -32,7 +32,7 @@ func (t *Trial) thin() (sample, error) {
 	if len(s) == 0 {
 		return s, nil
 	}
-	if err := t.graph.Apply(jobs, t.prune, nil); err != nil {
+	if err := t.graph.Apply(jobs, t.prune, t.noteLeaving); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -41,7 +41,6 @@ func (t *Trial) thin() (sample, error) {
 // instances returns how many instances a resource stands for, or 0 if only for
 // itself. It reports false for one that was cut.
 func (s sample) instances(address loop.Address) (n int, followed bool) {
-	p := address.Parts()
-	n = s[p.Job+"/"+p.Group]
-	return n, n == 0 || p.Index == 0
+	n = s[address.Group()]
+	return n, n == 0 || address.Parts().Index == 0
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/engine/internal/task"
 )
 
 // The actions that no event announces.
@@ -32,7 +33,7 @@ func stepOf(e event.Event) (api.Change, bool) {
 		s.Detail = e.Headline()
 	}
 	if len(s.Reasons) == 0 {
-		s.Reasons = []string{cmp.Or(usualReasons[e.Type], "its content changed")}
+		s.Reasons = []string{cmp.Or(usualCauses[e.Why()], "its content changed")}
 	}
 	has := func(r event.Reason) bool {
 		return slices.ContainsFunc(e.Causes, func(c event.Cause) bool { return c.Reason == r })
@@ -41,18 +42,17 @@ func stepOf(e event.Event) (api.Change, bool) {
 	return s, s.Action != "" && s.Address != ""
 }
 
-// usualReasons stands in where an event, having the usual cause, gives none.
-var usualReasons = map[event.Type]string{
-	event.Created:  "it does not exist yet",
-	event.Renewed:  "it is due",
-	event.Repaired: "its file is missing or altered",
-	event.Removed:  "it is no longer needed",
-	event.Rotation: "it is due",
-	event.Started:  "it is not running",
+// usualCauses has words for the reasons that an event gives with no cause.
+var usualCauses = map[event.Reason]string{
+	event.New:         "it does not exist yet",
+	event.Due:         "it is due",
+	event.FileAltered: "its file is missing or altered",
+	event.NotNeeded:   "it is no longer needed",
+	event.NotRunning:  "it is not running",
 }
 
 // steps turns what a graph did, and where it came to rest, into a plan.
-func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]api.Difference) []api.Change {
+func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]api.Difference, leaving []*task.Definition) []api.Change {
 	list := []api.Change{}
 	seen := map[[3]string]bool{}
 	add := func(s api.Change) {
@@ -84,8 +84,22 @@ func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]api
 		address := loop.Address(s.Address)
 		list[i].Kind = cmp.Or(kinds[address], kindOf(address))
 	}
-	slices.SortStableFunc(list, func(a, b api.Change) int {
-		return loop.CompareAddresses(loop.Address(a.Address), loop.Address(b.Address))
+	// Removals come last, and stay in the order in which they happen.
+	removed := map[loop.Address]bool{}
+	for _, def := range leaving {
+		removed[def.Task.Address] = true
+	}
+	slices.SortStableFunc(list, func(x, y api.Change) int {
+		switch a, b := loop.Address(x.Address), loop.Address(y.Address); {
+		case removed[a.Task()] && removed[b.Task()]:
+			return 0
+		case removed[a.Task()]:
+			return 1
+		case removed[b.Task()]:
+			return -1
+		default:
+			return loop.CompareAddresses(a, b)
+		}
 	})
 	return list
 }

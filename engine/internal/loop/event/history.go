@@ -88,6 +88,13 @@ func (h *History) trim() {
 	}
 }
 
+// Last returns the ID of the latest entry.
+func (h *History) Last() int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.last
+}
+
 // After returns the entries that follow an ID, which the caller must not change,
 // and a channel that is closed when there is another. A disk that cannot be read
 // leaves it with those in memory, which are the ones that tell of the trouble.

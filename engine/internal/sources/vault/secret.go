@@ -90,6 +90,9 @@ func (n *secret) Rotate(revoke bool) error {
 	return nil
 }
 
+// Rotating reports whether a new secret was asked for by hand, and not yet fetched.
+func (n *secret) Rotating() bool { return n.rotate }
+
 // Drop implements [loop.Dropper]. A write that gave no credential is forgotten: what it
 // wrote may since have been written over.
 func (n *secret) Drop(context.Context) {

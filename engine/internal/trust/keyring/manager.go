@@ -53,6 +53,9 @@ func (m *Manager) Rotate(revoke bool) error {
 	return nil
 }
 
+// Rotating reports whether a rotation was asked for by hand, and has not yet begun.
+func (m *Manager) Rotating() bool { return m.byHand }
+
 // Drop implements [loop.Dropper]. The ring itself stays in the store.
 func (m *Manager) Drop(context.Context) { Leave(m.Env, m.Address) }
 

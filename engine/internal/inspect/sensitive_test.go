@@ -65,7 +65,7 @@ func TestSensitiveValuesAreInNothingThatIsSaid(t *testing.T) {
 		"a label":                {jobWith("dynamic \"identity\" {\nfor_each = toset([var.pw])\nlabels = [identity.key]\ncontent {}\n}"), "canary", inName},
 		"a service":              {jobWith("service { name = var.pw }"), "canary", inName},
 		"a source's path":        {jobWith(templateOf("a", `{{ key "a/${upper(var.pw)}" }}`)), "canary", inName},
-		"a computed source":      {jobWith("env { A = var.pw }\n" + templateOf("a", `{{ keyOrDefault (env "A") "" }}`)), "canary", `"unknown":["consul.key.(sensitive)`},
+		"a computed source":      {jobWith("env { A = var.pw }\n" + templateOf("a", `{{ keyOrDefault (env "A") "" }}`)), "canary", `"unknown":["consul.key.hidden-`},
 		"a write's argument":     {jobWith(templateOf("secrets/a", `{{ secret "a/b" "p=${var.pw}" }}`)), "canary", "vault.write a/b"},
 	} {
 		t.Run(name, func(t *testing.T) {

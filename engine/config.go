@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -57,6 +58,9 @@ type Config struct {
 
 	// AllowRead holds folders that templates may read, besides the job file's.
 	AllowRead []string
+
+	// AllowWrite holds the folders of the host below which jobs may put files.
+	AllowWrite []string
 
 	// Listen is the HOST:PORT that serves keys, metrics and health. Issuer is the
 	// URL at which verifiers reach it, and is made from Listen if empty.
@@ -135,12 +139,21 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Logger == nil {
 		c.Logger = hclog.NewNullLogger()
 	}
-	folders := make([]string, len(c.AllowRead))
-	for i, folder := range c.AllowRead {
+	if slices.Contains(c.AllowWrite, "") {
+		return c, errors.New("a folder that may be written has an empty name")
+	}
+	if c.AllowRead, err = absoluteFolders(c.AllowRead); err == nil {
+		c.AllowWrite, err = absoluteFolders(c.AllowWrite)
+	}
+	return c, err
+}
+
+func absoluteFolders(given []string) (folders []string, err error) {
+	folders = make([]string, len(given))
+	for i, folder := range given {
 		if folders[i], err = filepath.Abs(folder); err != nil {
-			return c, fmt.Errorf("folder %s: %w", folder, err)
+			return nil, fmt.Errorf("folder %s: %w", folder, err)
 		}
 	}
-	c.AllowRead = folders
-	return c, nil
+	return folders, nil
 }

@@ -49,6 +49,7 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (api.Plan
 	env := c.env()
 	if env.Store = copied; running != nil {
 		env.Node, env.AllowRead, env.DenyRead = running.Node, append(env.AllowRead, running.AllowRead...), running.DenyRead
+		env.Host.Folders, env.Host.Deny = append(env.Host.Folders, running.AllowWrite...), running.DenyRead
 		c.DataDir, c.Prune, c.IssuerKeyTTL = running.DataDir, c.Prune || running.Prune, cmp.Or(config.IssuerKeyTTL, running.IssuerKeyTTL)
 	}
 	attach := c.driverHost()

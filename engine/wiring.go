@@ -44,6 +44,7 @@ func (c Config) env() *resource.Env {
 	if c.KeyFile != "" {
 		env.DenyRead = append(env.DenyRead, c.KeyFile)
 	}
+	env.Host = taskdir.Host{Folders: c.AllowWrite, Deny: env.DenyRead}
 	return env
 }
 

@@ -64,6 +64,10 @@ func allowReadFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: "allow-read", Usage: "let templates read the files in `DIR`", TakesFile: true}
 }
 
+func allowWriteFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "allow-write", Usage: "let jobs put files below `DIR`", TakesFile: true}
+}
+
 // durationFlag takes days too.
 func durationFlag(name, value, usage string) cli.Flag {
 	return &cli.StringFlag{Name: name, Value: value, Usage: usage, Validator: func(s string) error {

@@ -31,6 +31,7 @@ the running engine.
   reconcile plan --until 90d job.hcl`,
 		Flags: slices.Concat(inputFlags(), locationFlags(), []cli.Flag{
 			allowReadFlag(),
+			allowWriteFlag(),
 			durationFlag("until", "", "also list the rotations and actions of the next `DURATION`, such as 90d"),
 			&cli.BoolFlag{Name: "prune", Usage: "plan to stop and forget jobs that are in the data directory and not in the files"},
 			&cli.StringFlag{Name: "issuer", Usage: "the `URL` in each token's iss (default: that of the last run)"},
@@ -47,7 +48,7 @@ func plan(ctx context.Context, c *cli.Command) error {
 		return err
 	}
 	p, err := engine.MakePlan(ctx, engine.Config{
-		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"), Prune: c.Bool("prune"),
+		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"), AllowWrite: c.StringSlice("allow-write"), Prune: c.Bool("prune"),
 		Issuer: c.String("issuer"), IssuerKeyTTL: duration(c, "issuer-key-ttl"), OnReport: showReport,
 	}, duration(c, "until"))
 	switch {

@@ -28,6 +28,7 @@ func runCommand() *cli.Command {
   reconcile run --keep-tasks --listen 127.0.0.1:4650 jobs/`,
 		Flags: slices.Concat(inputFlags(), locationFlags(), []cli.Flag{
 			allowReadFlag(),
+			allowWriteFlag(),
 			&cli.BoolFlag{Name: "keep-tasks", Usage: "on SIGINT or SIGTERM leave the tasks running, for the next run to restore"},
 			&cli.BoolFlag{Name: "watch", Usage: "reload when a job file or a variable file is saved"},
 			&cli.BoolFlag{Name: "prune", Usage: "stop and forget jobs that are in the data directory and not in the files"},
@@ -62,7 +63,7 @@ func run(ctx context.Context, c *cli.Command) error {
 	defer leave()
 	console := newConsole(level, c.Bool("log-json"), leaving.Done())
 	config := engine.Config{
-		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"),
+		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"), AllowWrite: c.StringSlice("allow-write"),
 		Listen: c.String("listen"), Issuer: c.String("issuer"),
 		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
 		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), NotifySystemd: true,

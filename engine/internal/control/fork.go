@@ -31,6 +31,7 @@ type Settings struct {
 	DataDir      string        `json:"data_dir"`
 	Node         string        `json:"node"`
 	AllowRead    []string      `json:"allow_read,omitempty"`
+	AllowWrite   []string      `json:"allow_write,omitempty"`
 	DenyRead     []string      `json:"deny_read,omitempty"`
 	IssuerKeyTTL time.Duration `json:"issuer_key_ttl_ns"`
 	Prune        bool          `json:"prune,omitempty"`

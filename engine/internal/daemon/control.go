@@ -19,7 +19,7 @@ func (r *runner) serveControl() error {
 	mux := r.reportingCalls()
 	r.handleAdmin(mux)
 	control.HandleFork(mux, r.env.Store, control.Settings{
-		DataDir: r.config.DataDir, Node: r.config.Node, AllowRead: r.env.AllowRead, DenyRead: r.env.DenyRead,
+		DataDir: r.config.DataDir, Node: r.config.Node, AllowRead: r.env.AllowRead, DenyRead: r.env.DenyRead, AllowWrite: r.env.Host.Folders,
 		IssuerKeyTTL: r.config.Graph.IssuerKeyTTL, Prune: r.config.Prune, Input: r.config.Input,
 	})
 	control.Stop.Handle(mux, r.handleStop)

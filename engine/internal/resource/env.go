@@ -57,6 +57,9 @@ type Env struct {
 	AllowRead []string // folders that templates may read
 	DenyRead  []string // what they never may
 
+	// Host is where else jobs may write. A plan writes nothing through it.
+	Host taskdir.Host
+
 	// SecretRefresh is how often a secret with no lease is read again.
 	SecretRefresh time.Duration
 }

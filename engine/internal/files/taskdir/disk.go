@@ -41,6 +41,11 @@ func putFile(d Dir, s standing, f placed) (wrote bool, err error) {
 		return false, err
 	}
 	defer folder.Close()
+	return putInto(folder, f)
+}
+
+// putInto makes the file of f's name in folder match f.
+func putInto(folder *os.Root, f placed) (wrote bool, err error) {
 	name, aside := path.Base(f.Path), asideName(f.Path)
 	if err := discardLeftovers(folder, f.Path); err != nil {
 		return false, err

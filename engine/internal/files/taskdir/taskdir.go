@@ -11,6 +11,8 @@
 // A task on the host may have processes of several users, so its folders can be
 // entered, and each file is closed by itself. A container's user means nothing on
 // the host, so its task directory is closed as a whole.
+//
+// [Host] writes with the same care below the folders that the operator has allowed.
 package taskdir
 
 import (

@@ -25,6 +25,8 @@ type Certificate struct {
 	KeyType     KeyType
 	TTL         time.Duration
 	RenewAfter  time.Duration // at most 80% of TTL
+	Stated      Stated
+	ReuseKey    bool
 	PKCS12      *PKCS12
 	Change      ChangeMode
 
@@ -38,7 +40,7 @@ type PKCS12 struct {
 
 var certificateSchema = &blockSchema{
 	label:      labelRequired,
-	args:       "signer:name trust:names common_name dns_names:texts ip_addresses:texts uris:texts names_file usages:names ttl:duration renew_after:duration " + keyTypeArg,
+	args:       "signer:name trust:names common_name dns_names:texts ip_addresses:texts uris:texts names_file usages:names ttl:duration renew_after:duration reuse_key:bool " + keyTypeArg,
 	public:     "signer trust names_file",
 	blocks:     []nested{{"pkcs12", pkcs12Schema}},
 	changeMode: true,
@@ -67,17 +69,15 @@ func (d *decoder) certificate(n *node) *Certificate {
 		URIs:       d.texts(n, "uris", forInputs),
 		NamesFile:  readPath(d.text(n, "names_file", forPaths)),
 		KeyType:    KeyType(n.word("key_type", string(ECDSAP256))),
+		ReuseKey:   n.flag("reuse_key", false),
 		Change:     d.changeMode(n),
 		Range:      n.rng,
 	}
 	c.NamesFileRange = n.at("names_file")
 	c.TTL, c.RenewAfter = d.lifetime(n, 24*time.Hour)
+	c.Stated = Stated{TTL: n.duration("ttl", 0), RenewAfter: n.duration("renew_after", 0), Usages: n.has("usages")}
 	if !n.attr("signer").failed() {
-		use := signerUse{name: c.Signer, at: n.at("signer")}
-		if !n.attr("ttl").failed() {
-			use.ttl, use.ttlAt = c.TTL, n.at("ttl")
-		}
-		d.usesSigner(use)
+		d.usesSigner(signerUse{name: c.Signer, at: n.at("signer"), cert: c, node: n})
 	}
 	if len(c.Trust) == 0 {
 		c.Trust = []string{c.Signer}

@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +24,7 @@ const (
 
 const keyTypeArg = "key_type:ecdsa-p256|ecdsa-p384|ed25519|rsa-2048|rsa-4096"
 
-// Signer is a signer block. It is either generated, or read from CertFile and KeyFile.
+// Signer is a signer block. It is generated, read from CertFile and KeyFile, or [Outside].
 type Signer struct {
 	Name       string
 	TTL        time.Duration
@@ -31,13 +32,15 @@ type Signer struct {
 	KeyType    KeyType
 	CertFile   string // absolute
 	KeyFile    string // absolute
-	Range      hcl.Range
+	Outside
+	Range hcl.Range
 }
 
 var signerSchema = &blockSchema{
 	label:  labelRequired,
 	args:   "ttl:duration renew_after:duration cert_file:name key_file:name " + keyTypeArg,
 	public: "cert_file key_file",
+	blocks: outsideBlocks,
 }
 
 const signerTTL = 365 * 24 * time.Hour
@@ -52,8 +55,13 @@ var (
 
 func (l *loader) signer(n *node) *Signer {
 	s := &Signer{Name: n.label(), Range: n.rng}
+	if len(n.blocks) > 0 {
+		s.Outside = l.outside(n)
+		return s
+	}
 	if !n.has("cert_file") && !n.has("key_file") {
 		s.TTL, s.RenewAfter = l.lifetime(n, signerTTL)
+		l.checkRenewAfter(n, s.RenewAfter)
 		s.KeyType = KeyType(n.word("key_type", string(ECDSAP256)))
 		return s
 	}
@@ -72,14 +80,14 @@ func (l *loader) signer(n *node) *Signer {
 // lifetime reads ttl and renew_after.
 func (r *report) lifetime(n *node, fallback time.Duration) (ttl, renewAfter time.Duration) {
 	ttl = r.atLeast(n, "ttl", fallback, minTTL)
-	renewAfter = r.atLeast(n, "renew_after", ttl/3*2, time.Second)
-	if latest := ttl / 5 * 4; renewAfter > latest {
-		if !n.attr("ttl").failed() {
-			r.warnf(n.at("renew_after"), ruleRenewAfterIsTooLate, "Renewal comes at 80%% of the ttl at the latest, which is after %s.", formatDuration(latest))
-		}
-		renewAfter = latest
+	return ttl, min(r.atLeast(n, "renew_after", ttl/3*2, time.Second), ttl/5*4)
+}
+
+// checkRenewAfter warns if lifetime has brought renew_after forward.
+func (r *report) checkRenewAfter(n *node, renewAfter time.Duration) {
+	if n.duration("renew_after", 0) > renewAfter && !n.attr("ttl").failed() {
+		r.warnf(n.at("renew_after"), ruleRenewAfterIsTooLate, "Renewal comes at 80%% of the ttl at the latest, which is after %s.", formatDuration(renewAfter))
 	}
-	return ttl, renewAfter
 }
 
 // signerUse is a place where a block names a signer.
@@ -87,8 +95,9 @@ type signerUse struct {
 	name string
 	at   hcl.Range
 
-	ttl   time.Duration // of the certificate that it is to sign, if any
-	ttlAt hcl.Range
+	// The certificate that it is to sign, if any, and its block.
+	cert *Certificate
+	node *node
 }
 
 // usesSigners records the signers in a list. They are checked once all files are loaded.
@@ -106,10 +115,21 @@ func (d *decoder) usesSigner(use signerUse) {
 	}
 }
 
-func (use signerUse) checkTTL(s *Signer, r *report) {
-	if s != nil && s.TTL != 0 && use.ttl > s.TTL {
-		r.warnf(use.ttlAt, ruleCertificateOutlastsItsSigner, "Its ttl is %s and that of the signer %q is %s, so it will be cut short to the signer's end.",
-			formatDuration(use.ttl), s.Name, formatDuration(s.TTL))
+// check checks a use against its signer, which is nil if no file declares it.
+func (use signerUse) check(s *Signer, r *report) {
+	if s != nil && s.IsOutside() {
+		use.checkOutside(s, r)
+	}
+	if use.cert == nil {
+		return
+	}
+	// How long an outside signer's leaves last is not known, unless a ttl is asked for.
+	if (s != nil && !s.IsOutside()) || use.node.has("ttl") {
+		r.checkRenewAfter(use.node, use.cert.RenewAfter)
+	}
+	if s != nil && s.TTL != 0 && use.cert.TTL > s.TTL && !use.node.attr("ttl").failed() {
+		r.warnf(use.node.at("ttl"), ruleCertificateOutlastsItsSigner, "Its ttl is %s and that of the signer %q is %s, so it will be cut short to the signer's end.",
+			formatDuration(use.cert.TTL), s.Name, formatDuration(s.TTL))
 	}
 }
 
@@ -126,6 +146,7 @@ func checkSigners(jobs []*Job, complete bool, r *report) {
 			}
 		}
 	}
+	settleNamespaces(jobs, declared, r)
 	var builtIn *Signer
 	if declared[defaultName] == nil {
 		builtIn = &Signer{Name: defaultName, KeyType: ECDSAP256}
@@ -138,7 +159,7 @@ func checkSigners(jobs []*Job, complete bool, r *report) {
 			for _, t := range g.Tasks {
 				for _, use := range t.source.claims.signers {
 					s := declared[use.name]
-					use.checkTTL(s, r)
+					use.check(s, r)
 					if s == nil && complete {
 						r.errorf(use.at, ruleUnknownSigner, "No job declares a signer %q.%s", use.name, r.suggest(use.name, maps.Keys(declared)))
 					}
@@ -161,6 +182,7 @@ func signerDifference(a, b *Signer) string {
 		"key_type":    a.KeyType != b.KeyType,
 		"cert_file":   a.CertFile != b.CertFile,
 		"key_file":    a.KeyFile != b.KeyFile,
+		"its CA":      !reflect.DeepEqual(a.Outside, b.Outside),
 	}
 	maps.DeleteFunc(differs, func(_ string, differs bool) bool { return !differs })
 	return strings.Join(slices.Sorted(maps.Keys(differs)), ", ")

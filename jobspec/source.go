@@ -48,6 +48,7 @@ type savedSigner struct {
 	KeyType    KeyType       `json:"key_type,omitempty"`
 	CertFile   string        `json:"cert_file,omitempty"`
 	KeyFile    string        `json:"key_file,omitempty"`
+	Outside
 }
 
 // Encode returns JSON from which [Restore] makes the same jobs, whatever has become of the
@@ -89,7 +90,7 @@ func (s *Set) listSigners() (all []savedSigner) {
 	for _, job := range s.Jobs {
 		for _, x := range job.Signers {
 			if !slices.ContainsFunc(all, func(seen savedSigner) bool { return seen.Name == x.Name }) {
-				all = append(all, savedSigner{x.Name, x.TTL, x.RenewAfter, x.KeyType, x.CertFile, x.KeyFile})
+				all = append(all, savedSigner{x.Name, x.TTL, x.RenewAfter, x.KeyType, x.CertFile, x.KeyFile, x.Outside})
 			}
 		}
 	}
@@ -129,7 +130,7 @@ func Restore(encoded []byte) ([]*Job, error) {
 	}
 	var signers []*Signer
 	for _, x := range saved.Signers {
-		signers = append(signers, &Signer{Name: x.Name, TTL: x.TTL, RenewAfter: x.RenewAfter, KeyType: x.KeyType, CertFile: x.CertFile, KeyFile: x.KeyFile})
+		signers = append(signers, &Signer{Name: x.Name, TTL: x.TTL, RenewAfter: x.RenewAfter, KeyType: x.KeyType, CertFile: x.CertFile, KeyFile: x.KeyFile, Outside: x.Outside})
 	}
 	for _, job := range l.jobs {
 		job.Signers = signers

@@ -126,6 +126,9 @@ func describeRow(r api.Resource, now time.Time) statusRow {
 		note(cyan, "leaving", "its job no longer has it")
 	}
 	note(cyan, "rotation", r.Step)
+	for _, text := range r.Notes {
+		note(cyan, "note", text)
+	}
 	note(cyan, "owed", strings.Join(r.Owed, ", "))
 	note(yellow, "waits for", waiting)
 	for line := range strings.Lines(r.Error) {

@@ -82,6 +82,15 @@ func (v *Vault) Write(path string, fields map[string]any) {
 	must.NoError(v.t, err)
 }
 
+// Call is [Vault.Write] for a path that answers.
+func (v *Vault) Call(path string, fields map[string]any) map[string]any {
+	v.t.Helper()
+	secret, err := v.client.Logical().Write(path, fields)
+	must.NoError(v.t, err)
+	must.NotNil(v.t, secret)
+	return secret.Data
+}
+
 // Read is `vault read`.
 func (v *Vault) Read(path string) map[string]any {
 	v.t.Helper()

@@ -54,6 +54,7 @@ type Resource struct {
 	Step       string   `json:"step,omitempty"`
 	WaitingFor []string `json:"waiting_for,omitempty"`
 	Error      string   `json:"error,omitempty"`
+	Notes      []string `json:"notes,omitempty"` // about an outside signer
 
 	// The rest is for tasks.
 	PID        int       `json:"pid,omitempty"`

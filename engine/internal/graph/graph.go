@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -39,6 +40,9 @@ type Config struct {
 	Vault  vault.Config
 	Consul consul.Server
 	Prober check.Prober
+
+	// ReplaceCA, if set, returns what stands in for the client of an outside signer.
+	ReplaceCA func(signer.CA) signer.CA
 
 	// OnPass, if set, is called after each pass of a node.
 	OnPass func(loop.Address)

@@ -10,6 +10,8 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/kinds/service"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/order"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/vaultpki"
 	"github.com/reconcile/reconcile/engine/internal/kinds/template"
 	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -42,18 +44,22 @@ func kinds(v *vault.Vault) []resource.Kind {
 func (c *compiler) sharedNodes() (specs []loop.Spec) {
 	declared := map[loop.Address]bool{}
 	for job, spec := range signer.Declared(c.jobs.List) {
-		node, sheet := signer.New(c.env, spec), c.summaries.Sheet(job)
-		signer.Describe(sheet, spec)
-		c.summaries.AddShared(node.Address, sheet)
-		specs, declared[node.Address] = append(specs, node), true
+		address, sheet := signer.Address(spec.Name), c.summaries.Sheet(job)
+		if signer.Describe(sheet, spec); spec.IsOutside() {
+			c.outsideCA(spec).Describe(sheet)
+		}
+		c.summaries.AddShared(address, sheet)
+		specs, declared[address] = append(specs, c.signerNodes(spec)...), true
 	}
 	withTokens := new(jobspec.Group) // the leaving tasks that have any
 	for _, def := range c.definitions[c.staying:] {
 		for _, spec := range def.Task.Job.Signers {
 			address := signer.Address(spec.Name)
 			if !declared[address] && slices.ContainsFunc(def.Inputs, func(in resource.Input) bool { return slices.Contains(in.Inputs, address) }) {
-				specs, declared[address] = append(specs, signer.New(c.env, spec)), true
-				c.leftovers.nodes = append(c.leftovers.nodes, address)
+				for _, node := range c.signerNodes(spec) {
+					specs, c.leftovers.nodes = append(specs, node), append(c.leftovers.nodes, node.Address)
+				}
+				declared[address] = true
 			}
 		}
 		if len(def.Task.Spec.Identities) > 0 {
@@ -68,6 +74,25 @@ func (c *compiler) sharedNodes() (specs []loop.Spec) {
 		c.leftovers.without = func() []loop.Spec { return tokenkey.Nodes(g.env, jobs, g.config.IssuerKeyTTL) }
 	}
 	return append(specs, keys...)
+}
+
+// outsideCA returns the client of an outside signer. It contacts no one.
+func (g *Graph) outsideCA(spec *jobspec.Signer) (ca signer.CA) {
+	if spec.Vault != nil {
+		ca = vaultpki.New(g.vault, spec.Vault)
+	}
+	return ca
+}
+
+func (g *Graph) signerNodes(spec *jobspec.Signer) []loop.Spec {
+	if !spec.IsOutside() {
+		return []loop.Spec{signer.New(g.env, spec)}
+	}
+	ca := g.outsideCA(spec)
+	if g.config.ReplaceCA != nil {
+		ca = g.config.ReplaceCA(ca)
+	}
+	return []loop.Spec{signer.NewOutside(g.env, spec, ca), order.NewSweeper(g.env, spec.Name)}
 }
 
 // addChecks adds what says whether a task is healthy.

@@ -86,6 +86,7 @@ func (r Redactor) Event(e event.Record) event.Record {
 // Resource returns a resource's state without the values.
 func (r Redactor) Resource(x api.Resource) api.Resource {
 	x.Address, x.Error, x.WaitingFor = r.address(x.Address), r.text(x.Error), r.texts(x.WaitingFor)
+	x.Notes = r.texts(x.Notes)
 	return x
 }
 

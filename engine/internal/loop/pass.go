@@ -139,6 +139,14 @@ func All[T any](p *Pass, kind string) []Input[T] {
 	return found
 }
 
+// Defined reports whether any node has an address. It makes no edge.
+func Defined(p *Pass, address Address) bool {
+	p.loop.mu.Lock()
+	defer p.loop.mu.Unlock()
+	e := p.loop.entries[address]
+	return e != nil && e.defined()
+}
+
 // Nudge pokes a node shortly after this pass has published its result.
 func (p *Pass) Nudge(address Address) {
 	l := p.loop

@@ -210,6 +210,9 @@ type Description struct {
 
 	// Step is where a rotation stands. While it is set, waiting is no fault.
 	Step string
+
+	// Notes are what an operator should know, though nothing is amiss.
+	Notes []string
 }
 
 // Describe implements [Describer].

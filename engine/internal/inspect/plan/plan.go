@@ -64,7 +64,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, a
 	env.Now, env.Publish = func() time.Time { return t.now }, func(e event.Event) { t.onEvent(e) }
 	env.Files, env.Watch, env.NewKey = taskdir.Overlay(env.Files), func(loop.Address, ...string) {}, cheapKeys()
 	env.Exec, w.Config.Vault.Server, w.Config.Consul, w.Config.Prober = succeed, offline{}, offline{}, offline{}
-	env.Pacing, env.PortIsFree = noWait{}, func(int) bool { return true }
+	env.Pacing, env.PortIsFree, w.Config.ReplaceCA = noWait{}, func(int) bool { return true }, offlineCA
 	env.IssuerURL = cmp.Or(env.IssuerURL, graph.LastIssuerURL(env.Store))
 
 	stored, err := task.StoredProcesses(env.Store)

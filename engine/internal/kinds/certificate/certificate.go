@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/order"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -30,6 +31,9 @@ type issuance struct {
 	From   time.Time     `json:"from"`
 	Period time.Duration `json:"period_ns"`
 
+	// Leaf is set, in place of From and Period, if an outside signer gave it.
+	Leaf *order.Leaf `json:"leaf,omitempty"`
+
 	// Password is that of the keystores, if there are any.
 	Password *string `json:"password,omitempty"`
 }
@@ -38,14 +42,13 @@ type node struct {
 	resource.Output[issuance]
 	spec *jobspec.Certificate
 
-	order   order
-	backoff backoff
+	following following
 }
 
-// Inherit implements [loop.Heir], so that a reload costs the issuer nothing.
+// Inherit implements [loop.Heir], so that a reload is no news to an order.
 func (n *node) Inherit(previous loop.Node) {
 	if old, ok := previous.(*node); ok {
-		n.order, n.backoff = old.order, old.backoff
+		n.following = old.following
 	}
 }
 
@@ -72,67 +75,100 @@ func (n *node) update(p *loop.Pass) loop.Result {
 		return *blocked
 	}
 
+	var o outcome
+	if want := n.request(names); ca.Value.Outside != nil {
+		o = n.follow(p, want, ca.Value)
+	} else {
+		n.following.desk.Leave(n.Address)
+		n.following, o = following{}, n.renew(want, ca)
+	}
 	now := n.Env.Now()
-	u := resource.Update[issuance]{Content: current.Content, Meta: meta, Type: event.Updated, Verb: "updated"}
-	var pair query.Keypair
-	if current.Version != 0 {
-		pair = *current.Answer.Certificate
+	if o.issued != nil {
+		meta = *o.issued
+		meta.FileNames = names
+	} else if current.Version == 0 || now.Before(meta.NotBefore) || !now.Before(meta.NotAfter) {
+		return o.result
 	}
-	want := n.request(names)
-	why, due := n.due(want, ca.Value, now)
-	heldUntil := ca.Value.BehindSince.Add(resource.Patience(maxHold, ca.Value.BehindSince, meta.NotAfter))
-	held := due && why.None() && current.Version != 0 && now.Before(heldUntil)
-	var unissued *loop.Result
-	if due = due && !held; due {
-		var next query.Keypair
-		var made issuance
-		switch next, made, unissued = n.issue(want, ca, now); {
-		case unissued == nil:
-			made.FileNames = names
-			pair, u.Meta = next, made
-			u.Type, u.Verb, u.IssuedAt = event.Renewed, n.Issued(), now
-		case current.Version == 0 || now.Before(meta.NotBefore) || !now.Before(meta.NotAfter):
-			return *unissued
-		default:
-			// The leaf that is still valid stays, and the roots beside it are kept current.
-			due, why = false, event.Cause{}
-		}
-	}
-	if roots := pki.Encode(trust.Roots...); !bytes.Equal(roots, []byte(pair.CA)) {
-		if !due {
-			why = event.InputChanged.Because("the roots that it trusts changed")
-			u.Quiet = samePassword(meta.Password, n.password()) && pki.OnlyExpiredLeft([]byte(pair.CA), trust.Roots, now)
-		}
-		pair.CA = string(roots)
-	}
-	u.Why = why.List()
-
-	var err error
-	if u.Files, err = n.files(pair); err != nil {
-		return loop.Result{Err: err}
-	}
-	u.Answer, u.ExpiresAt, u.Meta.Password = query.Answer{Certificate: &pair}, u.Meta.NotAfter, n.password()
-	u.Marks = append([]resource.Mark{{Subject: signer.Address(u.Meta.Request.Signer), Role: resource.Uses, ID: u.Meta.KeyID}}, trust.Marks...)
+	// A leaf that is still valid stays, and the roots beside it are kept current.
 	rotating := n.Rotating()
-	if err := n.Commit(u); err != nil {
+	if err := n.commit(o, meta, trust, ca.Value); err != nil {
 		return loop.Result{Err: err}
 	}
-	if unissued != nil {
-		// The commit was of the roots alone, and what called for a new leaf still does.
-		n.Amend(func(v *resource.Value) { v.Outdated = current.Outdated })
+	if o.issued == nil {
+		// What called for a new leaf still does.
+		n.Amend(func(v *resource.Value) { v.Outdated = current.Outdated && !o.current })
 		if rotating {
-			_ = n.Rotate(false) // which fails only to revoke
+			_ = n.Output.Rotate(false) // which fails only to revoke
 		}
-		return *unissued
 	}
-	n.order = order{}
-	if held {
-		result.WakeAt = heldUntil
-	} else if result.WakeAt, result.Renewal = n.renewAt(), true; !now.Before(result.WakeAt) {
+	if o.result.Err != nil || o.result.Waiting != nil {
+		return o.result
+	}
+	if result.WakeAt, result.Renewal = o.result.WakeAt, o.result.Renewal; ca.Value.Outside != nil || !result.WakeAt.IsZero() {
+		return result
+	}
+	if result.WakeAt, result.Renewal = n.renewAt(), true; !now.Before(result.WakeAt) {
 		// It is held back by its signer's end. A new signer wakes it.
-		result.WakeAt, result.Renewal = u.Meta.NotAfter, false
+		result.WakeAt, result.Renewal = meta.NotAfter, false
 	}
 	return result
+}
+
+// outcome is what came of asking for a leaf.
+type outcome struct {
+	// Issued is set if there is a new one, and then so are the three that follow it.
+	issued   *issuance
+	pair     query.Keypair
+	issuedAt time.Time
+	why      event.Cause
+
+	// current says that the leaf is the one that the block calls for, though it may be due.
+	current bool
+	result  loop.Result
+}
+
+// renew has a signer of this host issue a leaf, if one is due.
+func (n *node) renew(want request, ca loop.Input[signer.Authority]) outcome {
+	current, meta := n.Current()
+	now := n.Env.Now()
+	why, due := n.due(want, ca.Value, now)
+	if !due {
+		return outcome{current: true}
+	}
+	heldUntil := ca.Value.BehindSince.Add(resource.Patience(maxHold, ca.Value.BehindSince, meta.NotAfter))
+	if why.None() && current.Version != 0 && now.Before(heldUntil) {
+		return outcome{current: true, result: loop.Result{WakeAt: heldUntil}}
+	}
+	o := n.issue(want, ca, now)
+	o.why = why
+	return o
+}
+
+// commit stores the leaf, which is the new one if there is one, with the roots as they are now.
+func (n *node) commit(o outcome, meta issuance, trust signer.Trust, ca *signer.Authority) (err error) {
+	current, _ := n.Current()
+	u := resource.Update[issuance]{Content: current.Content, Meta: meta, Type: event.Updated, Verb: "updated"}
+	var pair query.Keypair
+	if o.issued != nil {
+		pair = o.pair
+		u.Type, u.Verb, u.IssuedAt, u.Why = event.Renewed, n.Issued(), o.issuedAt, o.why.List()
+	} else {
+		pair = *current.Answer.Certificate
+	}
+	// There are no roots while a signer that publishes none has yet to give a leaf.
+	if roots := n.roots(trust, ca, meta); len(roots) > 0 && !bytes.Equal(pki.Encode(roots...), []byte(pair.CA)) {
+		if o.issued == nil {
+			u.Why = event.InputChanged.Because("the roots that it trusts changed").List()
+			u.Quiet = samePassword(meta.Password, n.password()) && pki.OnlyExpiredLeft([]byte(pair.CA), roots, n.Env.Now())
+		}
+		pair.CA = string(pki.Encode(roots...))
+	}
+	if u.Files, err = n.files(pair); err != nil {
+		return err
+	}
+	u.Answer, u.ExpiresAt, u.Meta.Password = query.Answer{Certificate: &pair}, meta.NotAfter, n.password()
+	u.Marks = append([]resource.Mark{{Subject: signer.Address(meta.Request.Signer), Role: resource.Uses, ID: meta.KeyID}}, trust.Marks...)
+	return n.Commit(u)
 }
 
 // due says whether a leaf is needed, and why if not for the usual reason.
@@ -144,10 +180,7 @@ func (n *node) due(want request, ca *signer.Authority, now time.Time) (event.Cau
 	case n.Rotating():
 		return event.AskedFor, true
 	case !had.Request.equal(want):
-		if had.Request.equal(n.request(had.FileNames)) {
-			return event.InputChanged.Because("the names in its names_file changed"), true
-		}
-		return event.BlockChanged, true
+		return n.whyChanged(had), true
 	case !now.Before(had.NotAfter):
 		return event.HadExpired, true
 	case now.Before(had.NotBefore):
@@ -158,6 +191,14 @@ func (n *node) due(want request, ca *signer.Authority, now time.Time) (event.Cau
 	// A leaf that already ends with its signer would gain nothing from it.
 	active := ca.Ring.Active
 	return event.Cause{}, !now.Before(n.renewAt()) && (had.KeyID != active.ID || had.NotAfter.Before(active.NotAfter))
+}
+
+// whyChanged says why the stored leaf is not what is wanted.
+func (n *node) whyChanged(had issuance) event.Cause {
+	if had.Request.equal(n.request(had.FileNames)) {
+		return event.InputChanged.Because("the names in its names_file changed")
+	}
+	return event.BlockChanged
 }
 
 // renewAt lets a shorter ttl bring a renewal forward, and a longer one wait for it.

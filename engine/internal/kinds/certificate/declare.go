@@ -46,6 +46,7 @@ func describe(s fields.Sheet, spec *jobspec.Certificate) {
 	s.Flag("usages.server", spec.Server)
 	s.Flag("usages.client", spec.Client)
 	s.Plain("key_type", string(spec.KeyType))
+	s.Flag("reuse_key", spec.ReuseKey)
 	s.Duration("ttl", spec.TTL)
 	s.Duration("renew_after", spec.RenewAfter)
 	if spec.PKCS12 != nil {

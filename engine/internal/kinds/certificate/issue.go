@@ -2,7 +2,6 @@ package certificate
 
 import (
 	"crypto"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -49,92 +48,54 @@ func (n *node) request(fileNames []string) request {
 
 func sortedSet(s []string) []string { return slices.Compact(slices.Sorted(slices.Values(s))) }
 
-// order is a request that has yet to give a stored leaf. Its key stays the same, so that
-// an issuer need not start again each time that it is asked.
-type order struct {
-	request request
-	key     crypto.Signer
-}
-
-// backoff is an issuer's word, given at since, that it is not to be asked before until.
-type backoff struct {
-	signer       string
-	since, until time.Time
-}
-
-// holds is false once the clock has been set back, as until may then be far off.
-func (b backoff) holds(signer string, now time.Time) bool {
-	return b.signer == signer && !resource.Elapsed(now, b.since, b.until.Sub(b.since))
-}
-
-// minBackoff paces an issuer that names a time which has come already.
-const minBackoff = time.Second
-
-// issue asks for a leaf. If there is none for now, the result says why.
-func (n *node) issue(want request, ca loop.Input[signer.Authority], now time.Time) (query.Keypair, issuance, *loop.Result) {
-	var result loop.Result
-	switch answer, err := n.ask(want, ca.Value.Issuer, now); answer := answer.(type) {
-	case signer.Issued:
-		pair, meta, err := n.accept(answer, now)
-		if err == nil {
-			return pair, meta, nil
-		}
-		n.order, result.Err = order{}, fmt.Errorf("issuing: %w", err)
-	case signer.Pending:
-		result = resource.Blocked(ca)
-	case signer.NotBefore:
-		result.WakeAt = answer.Time
-		result.Waiting = []string{fmt.Sprintf("%s, which is not to be asked before %s", ca.Address, answer.Time.UTC().Format(time.RFC3339))}
-	default:
-		result.Err = fmt.Errorf("issuing: %w", err)
+// keyToReuse returns the key in use, in PEM, if the next leaf is to have it too.
+func (n *node) keyToReuse(want request) string {
+	if current, had := n.Current(); n.spec.ReuseKey && current.Version != 0 && had.Request.KeyType == want.KeyType {
+		return current.Answer.Certificate.Key
 	}
-	return query.Keypair{}, issuance{}, &result
+	return ""
 }
 
-// ask puts the order to the issuer, unless that has said to wait. Neither an edit nor a
-// rotation by hand cuts such a wait short. The answer is nil with an error.
-func (n *node) ask(want request, issuer signer.Issuer, now time.Time) (signer.Answer, error) {
-	if n.backoff.holds(want.Signer, now) {
-		return signer.NotBefore{Time: n.backoff.until}, nil
+func (n *node) nextKey(want request) (crypto.Signer, error) {
+	if key := n.keyToReuse(want); key != "" {
+		return pki.DecodeKey([]byte(key))
 	}
-	if n.order.key == nil || !n.order.request.equal(want) {
-		key, err := n.Env.NewKey(want.KeyType)
-		if err != nil {
-			return nil, err
-		}
-		n.order = order{want, key}
+	return n.Env.NewKey(want.KeyType)
+}
+
+// issue asks a signer of this host for a leaf.
+func (n *node) issue(want request, ca loop.Input[signer.Authority], now time.Time) outcome {
+	failed := func(err error) outcome { return outcome{result: loop.Result{Err: fmt.Errorf("issuing: %w", err)}} }
+	key, err := n.nextKey(want)
+	if err != nil {
+		return failed(err)
 	}
-	answer, err := issuer.Issue(signer.Request{
-		Requester: n.Address, Key: n.order.key, Now: now, TTL: n.spec.TTL,
+	answer, err := ca.Value.Issuer.Issue(signer.Request{
+		Key: key, Now: now, TTL: n.spec.TTL,
 		CommonName: n.commonName(want), Names: want.Names, URIs: want.URIs, Server: want.Server, Client: want.Client,
 	})
 	if err != nil {
-		return nil, err
+		return failed(err)
 	}
-	if wait, ok := answer.(signer.NotBefore); ok {
-		n.backoff = backoff{want.Signer, now, now.Add(max(wait.Time.Sub(now), minBackoff))}
-		return signer.NotBefore{Time: n.backoff.until}, nil
+	issued, ok := answer.(signer.Issued)
+	if !ok {
+		return outcome{result: resource.Blocked(ca)}
 	}
-	return answer, nil
-}
-
-// accept checks that a chain can take the place of the stored one.
-func (n *node) accept(issued signer.Issued, now time.Time) (query.Keypair, issuance, error) {
-	if len(issued.Chain) == 0 || !pki.IsFor(issued.Chain[0], n.order.key) {
-		return query.Keypair{}, issuance{}, errors.New("the signer gave no certificate for the key that it was asked about")
+	encoded, err := pki.EncodeKey(key)
+	if err != nil {
+		return failed(err)
 	}
-	leaf := issued.Chain[0]
-	if now.Before(leaf.NotBefore) || !now.Before(leaf.NotAfter) {
-		return query.Keypair{}, issuance{}, errors.New("the signer gave a certificate that is not valid now; check its clock and this host's")
-	}
-	key, err := pki.EncodeKey(n.order.key)
 
 	// A leaf that was cut short is renewed as far through the life that it got.
+	leaf := issued.Chain[0]
 	period := min(n.spec.RenewAfter, resource.Scale(leaf.NotAfter.Sub(now), float64(n.spec.RenewAfter)/float64(n.spec.TTL)))
-	return query.Keypair{Cert: string(pki.Encode(issued.Chain...)), Key: string(key)}, issuance{
-		Request: n.order.request, KeyID: issued.KeyID, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
-		From: n.Task.PeriodStart(now, period), Period: period,
-	}, err
+	return outcome{
+		pair: query.Keypair{Cert: string(pki.Encode(issued.Chain...)), Key: string(encoded)}, issuedAt: now, current: true,
+		issued: &issuance{
+			Request: want, KeyID: issued.KeyID, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
+			From: n.Task.PeriodStart(now, period), Period: period,
+		},
+	}
 }
 
 // commonName defaults to the first host name, or else to the task's name.

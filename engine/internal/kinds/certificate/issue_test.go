@@ -58,7 +58,6 @@ type standIn struct {
 	real   signer.Issuer
 	answer signer.Answer
 	err    error
-	asked  []signer.Request
 }
 
 func (s *standIn) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
@@ -69,7 +68,7 @@ func (s *standIn) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 }
 
 func (s *standIn) Issue(r signer.Request) (signer.Answer, error) {
-	if s.asked = append(s.asked, r); s.answer != nil || s.err != nil {
+	if s.answer != nil || s.err != nil {
 		return s.answer, s.err
 	}
 	return s.real.Issue(r)
@@ -120,58 +119,24 @@ func (s *site) leaf() *x509.Certificate {
 	return chain[0]
 }
 
-func TestPendingOrderKeepsItsKeyUntilItIsIssued(t *testing.T) {
-	s := newSite(t, signer.Pending{})
-	must.Nil(t, s.view().Output)
-	must.Eq(t, []string{"signer.ca"}, s.view().Waiting)
-	first, asked := s.issuer.asked[0], len(s.issuer.asked)
-	must.Eq(t, address, first.Requester)
-	s.pass(time.Hour)
-	must.SliceLen(t, asked, s.issuer.asked)
-
-	s.load()
-	s.issuer.answer = nil
-	s.wake()
-	must.True(t, pki.IsFor(s.leaf(), first.Key))
-	must.SliceEmpty(t, s.view().Waiting)
-
-	s.pass(41 * time.Minute)
-	must.False(t, pki.IsFor(s.leaf(), first.Key))
-}
-
-func TestIssuerIsNotAskedBeforeTheTimeThatItNames(t *testing.T) {
+func TestReuseKeyKeepsTheKeyUntilItsTypeChanges(t *testing.T) {
 	s := newSite(t, nil)
-	old, until := s.pair(), s.now.Add(50*time.Minute)
-	s.issuer.answer, s.issuer.asked = signer.NotBefore{Time: until}, nil
-	s.pass(45 * time.Minute)
-	must.Eq(t, []string{"signer.ca, which is not to be asked before 2030-01-01T00:50:00Z"}, s.view().Waiting)
-
-	s.issuer.answer, s.spec.DNSNames = nil, []string{"b.test"}
+	s.spec.ReuseKey = true
 	s.load()
-	s.rotate()
-	s.pass(5*time.Minute - time.Second)
-	must.SliceLen(t, 1, s.issuer.asked)
-	must.Eq(t, old, s.pair())
-	must.True(t, s.view().Output.(*resource.Value).Outdated)
+	first := s.pair()
+	s.pass(41 * time.Minute)
+	must.NotEq(t, first.Cert, s.pair().Cert)
+	must.Eq(t, first.Key, s.pair().Key)
 
-	s.pass(time.Second)
-	must.Eq(t, []string{"b.test"}, s.leaf().DNSNames)
-	must.False(t, s.view().Output.(*resource.Value).Outdated)
-}
-
-func TestIssuerThatNamesATimeInThePastIsPaced(t *testing.T) {
-	s := newSite(t, signer.NotBefore{})
-	s.pass(10 * time.Second)
-	must.SliceLen(t, 11, s.issuer.asked)
+	s.spec.KeyType = jobspec.Ed25519
+	s.load()
+	must.Eq(t, x509.Ed25519, s.leaf().PublicKeyAlgorithm)
 }
 
 func TestValidLeafStaysAndItsRootsMoveOnUntilThereIsANewOne(t *testing.T) {
 	for name, refuse := range map[string]func(*site){
-		"pending":     func(s *site) { s.issuer.answer = signer.Pending{} },
-		"not before":  func(s *site) { s.issuer.answer = signer.NotBefore{Time: s.now.Add(time.Minute)} },
-		"error":       func(s *site) { s.issuer.err = errors.New("down") },
-		"no chain":    func(s *site) { s.issuer.answer = signer.Issued{} },
-		"another key": func(s *site) { s.issuer.answer = signer.Issued{Chain: []*x509.Certificate{s.leaf()}} },
+		"pending": func(s *site) { s.issuer.answer = signer.Pending{} },
+		"error":   func(s *site) { s.issuer.err = errors.New("down") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, nil)
@@ -193,18 +158,5 @@ func TestValidLeafStaysAndItsRootsMoveOnUntilThereIsANewOne(t *testing.T) {
 			must.NoError(t, s.view().Err)
 			must.NotEq(t, old.Cert, s.pair().Cert)
 		})
-	}
-}
-
-func TestLeafThatIsNotValidNowIsRefused(t *testing.T) {
-	for _, skew := range []time.Duration{-2 * time.Minute, 10 * time.Minute} {
-		s := newSite(t, signer.Pending{})
-		s.pass(time.Hour)
-		r := s.issuer.asked[0]
-		r.Now, r.TTL = s.now.Add(skew), time.Minute
-		s.issuer.answer, s.issuer.err = s.issuer.real.Issue(r)
-		s.wake()
-		must.ErrorContains(t, s.view().Err, "not valid now")
-		must.Nil(t, s.view().Output)
 	}
 }

@@ -18,8 +18,9 @@ type Authority struct {
 	Address loop.Address
 	Ring    keyring.Ring
 
-	// Issuer signs with the key in use.
-	Issuer Issuer
+	// Issuer signs with the key in use, unless Outside is set.
+	Issuer  Issuer
+	Outside *Outside
 
 	// BehindSince is set while this host catches up with the others. Leaves that can
 	// wait do so, and so bundles come first.
@@ -44,14 +45,22 @@ func newAuthority(address loop.Address, ring keyring.Ring, phase func() string) 
 		}
 	}
 	var err error
-	issuer.private, err = pki.DecodeKey(ring.Active.Private)
-	a.Issuer = issuer
+	// An outside signer's root has no private half.
+	if a.Issuer = issuer; ring.Active.Private != nil {
+		issuer.private, err = pki.DecodeKey(ring.Active.Private)
+	}
 	return a, err
 }
 
 // Describe implements [resource.Describer].
-func (a *Authority) Describe() resource.Description {
-	return resource.Description{IssuedAt: a.Ring.Active.CreatedAt, ExpiresAt: a.Ring.Active.NotAfter, Step: a.phase()}
+func (a *Authority) Describe() (d resource.Description) {
+	if active := a.Ring.Active; active != nil {
+		d = resource.Description{IssuedAt: active.CreatedAt, ExpiresAt: active.NotAfter, Step: a.phase()}
+	}
+	if a.Outside != nil {
+		a.Outside.describe(&d)
+	}
+	return d
 }
 
 // Trust is the roots of some signers.
@@ -89,13 +98,14 @@ func ReadTrust(p *loop.Pass, names []string) (Trust, *loop.Result) {
 
 // newKey wraps a chain, which runs from the signing certificate to its anchor.
 func newKey(chain []*x509.Certificate, private crypto.Signer, now time.Time) (keyring.Key, error) {
-	encoded, err := pki.EncodeKey(private)
-	key := keyring.Key{
-		Private:   encoded,
-		Public:    pki.Encode(chain...),
-		Anchor:    pki.Fingerprint(chain[len(chain)-1].Raw),
-		CreatedAt: now,
-	}
+	key := publicKey(chain, now)
+	var err error
+	key.Private, err = pki.EncodeKey(private)
+	return key, err
+}
+
+func publicKey(chain []*x509.Certificate, now time.Time) keyring.Key {
+	key := keyring.Key{Public: pki.Encode(chain...), Anchor: pki.Fingerprint(chain[len(chain)-1].Raw), CreatedAt: now}
 	key.ID = pki.Fingerprint(key.Public)
 	for _, c := range chain {
 		key.NotAfter = resource.Earliest(key.NotAfter, c.NotAfter)
@@ -103,5 +113,5 @@ func newKey(chain []*x509.Certificate, private crypto.Signer, now time.Time) (ke
 			key.NotBefore = c.NotBefore
 		}
 	}
-	return key, err
+	return key
 }

@@ -9,25 +9,20 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/trust/keyring"
 	"github.com/reconcile/reconcile/engine/internal/trust/pki"
 )
 
-// Issuer is what a certificate asks for its chain.
+// Issuer signs with a key that this host holds. An outside signer is a [CA].
 type Issuer interface {
-	// Issue does not wait on another server: it answers Pending, and goes on in the
-	// background. A requester asks with the same key until it has stored the chain or
-	// wants another, and may ask again at any time that the last answer allows.
+	// Issue answers Issued, or Pending while its signer has no valid key.
 	Issue(r Request) (Answer, error)
 }
 
 // Request asks for one leaf.
 type Request struct {
-	Requester loop.Address // the node that asks
-
-	// Key may sign a request for the leaf, and must never leave this host.
+	// Key may sign a request for the leaf, and must never reach the signer.
 	Key crypto.Signer
 
 	CommonName     string
@@ -43,18 +38,22 @@ type Request struct {
 // Answer is one of [Issued], [Pending] and [NotBefore].
 type Answer interface{ answer() }
 
-// Issued is a leaf, and after it the intermediates that a peer needs.
+// Issued is a leaf, and after it its issuers, in order.
 type Issued struct {
 	Chain []*x509.Certificate
-	KeyID string // of the key that signed
+	KeyID string // of the key that signed, from an [Issuer]
 }
 
-// Pending says that there is no leaf yet. The issuer wakes the requester when there may
-// be one, by a poke or by a change of its signer's node.
-type Pending struct{}
+// Pending says that there is no leaf yet. A [CA] says when there may be one.
+type Pending struct{ Until time.Time }
 
-// NotBefore says that the issuer is not to be asked again until a time.
-type NotBefore struct{ Time time.Time }
+// NotBefore says that a [CA] is not to be asked again until a time, and why. Nothing cuts
+// the wait short. It holds for one order, or if Everyone is set for all of the signer's.
+type NotBefore struct {
+	Time     time.Time
+	Why      error
+	Everyone bool
+}
 
 func (Issued) answer()    {}
 func (Pending) answer()   {}
@@ -70,7 +69,7 @@ type localIssuer struct {
 
 // Issue makes a leaf whose life lies within that of the key.
 func (l *localIssuer) Issue(r Request) (Answer, error) {
-	if r.Now.Before(l.key.NotBefore) || !r.Now.Before(l.key.NotAfter) {
+	if l.private == nil || r.Now.Before(l.key.NotBefore) || !r.Now.Before(l.key.NotAfter) {
 		// The signer is about to be replaced, or says why it cannot be.
 		return Pending{}, nil
 	}

@@ -1,5 +1,5 @@
 // Package signer is the certificate authorities: generated and rotated here, or
-// read from the user's files and moved to in the same order.
+// read from the user's files or from an outside signer and moved to in the same order.
 package signer
 
 import (

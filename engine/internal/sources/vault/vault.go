@@ -37,6 +37,9 @@ type Vault struct {
 	// refused holds, by the address of a login, the ID of a token that one of its
 	// readers found Vault to know no longer.
 	refused sync.Map
+
+	// relogged holds the same for calls of other packages, until one succeeds.
+	relogged sync.Map
 }
 
 // Graph is what a Vault needs to know of the nodes around its own.

@@ -1,5 +1,5 @@
 // Package shared is the state that hosts may share: signers, issuer keys,
-// variables, who holds which trust, services, and turns in a rolling restart.
+// variables, orders with outside signers, who holds which trust, services, and turns in a rolling restart.
 // It owns the interface, and the implementation for a host on its own.
 package shared
 
@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +19,9 @@ const (
 	Signers   = "signers/"   // NAME
 	Issuers   = "issuers/"   // ALGORITHM
 	Variables = "variables/" // PATH
+	Accounts  = "accounts/"  // with outside signers
+	Orders    = "orders/"    // SIGNER/ID
+	Claims    = "claims/"    // SIGNER/ID: the host that works on an order, ephemeral
 	Reports   = "reports/"   // ADDRESS/NODE, ephemeral
 	Services  = "services/"  // NODE/ADDRESS, ephemeral
 	Turns     = "turns/"     // JOB/GROUP/SLOT, ephemeral
@@ -30,7 +34,7 @@ const MaxValue = 1 << 20
 
 // Durable reports whether a key outlasts the hosts, and so belongs in a backup.
 func Durable(key string) bool {
-	return strings.HasPrefix(key, Signers) || strings.HasPrefix(key, Issuers) || strings.HasPrefix(key, Variables)
+	return slices.ContainsFunc([]string{Signers, Issuers, Variables, Accounts, Orders}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 var (

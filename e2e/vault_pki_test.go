@@ -1,0 +1,185 @@
+package e2e
+
+import (
+	"crypto/x509"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/e2e/servers"
+	"github.com/reconcile/reconcile/engine/api"
+)
+
+const (
+	corpSigner = "signer \"corp\" {\nvault {\nmount = \"pki\"\nrole = \"web\"\n}\n}"
+	corpLeaf   = theTask + "/certificate.c"
+	vaultSign  = "/v1/pki/sign/web"
+)
+
+// corpCertificate returns the block "c", which corpSigner signs.
+func corpCertificate(attributes ...string) string {
+	return "certificate \"c\" {\nsigner = \"corp\"\ndns_names = [\"web.corp.test\"]\n" + strings.Join(attributes, "\n") + "\n}\n"
+}
+
+// newPKISite has the role "web" in the mount "pki", which has no issuer yet. Tasks that log
+// in may sign with it and revoke.
+func newPKISite(t *testing.T, role vaultFields) *vaultSite {
+	t.Helper()
+	v := newVaultSite(t, nil)
+	v.vault.Write("sys/policies/acl/app", vaultFields{"policy": `
+path "pki/sign/web" { capabilities = ["update"] }
+path "pki/revoke"   { capabilities = ["update"] }`})
+	v.mountPKI("pki")
+	fields := vaultFields{"allowed_domains": "corp.test", "allow_subdomains": true, "key_type": "ec", "allowed_uri_sans": "spiffe://*"}
+	for name, value := range role {
+		fields[name] = value
+	}
+	v.vault.Write("pki/roles/web", fields)
+	return v
+}
+
+func (v *vaultSite) mountPKI(path string) {
+	v.vault.Write("sys/mounts/"+path, vaultFields{"type": "pki", "config": vaultFields{"max_lease_ttl": "87600h"}})
+}
+
+// newRoot makes a root the default issuer of a mount.
+func (v *vaultSite) newRoot(mount, name, ttl string) {
+	v.vault.Write(mount+"/root/generate/internal", vaultFields{"common_name": name, "issuer_name": name, "key_type": "ec", "ttl": ttl})
+	v.vault.Write(mount+"/config/issuers", vaultFields{"default": name})
+}
+
+func (v *vaultSite) useEngineToken() {
+	v.env = append(v.env, "VAULT_TOKEN="+v.vault.NewToken(vaultFields{"policies": []string{"app"}}))
+}
+
+// nextLeaf waits for the certificate "c" to be another than old.
+func (s *site) nextLeaf(old *x509.Certificate) *x509.Certificate {
+	s.t.Helper()
+	s.eventually("the leaf is replaced", func() bool { return !s.leaf("c").Equal(old) })
+	return s.leaf("c")
+}
+
+func TestVaultSignsOnceForAllInstancesWithTheirLogin(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, vaultFields{"max_ttl": "2h"})
+	v.newRoot("pki", "one", "8760h")
+	login := "vault {\nrole = \"app\"\nnamespace = \"team\"\nchange_mode = \"noop\"\n}\n"
+	v.write("job.hcl", oneGroup(corpSigner, "count = 3\n"+witness("t", login+
+		corpCertificate(`ttl = "30d"`, `ip_addresses = ["127.0.0.1"]`, `uris = ["spiffe://corp.test/web"]`, "reuse_key = true"))))
+	must.StrContains(t, v.do("plan", "job.hcl"), "certificate.c")
+	must.Zero(t, v.proxy.count("/"))
+
+	r := v.run()
+	v.awaitState("j/g.2/t", api.Running)
+	v.quiesce(theTask)
+	leaf, file := v.leaf("c"), func(name string) string { return v.taskPath(theTask, "secrets/c/"+name) }
+	v.openssl("verify", "-verify_hostname", "web.corp.test", "-verify_ip", "127.0.0.1", "-CAfile", file("ca.crt"), file("tls.crt"))
+	must.SliceLen(t, 1, v.certs(file("tls.crt")))
+	must.Eq(t, "spiffe://corp.test/web", leaf.URIs[0].String())
+	must.Eq(t, v.read(file("tls.crt")), v.read(v.taskPath("j/g.2/t", "secrets/c/tls.crt")))
+	for _, request := range v.proxy.seen("/v1/pki/") {
+		must.Eq(t, "team", request.namespace)
+		must.StrNotContains(t, request.body, "PRIVATE KEY")
+	}
+
+	// The role has cut 30 days to 2 hours, and renewal follows that.
+	status := v.awaitState(corpLeaf, api.Ready)
+	must.Between(t, 75*time.Minute, status.NextAt.Sub(status.IssuedAt), 81*time.Minute)
+	must.StrContains(t, v.do("plan", "--until", "5h"), "renew")
+
+	r.kill()
+	v.run()
+	v.do("reload")
+	v.awaitState(corpLeaf, api.Ready)
+	must.Eq(t, 1, v.proxy.count(vaultSign))
+
+	// A token that Vault has forgotten costs a login, and is no denial.
+	v.vault.Write("auth/token/revoke", vaultFields{"token": v.read(v.taskPath(theTask, "secrets/vault_token"))})
+	v.do("rotate", "certificate.c")
+	renewed := v.nextLeaf(leaf)
+	must.Eq(t, leaf.RawSubjectPublicKeyInfo, renewed.RawSubjectPublicKeyInfo)
+	v.awaitState(corpLeaf, api.Ready)
+	must.SliceLen(t, 3, v.vault.List("pki/certs")) // with the root
+}
+
+func TestVaultIntermediateThatLacksItsRootAndNearsItsEnd(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, nil)
+	v.useEngineToken()
+	v.mountPKI("top")
+	v.newRoot("top", "root", "8760h")
+	request := v.vault.Call("pki/intermediate/generate/internal", vaultFields{"common_name": "issuing", "key_type": "ec"})
+	signed := v.vault.Call("top/root/sign-intermediate", vaultFields{"csr": request["csr"], "common_name": "issuing", "ttl": "3h"})
+	v.vault.Write("pki/intermediate/set-signed", vaultFields{"certificate": signed["certificate"]})
+	v.write("job.hcl", oneGroup(corpSigner, witness("t", corpCertificate())))
+	v.start("run", "--secret-refresh", "200ms", "job.hcl")
+	v.quiesce(theTask)
+
+	file := func(name string) string { return v.taskPath(theTask, "secrets/c/"+name) }
+	chain := v.certs(file("tls.crt"))
+	must.SliceLen(t, 2, chain)
+	must.Eq(t, chain[1].NotAfter, chain[0].NotAfter)
+	must.True(t, chain[1].Equal(v.certs(file("ca.crt"))[0]))
+	signer := v.awaitState("signer.corp", api.Ready)
+	must.Eq(t, chain[1].NotAfter, signer.ExpiresAt.UTC())
+	must.StrContains(t, v.do("status"), "the root is missing")
+
+	v.vault.Write("pki/issuers/import/cert", vaultFields{"pem_bundle": signed["issuing_ca"]})
+	v.eventually("the root is trusted", func() bool { return len(v.certs(file("ca.crt"))) == 2 })
+	v.openssl("verify", "-CAfile", file("ca.crt"), "-untrusted", file("tls.crt"), file("tls.crt"))
+	must.SliceEmpty(t, v.status()["signer.corp"].Notes)
+
+	// An outage, and then a role that no longer has the name, each leave the leaf in place.
+	v.proxy.set(vaultUnavailable)
+	v.do("rotate", "certificate.c")
+	v.awaitStale(corpLeaf, "unreachable")
+	v.vault.Write("pki/roles/web", vaultFields{"allowed_domains": "other.test", "key_type": "ec"})
+	v.proxy.set(vaultUp)
+	v.awaitStale(corpLeaf, "not allowed by this role")
+	must.True(t, chain[0].Equal(v.leaf("c")))
+}
+
+func TestVaultSignerThatDeniesFailsTheFirstStart(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, nil)
+	v.newRoot("pki", "one", "8760h")
+	v.env = append(v.env, "VAULT_TOKEN="+v.vault.NewToken(vaultFields{"policies": []string{"default"}}))
+	v.write("job.hcl", oneGroup(corpSigner, witness("t", corpCertificate())))
+	output, code := v.try("run", "job.hcl")
+	must.Eq(t, 1, code)
+	must.StrContains(t, output, "Vault refuses to sign at pki/sign/web for the engine's VAULT_TOKEN")
+	must.SliceEmpty(t, v.journal(theTask, ""))
+}
+
+// It runs the example with Vault in place of its own signer.
+func TestNoHandshakeFailsAcrossAVaultIssuerRotation(t *testing.T) {
+	nginx := servers.Require(t, "nginx")
+	servers.Require(t, "curl")
+	t.Parallel()
+	v := newPKISite(t, vaultFields{"allow_any_name": true})
+	v.useEngineToken()
+	v.env = append(v.env, "PATH="+filepath.Dir(nginx)+":"+os.Getenv("PATH"))
+	v.newRoot("pki", "root-0", "8760h")
+	example := v.read(examplePath(t, "mtls.hcl"))
+	v.write("job.hcl", strings.Replace(example, "ttl = var.signer_ttl", `vault { role = "web" }`, 1))
+	log := func() string { return v.read(".reconcile/logs/mtls/web.0/client/stdout.0") }
+	awaitRoot := func(n int) {
+		v.eventually("handshakes succeed under a new root", func() bool { return strings.Contains(log(), fmt.Sprintf("CN=root-%d", n)) })
+	}
+
+	// With so slow a refresh, it is a leaf that brings the news of a root.
+	args := []string{"run", "--secret-refresh", "1h", "--var", "leaf_ttl=15s", "job.hcl"}
+	r := v.start(args...)
+	awaitRoot(0)
+	v.newRoot("pki", "root-1", "8760h")
+	awaitRoot(1)
+	must.StrNotContains(t, log(), "FAILED")
+	must.StrNotContains(t, r.output(), "lag in trusting")
+	must.Zero(t, v.awaitState("mtls/web.0/nginx", api.Running).Restarts)
+	must.Eq(t, 0, r.interrupt())
+}

@@ -19,6 +19,7 @@ import (
 // Postgres is a PostgreSQL server that asks for passwords.
 type Postgres struct {
 	Bin            string // the folder of its programs
+	Data           string // its data directory
 	Host, Port     string
 	User, Password string // of the superuser
 
@@ -42,6 +43,7 @@ func StartPostgres(t testing.TB) *Postgres {
 	dir, err := os.MkdirTemp("", "postgres")
 	must.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	pg.Data = filepath.Join(dir, "data")
 	must.NoError(t, os.WriteFile(filepath.Join(dir, "password"), []byte(pg.Password), 0o644))
 	var attributes syscall.SysProcAttr
 	if os.Geteuid() == 0 {

@@ -43,7 +43,7 @@ func Lookup(spec string) (Account, error) {
 	a, err := lookupUser(name)
 	if err == nil && hasGroup {
 		a.GroupStated = true
-		a.GID, err = lookupGroup(group)
+		a.GID, err = LookupGroup(group)
 	}
 	return a, err
 }
@@ -86,7 +86,8 @@ func lookupUser(name string) (Account, error) {
 	return Account{UID: uid, GID: gid, Name: entry.Username, Home: entry.HomeDir, entry: entry}, nil
 }
 
-func lookupGroup(name string) (int, error) {
+// LookupGroup resolves a name or a number, which need not be known to this host.
+func LookupGroup(name string) (int, error) {
 	if gid, numeric := parseID(name); numeric {
 		return gid, nil
 	}

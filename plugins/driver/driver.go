@@ -108,6 +108,9 @@ type Info struct {
 	// one that runs the job. It returns a [BadOption], or several in [errors.Join].
 	CheckConfig func(Task) error
 
+	// Requirements lists the actions that work only with certain options.
+	Requirements []Requirement
+
 	// Unsupported names options that a driver of this name has elsewhere. A job
 	// that sets one is told so, rather than told of a spelling mistake.
 	Unsupported []string
@@ -147,6 +150,12 @@ type Capabilities struct {
 	// Mounts, Limits and Network say that the driver heeds the fields of [Task] that
 	// have these names.
 	Mounts, Limits, Network bool
+
+	// External says that a task stands for a service that others start, and that the driver
+	// is a [Controller]. Start takes the service up and Stop lets go of it; neither touches
+	// it. The task lasts through the service's restarts, so Wait also returns when the
+	// [Status] has changed. The driver exits with its engine, and the handle is all that it keeps.
+	External bool
 }
 
 // Option is one attribute of a config block, or of an object inside it.
@@ -244,6 +253,10 @@ type Status struct {
 
 	// Exit is nil while the task runs.
 	Exit *Exit
+
+	// Down says why an external service is not running. While it is, PID and StartedAt are
+	// those of its present process. They are zero for a task that names none.
+	Down string
 }
 
 // Exit is how a task ended.

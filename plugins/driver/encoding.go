@@ -41,6 +41,7 @@ func encodeInfo(info Info) *wire.InfoResponse {
 			Mounts:     info.Capabilities.Mounts,
 			Limits:     info.Capabilities.Limits,
 			Network:    info.Capabilities.Network,
+			External:   info.Capabilities.External,
 
 			ScriptTimeout: true,
 			CheckConfig:   info.checksConfig(),
@@ -50,6 +51,8 @@ func encodeInfo(info Info) *wire.InfoResponse {
 		DefaultUser: info.DefaultUser,
 		Confined:    info.Confined,
 		Sample:      info.Sample,
+
+		Requirements: encodeRequirements(info.Requirements),
 	}
 }
 
@@ -69,7 +72,7 @@ func encodeType(t *Type) *wire.Type {
 }
 
 func encodeStatus(s Status) *wire.Status {
-	out := &wire.Status{Handle: s.Handle, Pid: int64(s.PID), StartedAt: wire.Timestamp(s.StartedAt)}
+	out := &wire.Status{Handle: s.Handle, Pid: int64(s.PID), StartedAt: wire.Timestamp(s.StartedAt), Down: s.Down}
 	if s.Exit != nil {
 		out.Exit = &wire.Exit{Code: int64(s.Exit.Code), Signal: s.Exit.Signal, At: wire.Timestamp(s.Exit.At), Forced: s.Exit.Forced}
 		out.Exit.OutOfMemory = s.Exit.OutOfMemory

@@ -122,7 +122,10 @@ func (s *server) admit(apply func()) error {
 	return nil
 }
 
-func (s *server) idle() bool { return s.calls == 0 && len(s.running) == 0 }
+func (s *server) idle() bool { return s.calls == 0 && !s.hasTasks() }
+
+// hasTasks reports whether a task depends on this process, which an external service never does.
+func (s *server) hasTasks() bool { return len(s.running) > 0 && !s.plugin.Info.Capabilities.External }
 
 func (s *server) Info(context.Context, *wire.InfoRequest) (*wire.InfoResponse, error) {
 	return encodeInfo(s.plugin.Info), nil
@@ -133,7 +136,7 @@ func (s *server) Release(context.Context, *wire.ReleaseRequest) (*wire.ReleaseRe
 	for deadline := time.Now().Add(drainTimeout); ; time.Sleep(5 * time.Millisecond) {
 		var needed bool
 		s.change(func() {
-			if needed = len(s.engines) > 1 || len(s.running) > 0; !needed && s.idle() {
+			if needed = len(s.engines) > 1 || s.hasTasks(); !needed && s.idle() {
 				s.exit()
 			}
 		})

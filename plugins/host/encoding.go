@@ -36,12 +36,15 @@ func decodeInfo(r *wire.InfoResponse) driver.Info {
 			Mounts:     r.GetCapabilities().GetMounts(),
 			Limits:     r.GetCapabilities().GetLimits(),
 			Network:    r.GetCapabilities().GetNetwork(),
+			External:   r.GetCapabilities().GetExternal(),
 		},
 		Options:     decodeOptions(r.GetOptions()),
 		Unsupported: r.GetUnsupported(),
 		DefaultUser: r.GetDefaultUser(),
 		Confined:    r.GetConfined(),
 		Sample:      r.GetSample(),
+
+		Requirements: decodeRequirements(r.GetRequirements()),
 	}
 }
 
@@ -62,7 +65,7 @@ func decodeType(t *wire.Type) driver.Type {
 }
 
 func decodeStatus(s *wire.Status) driver.Status {
-	out := driver.Status{Handle: s.GetHandle(), PID: int(s.GetPid()), StartedAt: wire.Time(s.GetStartedAt())}
+	out := driver.Status{Handle: s.GetHandle(), PID: int(s.GetPid()), StartedAt: wire.Time(s.GetStartedAt()), Down: s.GetDown()}
 	if exit := s.GetExit(); exit != nil {
 		out.Exit = &driver.Exit{Code: int(exit.GetCode()), Signal: exit.GetSignal(), At: wire.Time(exit.GetAt()), Forced: exit.GetForced()}
 		out.Exit.OutOfMemory = exit.GetOutOfMemory()

@@ -191,7 +191,8 @@ type InfoResponse struct {
 	// "{{script}}" stands for a POSIX shell script.
 	Sample []byte `protobuf:"bytes,7,opt,name=sample,proto3" json:"sample,omitempty"`
 	// Tasks cannot reach their user's home directory, so HOME names the task directory.
-	Confined      bool `protobuf:"varint,8,opt,name=confined,proto3" json:"confined,omitempty"`
+	Confined      bool           `protobuf:"varint,8,opt,name=confined,proto3" json:"confined,omitempty"`
+	Requirements  []*Requirement `protobuf:"bytes,9,rep,name=requirements,proto3" json:"requirements,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -282,6 +283,67 @@ func (x *InfoResponse) GetConfined() bool {
 	return false
 }
 
+func (x *InfoResponse) GetRequirements() []*Requirement {
+	if x != nil {
+		return x.Requirements
+	}
+	return nil
+}
+
+// An action that works only in a task whose config sets one of the options.
+type Requirement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "signal", "reload" or "restart".
+	Action        string   `protobuf:"bytes,1,opt,name=action,proto3" json:"action,omitempty"`
+	Options       []string `protobuf:"bytes,2,rep,name=options,proto3" json:"options,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Requirement) Reset() {
+	*x = Requirement{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Requirement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Requirement) ProtoMessage() {}
+
+func (x *Requirement) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Requirement.ProtoReflect.Descriptor instead.
+func (*Requirement) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Requirement) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *Requirement) GetOptions() []string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
 type Capabilities struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Signals bool                   `protobuf:"varint,1,opt,name=signals,proto3" json:"signals,omitempty"`
@@ -296,16 +358,19 @@ type Capabilities struct {
 	ScriptTimeout bool `protobuf:"varint,7,opt,name=script_timeout,json=scriptTimeout,proto3" json:"script_timeout,omitempty"`
 	CheckConfig   bool `protobuf:"varint,8,opt,name=check_config,json=checkConfig,proto3" json:"check_config,omitempty"`
 	// The driver heeds the fields of StartRequest that have these names.
-	Mounts        bool `protobuf:"varint,40,opt,name=mounts,proto3" json:"mounts,omitempty"`
-	Limits        bool `protobuf:"varint,41,opt,name=limits,proto3" json:"limits,omitempty"`
-	Network       bool `protobuf:"varint,42,opt,name=network,proto3" json:"network,omitempty"`
+	Mounts  bool `protobuf:"varint,40,opt,name=mounts,proto3" json:"mounts,omitempty"`
+	Limits  bool `protobuf:"varint,41,opt,name=limits,proto3" json:"limits,omitempty"`
+	Network bool `protobuf:"varint,42,opt,name=network,proto3" json:"network,omitempty"`
+	// Tasks stand for services that others start. Start and Stop only take one up and
+	// let go of it, and the driver has Reload and Restart.
+	External      bool `protobuf:"varint,9,opt,name=external,proto3" json:"external,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Capabilities) Reset() {
 	*x = Capabilities{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[2]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -317,7 +382,7 @@ func (x *Capabilities) String() string {
 func (*Capabilities) ProtoMessage() {}
 
 func (x *Capabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[2]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -330,7 +395,7 @@ func (x *Capabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capabilities.ProtoReflect.Descriptor instead.
 func (*Capabilities) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{2}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Capabilities) GetSignals() bool {
@@ -410,6 +475,13 @@ func (x *Capabilities) GetNetwork() bool {
 	return false
 }
 
+func (x *Capabilities) GetExternal() bool {
+	if x != nil {
+		return x.External
+	}
+	return false
+}
+
 type Option struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -421,7 +493,7 @@ type Option struct {
 
 func (x *Option) Reset() {
 	*x = Option{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[3]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +505,7 @@ func (x *Option) String() string {
 func (*Option) ProtoMessage() {}
 
 func (x *Option) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[3]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +518,7 @@ func (x *Option) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Option.ProtoReflect.Descriptor instead.
 func (*Option) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{3}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Option) GetName() string {
@@ -483,7 +555,7 @@ type Type struct {
 
 func (x *Type) Reset() {
 	*x = Type{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[4]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +567,7 @@ func (x *Type) String() string {
 func (*Type) ProtoMessage() {}
 
 func (x *Type) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[4]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +580,7 @@ func (x *Type) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Type.ProtoReflect.Descriptor instead.
 func (*Type) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{4}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Type) GetKind() Kind {
@@ -542,7 +614,7 @@ type CheckConfigRequest struct {
 
 func (x *CheckConfigRequest) Reset() {
 	*x = CheckConfigRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +626,7 @@ func (x *CheckConfigRequest) String() string {
 func (*CheckConfigRequest) ProtoMessage() {}
 
 func (x *CheckConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[5]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +639,7 @@ func (x *CheckConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConfigRequest.ProtoReflect.Descriptor instead.
 func (*CheckConfigRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{5}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CheckConfigRequest) GetConfig() []byte {
@@ -586,7 +658,7 @@ type CheckConfigResponse struct {
 
 func (x *CheckConfigResponse) Reset() {
 	*x = CheckConfigResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +670,7 @@ func (x *CheckConfigResponse) String() string {
 func (*CheckConfigResponse) ProtoMessage() {}
 
 func (x *CheckConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[6]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +683,7 @@ func (x *CheckConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConfigResponse.ProtoReflect.Descriptor instead.
 func (*CheckConfigResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{6}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CheckConfigResponse) GetProblems() []*Problem {
@@ -633,7 +705,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +717,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[7]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +730,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{7}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Problem) GetOption() string {
@@ -690,7 +762,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +774,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[8]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +787,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{8}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AttachRequest) GetStateDir() []byte {
@@ -742,6 +814,7 @@ func (x *AttachRequest) GetKey() []byte {
 type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Tasks that Start or Recover reported as running, and that have since exited.
+	// An external driver also lists those whose Status has changed.
 	Exited []string `protobuf:"bytes,1,rep,name=exited,proto3" json:"exited,omitempty"`
 	// Lines for the engine's log.
 	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
@@ -751,7 +824,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +836,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[9]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +849,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{9}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AttachResponse) GetExited() []string {
@@ -801,7 +874,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +886,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[10]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +899,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{10}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{11}
 }
 
 type ReleaseResponse struct {
@@ -838,7 +911,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -850,7 +923,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[11]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -863,7 +936,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{11}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReleaseResponse) GetExiting() bool {
@@ -902,7 +975,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +987,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[12]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1000,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{12}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StartRequest) GetId() string {
@@ -1044,7 +1117,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1129,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[13]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1142,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{13}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Mount) GetSource() []byte {
@@ -1124,7 +1197,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1136,7 +1209,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1149,7 +1222,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Limits) GetMemoryBytes() int64 {
@@ -1198,7 +1271,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1210,7 +1283,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1223,7 +1296,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Network) GetId() string {
@@ -1280,7 +1353,7 @@ type DNS struct {
 
 func (x *DNS) Reset() {
 	*x = DNS{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1365,7 @@ func (x *DNS) String() string {
 func (*DNS) ProtoMessage() {}
 
 func (x *DNS) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1378,7 @@ func (x *DNS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DNS.ProtoReflect.Descriptor instead.
 func (*DNS) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DNS) GetServers() []string {
@@ -1341,7 +1414,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1426,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1439,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Port) GetLabel() string {
@@ -1402,7 +1475,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1414,7 +1487,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1427,7 +1500,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Logs) GetDir() []byte {
@@ -1460,7 +1533,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1545,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1558,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StartResponse) GetStatus() *Status {
@@ -1501,14 +1574,16 @@ type Status struct {
 	Pid       int64                  `protobuf:"varint,2,opt,name=pid,proto3" json:"pid,omitempty"`
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	// Absent while the task runs.
-	Exit          *Exit `protobuf:"bytes,4,opt,name=exit,proto3" json:"exit,omitempty"`
+	Exit *Exit `protobuf:"bytes,4,opt,name=exit,proto3" json:"exit,omitempty"`
+	// Why an external service is not running, or empty if it is.
+	Down          string `protobuf:"bytes,5,opt,name=down,proto3" json:"down,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1595,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1608,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Status) GetHandle() []byte {
@@ -1564,6 +1639,13 @@ func (x *Status) GetExit() *Exit {
 	return nil
 }
 
+func (x *Status) GetDown() string {
+	if x != nil {
+		return x.Down
+	}
+	return ""
+}
+
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// -1 if the task died by a signal, or the driver could not learn its status.
@@ -1580,7 +1662,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1674,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1687,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Exit) GetCode() int64 {
@@ -1654,7 +1736,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1748,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1761,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RecoverRequest) GetId() string {
@@ -1705,7 +1787,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1799,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1812,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RecoverResponse) GetStatus() *Status {
@@ -1751,7 +1833,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1763,7 +1845,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1776,7 +1858,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SignalRequest) GetId() string {
@@ -1801,7 +1883,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +1895,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +1908,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 type StopRequest struct {
@@ -1844,7 +1926,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +1938,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +1951,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StopRequest) GetId() string {
@@ -1908,7 +1990,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2002,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2015,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 type ForgetRequest struct {
@@ -1945,7 +2027,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2039,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2052,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ForgetRequest) GetId() string {
@@ -1988,7 +2070,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2082,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,7 +2095,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 type ScriptRequest struct {
@@ -2028,7 +2110,7 @@ type ScriptRequest struct {
 
 func (x *ScriptRequest) Reset() {
 	*x = ScriptRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2040,7 +2122,7 @@ func (x *ScriptRequest) String() string {
 func (*ScriptRequest) ProtoMessage() {}
 
 func (x *ScriptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2053,7 +2135,7 @@ func (x *ScriptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScriptRequest.ProtoReflect.Descriptor instead.
 func (*ScriptRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ScriptRequest) GetId() string {
@@ -2089,7 +2171,7 @@ type ScriptResponse struct {
 
 func (x *ScriptResponse) Reset() {
 	*x = ScriptResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2183,7 @@ func (x *ScriptResponse) String() string {
 func (*ScriptResponse) ProtoMessage() {}
 
 func (x *ScriptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2196,7 @@ func (x *ScriptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScriptResponse.ProtoReflect.Descriptor instead.
 func (*ScriptResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{31}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ScriptResponse) GetCode() int64 {
@@ -2152,7 +2234,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2246,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2259,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{32}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ExecRequest) GetStart() *ExecStart {
@@ -2220,7 +2302,7 @@ type ExecStart struct {
 
 func (x *ExecStart) Reset() {
 	*x = ExecStart{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2232,7 +2314,7 @@ func (x *ExecStart) String() string {
 func (*ExecStart) ProtoMessage() {}
 
 func (x *ExecStart) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2245,7 +2327,7 @@ func (x *ExecStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecStart.ProtoReflect.Descriptor instead.
 func (*ExecStart) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{33}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ExecStart) GetId() string {
@@ -2280,7 +2362,7 @@ type Terminal struct {
 
 func (x *Terminal) Reset() {
 	*x = Terminal{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2374,7 @@ func (x *Terminal) String() string {
 func (*Terminal) ProtoMessage() {}
 
 func (x *Terminal) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2387,7 @@ func (x *Terminal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terminal.ProtoReflect.Descriptor instead.
 func (*Terminal) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{34}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Terminal) GetName() string {
@@ -2332,7 +2414,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2426,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2439,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{35}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -2386,7 +2468,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2398,7 +2480,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2411,7 +2493,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{36}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExecResponse) GetStdout() []byte {
@@ -2449,7 +2531,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2543,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2556,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{37}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RunRequest) GetTask() *StartRequest {
@@ -2518,7 +2600,7 @@ type Staged struct {
 
 func (x *Staged) Reset() {
 	*x = Staged{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2530,7 +2612,7 @@ func (x *Staged) String() string {
 func (*Staged) ProtoMessage() {}
 
 func (x *Staged) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2543,7 +2625,7 @@ func (x *Staged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Staged.ProtoReflect.Descriptor instead.
 func (*Staged) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{38}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Staged) GetPath() []byte {
@@ -2572,7 +2654,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2584,7 +2666,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2597,7 +2679,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{39}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RunResponse) GetStdout() []byte {
@@ -2633,7 +2715,7 @@ type RunResult struct {
 
 func (x *RunResult) Reset() {
 	*x = RunResult{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2727,7 @@ func (x *RunResult) String() string {
 func (*RunResult) ProtoMessage() {}
 
 func (x *RunResult) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2740,7 @@ func (x *RunResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResult.ProtoReflect.Descriptor instead.
 func (*RunResult) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{40}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RunResult) GetCode() int64 {
@@ -2691,7 +2773,7 @@ type ResolveUserRequest struct {
 
 func (x *ResolveUserRequest) Reset() {
 	*x = ResolveUserRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2703,7 +2785,7 @@ func (x *ResolveUserRequest) String() string {
 func (*ResolveUserRequest) ProtoMessage() {}
 
 func (x *ResolveUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2716,7 +2798,7 @@ func (x *ResolveUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveUserRequest.ProtoReflect.Descriptor instead.
 func (*ResolveUserRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{41}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ResolveUserRequest) GetTask() *StartRequest {
@@ -2737,7 +2819,7 @@ type ResolveUserResponse struct {
 
 func (x *ResolveUserResponse) Reset() {
 	*x = ResolveUserResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2749,7 +2831,7 @@ func (x *ResolveUserResponse) String() string {
 func (*ResolveUserResponse) ProtoMessage() {}
 
 func (x *ResolveUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2762,7 +2844,7 @@ func (x *ResolveUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveUserResponse.ProtoReflect.Descriptor instead.
 func (*ResolveUserResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{42}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ResolveUserResponse) GetUid() int64 {
@@ -2779,12 +2861,172 @@ func (x *ResolveUserResponse) GetGid() int64 {
 	return 0
 }
 
+type ReloadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReloadRequest) Reset() {
+	*x = ReloadRequest{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReloadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReloadRequest) ProtoMessage() {}
+
+func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
+func (*ReloadRequest) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *ReloadRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ReloadResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReloadResponse) Reset() {
+	*x = ReloadResponse{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReloadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReloadResponse) ProtoMessage() {}
+
+func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
+func (*ReloadResponse) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{45}
+}
+
+type RestartRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartRequest) Reset() {
+	*x = RestartRequest{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartRequest) ProtoMessage() {}
+
+func (x *RestartRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
+func (*RestartRequest) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *RestartRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type RestartResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartResponse) Reset() {
+	*x = RestartResponse{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartResponse) ProtoMessage() {}
+
+func (x *RestartResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartResponse.ProtoReflect.Descriptor instead.
+func (*RestartResponse) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{47}
+}
+
 var File_reconcile_driver_v1_driver_proto protoreflect.FileDescriptor
 
 const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	" reconcile/driver/v1/driver.proto\x12\x13reconcile.driver.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\r\n" +
-	"\vInfoRequest\"\xb3\x02\n" +
+	"\vInfoRequest\"\xf9\x02\n" +
 	"\fInfoResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12E\n" +
@@ -2793,7 +3035,11 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\vunsupported\x18\x05 \x03(\tR\vunsupported\x12!\n" +
 	"\fdefault_user\x18\x06 \x01(\tR\vdefaultUser\x12\x16\n" +
 	"\x06sample\x18\a \x01(\fR\x06sample\x12\x1a\n" +
-	"\bconfined\x18\b \x01(\bR\bconfined\"\xbb\x02\n" +
+	"\bconfined\x18\b \x01(\bR\bconfined\x12D\n" +
+	"\frequirements\x18\t \x03(\v2 .reconcile.driver.v1.RequirementR\frequirements\"?\n" +
+	"\vRequirement\x12\x16\n" +
+	"\x06action\x18\x01 \x01(\tR\x06action\x12\x18\n" +
+	"\aoptions\x18\x02 \x03(\tR\aoptions\"\xd7\x02\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asignals\x18\x01 \x01(\bR\asignals\x12\x18\n" +
 	"\ascripts\x18\x02 \x01(\bR\ascripts\x12\x1c\n" +
@@ -2806,7 +3052,8 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\fcheck_config\x18\b \x01(\bR\vcheckConfig\x12\x16\n" +
 	"\x06mounts\x18( \x01(\bR\x06mounts\x12\x16\n" +
 	"\x06limits\x18) \x01(\bR\x06limits\x12\x18\n" +
-	"\anetwork\x18* \x01(\bR\anetwork\"g\n" +
+	"\anetwork\x18* \x01(\bR\anetwork\x12\x1a\n" +
+	"\bexternal\x18\t \x01(\bR\bexternal\"g\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x04type\x18\x02 \x01(\v2\x19.reconcile.driver.v1.TypeR\x04type\x12\x1a\n" +
@@ -2880,13 +3127,14 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\tmax_files\x18\x02 \x01(\x03R\bmaxFiles\x12$\n" +
 	"\x0emax_file_bytes\x18\x03 \x01(\x03R\fmaxFileBytes\"D\n" +
 	"\rStartResponse\x123\n" +
-	"\x06status\x18\x01 \x01(\v2\x1b.reconcile.driver.v1.StatusR\x06status\"\x9c\x01\n" +
+	"\x06status\x18\x01 \x01(\v2\x1b.reconcile.driver.v1.StatusR\x06status\"\xb0\x01\n" +
 	"\x06Status\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\fR\x06handle\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x03R\x03pid\x129\n" +
 	"\n" +
 	"started_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12-\n" +
-	"\x04exit\x18\x04 \x01(\v2\x19.reconcile.driver.v1.ExitR\x04exit\"\x9a\x01\n" +
+	"\x04exit\x18\x04 \x01(\v2\x19.reconcile.driver.v1.ExitR\x04exit\x12\x12\n" +
+	"\x04down\x18\x05 \x01(\tR\x04down\"\x9a\x01\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x03R\x04code\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\x12*\n" +
@@ -2959,7 +3207,13 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x04task\x18\x01 \x01(\v2!.reconcile.driver.v1.StartRequestR\x04task\"9\n" +
 	"\x13ResolveUserResponse\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\x03R\x03uid\x12\x10\n" +
-	"\x03gid\x18\x02 \x01(\x03R\x03gid*{\n" +
+	"\x03gid\x18\x02 \x01(\x03R\x03gid\"\x1f\n" +
+	"\rReloadRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x10\n" +
+	"\x0eReloadResponse\" \n" +
+	"\x0eRestartRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x11\n" +
+	"\x0fRestartResponse*{\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_STRING\x10\x01\x12\x0f\n" +
@@ -2971,7 +3225,7 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\vPropagation\x12\x1b\n" +
 	"\x17PROPAGATION_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18PROPAGATION_HOST_TO_TASK\x10\x01\x12\x1d\n" +
-	"\x19PROPAGATION_BIDIRECTIONAL\x10\x022\xd4\b\n" +
+	"\x19PROPAGATION_BIDIRECTIONAL\x10\x022\xfd\t\n" +
 	"\rDriverService\x12K\n" +
 	"\x04Info\x12 .reconcile.driver.v1.InfoRequest\x1a!.reconcile.driver.v1.InfoResponse\x12`\n" +
 	"\vCheckConfig\x12'.reconcile.driver.v1.CheckConfigRequest\x1a(.reconcile.driver.v1.CheckConfigResponse\x12S\n" +
@@ -2985,7 +3239,9 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x06Script\x12\".reconcile.driver.v1.ScriptRequest\x1a#.reconcile.driver.v1.ScriptResponse\x12O\n" +
 	"\x04Exec\x12 .reconcile.driver.v1.ExecRequest\x1a!.reconcile.driver.v1.ExecResponse(\x010\x01\x12J\n" +
 	"\x03Run\x12\x1f.reconcile.driver.v1.RunRequest\x1a .reconcile.driver.v1.RunResponse0\x01\x12`\n" +
-	"\vResolveUser\x12'.reconcile.driver.v1.ResolveUserRequest\x1a(.reconcile.driver.v1.ResolveUserResponseB:Z8github.com/reconcile/reconcile/plugins/internal/wireb\x06proto3"
+	"\vResolveUser\x12'.reconcile.driver.v1.ResolveUserRequest\x1a(.reconcile.driver.v1.ResolveUserResponse\x12Q\n" +
+	"\x06Reload\x12\".reconcile.driver.v1.ReloadRequest\x1a#.reconcile.driver.v1.ReloadResponse\x12T\n" +
+	"\aRestart\x12#.reconcile.driver.v1.RestartRequest\x1a$.reconcile.driver.v1.RestartResponseB:Z8github.com/reconcile/reconcile/plugins/internal/wireb\x06proto3"
 
 var (
 	file_reconcile_driver_v1_driver_proto_rawDescOnce sync.Once
@@ -3000,119 +3256,129 @@ func file_reconcile_driver_v1_driver_proto_rawDescGZIP() []byte {
 }
 
 var file_reconcile_driver_v1_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_reconcile_driver_v1_driver_proto_goTypes = []any{
 	(Kind)(0),                     // 0: reconcile.driver.v1.Kind
 	(Propagation)(0),              // 1: reconcile.driver.v1.Propagation
 	(*InfoRequest)(nil),           // 2: reconcile.driver.v1.InfoRequest
 	(*InfoResponse)(nil),          // 3: reconcile.driver.v1.InfoResponse
-	(*Capabilities)(nil),          // 4: reconcile.driver.v1.Capabilities
-	(*Option)(nil),                // 5: reconcile.driver.v1.Option
-	(*Type)(nil),                  // 6: reconcile.driver.v1.Type
-	(*CheckConfigRequest)(nil),    // 7: reconcile.driver.v1.CheckConfigRequest
-	(*CheckConfigResponse)(nil),   // 8: reconcile.driver.v1.CheckConfigResponse
-	(*Problem)(nil),               // 9: reconcile.driver.v1.Problem
-	(*AttachRequest)(nil),         // 10: reconcile.driver.v1.AttachRequest
-	(*AttachResponse)(nil),        // 11: reconcile.driver.v1.AttachResponse
-	(*ReleaseRequest)(nil),        // 12: reconcile.driver.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),       // 13: reconcile.driver.v1.ReleaseResponse
-	(*StartRequest)(nil),          // 14: reconcile.driver.v1.StartRequest
-	(*Mount)(nil),                 // 15: reconcile.driver.v1.Mount
-	(*Limits)(nil),                // 16: reconcile.driver.v1.Limits
-	(*Network)(nil),               // 17: reconcile.driver.v1.Network
-	(*DNS)(nil),                   // 18: reconcile.driver.v1.DNS
-	(*Port)(nil),                  // 19: reconcile.driver.v1.Port
-	(*Logs)(nil),                  // 20: reconcile.driver.v1.Logs
-	(*StartResponse)(nil),         // 21: reconcile.driver.v1.StartResponse
-	(*Status)(nil),                // 22: reconcile.driver.v1.Status
-	(*Exit)(nil),                  // 23: reconcile.driver.v1.Exit
-	(*RecoverRequest)(nil),        // 24: reconcile.driver.v1.RecoverRequest
-	(*RecoverResponse)(nil),       // 25: reconcile.driver.v1.RecoverResponse
-	(*SignalRequest)(nil),         // 26: reconcile.driver.v1.SignalRequest
-	(*SignalResponse)(nil),        // 27: reconcile.driver.v1.SignalResponse
-	(*StopRequest)(nil),           // 28: reconcile.driver.v1.StopRequest
-	(*StopResponse)(nil),          // 29: reconcile.driver.v1.StopResponse
-	(*ForgetRequest)(nil),         // 30: reconcile.driver.v1.ForgetRequest
-	(*ForgetResponse)(nil),        // 31: reconcile.driver.v1.ForgetResponse
-	(*ScriptRequest)(nil),         // 32: reconcile.driver.v1.ScriptRequest
-	(*ScriptResponse)(nil),        // 33: reconcile.driver.v1.ScriptResponse
-	(*ExecRequest)(nil),           // 34: reconcile.driver.v1.ExecRequest
-	(*ExecStart)(nil),             // 35: reconcile.driver.v1.ExecStart
-	(*Terminal)(nil),              // 36: reconcile.driver.v1.Terminal
-	(*TerminalSize)(nil),          // 37: reconcile.driver.v1.TerminalSize
-	(*ExecResponse)(nil),          // 38: reconcile.driver.v1.ExecResponse
-	(*RunRequest)(nil),            // 39: reconcile.driver.v1.RunRequest
-	(*Staged)(nil),                // 40: reconcile.driver.v1.Staged
-	(*RunResponse)(nil),           // 41: reconcile.driver.v1.RunResponse
-	(*RunResult)(nil),             // 42: reconcile.driver.v1.RunResult
-	(*ResolveUserRequest)(nil),    // 43: reconcile.driver.v1.ResolveUserRequest
-	(*ResolveUserResponse)(nil),   // 44: reconcile.driver.v1.ResolveUserResponse
-	(*timestamppb.Timestamp)(nil), // 45: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 46: google.protobuf.Duration
+	(*Requirement)(nil),           // 4: reconcile.driver.v1.Requirement
+	(*Capabilities)(nil),          // 5: reconcile.driver.v1.Capabilities
+	(*Option)(nil),                // 6: reconcile.driver.v1.Option
+	(*Type)(nil),                  // 7: reconcile.driver.v1.Type
+	(*CheckConfigRequest)(nil),    // 8: reconcile.driver.v1.CheckConfigRequest
+	(*CheckConfigResponse)(nil),   // 9: reconcile.driver.v1.CheckConfigResponse
+	(*Problem)(nil),               // 10: reconcile.driver.v1.Problem
+	(*AttachRequest)(nil),         // 11: reconcile.driver.v1.AttachRequest
+	(*AttachResponse)(nil),        // 12: reconcile.driver.v1.AttachResponse
+	(*ReleaseRequest)(nil),        // 13: reconcile.driver.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),       // 14: reconcile.driver.v1.ReleaseResponse
+	(*StartRequest)(nil),          // 15: reconcile.driver.v1.StartRequest
+	(*Mount)(nil),                 // 16: reconcile.driver.v1.Mount
+	(*Limits)(nil),                // 17: reconcile.driver.v1.Limits
+	(*Network)(nil),               // 18: reconcile.driver.v1.Network
+	(*DNS)(nil),                   // 19: reconcile.driver.v1.DNS
+	(*Port)(nil),                  // 20: reconcile.driver.v1.Port
+	(*Logs)(nil),                  // 21: reconcile.driver.v1.Logs
+	(*StartResponse)(nil),         // 22: reconcile.driver.v1.StartResponse
+	(*Status)(nil),                // 23: reconcile.driver.v1.Status
+	(*Exit)(nil),                  // 24: reconcile.driver.v1.Exit
+	(*RecoverRequest)(nil),        // 25: reconcile.driver.v1.RecoverRequest
+	(*RecoverResponse)(nil),       // 26: reconcile.driver.v1.RecoverResponse
+	(*SignalRequest)(nil),         // 27: reconcile.driver.v1.SignalRequest
+	(*SignalResponse)(nil),        // 28: reconcile.driver.v1.SignalResponse
+	(*StopRequest)(nil),           // 29: reconcile.driver.v1.StopRequest
+	(*StopResponse)(nil),          // 30: reconcile.driver.v1.StopResponse
+	(*ForgetRequest)(nil),         // 31: reconcile.driver.v1.ForgetRequest
+	(*ForgetResponse)(nil),        // 32: reconcile.driver.v1.ForgetResponse
+	(*ScriptRequest)(nil),         // 33: reconcile.driver.v1.ScriptRequest
+	(*ScriptResponse)(nil),        // 34: reconcile.driver.v1.ScriptResponse
+	(*ExecRequest)(nil),           // 35: reconcile.driver.v1.ExecRequest
+	(*ExecStart)(nil),             // 36: reconcile.driver.v1.ExecStart
+	(*Terminal)(nil),              // 37: reconcile.driver.v1.Terminal
+	(*TerminalSize)(nil),          // 38: reconcile.driver.v1.TerminalSize
+	(*ExecResponse)(nil),          // 39: reconcile.driver.v1.ExecResponse
+	(*RunRequest)(nil),            // 40: reconcile.driver.v1.RunRequest
+	(*Staged)(nil),                // 41: reconcile.driver.v1.Staged
+	(*RunResponse)(nil),           // 42: reconcile.driver.v1.RunResponse
+	(*RunResult)(nil),             // 43: reconcile.driver.v1.RunResult
+	(*ResolveUserRequest)(nil),    // 44: reconcile.driver.v1.ResolveUserRequest
+	(*ResolveUserResponse)(nil),   // 45: reconcile.driver.v1.ResolveUserResponse
+	(*ReloadRequest)(nil),         // 46: reconcile.driver.v1.ReloadRequest
+	(*ReloadResponse)(nil),        // 47: reconcile.driver.v1.ReloadResponse
+	(*RestartRequest)(nil),        // 48: reconcile.driver.v1.RestartRequest
+	(*RestartResponse)(nil),       // 49: reconcile.driver.v1.RestartResponse
+	(*timestamppb.Timestamp)(nil), // 50: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 51: google.protobuf.Duration
 }
 var file_reconcile_driver_v1_driver_proto_depIdxs = []int32{
-	4,  // 0: reconcile.driver.v1.InfoResponse.capabilities:type_name -> reconcile.driver.v1.Capabilities
-	5,  // 1: reconcile.driver.v1.InfoResponse.options:type_name -> reconcile.driver.v1.Option
-	6,  // 2: reconcile.driver.v1.Option.type:type_name -> reconcile.driver.v1.Type
-	0,  // 3: reconcile.driver.v1.Type.kind:type_name -> reconcile.driver.v1.Kind
-	6,  // 4: reconcile.driver.v1.Type.elem:type_name -> reconcile.driver.v1.Type
-	5,  // 5: reconcile.driver.v1.Type.fields:type_name -> reconcile.driver.v1.Option
-	9,  // 6: reconcile.driver.v1.CheckConfigResponse.problems:type_name -> reconcile.driver.v1.Problem
-	19, // 7: reconcile.driver.v1.StartRequest.ports:type_name -> reconcile.driver.v1.Port
-	20, // 8: reconcile.driver.v1.StartRequest.logs:type_name -> reconcile.driver.v1.Logs
-	15, // 9: reconcile.driver.v1.StartRequest.mounts:type_name -> reconcile.driver.v1.Mount
-	16, // 10: reconcile.driver.v1.StartRequest.limits:type_name -> reconcile.driver.v1.Limits
-	17, // 11: reconcile.driver.v1.StartRequest.network:type_name -> reconcile.driver.v1.Network
-	1,  // 12: reconcile.driver.v1.Mount.propagation:type_name -> reconcile.driver.v1.Propagation
-	18, // 13: reconcile.driver.v1.Network.dns:type_name -> reconcile.driver.v1.DNS
-	22, // 14: reconcile.driver.v1.StartResponse.status:type_name -> reconcile.driver.v1.Status
-	45, // 15: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
-	23, // 16: reconcile.driver.v1.Status.exit:type_name -> reconcile.driver.v1.Exit
-	45, // 17: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
-	22, // 18: reconcile.driver.v1.RecoverResponse.status:type_name -> reconcile.driver.v1.Status
-	46, // 19: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
-	46, // 20: reconcile.driver.v1.ScriptRequest.timeout:type_name -> google.protobuf.Duration
-	35, // 21: reconcile.driver.v1.ExecRequest.start:type_name -> reconcile.driver.v1.ExecStart
-	37, // 22: reconcile.driver.v1.ExecRequest.resize:type_name -> reconcile.driver.v1.TerminalSize
-	36, // 23: reconcile.driver.v1.ExecStart.terminal:type_name -> reconcile.driver.v1.Terminal
-	37, // 24: reconcile.driver.v1.Terminal.size:type_name -> reconcile.driver.v1.TerminalSize
-	42, // 25: reconcile.driver.v1.ExecResponse.result:type_name -> reconcile.driver.v1.RunResult
-	14, // 26: reconcile.driver.v1.RunRequest.task:type_name -> reconcile.driver.v1.StartRequest
-	46, // 27: reconcile.driver.v1.RunRequest.timeout:type_name -> google.protobuf.Duration
-	40, // 28: reconcile.driver.v1.RunRequest.staged:type_name -> reconcile.driver.v1.Staged
-	42, // 29: reconcile.driver.v1.RunResponse.result:type_name -> reconcile.driver.v1.RunResult
-	14, // 30: reconcile.driver.v1.ResolveUserRequest.task:type_name -> reconcile.driver.v1.StartRequest
-	2,  // 31: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
-	7,  // 32: reconcile.driver.v1.DriverService.CheckConfig:input_type -> reconcile.driver.v1.CheckConfigRequest
-	10, // 33: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
-	12, // 34: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
-	14, // 35: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
-	24, // 36: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
-	26, // 37: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
-	28, // 38: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
-	30, // 39: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
-	32, // 40: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
-	34, // 41: reconcile.driver.v1.DriverService.Exec:input_type -> reconcile.driver.v1.ExecRequest
-	39, // 42: reconcile.driver.v1.DriverService.Run:input_type -> reconcile.driver.v1.RunRequest
-	43, // 43: reconcile.driver.v1.DriverService.ResolveUser:input_type -> reconcile.driver.v1.ResolveUserRequest
-	3,  // 44: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
-	8,  // 45: reconcile.driver.v1.DriverService.CheckConfig:output_type -> reconcile.driver.v1.CheckConfigResponse
-	11, // 46: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
-	13, // 47: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
-	21, // 48: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
-	25, // 49: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
-	27, // 50: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
-	29, // 51: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
-	31, // 52: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
-	33, // 53: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
-	38, // 54: reconcile.driver.v1.DriverService.Exec:output_type -> reconcile.driver.v1.ExecResponse
-	41, // 55: reconcile.driver.v1.DriverService.Run:output_type -> reconcile.driver.v1.RunResponse
-	44, // 56: reconcile.driver.v1.DriverService.ResolveUser:output_type -> reconcile.driver.v1.ResolveUserResponse
-	44, // [44:57] is the sub-list for method output_type
-	31, // [31:44] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	5,  // 0: reconcile.driver.v1.InfoResponse.capabilities:type_name -> reconcile.driver.v1.Capabilities
+	6,  // 1: reconcile.driver.v1.InfoResponse.options:type_name -> reconcile.driver.v1.Option
+	4,  // 2: reconcile.driver.v1.InfoResponse.requirements:type_name -> reconcile.driver.v1.Requirement
+	7,  // 3: reconcile.driver.v1.Option.type:type_name -> reconcile.driver.v1.Type
+	0,  // 4: reconcile.driver.v1.Type.kind:type_name -> reconcile.driver.v1.Kind
+	7,  // 5: reconcile.driver.v1.Type.elem:type_name -> reconcile.driver.v1.Type
+	6,  // 6: reconcile.driver.v1.Type.fields:type_name -> reconcile.driver.v1.Option
+	10, // 7: reconcile.driver.v1.CheckConfigResponse.problems:type_name -> reconcile.driver.v1.Problem
+	20, // 8: reconcile.driver.v1.StartRequest.ports:type_name -> reconcile.driver.v1.Port
+	21, // 9: reconcile.driver.v1.StartRequest.logs:type_name -> reconcile.driver.v1.Logs
+	16, // 10: reconcile.driver.v1.StartRequest.mounts:type_name -> reconcile.driver.v1.Mount
+	17, // 11: reconcile.driver.v1.StartRequest.limits:type_name -> reconcile.driver.v1.Limits
+	18, // 12: reconcile.driver.v1.StartRequest.network:type_name -> reconcile.driver.v1.Network
+	1,  // 13: reconcile.driver.v1.Mount.propagation:type_name -> reconcile.driver.v1.Propagation
+	19, // 14: reconcile.driver.v1.Network.dns:type_name -> reconcile.driver.v1.DNS
+	23, // 15: reconcile.driver.v1.StartResponse.status:type_name -> reconcile.driver.v1.Status
+	50, // 16: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
+	24, // 17: reconcile.driver.v1.Status.exit:type_name -> reconcile.driver.v1.Exit
+	50, // 18: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
+	23, // 19: reconcile.driver.v1.RecoverResponse.status:type_name -> reconcile.driver.v1.Status
+	51, // 20: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
+	51, // 21: reconcile.driver.v1.ScriptRequest.timeout:type_name -> google.protobuf.Duration
+	36, // 22: reconcile.driver.v1.ExecRequest.start:type_name -> reconcile.driver.v1.ExecStart
+	38, // 23: reconcile.driver.v1.ExecRequest.resize:type_name -> reconcile.driver.v1.TerminalSize
+	37, // 24: reconcile.driver.v1.ExecStart.terminal:type_name -> reconcile.driver.v1.Terminal
+	38, // 25: reconcile.driver.v1.Terminal.size:type_name -> reconcile.driver.v1.TerminalSize
+	43, // 26: reconcile.driver.v1.ExecResponse.result:type_name -> reconcile.driver.v1.RunResult
+	15, // 27: reconcile.driver.v1.RunRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	51, // 28: reconcile.driver.v1.RunRequest.timeout:type_name -> google.protobuf.Duration
+	41, // 29: reconcile.driver.v1.RunRequest.staged:type_name -> reconcile.driver.v1.Staged
+	43, // 30: reconcile.driver.v1.RunResponse.result:type_name -> reconcile.driver.v1.RunResult
+	15, // 31: reconcile.driver.v1.ResolveUserRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	2,  // 32: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
+	8,  // 33: reconcile.driver.v1.DriverService.CheckConfig:input_type -> reconcile.driver.v1.CheckConfigRequest
+	11, // 34: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
+	13, // 35: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
+	15, // 36: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
+	25, // 37: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
+	27, // 38: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
+	29, // 39: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
+	31, // 40: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
+	33, // 41: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
+	35, // 42: reconcile.driver.v1.DriverService.Exec:input_type -> reconcile.driver.v1.ExecRequest
+	40, // 43: reconcile.driver.v1.DriverService.Run:input_type -> reconcile.driver.v1.RunRequest
+	44, // 44: reconcile.driver.v1.DriverService.ResolveUser:input_type -> reconcile.driver.v1.ResolveUserRequest
+	46, // 45: reconcile.driver.v1.DriverService.Reload:input_type -> reconcile.driver.v1.ReloadRequest
+	48, // 46: reconcile.driver.v1.DriverService.Restart:input_type -> reconcile.driver.v1.RestartRequest
+	3,  // 47: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
+	9,  // 48: reconcile.driver.v1.DriverService.CheckConfig:output_type -> reconcile.driver.v1.CheckConfigResponse
+	12, // 49: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
+	14, // 50: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
+	22, // 51: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
+	26, // 52: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
+	28, // 53: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
+	30, // 54: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
+	32, // 55: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
+	34, // 56: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
+	39, // 57: reconcile.driver.v1.DriverService.Exec:output_type -> reconcile.driver.v1.ExecResponse
+	42, // 58: reconcile.driver.v1.DriverService.Run:output_type -> reconcile.driver.v1.RunResponse
+	45, // 59: reconcile.driver.v1.DriverService.ResolveUser:output_type -> reconcile.driver.v1.ResolveUserResponse
+	47, // 60: reconcile.driver.v1.DriverService.Reload:output_type -> reconcile.driver.v1.ReloadResponse
+	49, // 61: reconcile.driver.v1.DriverService.Restart:output_type -> reconcile.driver.v1.RestartResponse
+	47, // [47:62] is the sub-list for method output_type
+	32, // [32:47] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_reconcile_driver_v1_driver_proto_init() }
@@ -3126,7 +3392,7 @@ func file_reconcile_driver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_reconcile_driver_v1_driver_proto_rawDesc), len(file_reconcile_driver_v1_driver_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   43,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

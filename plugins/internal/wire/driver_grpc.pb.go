@@ -37,6 +37,8 @@ const (
 	DriverService_Exec_FullMethodName        = "/reconcile.driver.v1.DriverService/Exec"
 	DriverService_Run_FullMethodName         = "/reconcile.driver.v1.DriverService/Run"
 	DriverService_ResolveUser_FullMethodName = "/reconcile.driver.v1.DriverService/ResolveUser"
+	DriverService_Reload_FullMethodName      = "/reconcile.driver.v1.DriverService/Reload"
+	DriverService_Restart_FullMethodName     = "/reconcile.driver.v1.DriverService/Restart"
 )
 
 // DriverServiceClient is the client API for DriverService service.
@@ -77,6 +79,10 @@ type DriverServiceClient interface {
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunResponse], error)
 	// ResolveUser says whom a container would run as.
 	ResolveUser(ctx context.Context, in *ResolveUserRequest, opts ...grpc.CallOption) (*ResolveUserResponse, error)
+	// Reload has an external service read its files again. It never starts one.
+	Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error)
+	// Restart replaces an external service's process, and returns once a new one runs.
+	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error)
 }
 
 type driverServiceClient struct {
@@ -238,6 +244,26 @@ func (c *driverServiceClient) ResolveUser(ctx context.Context, in *ResolveUserRe
 	return out, nil
 }
 
+func (c *driverServiceClient) Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReloadResponse)
+	err := c.cc.Invoke(ctx, DriverService_Reload_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestartResponse)
+	err := c.cc.Invoke(ctx, DriverService_Restart_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DriverServiceServer is the server API for DriverService service.
 // All implementations must embed UnimplementedDriverServiceServer
 // for forward compatibility.
@@ -276,6 +302,10 @@ type DriverServiceServer interface {
 	Run(*RunRequest, grpc.ServerStreamingServer[RunResponse]) error
 	// ResolveUser says whom a container would run as.
 	ResolveUser(context.Context, *ResolveUserRequest) (*ResolveUserResponse, error)
+	// Reload has an external service read its files again. It never starts one.
+	Reload(context.Context, *ReloadRequest) (*ReloadResponse, error)
+	// Restart replaces an external service's process, and returns once a new one runs.
+	Restart(context.Context, *RestartRequest) (*RestartResponse, error)
 	mustEmbedUnimplementedDriverServiceServer()
 }
 
@@ -324,6 +354,12 @@ func (UnimplementedDriverServiceServer) Run(*RunRequest, grpc.ServerStreamingSer
 }
 func (UnimplementedDriverServiceServer) ResolveUser(context.Context, *ResolveUserRequest) (*ResolveUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveUser not implemented")
+}
+func (UnimplementedDriverServiceServer) Reload(context.Context, *ReloadRequest) (*ReloadResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reload not implemented")
+}
+func (UnimplementedDriverServiceServer) Restart(context.Context, *RestartRequest) (*RestartResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Restart not implemented")
 }
 func (UnimplementedDriverServiceServer) mustEmbedUnimplementedDriverServiceServer() {}
 func (UnimplementedDriverServiceServer) testEmbeddedByValue()                       {}
@@ -555,6 +591,42 @@ func _DriverService_ResolveUser_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DriverService_Reload_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReloadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Reload(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Reload_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Reload(ctx, req.(*ReloadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _DriverService_Restart_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestartRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).Restart(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_Restart_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).Restart(ctx, req.(*RestartRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // DriverService_ServiceDesc is the grpc.ServiceDesc for DriverService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -601,6 +673,14 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResolveUser",
 			Handler:    _DriverService_ResolveUser_Handler,
+		},
+		{
+			MethodName: "Reload",
+			Handler:    _DriverService_Reload_Handler,
+		},
+		{
+			MethodName: "Restart",
+			Handler:    _DriverService_Restart_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

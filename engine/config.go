@@ -79,6 +79,10 @@ type Config struct {
 	// KeepTasks leaves the tasks running when the context ends.
 	KeepTasks bool
 
+	// Once ends the run when all is fresh, or with an error when what is left has failed.
+	// It takes external tasks only.
+	Once bool
+
 	// Watch applies the job files again when they are edited.
 	Watch bool
 

@@ -18,6 +18,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
 	"github.com/reconcile/reconcile/engine/internal/inspect"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
+	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/sources/consul"
 	"github.com/reconcile/reconcile/engine/internal/sources/variable"
 	"github.com/reconcile/reconcile/engine/internal/state"
@@ -47,6 +48,7 @@ func Run(ctx context.Context, config Config) error {
 		Reload: c.Reload, Stop: c.Stop, Kill: c.Kill, OnStop: c.OnStop, OnEvent: c.OnEvent, OnOutput: c.OnOutput,
 	}
 	d.Graph.Consul, d.Graph.Prober = consul.FromEnvironment(c.Logger), check.Network{}
+	d.Graph.Dialer, d.Once = confirm.Network{}, c.Once
 	if c.Watch {
 		d.Watch = slices.Concat(c.Paths, c.Options.VarFiles)
 	}

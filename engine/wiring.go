@@ -45,6 +45,7 @@ func (c Config) env() *resource.Env {
 		env.DenyRead = append(env.DenyRead, c.KeyFile)
 	}
 	env.Host = taskdir.Host{Folders: c.AllowWrite, Deny: env.DenyRead}
+	env.Installer = env.Host
 	return env
 }
 

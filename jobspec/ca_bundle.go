@@ -8,6 +8,7 @@ type CABundle struct {
 	Signers     []string
 	Files       []string
 	Destination string
+	Installs    []Install
 	Change      ChangeMode
 
 	Range, FilesRange hcl.Range
@@ -17,6 +18,7 @@ var caBundleSchema = &blockSchema{
 	label:      labelRequired,
 	args:       "signers:names files:texts destination",
 	public:     "signers files destination",
+	blocks:     []nested{installBlocks},
 	changeMode: true,
 }
 
@@ -31,6 +33,7 @@ func (d *decoder) caBundle(n *node) *CABundle {
 		Name:        n.label(),
 		Signers:     d.usesSigners(n, "signers"),
 		Destination: d.destination(n, "destination", "local/"+n.label()+".crt"),
+		Installs:    d.installs(n, false),
 		Change:      d.changeMode(n),
 		Range:       n.rng,
 		FilesRange:  n.at("files"),

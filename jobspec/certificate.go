@@ -28,6 +28,8 @@ type Certificate struct {
 	Stated      Stated
 	ReuseKey    bool
 	PKCS12      *PKCS12
+	Installs    []Install
+	Confirms    []Confirm
 	Change      ChangeMode
 
 	Range, NamesFileRange hcl.Range
@@ -42,7 +44,7 @@ var certificateSchema = &blockSchema{
 	label:      labelRequired,
 	args:       "signer:name trust:names common_name dns_names:texts ip_addresses:texts uris:texts names_file usages:names ttl:duration renew_after:duration reuse_key:bool " + keyTypeArg,
 	public:     "signer trust names_file",
-	blocks:     []nested{{"pkcs12", pkcs12Schema}},
+	blocks:     []nested{{"pkcs12", pkcs12Schema}, installBlocks, confirmBlocks},
 	changeMode: true,
 }
 
@@ -70,6 +72,8 @@ func (d *decoder) certificate(n *node) *Certificate {
 		NamesFile:  readPath(d.text(n, "names_file", forPaths)),
 		KeyType:    KeyType(n.word("key_type", string(ECDSAP256))),
 		ReuseKey:   n.flag("reuse_key", false),
+		Installs:   d.installs(n, true),
+		Confirms:   d.confirms(n),
 		Change:     d.changeMode(n),
 		Range:      n.rng,
 	}

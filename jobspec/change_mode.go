@@ -16,6 +16,7 @@ const (
 	ModeSignal  Mode = "signal"
 	ModeRestart Mode = "restart"
 	ModeScript  Mode = "script"
+	ModeReload  Mode = "reload"
 )
 
 // ChangeMode is a change_mode in either spelling. Fields that do not apply to
@@ -36,12 +37,12 @@ type Command struct {
 	Timeout time.Duration
 }
 
-const changeModeArgs = "change_mode:noop|restart|signal|script change_signal:signal splay:duration"
+const changeModeArgs = "change_mode:noop|restart|signal|script|reload change_signal:signal splay:duration"
 
 var changeModeBlocks = []nested{{"change_mode", changeModeSchema}, {"change_script", changeScriptSchema}}
 
 var changeModeSchema = &blockSchema{
-	args: "mode:noop|restart|signal|script signal:signal command args:texts timeout:duration fail_on_error:bool splay:duration",
+	args: "mode:noop|restart|signal|script|reload signal:signal command args:texts timeout:duration fail_on_error:bool splay:duration",
 }
 
 var changeScriptSchema = &blockSchema{args: "+command args:texts timeout:duration fail_on_error:bool !run_on_first_render:bool"}

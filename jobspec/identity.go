@@ -25,6 +25,7 @@ type Identity struct {
 	Algorithm Algorithm
 	EnvName   string // the variable that gets the token; empty for none
 	Path      string // the file that gets the token; empty for none
+	Installs  []Install
 	Change    ChangeMode
 	Range     hcl.Range
 
@@ -36,6 +37,7 @@ var identitySchema = &blockSchema{
 	label:      labelOptional,
 	args:       "name:name aud:texts ttl:duration algorithm:ES256|RS256 env:bool file:bool filepath ~service_name !extra_claims:texts",
 	public:     "name filepath",
+	blocks:     []nested{installBlocks},
 	changeMode: true,
 }
 
@@ -66,6 +68,7 @@ func (d *decoder) identity(n *node) *Identity {
 		Audience:  d.texts(n, "aud", forInputs),
 		TTL:       d.atLeast(n, "ttl", identityTTL, minTTL),
 		Algorithm: Algorithm(n.word("algorithm", string(defaultAlgorithm(name)))),
+		Installs:  d.installs(n, false),
 		Change:    d.changeMode(n),
 		Range:     n.rng,
 
@@ -83,12 +86,15 @@ func (d *decoder) identity(n *node) *Identity {
 		d.setsVariable(n, variable, ruleTwoIdentitiesForOneVariable)
 		d.checkTokenInEnv(n, variable, id.Change)
 	}
-	if n.flag("file", n.has("filepath")) {
+	inFile := n.flag("file", n.has("filepath") || len(id.Installs) > 0)
+	if inFile {
 		id.Path = d.destination(n, "filepath", path)
+	} else if len(id.Installs) > 0 {
+		d.errorf(n.at("file"), ruleInvalidInstall, "install copies the token's file, and with file = false there is none.")
 	} else if n.has("filepath") {
 		d.warnf(n.at("filepath"), ruleSettingHasNoEffect, "filepath is not used with file = false.")
 	}
-	if id.Change.Mode != Noop && id.EnvName == "" && !n.flag("file", n.has("filepath")) && !n.attr("file").failed() && !n.attr("env").failed() {
+	if id.Change.Mode != Noop && id.EnvName == "" && !inFile && !n.attr("file").failed() && !n.attr("env").failed() {
 		d.warnf(id.Change.Range, ruleSettingHasNoEffect, "The task is not given this token, so a new one does not disturb it. Set file or env.")
 	}
 	return id

@@ -50,6 +50,7 @@ func (d *decoder) destination(n *node, name, fallback string) string {
 		d.errorf(n.at(name), ruleInvalidDestination, "%q %s.", written, problem)
 		return ""
 	}
+	d.checkAbsoluteDestination(n, name, written, clean)
 	d.writes = append(d.writes, write{path: clean, by: n.name, at: n.at(name)})
 	return clean
 }

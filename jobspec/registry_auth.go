@@ -17,6 +17,7 @@ type RegistryAuth struct {
 	TokenFile  string
 	VaultPath  string
 	VaultField string
+	Installs   []Install
 	Change     ChangeMode
 
 	Range, TokenFileRange hcl.Range
@@ -26,7 +27,7 @@ var registryAuthSchema = &blockSchema{
 	label:      labelRequired,
 	args:       "+registries:texts username identity:name token_file",
 	public:     "identity token_file",
-	blocks:     []nested{{"vault_secret", vaultSecretSchema}},
+	blocks:     []nested{{"vault_secret", vaultSecretSchema}, installBlocks},
 	changeMode: true,
 }
 
@@ -54,6 +55,7 @@ func (d *decoder) registryAuth(n *node) *RegistryAuth {
 		TokenFile:  readPath(d.text(n, "token_file", forPaths)),
 		VaultPath:  d.text(secret, "path", forInputs),
 		VaultField: d.text(secret, "field", forInputs),
+		Installs:   d.installs(n, false),
 		Change:     d.changeMode(n),
 		Range:      n.rng,
 	}

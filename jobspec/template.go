@@ -31,7 +31,8 @@ type Template struct {
 	WaitMin, WaitMax time.Duration
 	Verify           *Command
 
-	Change ChangeMode
+	Installs []Install
+	Change   ChangeMode
 	// ChangeStated is false when the block has no change_mode at all.
 	ChangeStated bool
 
@@ -46,7 +47,7 @@ var templateSchema = &blockSchema{
 	args: "+destination source data env:bool once:bool perms:name uid:number gid:number left_delimiter:name right_delimiter:name " +
 		"error_on_missing_key:bool ~vault_grace:duration",
 	public:     "source destination",
-	blocks:     []nested{{"wait", waitSchema}, {"verify", verifySchema}},
+	blocks:     []nested{{"wait", waitSchema}, {"verify", verifySchema}, installBlocks},
 	changeMode: true,
 }
 
@@ -78,6 +79,7 @@ func (d *decoder) template(n *node) *Template {
 		LeftDelimiter:    n.word("left_delimiter", ""),
 		RightDelimiter:   n.word("right_delimiter", ""),
 		AllowMissingKeys: !n.flag("error_on_missing_key", true),
+		Installs:         d.installs(n, false),
 		Change:           d.changeMode(n),
 		ChangeStated:     changeStated(n),
 		Range:            n.rng,
@@ -96,7 +98,7 @@ func (d *decoder) template(n *node) *Template {
 	if t.data != nil && t.data.sensitive && d.instance == nil {
 		d.checkSensitiveData(t)
 	}
-	if t.Env && (t.Change.Mode == ModeSignal || t.Change.Mode == ModeScript) {
+	if t.Env && (t.Change.Mode == ModeSignal || t.Change.Mode == ModeScript || t.Change.Mode == ModeReload) {
 		d.warnf(t.Change.Range, ruleEnvironmentChangesOnlyOnRestart, "With env = true, a %s does not give the running process the new variables.", t.Change.Mode)
 	}
 	if wait := n.block("wait"); wait != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/reconcile/reconcile/drivers/docker"
 	"github.com/reconcile/reconcile/drivers/exec"
+	"github.com/reconcile/reconcile/drivers/external"
 	"github.com/reconcile/reconcile/drivers/rawexec"
 	"github.com/reconcile/reconcile/engine"
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -16,7 +17,7 @@ import (
 )
 
 func builtins() []driver.Plugin {
-	return []driver.Plugin{docker.Plugin(), exec.Plugin(), rawexec.Plugin()}
+	return []driver.Plugin{docker.Plugin(), exec.Plugin(), external.Plugin(), rawexec.Plugin()}
 }
 
 // drivers returns where drivers are found. A built-in one is this program, run again.

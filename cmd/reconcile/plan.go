@@ -82,7 +82,7 @@ func actionStyle(action string) style {
 		return green
 	case "remove", "stop", "fail":
 		return red
-	case "restart", "signal", "script":
+	case "restart", "signal", "script", "reload":
 		return cyan
 	}
 	return yellow

@@ -30,6 +30,7 @@ func runCommand() *cli.Command {
 			allowReadFlag(),
 			allowWriteFlag(),
 			&cli.BoolFlag{Name: "keep-tasks", Usage: "on SIGINT or SIGTERM leave the tasks running, for the next run to restore"},
+			&cli.BoolFlag{Name: "once", Usage: "bring external tasks up to date and exit: 0 if all is fresh, else 1"},
 			&cli.BoolFlag{Name: "watch", Usage: "reload when a job file or a variable file is saved"},
 			&cli.BoolFlag{Name: "prune", Usage: "stop and forget jobs that are in the data directory and not in the files"},
 			&cli.StringFlag{Name: "listen", Usage: "serve token keys, metrics and health on `HOST:PORT`"},
@@ -53,6 +54,9 @@ func run(ctx context.Context, c *cli.Command) error {
 	if level == hclog.NoLevel {
 		return usagef(c, "unknown log level %q", c.String("log-level"))
 	}
+	if c.Bool("once") && c.Bool("watch") {
+		return usagef(c, "--once exits, so there is nothing to --watch")
+	}
 	if os.Getpid() == 1 {
 		return runAsInit()
 	}
@@ -66,7 +70,7 @@ func run(ctx context.Context, c *cli.Command) error {
 		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"), AllowWrite: c.StringSlice("allow-write"),
 		Listen: c.String("listen"), Issuer: c.String("issuer"),
 		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
-		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), NotifySystemd: true,
+		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), Once: c.Bool("once"), NotifySystemd: true,
 		Logger: console.log, OnEvent: tidyAfterBursts(console.event), OnReport: console.report, OnStop: leave,
 		Version: currentVersion(),
 	}

@@ -54,7 +54,7 @@ type Config struct {
 
 	Version string
 
-	Prune, KeepTasks bool
+	Prune, KeepTasks, Once bool
 
 	// Each of these may be nil.
 	Systemd            *systemd.Notifier
@@ -119,6 +119,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		defer r.edits.watcher.Close()
 	}
 	files, err := r.load(ctx)
+	if err == nil && config.Once {
+		err = checkOnce(files)
+	}
 	if err != nil {
 		return err
 	}
@@ -152,7 +155,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	group.Go(func() { r.tellSystemd(work) })
 	group.Go(func() { r.regainControl(work) })
 	group.Go(func() { r.publishSummaries(work) })
-	err = r.wait(ctx)
+	if config.Once {
+		err = r.converge(ctx)
+	} else {
+		err = r.wait(ctx)
+	}
 	r.config.Systemd.Stopping()
 	cancel()
 	group.Wait()

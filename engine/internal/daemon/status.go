@@ -19,14 +19,16 @@ import (
 func (r *runner) status() api.Status {
 	status, now := api.Status{Engine: api.Engine{Version: r.config.Version, PID: os.Getpid()}, Resources: []api.Resource{}}, r.env.Now()
 	tasks := map[loop.Address]*resource.TaskState{} // a task comes before its inputs
-	for _, v := range r.graph.Loop.Views() {
+	views := r.graph.Loop.Views()
+	ports := unconfirmedIn(views)
+	for _, v := range views {
 		if v.Kind == "" {
 			continue
 		}
 		if t, ok := v.Output.(*resource.TaskState); ok {
 			tasks[v.Address] = t
 		}
-		status.Resources = append(status.Resources, r.redactor.Load().Resource(resourceOf(v, tasks[v.Address.Task()], now)))
+		status.Resources = append(status.Resources, r.redactor.Load().Resource(ports.mark(resourceOf(v, tasks[v.Address.Task()], now))))
 	}
 	// Task output is being lost, though no resource may need a write for days.
 	if err := datadir.Trouble(r.config.DataDir); err != nil {
@@ -123,6 +125,8 @@ func describeTask(r api.Resource, t *resource.TaskState) api.Resource {
 		}
 	}
 	switch {
+	case t.Down:
+		r.State, r.StartedAt = api.Failed, time.Time{}
 	case t.ProcessID != "":
 		r.State = api.Running
 	case t.Failed:

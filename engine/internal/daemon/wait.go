@@ -193,7 +193,7 @@ func (w *wait) noteEvents(m moment) {
 			continue
 		}
 		switch e.Type {
-		case event.Started, event.Restarted, event.Signalled, event.Scripted:
+		case event.Started, event.Restarted, event.Signalled, event.Scripted, event.ServiceReloaded:
 			t.touched = true
 		case event.Exited, event.Failed:
 			if (t.touched || e.Reason == event.StartRefused) && t.failure == "" && !m.views.state(e.Address).Dismissed {

@@ -15,6 +15,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/plugins/driver"
 )
 
 // compiler builds one set of nodes. It reads the store, and gathers its writes.
@@ -154,6 +155,8 @@ func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
 	if diags.HasErrors() {
 		return diags
 	}
+	def.External = info.Capabilities.External
+	def.CanRestart = info.Lacks(driver.ActionRestart, def.Config) == nil
 	if t.Owner, err = owner(t.Spec.User, info); err != nil {
 		return err
 	}

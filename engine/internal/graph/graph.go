@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
+	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
@@ -40,6 +41,7 @@ type Config struct {
 	Vault  vault.Config
 	Consul consul.Server
 	Prober check.Prober
+	Dialer confirm.Dialer
 
 	// ReplaceCA, if set, returns what stands in for the client of an outside signer.
 	ReplaceCA func(signer.CA) signer.CA
@@ -273,12 +275,15 @@ func (g *Graph) replaceRemovals(c *compiler) (specs []loop.Spec) {
 // Finish ends the run and has its Vault credentials revoked, unless a task has yet to
 // end. It is for when the loop has stopped, and returns the tasks that failed.
 func (g *Graph) Finish() (failed []loop.Address, err error) {
-	over := true
+	over, outlived := true, map[string]bool{} // by job
 	for _, v := range g.Loop.Views() {
 		if v.Kind != resource.TaskKind {
 			continue
 		}
 		state, _ := v.Output.(*resource.TaskState)
+		if state != nil && state.External {
+			outlived[v.Address.Job()] = true
+		}
 		if over = over && state != nil && (state.Ended || state.Denied); state != nil && state.Failed && !state.Denied {
 			failed = append(failed, v.Address)
 		}
@@ -287,7 +292,7 @@ func (g *Graph) Finish() (failed []loop.Address, err error) {
 		return failed, nil
 	}
 	// In one write, so that no next run can start a task on what is then revoked.
-	writes, unread := g.vault.EndRun()
+	writes, unread := g.vault.EndRun(outlived)
 	g.run.Ended = true
 	if err = g.env.Store.Apply(append(writes, store.Write{Key: runKey, Record: g.run})...); err == nil {
 		err = g.vault.Revoke()

@@ -6,6 +6,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/bundle"
 	"github.com/reconcile/reconcile/engine/internal/kinds/certificate"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
+	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/kinds/identity"
 	"github.com/reconcile/reconcile/engine/internal/kinds/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/kinds/service"
@@ -95,10 +96,15 @@ func (g *Graph) signerNodes(spec *jobspec.Signer) []loop.Spec {
 	return []loop.Spec{signer.NewOutside(g.env, spec, ca), order.NewSweeper(g.env, spec.Name)}
 }
 
-// addChecks adds what says whether a task is healthy.
+// addChecks adds what says whether a task is healthy, and presents its certificates.
 func (c *compiler) addChecks(def *task.Definition) {
 	for _, spec := range check.New(c.Tasks, c.config.Prober, def) {
 		c.specs, def.Checks = append(c.specs, spec), append(def.Checks, spec.Address)
+	}
+	for _, in := range def.Inputs {
+		for i := range in.Confirms {
+			c.specs = append(c.specs, confirm.New(c.env, c.config.Dialer, def.Task, in, i))
+		}
 	}
 }
 

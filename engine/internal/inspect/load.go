@@ -81,6 +81,9 @@ func (l *Loaded) Err() error {
 	return nil
 }
 
+// IsExternal reports whether a driver's tasks stand for services that others start.
+func (l *Loaded) IsExternal(driver string) bool { return l.drivers.Found[driver].Capabilities.External }
+
 // Graph returns the resources of the jobs, and what each is made from.
 func (l *Loaded) Graph() (api.Graph, error) {
 	if err := l.Err(); err != nil {

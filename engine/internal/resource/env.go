@@ -57,8 +57,10 @@ type Env struct {
 	AllowRead []string // folders that templates may read
 	DenyRead  []string // what they never may
 
-	// Host is where else jobs may write. A plan writes nothing through it.
-	Host taskdir.Host
+	// Host is where else jobs may write. A plan has an Installer of its own, and must
+	// write nothing through Host.
+	Host      taskdir.Host
+	Installer taskdir.Installer
 
 	// SecretRefresh is how often a secret with no lease is read again.
 	SecretRefresh time.Duration

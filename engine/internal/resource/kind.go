@@ -32,6 +32,9 @@ type Declaration struct {
 	// them that hold no secret.
 	Files, Public []string
 
+	// Installs are the places on the host that get a copy of Files.
+	Installs []Install
+
 	// EnvName is the variable that it sets, if it sets one.
 	EnvName string
 
@@ -55,6 +58,9 @@ type Declaration struct {
 
 	// ForDriver says that its files are registry credentials, which the driver is given.
 	ForDriver bool
+
+	// Confirms are the ports that must present the certificate in its answer.
+	Confirms []jobspec.Confirm
 
 	// LoginFor lists the queries that the task makes with this block's credential.
 	LoginFor []query.Kind

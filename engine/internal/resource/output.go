@@ -20,6 +20,9 @@ const OutputPrefix = "output/"
 type record[M any] struct {
 	Value
 	Meta M `json:"meta,omitzero"`
+
+	// Installed has the paths of the host at which a file is ours to replace.
+	Installed map[string]access `json:"installed,omitempty"`
 }
 
 // Output holds one input of a task in the store and on disk, with whatever else
@@ -126,21 +129,23 @@ func (o *Output[M]) write() error {
 	}
 	if !o.fresh {
 		// Our own write needs no look; anyone's after this does.
-		o.Env.Watch(o.Address, paths...)
+		o.Env.Watch(o.Address, append(paths, o.installPaths()...)...)
 	}
 	wrote, err := o.Env.Files.Put(o.Task.Dir, files)
 	if err != nil {
 		return err
 	}
-	if o.fresh {
-		o.fresh = false
-		return o.write()
+	if wrote && !o.fresh {
+		o.Env.Emit(event.Event{Address: o.Address, Type: event.Repaired, Form: "put back {label}: its file was missing or altered", Label: o.label()})
+		if err := o.Env.Files.Create(o.Task.Dir, o.Task.Owner); err != nil {
+			return err
+		}
 	}
-	if !wrote {
-		return nil
+	if err := o.install(); err != nil || !o.fresh {
+		return err
 	}
-	o.Env.Emit(event.Event{Address: o.Address, Type: event.Repaired, Form: "put back {label}: its file was missing or altered", Label: o.label()})
-	return o.Env.Files.Create(o.Task.Dir, o.Task.Owner)
+	o.fresh = false
+	return o.write()
 }
 
 // Update is new content for an [Output].
@@ -164,7 +169,7 @@ type Update[M any] struct {
 // stored only if something else about them changed.
 func (o *Output[M]) Commit(u Update[M]) error {
 	old := o.record
-	next := record[M]{Value{Version: old.Version, Chain: old.Chain, Content: u.Content}, u.Meta}
+	next := record[M]{Value{Version: old.Version, Chain: old.Chain, Content: u.Content}, u.Meta, old.Installed}
 	changed := old.Version == 0 || !old.sameBytes(u.Content)
 	if old.Version == 0 || (changed && !u.Quiet) {
 		next.Version = old.Version.Next(o.Env.Now())

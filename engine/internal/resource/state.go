@@ -50,6 +50,13 @@ type TaskState struct {
 	LastExit *driver.Exit
 	Restarts int
 
+	// External says that it stands for a service that others start, and that runs on when the
+	// task has Ended. Down says that the service is not running.
+	External, Down bool
+
+	// Delivered has what the process was last told of each input that is to be confirmed.
+	Delivered map[loop.Address]Delivery
+
 	// Owed lists the actions that are due to the process, for people.
 	Owed []string
 

@@ -40,6 +40,9 @@ type Task struct {
 	// EnvWriters does the same for the variables that hold a token.
 	EnvWriters map[string]loop.Address
 
+	// Installs has those of each of its inputs that has any.
+	Installs map[loop.Address][]Install
+
 	mu       sync.Mutex
 	prepared bool
 	lastFrom time.Time
@@ -53,7 +56,9 @@ type Input struct {
 	// Paths are the files that it writes, relative to the task directory.
 	Paths []string
 
-	ForDriver bool // as in its [Declaration]
+	// These are as in its [Declaration].
+	ForDriver bool
+	Confirms  []jobspec.Confirm
 
 	// InEnv is set if it adds to the task's environment, and EnvName if it adds
 	// the one variable of that name.

@@ -33,6 +33,10 @@ type Definition struct {
 	Container bool
 	LogDir    string
 
+	// External says that the task stands for a service that others start. CanRestart is
+	// false if its config gives no way to restart that.
+	External, CanRestart bool
+
 	// Leaving is set for a task that its job no longer has. It keeps its last definition,
 	// and its inputs, until it has ended.
 	Leaving Dismissal

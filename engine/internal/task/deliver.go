@@ -34,6 +34,11 @@ func (d *decision) whileRunning() command {
 	if why := d.unwanted(); !why.None() {
 		return d.beginStop(newStop(toEnd, why))
 	}
+	if d.record.Process.External {
+		if next := d.whileHeld(); next != nil {
+			return next
+		}
+	}
 	var unhealthy string
 	if d.pass.failingChecks, unhealthy = d.checkHealth(); unhealthy != "" {
 		return d.beginStop(newStop(toFail, event.CheckFailed.Because(unhealthy)))
@@ -170,7 +175,8 @@ func (d *decision) beginRestart() command {
 // pendingBy returns what is pending for the inputs whose change_mode is restart, or for the others.
 func (d *decision) pendingBy(restart bool) pending {
 	proc := d.record.Process
-	return pendingFor(&process{Given: proc.Given}, "", slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool {
+	return pendingFor(&process{Given: proc.Given, StartedAt: proc.StartedAt}, "", slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool {
+		in, _ = proc.toRepeat(in)
 		return (in.Change.Mode == jobspec.ModeRestart) != restart
 	}))
 }
@@ -202,10 +208,14 @@ func (d *decision) notify() command {
 		}
 		return d.delivered(result)
 	}
-	if change := d.pass.actions[0].change; change.Mode == jobspec.ModeScript {
+	switch change := d.pass.actions[0].change; change.Mode {
+	case jobspec.ModeScript:
 		return script{change.Script}
+	case jobspec.ModeReload:
+		return reloadService{}
+	default:
+		return signal{name: change.Signal}
 	}
-	return signal{name: d.pass.actions[0].change.Signal}
 }
 
 func (d *decision) signalled(c signal, o outcome) command {
@@ -237,13 +247,17 @@ func (d *decision) acted(o outcome) command {
 		return d.notify()
 	}
 	d.record.Process.give(a.inputs)
+	d.record.Process.noteAction(a.inputs, o.ended)
 	d.dirty = true
 
 	why, causes := a.why()
 	e := event.Event{Reason: why.Reason, Direct: why.List(), Causes: causes, Delay: o.ended.Sub(d.pendingSince)}
-	if a.change.Mode == jobspec.ModeSignal {
+	switch a.change.Mode {
+	case jobspec.ModeSignal:
 		e.Type, e.Form, e.Signal = event.Signalled, signalledForm, a.change.Signal
-	} else {
+	case jobspec.ModeReload:
+		e.Type, e.Form = event.ServiceReloaded, "reloaded {label}: {cause}"
+	default:
 		e.Type, e.Form, e.Command = event.Scripted, "ran {command} in {label}: {cause}", a.change.Script.Command
 	}
 	d.emit(e)

@@ -45,6 +45,9 @@ func (d *decision) observe(status driver.Status) {
 	if proc.StartedAt.IsZero() {
 		d.confirm(status)
 	}
+	if proc.External {
+		d.follow(status)
+	}
 	if d.seen != proc.ID {
 		d.seen = proc.ID
 		if status.Exit == nil {
@@ -52,7 +55,7 @@ func (d *decision) observe(status driver.Status) {
 			if proc.Ports == nil && d.def != nil && proc.Spec == d.def.digest() {
 				proc.Ports = d.def.hostPorts()
 			}
-			d.emit(event.Event{Type: event.Restored, Form: "restored {label} (pid {pid})", PID: proc.PID})
+			d.emit(proc.announce(event.Event{Type: event.Restored, Form: "restored {label} (pid {pid})", PID: proc.PID}))
 		}
 		d.ran = true
 	}
@@ -72,7 +75,7 @@ func (d *decision) confirm(status driver.Status) {
 		// Its record was damaged. Restarting on a guess would be the greater harm.
 		proc.Spec, proc.BootID = d.def.digest(), d.bootID
 	}
-	if d.record.Started {
+	if d.record.Started && (!proc.External || d.record.Resume != nil) {
 		d.record.Restarts++
 	}
 	d.record.Started, d.record.Released, d.record.Resume, d.dirty = true, false, nil, true
@@ -84,7 +87,7 @@ func (d *decision) adopt() bool {
 		return false
 	}
 	proc := *d.unrecorded
-	d.record, d.dirty, d.unrecorded = record{Run: d.record.Run, Dismissed: d.record.Dismissed, Process: &proc, Started: !proc.StartedAt.IsZero()}, true, nil
+	d.record, d.dirty, d.unrecorded = record{Run: d.record.Run, Dismissed: d.record.Dismissed, Service: d.record.Service, Process: &proc, Started: !proc.StartedAt.IsZero()}, true, nil
 	d.emit(event.Event{Type: event.Warning, Reason: event.UnknownToStore, Form: "the store is older than the last start of {label}; taking over its process"})
 	return true
 }
@@ -101,7 +104,10 @@ func (d *decision) exited(e exit) {
 	d.dropProcess()
 	r.LastExit, d.diedWith = &e, proc.Given
 
-	if proc.Stop != nil {
+	if proc.External && d.letGo(proc) {
+		return
+	}
+	if proc.Stop != nil && !proc.External {
 		d.noteForcedKill(proc, e)
 	}
 

@@ -16,6 +16,8 @@ type Stored struct {
 	BootID  string
 	PID     int
 
+	External bool
+
 	// StartedAt is zero if the driver never confirmed the start.
 	StartedAt time.Time
 }
@@ -34,7 +36,7 @@ func StoredProcesses(s *store.Store) (map[string]Stored, error) {
 			return nil, err
 		}
 		if p := r.Process; p != nil {
-			processes[p.ID] = Stored{address, p.BootID, p.PID, p.StartedAt}
+			processes[p.ID] = Stored{address, p.BootID, p.PID, p.External, p.StartedAt}
 		}
 	}
 	return processes, nil

@@ -109,7 +109,13 @@ func (m machine) clone() machine {
 		if e := proc.Environment; e != nil {
 			proc.Environment = &environment{e.Marks, slices.Clone(e.Credentials)}
 		}
+		if proc.Stop != nil {
+			proc.Stop = new(*proc.Stop)
+		}
 		m.record.Process = &proc
+	}
+	if s := m.record.Service; s != nil {
+		m.record.Service = new(*s)
 	}
 	m.pass.failures, m.pass.status.Owed = slices.Clip(m.pass.failures), slices.Clip(m.pass.status.Owed)
 	m.pass.requests = slices.Clone(m.pass.requests)

@@ -90,7 +90,7 @@ func (n *node) load() error {
 		n.dirty = true
 	}
 	if r.Run != n.env.Run {
-		r = record{Run: n.env.Run, Process: r.Process, Leftover: r.Leftover, Dismissed: r.Dismissed}
+		r = record{Run: n.env.Run, Process: r.Process, Service: r.Service, Leftover: r.Leftover, Dismissed: r.Dismissed}
 	}
 	n.record, n.unrecorded, n.loaded = r, n.sup.takeUnrecorded(n.address), true
 	if r.Process == nil && !r.Ended && n.def != nil && n.def.Initial && n.precededAdopted() {
@@ -113,8 +113,10 @@ func (n *node) gather(p *loop.Pass) facts {
 		f.otherDenied = n.sup.otherDenied(n.address, n.def.Task.Job.Name)
 		for i := range n.def.Inputs {
 			in := &n.def.Inputs[i]
-			f.inputs = append(f.inputs, input{in, loop.Read[resource.Value](p, in.Address)})
+			current := loop.Read[resource.Value](p, in.Address)
+			f.inputs = append(f.inputs, input{Input: in, current: current, ports: confirmationOf(p, in, current.Value)})
 		}
+		f.now = n.env.Now() // by which each of those was on disk
 	}
 	return f
 }

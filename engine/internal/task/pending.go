@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -40,8 +41,9 @@ func pendingFor(p *process, spec string, inputs []input) pending {
 	restart := action{change: jobspec.ChangeMode{Mode: jobspec.ModeRestart}, redefined: p.Spec != spec, byHand: p.Asked != 0}
 	needed := restart.redefined || restart.byHand
 	for _, in := range inputs {
+		in, again := p.toRepeat(in)
 		had, v := p.Given[in.Address], in.current.Value
-		if in.Change.Mode == jobspec.Noop || v == nil || v.Version == had.Version {
+		if in.Change.Mode == jobspec.Noop || v == nil || (v.Version == had.Version && !again) {
 			continue
 		}
 		d.splay, d.expires = max(d.splay, in.Change.Splay), resource.Earliest(d.expires, had.ExpiresAt)
@@ -77,6 +79,8 @@ func (a action) String() string {
 		return "signal " + a.change.Signal
 	case jobspec.ModeScript:
 		return "script " + a.change.Script.Command
+	case jobspec.ModeReload:
+		return "reload"
 	}
 	return "restart"
 }
@@ -104,6 +108,8 @@ func (a action) why() (event.Cause, []event.Cause) {
 		reason = definitionChanged.Reason
 	} else if a.byHand {
 		reason = event.ByHand
+	} else if !slices.ContainsFunc(a.inputs, func(in input) bool { return !in.again }) {
+		reason = event.Unconfirmed
 	}
 	return reason.Because(strings.Join(event.Texts(nearest), ", ")), causes
 }
@@ -114,18 +120,19 @@ func (p *process) give(inputs []input) {
 		p.Given = map[loop.Address]given{}
 	}
 	for _, in := range inputs {
-		v := in.current.Value
-		p.Given[in.Address] = given{Version: v.Version, ExpiresAt: v.ExpiresAt, Marks: v.Marks}
+		had, v := p.Given[in.Address], in.current.Value
+		had.Version, had.ExpiresAt, had.Marks = v.Version, v.ExpiresAt, v.Marks
+		p.Given[in.Address] = had
 	}
 }
 
 // holdings returns the marks of what the task holds. One that is not running, or
 // that reads an input without being told, holds what is on disk.
 func (d *decision) holdings() (marks []resource.Mark, known bool) {
-	if d.pass.status.Ended {
+	proc, known := cmp.Or(d.record.Process, d.released()), true
+	if d.pass.status.Ended && proc == nil {
 		return nil, true
 	}
-	proc, known := d.record.Process, true
 	if proc != nil && proc.Environment != nil {
 		marks = proc.Environment.Marks
 	}

@@ -25,7 +25,7 @@ func (n *node) perform(ctx context.Context, p *loop.Pass, f facts, c command) ou
 	switch c := c.(type) {
 	case inspect:
 		look := func() { o.status, o.err = n.sup.look(ctx, n.address, proc) }
-		if n.sup.known(proc.ID) {
+		if n.sup.known(proc.ID) && !proc.External {
 			look()
 		} else {
 			p.Blocking(look)
@@ -57,6 +57,10 @@ func (n *node) perform(ctx context.Context, p *loop.Pass, f facts, c command) ou
 		}
 	case script:
 		o.done, o.err = n.script(ctx, p, c.Command)
+	case reloadService:
+		o.done, o.err = n.control(ctx, p, "reloading", driver.Controller.Reload)
+	case restartService:
+		o.done, o.err = n.control(ctx, p, "restarting", driver.Controller.Restart)
 	case takeTurn:
 		p.Blocking(func() { o.done = n.sup.Turns.Take(ctx, c.claim) })
 	case releaseTurn:

@@ -29,6 +29,9 @@ type record struct {
 	Run     uint64   `json:"run"`
 	Process *process `json:"process,omitempty"`
 
+	// Service is set for an external task.
+	Service *service `json:"service,omitempty"`
+
 	// Leftover is a process that has exited, and that its driver may still know.
 	Leftover *ref  `json:"leftover,omitempty"`
 	LastExit *exit `json:"last_exit,omitempty"`
@@ -82,6 +85,12 @@ type process struct {
 
 	Environment *environment `json:"environment,omitempty"`
 
+	// External says that it is a hold on a service, Down why that is not running, and Variables
+	// which versions are in the environment of its commands.
+	External  bool                              `json:"external,omitempty"`
+	Down      string                            `json:"down,omitempty"`
+	Variables map[loop.Address]resource.Version `json:"variables,omitempty"`
+
 	// Ports is the host ports that it was given.
 	Ports []int `json:"ports,omitempty"`
 
@@ -103,6 +112,11 @@ type given struct {
 	Version   resource.Version `json:"version"`
 	ExpiresAt time.Time        `json:"expires_at,omitzero"`
 	Marks     []resource.Mark  `json:"marks,omitempty"`
+
+	// For an input that is to be confirmed: when it was last acted on, and who signed
+	// what its ports were last seen to present.
+	At      time.Time      `json:"at,omitzero"`
+	Signers []loop.Address `json:"signers,omitempty"`
 }
 
 type purpose string
@@ -119,6 +133,9 @@ type stop struct {
 	Purpose purpose   `json:"purpose"`
 	At      time.Time `json:"at"`
 	OwedAt  time.Time `json:"owed_at,omitzero"`
+
+	// Restarted says that an external service has been, and only the hold is left to end.
+	Restarted bool `json:"restarted,omitempty"`
 
 	// Why is the direct causes in one line, and Causes the chains behind them.
 	Why     string         `json:"why"`

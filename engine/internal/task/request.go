@@ -148,6 +148,9 @@ func (d *decision) takeRequests() command {
 		d.answer(fmt.Errorf("it cannot run, as %s", why.Text), wantsUp)
 	case r.state() == running:
 		d.answer(nil, isStart)
+		if err := d.whyNotRestart(); err != nil {
+			d.answer(err, isRestart)
+		}
 		if lacking := d.lacking(false); len(lacking) > 0 {
 			d.answer(fmt.Errorf("not restarted, as it could not start again without %s", lacking[0].Address), isRestart)
 		}

@@ -60,7 +60,7 @@ func (d *decision) considerStart() command {
 		return d.end(err)
 	}
 	behind = append(behind, d.portsTaken()...)
-	if lacking := d.lacking(!d.record.Started || d.record.Released); len(lacking) > 0 {
+	if lacking := d.lackingToStart(); len(lacking) > 0 {
 		d.settleSince = time.Time{} // what is downstream of them gets its time once they come
 		return d.awaitInputs(lacking, len(behind) == 0)
 	}
@@ -95,6 +95,12 @@ func (d *decision) lacking(needCurrent bool) []input {
 		v := in.current.Value
 		return v != nil && !v.Expired(d.now) && (!needCurrent || !v.Outdated)
 	})
+}
+
+// lackingToStart is lacking for the next start. An external service runs on what is on disk
+// in any case, and one source's outage must not keep the other changes from it.
+func (d *decision) lackingToStart() []input {
+	return d.lacking(!d.def.External && (!d.record.Started || d.record.Released))
 }
 
 func (d *decision) awaitInputs(lacking []input, timed bool) command {
@@ -159,7 +165,11 @@ func (d *decision) start() command {
 		Spec: d.def.digest(), BootID: d.bootID, KillSignal: spec.KillSignal, KillTimeout: spec.KillTimeout,
 	}
 	proc.Ports = d.def.hostPorts()
-	proc.give(d.inputs)
+	if d.def.External {
+		d.takeUp(proc)
+	} else {
+		proc.give(d.inputs)
+	}
 	proc.addToEnvironment(d.inputs)
 	d.record.Process, d.dirty = proc, true
 	return storeStart{}
@@ -178,7 +188,7 @@ func (d *decision) startStored(o outcome) command {
 // arrives first, there is one process. No request outlives a reboot.
 func (d *decision) whileStarting() command {
 	proc := d.record.Process
-	if !d.unwanted().None() || proc.BootID != d.bootID || proc.Spec != d.def.digest() || len(d.lacking(!d.record.Started || d.record.Released)) > 0 {
+	if !d.unwanted().None() || proc.BootID != d.bootID || proc.Spec != d.def.digest() || len(d.lackingToStart()) > 0 {
 		d.dropProcess()
 		return d.whileDown()
 	}
@@ -196,7 +206,7 @@ func (d *decision) launched(o outcome) command {
 		return d.fail(o.err)
 	}
 	proc, resume, status := d.record.Process, d.record.Resume, o.status
-	if !status.StartedAt.Before(o.began) && !status.StartedAt.After(d.now) {
+	if !proc.External && !status.StartedAt.Before(o.began) && !status.StartedAt.After(d.now) {
 		// It reads its files after this, whichever request started it. Its environment
 		// may be that of an earlier one. A start in the future predates a clock change.
 		proc.give(slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool { return in.InEnv }))
@@ -204,12 +214,14 @@ func (d *decision) launched(o outcome) command {
 	d.confirm(status)
 	d.seen, d.ran, d.told, d.diedWith, d.resumed = proc.ID, true, "", nil, resume != nil
 	d.pendingSince, d.readySince = time.Time{}, time.Time{}
-	e := event.Event{Type: event.Started, Form: "started {label} (pid {pid})", PID: proc.PID}
+	e := proc.announce(event.Event{Type: event.Started, Form: "started {label} (pid {pid})", PID: proc.PID})
 	if resume != nil {
 		e.Type, e.Form, e.Delay = event.Restarted, "restarted {label} (pid {pid}): {cause}", d.now.Sub(cmp.Or(resume.OwedAt, resume.At))
 		e.Reason, e.Direct, e.Causes = resume.why().Reason, resume.why().List(), event.Join(resume.Causes, resume.Reasons)
 	}
-	d.emit(e)
+	if d.emit(e); proc.External {
+		d.follow(status)
+	}
 	return d.wakeAt(d.now)
 }
 

@@ -39,6 +39,9 @@ type facts struct {
 type input struct {
 	*resource.Input
 	current loop.Input[resource.Value]
+
+	ports confirmation
+	again bool // it is owed although it was given
 }
 
 // graph is the other nodes. They are looked up only when needed, as each one that is
@@ -168,8 +171,10 @@ func (d *decision) after(o outcome) command {
 		return d.terminated(o)
 	case signal:
 		return d.signalled(c, o)
-	case script:
+	case script, reloadService:
 		return d.acted(o)
+	case restartService:
+		return d.serviceRestarted(o)
 	case takeTurn:
 		return d.turnAnswered(c, o)
 	case releaseTurn:
@@ -179,6 +184,7 @@ func (d *decision) after(o outcome) command {
 	}
 	d.pass = progress{requests: slices.Clone(d.requests)}
 	d.discountUnseen()
+	d.noteWrites()
 	if d.def != nil {
 		d.noteDismissal()
 	}
@@ -272,7 +278,10 @@ func (d *decision) describe() {
 	if s.Leaving = d.def == nil || d.def.Leaving != NotDismissed; d.def != nil {
 		s.Dir, s.Ports = d.def.Task.Dir.Path, d.def.Task.Instance.Ports
 	}
+	s.External = r.Service != nil && r.Service.Config != "" && !s.Leaving
 	s.Holds, s.HoldsKnown = d.holdings()
+	s.Holds = resource.MergeMarks(s.Holds, d.stillPresented())
+	d.describeDeliveries()
 	d.ready, d.described = s.Ready, true
 }
 

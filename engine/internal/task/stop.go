@@ -43,6 +43,9 @@ func (d *decision) whileStopping() command {
 	if proc.Stop.Reason != event.CheckFailed && !resource.Elapsed(d.now, proc.Stop.At, spec.ShutdownDelay) && d.phase != Killing && d.pacing.Holds(d.now, due) {
 		return d.wakeAt(due)
 	}
+	if d.restartsService() {
+		return restartService{}
+	}
 	return terminate{spec.KillSignal, spec.KillTimeout}
 }
 

@@ -82,9 +82,10 @@ type cachedStatus struct {
 	changes int
 }
 
-// look returns a process's status, and asks its driver only if it may have changed.
+// look returns a process's status, and asks its driver only if it may have changed. That of an
+// external service always may have: a restart would start one that was stopped a moment ago.
 func (s *Supervisor) look(ctx context.Context, address loop.Address, p *process) (driver.Status, error) {
-	return s.cache(address, p.ref, false, func() (driver.Status, error) {
+	return s.cache(address, p.ref, p.External, func() (driver.Status, error) {
 		return s.Driver(p.Driver).Recover(ctx, p.ID, p.Handle)
 	})
 }

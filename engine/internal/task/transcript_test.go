@@ -129,7 +129,7 @@ func (s *stage) change(w []string) {
 	case "input": // NAME MODE
 		in := &resource.Input{Change: jobspec.ChangeMode{Mode: jobspec.Mode(strings.TrimPrefix(w[2], "noop")), Signal: "SIGHUP", Script: jobspec.Command{Command: "reload"}, FailOnError: true}}
 		in.Address = address.Child("template", w[1])
-		s.inputs = append(s.inputs, input{in, loop.Input[resource.Value]{Address: in.Address, Defined: true, Passed: true}})
+		s.inputs = append(s.inputs, input{Input: in, current: loop.Input[resource.Value]{Address: in.Address, Defined: true, Passed: true}})
 	case "write": // NAME
 		in, next := s.input(w[1]), &resource.Value{Version: resource.Version(s.now.UnixNano()) + resource.Version(s.out.Len())}
 		next.Texts, in.Value, in.Err = []string{w[1] + " changed"}, next, nil

@@ -39,7 +39,7 @@ type Metrics struct {
 	delivery                   *prometheus.HistogramVec
 }
 
-var actions = map[event.Type]string{event.Signalled: "signal", event.Scripted: "script", event.Restarted: "restart"}
+var actions = map[event.Type]string{event.Signalled: "signal", event.Scripted: "script", event.Restarted: "restart", event.ServiceReloaded: "reload"}
 
 // New returns metrics with a registry of their own.
 func New(e Engine) *Metrics {

@@ -25,7 +25,11 @@ func putFolder(d Dir, s standing, rel string, files []placed) (wrote bool, err e
 		return false, err
 	}
 	defer folder.Close()
+	return switchFolder(folder, files)
+}
 
+// switchFolder makes the files of folder match files, all at once.
+func switchFolder(folder *os.Root, files []placed) (wrote bool, err error) {
 	version, wrong := currentVersion(folder, files), unlinked(folder, files)
 	if version == "" {
 		version = versionPrefix + rand.Text()[:12]

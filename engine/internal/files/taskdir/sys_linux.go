@@ -20,6 +20,13 @@ func ownedBy(info fs.FileInfo, owner Owner) bool {
 	return ok && int(stat.Uid) == owner.UID && (owner.GID < 0 || int(stat.Gid) == owner.GID)
 }
 
+func ownerOf(info fs.FileInfo) Owner {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return Owner{int(stat.Uid), int(stat.Gid)}
+	}
+	return Engine
+}
+
 // startWriteback is a hint: the sync that follows reports any failure.
 func startWriteback(file *os.File) {
 	_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)

@@ -12,6 +12,8 @@ func writable() error { return errors.New("task directories can be written on Li
 
 func ownedBy(fs.FileInfo, Owner) bool { return true }
 
+func ownerOf(fs.FileInfo) Owner { return Engine }
+
 func startWriteback(*os.File) {}
 
 func isGuest(Owner) bool { return false }

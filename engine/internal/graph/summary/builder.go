@@ -60,6 +60,8 @@ func (b *Builder) Describe(t Task, inputs []*resource.Declaration) *Settings {
 	for _, d := range inputs {
 		s := b.Sheet(t.Job)
 		s.ChangeMode(d.Change)
+		describeInstalls(s, d.Installs)
+		describeConfirms(s, d.Confirms)
 		d.Fields(s)
 		settings.inputs = append(settings.inputs, s.Set)
 	}

@@ -8,7 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/resource/fields"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // describeTask writes down the settings of a task itself.
@@ -59,4 +61,27 @@ func describeTask(s fields.Sheet, of Task) {
 	s.Number("logs.max_files", t.Logs.MaxFiles)
 	s.Number("logs.max_file_size", int(t.Logs.MaxFileBytes>>20))
 	s.Flag("logs.disabled", t.Logs.Disabled)
+}
+
+func describeInstalls(s fields.Sheet, installs []resource.Install) {
+	for i, in := range installs {
+		at := fmt.Sprintf("install[%d].", i)
+		s.Plain(at+"path", in.Path)
+		s.Text(at+"user", in.User)
+		s.Text(at+"group", in.Group)
+		if in.PermsStated {
+			s.Plain(at+"perms", in.Perms.String())
+		}
+	}
+}
+
+func describeConfirms(s fields.Sheet, confirms []jobspec.Confirm) {
+	for i, c := range confirms {
+		at := fmt.Sprintf("confirm[%d].", i)
+		s.Plain(at+"address", c.Address)
+		s.Plain(at+"server_name", c.ServerName)
+		s.Plain(at+"starttls", string(c.StartTLS))
+		s.Duration(at+"timeout", c.Timeout)
+		s.Plain(at+"on_failure", map[bool]string{true: "restart", false: "report"}[c.Restart])
+	}
 }

@@ -80,6 +80,7 @@ func (m *model) guess(id string) (driver.Status, error) {
 	p := m.stored[id]
 	status := driver.Status{PID: p.PID, StartedAt: p.StartedAt}
 	switch {
+	case p.External:
 	case p.StartedAt.IsZero() || p.BootID != m.bootID:
 		return status, driver.ErrGone
 	case p.PID == 0 || alive(p.PID):
@@ -155,6 +156,10 @@ func (d modelDriver) Forget(_ context.Context, id string) error {
 }
 
 func (modelDriver) Signal(context.Context, string, string) error { return nil }
+
+func (modelDriver) Reload(context.Context, string) error { return nil }
+
+func (modelDriver) Restart(context.Context, string) error { return nil }
 
 func (modelDriver) Script(context.Context, string, []string, time.Duration) (driver.ScriptResult, error) {
 	return driver.ScriptResult{}, nil

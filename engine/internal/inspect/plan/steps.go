@@ -22,7 +22,7 @@ const (
 // actions names what each event of a run was planned as. The others are no action.
 var actions = map[event.Type]string{
 	event.Created: "create", event.Renewed: "renew", event.Updated: "update", event.Repaired: "repair",
-	event.Removed: "remove", event.Rotation: "rotate",
+	event.Removed: "remove", event.Rotation: "rotate", event.Installed: "install", event.ServiceReloaded: "reload",
 	event.Started: "start", event.Restarted: "restart", event.Signalled: "signal", event.Scripted: "script", event.Stopped: "stop",
 }
 
@@ -31,6 +31,9 @@ func stepOf(e event.Event) (api.Change, bool) {
 	s := api.Change{Address: string(e.Address), Action: actions[e.Type], Detail: e.Signal + e.Command, Reason: string(e.Why()), Reasons: event.Texts(e.Causes)}
 	if e.Type == event.Rotation {
 		s.Detail = e.Headline()
+	}
+	if e.Type == event.Installed || e.Type == event.Repaired {
+		s.Detail = e.Detail
 	}
 	if len(s.Reasons) == 0 {
 		s.Reasons = []string{cmp.Or(usualCauses[e.Why()], "its content changed")}

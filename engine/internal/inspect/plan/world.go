@@ -3,9 +3,11 @@ package plan
 import (
 	"context"
 	"crypto"
+	"crypto/x509"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
+	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/sources/consul"
@@ -31,6 +33,10 @@ func (offline) Watch(_ context.Context, _ *loop.Pass, w consul.Watch) {
 
 func (offline) Probe(context.Context, check.Probe) check.Outcome {
 	return check.Outcome{Final: true}
+}
+
+func (offline) Leaf(context.Context, confirm.Target) (*x509.Certificate, error) {
+	return nil, resource.ErrNotAsked
 }
 
 // succeed is the [resource.Exec] of a plan. It runs nothing.

@@ -70,10 +70,12 @@ func (c *checker) driver(t *outline.Task, drivers *Drivers) {
 	d, found := drivers.Found[name]
 	switch err := drivers.failed[name]; {
 	case found:
-		if config := c.options(t, d); config != nil {
+		config := c.options(t, d)
+		if config != nil {
 			drivers.configs = append(drivers.configs, taskConfig{t, config})
 		}
 		c.capabilities(t, d.Capabilities)
+		c.external(t, d, config)
 	case err == nil: // the task names none, which loading has reported
 	case !errors.Is(err, host.ErrNotFound):
 		c.errorf(at, ruleUnusableDriver, "The %s driver could not be asked for its options: %v.", name, err)

@@ -44,6 +44,7 @@ func Jobs(groups []*outline.Group, drivers *Drivers, earlier jobspec.Diagnostics
 		}
 		c.cycles(g)
 	}
+	c.installs(groups)
 	return c.found
 }
 

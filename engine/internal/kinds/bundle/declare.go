@@ -18,8 +18,9 @@ func declare(t *jobspec.Task) (all []resource.Declaration) {
 		files := []string{spec.Destination}
 		d := resource.Declaration{
 			Name: spec.Name, Range: spec.Range, Change: spec.Change, Files: files, Public: files,
-			Needs:  signer.Needs(spec.Signers),
-			Fields: func(s fields.Sheet) { describe(s, spec) },
+			Installs: resource.InstallsOf(spec.Installs, false),
+			Needs:    signer.Needs(spec.Signers),
+			Fields:   func(s fields.Sheet) { describe(s, spec) },
 			NewNode: func(env *resource.Env, t *resource.Task, address loop.Address) loop.Node {
 				return &node{Output: resource.NewOutput[extras](env, t, address), spec: spec}
 			},

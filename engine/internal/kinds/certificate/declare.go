@@ -18,6 +18,7 @@ func declare(t *jobspec.Task) (all []resource.Declaration) {
 	for _, spec := range t.Certificates {
 		d := resource.Declaration{
 			Name: spec.Name, Range: spec.Range, Change: spec.Change,
+			Installs: resource.InstallsOf(spec.Installs, true), Confirms: spec.Confirms,
 			Needs:  signer.Needs(append([]string{spec.Signer}, spec.Trust...)),
 			Fields: func(s fields.Sheet) { describe(s, spec) },
 			NewNode: func(env *resource.Env, t *resource.Task, address loop.Address) loop.Node {

@@ -62,7 +62,7 @@ func (n *node) Inherit(previous loop.Node) {
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	env := n.sup.Env
 	state := loop.Observe[resource.TaskState](p, n.def.Task.Address).Value
-	if state == nil || state.ProcessID == "" {
+	if state == nil || state.ProcessID == "" || state.Down {
 		n.process, n.output = "", nil
 		return loop.Result{Withdraw: true, Waiting: []string{string(n.def.Task.Address)}}
 	}

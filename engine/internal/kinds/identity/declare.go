@@ -15,8 +15,9 @@ func declare(t *jobspec.Task) (all []resource.Declaration) {
 	for _, spec := range t.Identities {
 		d := resource.Declaration{
 			Name: spec.Name, Range: spec.Range, Change: spec.Change, EnvName: spec.EnvName, FileIsAnswer: true,
-			Needs:  []resource.Need{{Shared: tokenkey.Address(spec.Algorithm)}},
-			Fields: func(s fields.Sheet) { describe(s, spec) },
+			Installs: resource.InstallsOf(spec.Installs, false),
+			Needs:    []resource.Need{{Shared: tokenkey.Address(spec.Algorithm)}},
+			Fields:   func(s fields.Sheet) { describe(s, spec) },
 			NewNode: func(env *resource.Env, t *resource.Task, address loop.Address) loop.Node {
 				return &node{Output: resource.NewOutput[issuance](env, t, address), spec: spec}
 			},

@@ -15,8 +15,9 @@ func declare(t *jobspec.Task) (all []resource.Declaration) {
 	for _, spec := range t.RegistryAuths {
 		all = append(all, resource.Declaration{
 			Name: spec.Name, Range: spec.Range, Change: spec.Change, Files: []string{configPath(spec)}, ForDriver: true,
-			Needs:  []resource.Need{tokenNeed(spec)},
-			Fields: func(s fields.Sheet) { describe(s, spec) },
+			Installs: resource.InstallsOf(spec.Installs, false),
+			Needs:    []resource.Need{tokenNeed(spec)},
+			Fields:   func(s fields.Sheet) { describe(s, spec) },
 			NewNode: func(env *resource.Env, t *resource.Task, address loop.Address) loop.Node {
 				return &node{Output: resource.NewOutput[derivation](env, t, address), spec: spec}
 			},

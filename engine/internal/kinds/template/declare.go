@@ -18,7 +18,8 @@ func declare(t *jobspec.Task) (all []resource.Declaration) {
 	for _, spec := range t.Templates {
 		d := resource.Declaration{
 			Name: spec.Destination, Range: spec.Range, Change: spec.Change, Files: []string{spec.Destination}, Template: spec,
-			Fields: func(s fields.Sheet) { describe(s, spec) },
+			Installs: resource.InstallsOf(spec.Installs, false),
+			Fields:   func(s fields.Sheet) { describe(s, spec) },
 			NewNode: func(env *resource.Env, t *resource.Task, address loop.Address) loop.Node {
 				return &node{Output: resource.NewOutput[rendering](env, t, address), spec: spec}
 			},

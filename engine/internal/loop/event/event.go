@@ -22,6 +22,7 @@ const (
 	Renewed   Type = "renewed"
 	Updated   Type = "updated"
 	Repaired  Type = "repaired"
+	Installed Type = "installed"
 	Removed   Type = "removed"
 	Rotation  Type = "rotation" // one step of a signer's or an issuer's
 	Waiting   Type = "waiting"
@@ -32,22 +33,23 @@ const (
 
 // What happens to tasks.
 const (
-	Started   Type = "started"
-	Restored  Type = "restored"
-	Restarted Type = "restarted"
-	Signalled Type = "signalled"
-	Scripted  Type = "scripted"
-	Stopped   Type = "stopped"
-	Exited    Type = "exited"
-	Ready     Type = "ready"
+	Started         Type = "started"
+	Restored        Type = "restored"
+	Restarted       Type = "restarted"
+	Signalled       Type = "signalled"
+	Scripted        Type = "scripted"
+	ServiceReloaded Type = "reloaded"
+	Stopped         Type = "stopped"
+	Exited          Type = "exited"
+	Ready           Type = "ready"
 )
 
 // Engine is the type of what happens to the engine itself, such as a reload.
 const Engine Type = "engine"
 
 var types = []Type{
-	Created, Renewed, Updated, Repaired, Removed, Rotation, Waiting, Warning, Failed, Recovered,
-	Started, Restored, Restarted, Signalled, Scripted, Stopped, Exited, Ready, Engine,
+	Created, Renewed, Updated, Repaired, Installed, Removed, Rotation, Waiting, Warning, Failed, Recovered,
+	Started, Restored, Restarted, Signalled, Scripted, ServiceReloaded, Stopped, Exited, Ready, Engine,
 }
 
 // Check returns an error that lists the types, unless t is one.

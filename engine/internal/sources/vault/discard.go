@@ -224,14 +224,15 @@ func (v *Vault) Sweep(address loop.Address, spare func(task loop.Address) bool) 
 }
 
 // EndRun returns the writes that discard every token and lease. It is for when no task
-// runs and the loop has stopped. Call [Vault.Revoke] once they are stored.
-func (v *Vault) EndRun() (writes []store.Write, _ error) {
+// runs and the loop has stopped. Call [Vault.Revoke] once they are stored. It spares
+// those of the jobs that are outlived by an external service, which goes on using them.
+func (v *Vault) EndRun(outlived map[string]bool) (writes []store.Write, _ error) {
 	outputs, err := v.env.Store.Keys(resource.OutputPrefix)
 	if err != nil {
 		return nil, err
 	}
 	for _, key := range outputs {
-		if address := loop.Address(strings.TrimPrefix(key, resource.OutputPrefix)); isLogin(address) {
+		if address := loop.Address(strings.TrimPrefix(key, resource.OutputPrefix)); isLogin(address) && !outlived[address.Job()] {
 			more, err := v.logOut(discard{Subject: address, Final: true})
 			if writes = append(writes, more...); err != nil {
 				return nil, err
@@ -241,7 +242,7 @@ func (v *Vault) EndRun() (writes []store.Write, _ error) {
 	sources, err := v.env.Store.Keys(resource.SourcePrefix)
 	for _, key := range sources {
 		var r record
-		if address := loop.Address(strings.TrimPrefix(key, resource.SourcePrefix)); IsSecret(address) {
+		if address := loop.Address(strings.TrimPrefix(key, resource.SourcePrefix)); IsSecret(address) && !outlived[address.Job()] {
 			if _, err := v.get(key, &r); err != nil {
 				return nil, err
 			}
@@ -254,7 +255,7 @@ func (v *Vault) EndRun() (writes []store.Write, _ error) {
 	earlier, err := v.env.Store.Keys(resource.DiscardPrefix)
 	for _, key := range earlier {
 		var d discard
-		if found, _ := v.get(key, &d); found && !d.Final { // one that cannot be read is revoked as it stands
+		if found, _ := v.get(key, &d); found && !d.Final && !outlived[d.Subject.Job()] { // one that cannot be read is revoked as it stands
 			d.Final, d.Resumable = true, nil
 			writes = append(writes, store.Write{Key: key, Record: d})
 		}

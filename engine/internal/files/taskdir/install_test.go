@@ -1,0 +1,63 @@
+package taskdir
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/shoenig/test/must"
+)
+
+func TestInstallReplacesALinkAndLeavesItsTargetAlone(t *testing.T) {
+	top, outside := t.TempDir(), filepath.Join(t.TempDir(), "key")
+	h, path := Host{Folders: []string{top}}, filepath.Join(top, "tls.key")
+	must.NoError(t, os.WriteFile(outside, []byte("theirs"), 0o666))
+	must.NoError(t, os.Symlink(outside, path))
+
+	found, err := h.Look(path)
+	must.NoError(t, err)
+	must.Nil(t, found)
+	backup, err := h.BackUp(path)
+	must.NoError(t, err)
+	_, err = h.Install(Files{Folder: top, List: []File{{Path: path, Data: []byte("ours"), Mode: 0o600, Owner: Engine}}})
+	must.NoError(t, err)
+
+	target, err := os.Readlink(backup)
+	must.NoError(t, err)
+	must.Eq(t, outside, target)
+	must.FileContains(t, outside, "theirs")
+	must.FileContains(t, path, "ours")
+}
+
+func TestNoBackupIsMadeTwiceOrOverwritten(t *testing.T) {
+	top := t.TempDir()
+	h, path := Host{Folders: []string{top}}, filepath.Join(top, "f")
+	for _, step := range []struct{ text, backup string }{{"a", ".f.before-reconcile"}, {"a", ""}, {"b", ".f.before-reconcile.2"}, {"a", ""}} {
+		must.NoError(t, os.WriteFile(path, []byte(step.text), 0o600))
+		backup, err := h.BackUp(path)
+		must.NoError(t, err)
+		if step.backup == "" {
+			must.Eq(t, "", backup)
+			continue
+		}
+		must.Eq(t, filepath.Join(top, step.backup), backup)
+		must.FileContains(t, backup, step.text)
+		must.FileMode(t, backup, 0o600)
+	}
+}
+
+func TestInstallLeavesWhatIsNotItsOwn(t *testing.T) {
+	top := t.TempDir()
+	h := Host{Folders: []string{top}}
+	must.NoError(t, os.MkdirAll(filepath.Join(top, "folder", "inner"), 0o755))
+	must.NoError(t, os.WriteFile(filepath.Join(top, "dhparam.pem"), []byte("theirs"), 0o644))
+
+	_, err := h.Install(Files{List: []File{{Path: filepath.Join(top, "folder"), Mode: 0o644, Owner: Engine}}})
+	must.ErrorContains(t, err, "it is a folder")
+	for _, text := range []string{"one", "two"} {
+		_, err = h.Install(Files{Folder: top, List: []File{{Path: filepath.Join(top, "tls.crt"), Data: []byte(text), Mode: 0o644, Owner: Engine}}})
+		must.NoError(t, err)
+	}
+	must.DirExists(t, filepath.Join(top, "folder", "inner"))
+	must.FileContains(t, filepath.Join(top, "dhparam.pem"), "theirs")
+}

@@ -149,6 +149,33 @@ func TestServiceIsFollowedThroughRestartsAndOutlivesItsTask(t *testing.T) {
 	must.Eq(t, "three", s.read("etc/value"))
 }
 
+func TestInputThatCannotBeMadeKeepsNoOtherFromTheService(t *testing.T) {
+	t.Parallel()
+	s := newOutsiderSite(t)
+	s.writeJob(s.byPIDFile(), `change_mode = "signal"`)
+	s.startService("before")
+	r := s.run()
+	s.noted("HUP", "one")
+	must.Eq(t, 0, r.interrupt())
+
+	s.write("value", "two")
+	s.writeJob(s.byPIDFile(), fmt.Sprintf("change_mode = \"signal\"\n}\ntemplate {\ndestination = \"local/never\"\ndata = %q", `{{ with nomadVar "absent" }}{{ .x }}{{ end }}`))
+	s.run()
+	s.noted("HUP", "two")
+	s.awaitState(outsider+"/template.local/never", api.Pending)
+}
+
+func TestWhatFailsVerifyIsNotInstalled(t *testing.T) {
+	t.Parallel()
+	s := newOutsiderSite(t)
+	s.writeJob("", "verify {\ncommand = \"grep\"\nargs = [\"one\"]\n}")
+	s.run()
+	s.awaitInstalled("one")
+	s.write("value", "two")
+	s.awaitStale(outsider+"/template.local/value", "verify")
+	must.Eq(t, "one", s.read("etc/value"))
+}
+
 func TestRestartCommandMayLeaveADaemonAndNeverStartsOne(t *testing.T) {
 	t.Parallel()
 	s := newOutsiderSite(t)

@@ -256,3 +256,30 @@ func TestOnceFailsUntilThePortPresentsTheCertificate(t *testing.T) {
 	s.eventually("a run succeeds", func() bool { _, code := s.try(once...); return code == 0 })
 	must.Eq(t, issued, h.served())
 }
+
+func TestOwnTaskIsRestartedWhenItsPortIsNotConfirmed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	h := s.newHostServer("nginx")
+	h.configureNginx("")
+	nginx := fmt.Sprintf("exec %s -e stderr -p %s -c nginx.conf -g 'daemon off;'", servers.Require(t, "nginx"), s.dir)
+	s.write("job.hcl", oneGroup("", shellTask("nginx", nginx, fmt.Sprintf(`certificate "site" {
+  install {
+    path  = %q
+    group = "%d"
+    perms = "0640"
+  }
+  confirm {
+    address    = %q
+    timeout    = "1s"
+    on_failure = "restart"
+  }
+}`, h.tls, os.Getegid(), h.address))))
+	before := h.installed()
+	r := s.start("run", "--allow-write", h.tls, "job.hcl")
+	old := h.awaitNew(before)
+	s.do("rotate", h.certificate())
+	h.awaitNew(old)
+	r.expect("): certificate.site is not confirmed", 1)
+	must.FileMode(t, h.tls+"/tls.key", 0o640)
+}

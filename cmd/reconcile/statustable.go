@@ -194,7 +194,7 @@ func next(r api.Resource, now time.Time) string {
 	switch {
 	case r.NextAt.IsZero():
 		return ""
-	case r.Error != "":
+	case r.Error != "" && r.Reason != "unconfirmed": // it is the port that is asked again, and sooner
 		what = "retry"
 	case r.Step != "":
 		what = "step"

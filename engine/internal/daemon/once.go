@@ -10,13 +10,19 @@ import (
 
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/inspect"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/order"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/task"
 )
 
-// imminent covers the short waits by which nodes let a change come to rest.
-const imminent = 300 * time.Millisecond
+const (
+	// imminent covers the short waits by which nodes let a change come to rest.
+	imminent = 300 * time.Millisecond
+
+	// orderPatience is how long a CA may be at work, which includes the spread of a DNS record.
+	orderPatience = 15 * time.Minute
+)
 
 // checkOnce refuses the tasks that would be left with no engine to look after them.
 func checkOnce(files *inspect.Loaded) error {
@@ -34,8 +40,10 @@ func checkOnce(files *inspect.Loaded) error {
 
 // convergence follows a run that is to end once there is nothing more to wait for.
 type convergence struct {
-	// deadline ends the waits that have no limit of their own.
-	deadline time.Time
+	// The waits that have no limit of their own end when patience has passed since the run
+	// began, or since a CA was last at work.
+	began, since time.Time
+	patience     time.Duration
 
 	// unconfirmed has the ports that have had their time in this run.
 	unconfirmed map[loop.Address]bool
@@ -52,7 +60,7 @@ func (r *runner) converge(ctx context.Context) error {
 		}
 		longest = max(longest, def.Task.Spec.InputTimeout)
 	}
-	c := convergence{deadline: r.env.Now().Add(longest), unconfirmed: map[loop.Address]bool{}}
+	c := convergence{began: r.env.Now(), since: r.env.Now(), patience: longest, unconfirmed: map[loop.Address]bool{}}
 	for quiet := 0; quiet < 2; {
 		select {
 		case <-ctx.Done():
@@ -100,6 +108,10 @@ func (c *convergence) awaits(views []loop.View, now time.Time) (awaits bool) {
 			}
 			// A repeat that is due is the task's to wait for, as it may fail.
 			awaits = awaits || (!out.Presented && !out.Owed && out.Repeat.IsZero() && !c.unconfirmed[v.Address])
+		case *order.State:
+			if out.Pending && now.Sub(c.began) < orderPatience {
+				c.since, awaits = now, true
+			}
 		case *resource.TaskState:
 			open = len(out.Owed) > 0 || out.Stopping || out.Leaving || (!out.Ready && !out.Ended && !failing[v.Address])
 		case *resource.Value:
@@ -108,7 +120,7 @@ func (c *convergence) awaits(views []loop.View, now time.Time) (awaits bool) {
 			open = len(v.Waiting) > 0 && !failing[v.Address.Task()]
 		}
 		soon := !v.NextAt.IsZero() && v.NextAt.Before(now.Add(imminent))
-		awaits = awaits || (v.Kind != "" && v.Err == nil && (open || soon) && now.Before(c.deadline))
+		awaits = awaits || (v.Kind != "" && v.Err == nil && (open || soon) && now.Sub(c.since) < c.patience)
 	}
 	return awaits
 }

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -83,9 +84,10 @@ func (d *decision) describeDeliveries() {
 
 // stillPresented returns marks for the keys that a port may present a leaf of, beyond those of
 // the current inputs. Until it is seen to present the current one, that is any key of its
-// signer, and of the signer of the last that it did.
+// signer, and of the signer of the last that it did. The port of a service that was let go of
+// is not seen at all.
 func (d *decision) stillPresented() (marks []resource.Mark) {
-	proc := d.record.Process
+	proc := cmp.Or(d.record.Process, d.released())
 	if proc == nil || proc.Down != "" {
 		return nil
 	}
@@ -100,7 +102,7 @@ func (d *decision) stillPresented() (marks []resource.Mark) {
 			}
 		}
 		had := proc.Given[in.Address]
-		if !in.ports.presented {
+		if !in.ports.presented || d.record.Process == nil {
 			for _, signer := range slices.Concat(signers, had.Signers) {
 				marks = append(marks, resource.Mark{Subject: signer, Role: resource.Uses})
 			}

@@ -84,7 +84,12 @@ func (d *decision) takeUp(proc *process) {
 	if proc.Given == nil {
 		proc.Given = map[loop.Address]given{}
 	}
-	proc.give(slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool { return in.Change.Mode != jobspec.Noop }))
+	proc.give(slices.DeleteFunc(present(d.inputs), func(in input) bool { return in.Change.Mode != jobspec.Noop }))
+}
+
+// present returns the inputs that have a value. Only a hold is taken without all of them.
+func present(inputs []input) []input {
+	return slices.DeleteFunc(slices.Clone(inputs), func(in input) bool { return in.current.Value == nil })
 }
 
 // variables returns the versions of the inputs that are in the environment of the task's commands.
@@ -181,7 +186,7 @@ func (d *decision) whileHeld() command {
 	proc := d.record.Process
 	outdated := proc.Spec != d.def.digest() || !maps.Equal(proc.Variables, d.variables())
 	switch {
-	case outdated && len(d.lacking(false)) == 0:
+	case outdated && len(d.lackingToStart()) == 0:
 		return d.beginStop(newStop(toRestart, definitionChanged))
 	case proc.Down != "":
 		d.pass.status.Down, d.pendingSince = true, time.Time{}
@@ -205,9 +210,8 @@ func (d *decision) serviceRestarted(o outcome) command {
 	if !o.done {
 		return d.fail(cmp.Or(o.err, errors.New("restarting: it was cut short")))
 	}
-	present := slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool { return in.current.Value == nil })
-	proc.give(present)
-	proc.noteAction(present, o.ended)
+	proc.give(present(d.inputs))
+	proc.noteAction(present(d.inputs), o.ended)
 	proc.Stop.Restarted, d.dirty = true, true
 	return d.whileStopping()
 }

@@ -133,6 +133,9 @@ func (d *decision) holdings() (marks []resource.Mark, known bool) {
 	if d.pass.status.Ended && proc == nil {
 		return nil, true
 	}
+	if proc != nil && proc.Down != "" {
+		proc = nil
+	}
 	if proc != nil && proc.Environment != nil {
 		marks = proc.Environment.Marks
 	}

@@ -41,7 +41,7 @@ func (n *node) perform(ctx context.Context, p *loop.Pass, f facts, c command) ou
 	case storeStart:
 		o.err = n.save()
 	case launch:
-		o.status, o.err = n.launch(ctx, p, f.inputs, &o.began)
+		o.status, o.err = n.launch(ctx, p, present(f.inputs), &o.began)
 	case storeStop:
 		o.err = n.storeDecision(c.restarts)
 	case storeRequest:

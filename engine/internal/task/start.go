@@ -98,9 +98,13 @@ func (d *decision) lacking(needCurrent bool) []input {
 }
 
 // lackingToStart is lacking for the next start. An external service runs on what is on disk
-// in any case, and one source's outage must not keep the other changes from it.
+// in any case. Once it has had its files, one that cannot be made must not keep the others from it.
 func (d *decision) lackingToStart() []input {
-	return d.lacking(!d.def.External && (!d.record.Started || d.record.Released))
+	if !d.def.External {
+		return d.lacking(!d.record.Started || d.record.Released)
+	}
+	known := d.record.Service.Config != ""
+	return slices.DeleteFunc(d.lacking(false), func(in input) bool { return known && !in.InEnv && in.current.Passed })
 }
 
 func (d *decision) awaitInputs(lacking []input, timed bool) command {
@@ -154,7 +158,7 @@ func whyLacking(in input, now time.Time) string {
 // process has changed. That may be the cure, so it waits for no back-off.
 func (d *decision) changedSinceDeath() bool {
 	return d.diedWith != nil && slices.ContainsFunc(d.inputs, func(in input) bool {
-		return in.Change.Mode == jobspec.ModeRestart && d.diedWith[in.Address].Version != in.current.Value.Version
+		return in.Change.Mode == jobspec.ModeRestart && in.current.Value != nil && d.diedWith[in.Address].Version != in.current.Value.Version
 	})
 }
 

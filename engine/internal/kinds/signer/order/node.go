@@ -79,14 +79,15 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	var wakeAt time.Time
 	p.Blocking(func() { state, wakeAt = n.advance(ctx) })
 	n.assist(ctx, p)
-	if state.Desk = n.desk; !state.same(*n.output) {
+	if state.Desk, state.Pending = n.desk, n.signing.pending(); !state.same(*n.output) {
 		n.output = &state
 	}
 	return loop.Result{Output: n.output, WakeAt: wakeAt}
 }
 
 func (s State) same(o State) bool {
-	return versionOf(s.Leaf) == versionOf(o.Leaf) && loop.SameError(s.Err, o.Err) && s.Held == o.Held && s.NextAt.Equal(o.NextAt) && s.NeedsLogin == o.NeedsLogin
+	return versionOf(s.Leaf) == versionOf(o.Leaf) && loop.SameError(s.Err, o.Err) && s.Held == o.Held && s.NextAt.Equal(o.NextAt) &&
+		s.NeedsLogin == o.NeedsLogin && s.Pending == o.Pending
 }
 
 func versionOf(l *Leaf) resource.Version {

@@ -95,6 +95,9 @@ type State struct {
 
 	// NeedsLogin says that there is work to do, and no want has a login.
 	NeedsLogin bool
+
+	// Pending says that the CA is at work on an order.
+	Pending bool
 }
 
 // Want is the terms on which one certificate wants a leaf. Where they differ, the shortest

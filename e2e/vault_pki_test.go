@@ -3,8 +3,12 @@ package e2e
 import (
 	"crypto/x509"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -117,7 +121,7 @@ func TestVaultIntermediateThatLacksItsRootAndNearsItsEnd(t *testing.T) {
 	signed := v.vault.Call("top/root/sign-intermediate", vaultFields{"csr": request["csr"], "common_name": "issuing", "ttl": "3h"})
 	v.vault.Write("pki/intermediate/set-signed", vaultFields{"certificate": signed["certificate"]})
 	v.write("job.hcl", oneGroup(corpSigner, witness("t", corpCertificate())))
-	v.start("run", "--secret-refresh", "200ms", "job.hcl")
+	v.start("run", "--secret-refresh", "200ms", "--listen", v.listen, "job.hcl")
 	v.quiesce(theTask)
 
 	file := func(name string) string { return v.taskPath(theTask, "secrets/c/"+name) }
@@ -141,6 +145,14 @@ func TestVaultIntermediateThatLacksItsRootAndNearsItsEnd(t *testing.T) {
 	v.vault.Write("pki/roles/web", vaultFields{"allowed_domains": "other.test", "key_type": "ec"})
 	v.proxy.set(vaultUp)
 	v.awaitStale(corpLeaf, "not allowed by this role")
+	v.eventually("the metrics have the error, the next attempt and the expiry", func() bool {
+		scrape, err := http.Get("http://" + v.listen + "/metrics")
+		must.NoError(t, err)
+		defer scrape.Body.Close()
+		text, err := io.ReadAll(scrape.Body)
+		must.NoError(t, err)
+		return regexp.MustCompile(`(?s)certificate_error\{[^\n]*not allowed by this role.*expiry_timestamp_seconds\{address="j/.*next_attempt_timestamp_seconds\{address="j/`).Match(text)
+	})
 	must.True(t, chain[0].Equal(v.leaf("c")))
 }
 
@@ -182,4 +194,86 @@ func TestNoHandshakeFailsAcrossAVaultIssuerRotation(t *testing.T) {
 	must.StrNotContains(t, r.output(), "lag in trusting")
 	must.Zero(t, v.awaitState("mtls/web.0/nginx", api.Running).Restarts)
 	must.Eq(t, 0, r.interrupt())
+}
+
+func (v *vaultSite) isRevoked(c *x509.Certificate) bool {
+	serial := strings.ReplaceAll(fmt.Sprintf("% x", c.SerialNumber.Bytes()), " ", ":")
+	return slices.Contains(v.vault.List("pki/certs/revoked"), serial)
+}
+
+func TestRevokeEndsEveryLeafOfAKeyAndOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, nil)
+	v.useEngineToken()
+	v.newRoot("pki", "one", "8760h")
+	v.write("job.hcl", oneGroup(corpSigner, "count = 2\n"+witness("t", corpCertificate("reuse_key = true")+`certificate "own" {}`)))
+	r := v.start("run", "job.hcl")
+	v.awaitState("j/g.1/t", api.Running)
+	v.quiesce(theTask)
+	first := v.leaf("c")
+	v.do("rotate", corpLeaf)
+	second := v.nextLeaf(first)
+
+	must.Eq(t, "revoking j/g.0/t/certificate.c\nrevoking j/g.1/t/certificate.c\n", v.do("revoke", "certificate.c"))
+	must.True(t, v.isRevoked(first) && v.isRevoked(second))
+	third := v.nextLeaf(second)
+	must.NotEq(t, second.RawSubjectPublicKeyInfo, third.RawSubjectPublicKeyInfo)
+	must.Eq(t, 3, v.proxy.count(vaultSign))
+
+	for address, want := range map[string]string{"certificate.own": "rotate --revoke signer.default", "signer.corp": "no certificate to revoke"} {
+		output, code := v.try("revoke", address)
+		must.Eq(t, 1, code)
+		must.StrContains(t, output, want)
+	}
+
+	v.proxy.set(vaultUnavailable)
+	must.StrContains(t, v.do("revoke", corpLeaf), "later: revoking the certificate with serial number")
+	r.kill()
+	v.proxy.set(vaultUp)
+	v.start("run", "job.hcl")
+	fourth := v.nextLeaf(third)
+	v.awaitState(corpLeaf, api.Ready)
+	must.True(t, v.isRevoked(third))
+	must.False(t, v.isRevoked(fourth))
+	must.NotEq(t, third.RawSubjectPublicKeyInfo, fourth.RawSubjectPublicKeyInfo)
+}
+
+func TestALeakedVaultRootLeavesTheBundles(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, nil)
+	v.useEngineToken()
+	v.newRoot("pki", "one", "8760h")
+	v.write("job.hcl", oneGroup(corpSigner, witness("t", corpCertificate())))
+	v.start("run", "job.hcl")
+	v.quiesce(theTask)
+	must.StrContains(t, v.do("rotate", "--revoke", "signer.corp"), "give the CA a new one")
+	v.newRoot("pki", "two", "8760h")
+	v.eventually("the old root is dropped", func() bool {
+		roots := v.certs(v.taskPath(theTask, "secrets/c/ca.crt"))
+		return len(roots) == 1 && roots[0].Subject.CommonName == "two"
+	})
+	must.Eq(t, "two", v.leaf("c").Issuer.CommonName)
+	v.awaitState("signer.corp", api.Ready)
+}
+
+func TestIssueAsksVaultWithTheCallersToken(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, vaultFields{"max_ttl": "1h"})
+	v.newRoot("pki", "one", "8760h")
+	v.write("job.hcl", oneGroup(corpSigner, witness("t", `ca_bundle "b" { signers = ["corp"] }`)))
+	v.start("run", "job.hcl")
+	v.quiesce(theTask)
+	must.Eq(t, v.read(v.taskPath(theTask, "local/b.crt")), v.do("bundle"))
+	output, code := v.try("issue", "alice.corp.test")
+	must.Eq(t, 1, code)
+	must.StrContains(t, output, "VAULT_TOKEN")
+
+	v.useEngineToken() // too late for the engine
+	output, _ = v.try("issue", "alice.other.test")
+	must.StrContains(t, output, "not allowed by this role")
+	v.newRoot("pki", "two", "8760h")
+	must.StrContains(t, v.do("issue", "--out", "alice", "alice.corp.test"), "its root is new")
+	v.openssl("verify", "-purpose", "sslclient", "-CAfile", v.path("alice/ca.crt"), v.path("alice/tls.crt"))
+	must.Less(t, time.Hour+time.Second, time.Until(v.certs(v.path("alice/tls.crt"))[0].NotAfter))
+	v.eventually("the task trusts it", func() bool { return v.read(v.taskPath(theTask, "local/b.crt")) == v.read("alice/ca.crt") })
 }

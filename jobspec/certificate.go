@@ -100,7 +100,7 @@ func (d *decoder) certificate(n *node) *Certificate {
 		}
 	}
 	each("dns_names", ruleInvalidDNSName, c.DNSNames, checkDNSName)
-	each("uris", ruleInvalidURI, c.URIs, checkURI)
+	each("uris", ruleInvalidURI, c.URIs, CheckURI)
 	each("ip_addresses", ruleInvalidIPAddress, d.texts(n, "ip_addresses", forInputs), func(text string) error {
 		addr, err := netip.ParseAddr(text)
 		if err != nil || addr.Zone() != "" {
@@ -161,7 +161,8 @@ func checkDNSName(name string) error {
 	return nil
 }
 
-func checkURI(text string) error {
+// CheckURI says what is wrong with a URI for a certificate, in words that follow it.
+func CheckURI(text string) error {
 	if u, err := url.Parse(text); err != nil || u.Scheme == "" || strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' }) {
 		return errors.New("is not an absolute URI in ASCII, such as \"spiffe://example.com/web\"")
 	}

@@ -10,6 +10,7 @@ const (
 	Restart Verb = "restart"
 	Signal  Verb = "signal"
 	Rotate  Verb = "rotate"
+	Revoke  Verb = "revoke"
 	Start   Verb = "start"
 	Stop    Verb = "stop"
 )

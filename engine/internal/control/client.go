@@ -52,6 +52,16 @@ func (c Client) Backup(ctx context.Context) (BackupReply, error) {
 	return Backup.call(ctx, c.socketDir(), None{})
 }
 
+// Bundle returns the roots of a signer. With no name it takes the only one, or else "default".
+func (c Client) Bundle(ctx context.Context, signer string) (api.Bundle, error) {
+	return Bundle.call(ctx, c.socketDir(), signer)
+}
+
+// Issue has a signer give a certificate that belongs to no task.
+func (c Client) Issue(ctx context.Context, q api.IssueRequest) (api.Issued, error) {
+	return Issue.call(ctx, c.socketDir(), q)
+}
+
 // Stop stops the tasks and the engine, and returns when the data directory is free.
 func (c Client) Stop(ctx context.Context) error {
 	met := false // an engine that is starting, or is ending by itself

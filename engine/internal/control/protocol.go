@@ -45,6 +45,8 @@ const (
 	Reload   Method[ReloadRequest, ReloadReply]     = "reload"
 	Variable Method[VariableRequest, VariableReply] = "variable"
 	Backup   Method[None, BackupReply]              = "backup"
+	Bundle   Method[string, api.Bundle]             = "bundle"
+	Issue    Method[api.IssueRequest, api.Issued]   = "issue"
 
 	// An old engine ignores a field that it does not know. So what it must not take for
 	// less, such as the stop of one task for the stop of all, is a call of its own.

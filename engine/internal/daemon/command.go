@@ -74,7 +74,7 @@ func (r *runner) command(ctx context.Context, c api.Command, send func(api.Outco
 func (r *runner) put(ctx context.Context, c api.Command) ([]api.Outcome, error) {
 	r.steering.RLock()
 	defer r.steering.RUnlock()
-	if r.over.Load() || (r.ending() && c.Verb != api.Signal && c.Verb != api.Rotate) {
+	if r.over.Load() || (r.ending() && c.Verb != api.Signal && c.Verb != api.Rotate && c.Verb != api.Revoke) {
 		return nil, errStopping
 	}
 	ctx, cancel := context.WithTimeout(ctx, commandPatience)
@@ -84,6 +84,9 @@ func (r *runner) put(ctx context.Context, c api.Command) ([]api.Outcome, error) 
 	}
 	if c.Verb == api.Rotate {
 		return r.rotate(ctx, c)
+	}
+	if c.Verb == api.Revoke {
+		return r.revoke(ctx, c)
 	}
 	tasks, selector, err := control.Selected(r.taskAddresses(), c.Address)
 	if err != nil {

@@ -26,6 +26,7 @@ func (r *runner) serveControl() error {
 	control.Reload.HandleStream(mux, r.handleReload(false))
 	control.ReloadAndWait.HandleStream(mux, r.handleReload(true))
 	r.handleCommands(mux)
+	r.handleSigners(mux)
 	control.HandleExec(mux, r.handleExec)
 
 	r.serveCalls(l, mux)

@@ -53,6 +53,8 @@ func (r *runner) rotate(ctx context.Context, c api.Command) ([]api.Outcome, erro
 	return outcomes, nil
 }
 
+var errNoCredential = errors.New("has no identity, certificate or secret to rotate")
+
 func (r *runner) toRotate(ending string) ([]loop.Address, error) {
 	var resources, credentials []loop.Address
 	for _, v := range r.graph.Loop.Views() {
@@ -73,7 +75,7 @@ func (r *runner) toRotate(ending string) ([]loop.Address, error) {
 	}
 	credentials = slices.DeleteFunc(credentials, func(a loop.Address) bool { return a.Task() == "" || !tasks.Selects(a) })
 	if len(credentials) == 0 {
-		return nil, fmt.Errorf("%q has no identity, certificate or secret to rotate", ending)
+		return nil, fmt.Errorf("%q %w", ending, errNoCredential)
 	}
 	return credentials, nil
 }

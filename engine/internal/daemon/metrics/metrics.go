@@ -23,6 +23,9 @@ import (
 // maxAddressed is how many resources get series of their own.
 const maxAddressed = 5000
 
+// maxError is how many bytes of an error a label holds.
+const maxError = 300
+
 // Engine is what is measured.
 type Engine struct {
 	Resources func() []api.Resource
@@ -98,6 +101,8 @@ var (
 	troubled  = prometheus.NewDesc("reconcile_resource_troubled", "Present while a resource is stale or failed, or a task has an error.", byAddress, nil)
 	issued    = prometheus.NewDesc("reconcile_issued_timestamp_seconds", "When a resource was issued.", byAddress, nil)
 	expiry    = prometheus.NewDesc("reconcile_expiry_timestamp_seconds", "When a resource expires.", byAddress, nil)
+	attempt   = prometheus.NewDesc("reconcile_next_attempt_timestamp_seconds", "When a resource that is in trouble is next tried.", byAddress, nil)
+	certError = prometheus.NewDesc("reconcile_certificate_error", "Present while a certificate has an error.", []string{"address", "reason", "error"}, nil)
 	taskOwed  = prometheus.NewDesc("reconcile_task_actions_owed", "Actions that a task is owed.", byAddress[:1], nil)
 	restarts  = prometheus.NewDesc("reconcile_task_restarts_total", "Times that a task was started again in this run.", byAddress[:1], nil)
 )
@@ -106,7 +111,7 @@ var (
 type collector struct{ *Metrics }
 
 func (c collector) Describe(to chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{resources, owed, omitted, troubled, issued, expiry, taskOwed, restarts} {
+	for _, d := range []*prometheus.Desc{resources, owed, omitted, troubled, issued, expiry, attempt, certError, taskOwed, restarts} {
 		to <- d
 	}
 	c.renewals.Describe(to)
@@ -133,7 +138,9 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 	c.renewals.Collect(to)
 	c.failures.Collect(to)
 
-	all = slices.DeleteFunc(all, func(r api.Resource) bool { return !r.Troubled() && r.Kind != resource.TaskKind && r.ExpiresAt.IsZero() })
+	all = slices.DeleteFunc(all, func(r api.Resource) bool {
+		return !r.Troubled() && r.Kind != resource.TaskKind && r.Kind != api.CertificateKind && r.ExpiresAt.IsZero()
+	})
 	if len(all) > maxAddressed {
 		slices.SortStableFunc(all, byUrgency)
 	}
@@ -143,6 +150,12 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		address := strings.ToValidUTF8(r.Address, "\ufffd")
 		if r.Troubled() {
 			send(troubled, prometheus.GaugeValue, 1, address, r.Kind)
+		}
+		if r.Error != "" && !r.NextAt.IsZero() {
+			send(attempt, prometheus.GaugeValue, float64(r.NextAt.Unix()), address, r.Kind)
+		}
+		if r.Error != "" && r.Kind == api.CertificateKind {
+			send(certError, prometheus.GaugeValue, 1, address, r.Reason, strings.ToValidUTF8(r.Error[:min(len(r.Error), maxError)], ""))
 		}
 		if !r.IssuedAt.IsZero() {
 			send(issued, prometheus.GaugeValue, float64(r.IssuedAt.Unix()), address, r.Kind)

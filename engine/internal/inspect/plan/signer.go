@@ -42,3 +42,5 @@ func (unaskedPrivateCA) Chain(context.Context) ([]*x509.Certificate, error) {
 func (c unaskedPrivateCA) Login(p *loop.Pass, t *resource.Task) (signer.Login, *loop.Result) {
 	return c.private.Login(p, t)
 }
+
+func (unaskedPrivateCA) LoginByHand(string) []byte { return nil }

@@ -37,30 +37,34 @@ func parseNames(saved []byte) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	hosts := idna.New(idna.MapForLookup(), idna.BidiRule(), idna.VerifyDNSLength(true))
 	var names []string
 	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue
 		}
-		if ip, err := netip.ParseAddr(line); err == nil && ip.Zone() == "" {
-			names = append(names, ip.Unmap().String())
-			continue
-		}
-		host, wildcard := strings.CutPrefix(strings.TrimSuffix(line, "."), "*.")
-		host, err := hosts.ToASCII(host)
-		if err != nil {
+		name, ok := parseName(line)
+		if !ok {
 			// The line is not quoted: the wrong file may have been named.
 			return nil, fmt.Errorf("line %d is neither a host name nor an IP address", i+1)
 		}
-		if wildcard {
-			host = "*." + host
-		}
-		names = append(names, host)
+		names = append(names, name)
 	}
 	if names = sortedSet(names); len(names) > maxFileNames {
 		return nil, fmt.Errorf("it holds more than %d names", maxFileNames)
 	}
 	return names, nil
+}
+
+// parseName returns a host name or an address as a certificate holds it.
+func parseName(text string) (name string, ok bool) {
+	if ip, err := netip.ParseAddr(text); err == nil && ip.Zone() == "" {
+		return ip.Unmap().String(), true
+	}
+	host, wildcard := strings.CutPrefix(strings.TrimSuffix(text, "."), "*.")
+	host, err := idna.New(idna.MapForLookup(), idna.BidiRule(), idna.VerifyDNSLength(true)).ToASCII(host)
+	if wildcard {
+		host = "*." + host
+	}
+	return host, err == nil
 }

@@ -43,20 +43,22 @@ func (n *node) Rotate(revoke bool) error {
 	return n.Output.Rotate(false)
 }
 
-// Revoke has the leaf revoked and replaced. It returns the node that does so in its next pass.
-func (n *node) Revoke() (loop.Address, error) {
+// Revocable returns the leaf of a certificate's node, or says why its order cannot revoke it.
+func Revocable(of loop.Node) (order.Leaf, error) {
+	n, ok := of.(*node)
+	if !ok {
+		return order.Leaf{}, errors.New("it is not a certificate")
+	}
 	current, meta := n.Current()
 	switch desk := n.following.desk; {
 	case current.Version == 0:
-		return "", errors.New("it has not been issued yet")
+		return order.Leaf{}, errors.New("it has not been issued yet")
 	case meta.Leaf == nil:
-		return "", fmt.Errorf("its signer publishes no revocations; if its key has leaked, run `reconcile rotate --revoke %s`", signer.Address(meta.Request.Signer))
+		return order.Leaf{}, fmt.Errorf("its signer publishes no revocations; if its key has leaked, run `reconcile rotate --revoke %s`", signer.Address(meta.Request.Signer))
 	case desk == nil || desk.Address != order.Address(meta.Leaf.Order):
-		return "", errors.New("it is from before its block or its signer was edited; undo the edit, or revoke it with the CA's own tools")
-	default:
-		desk.Revoke(*meta.Leaf)
-		return desk.Address, nil
+		return order.Leaf{}, errors.New("it is from before its block or its signer was edited; undo the edit, or revoke it with the CA's own tools")
 	}
+	return *meta.Leaf, nil
 }
 
 // subject returns what an outside signer is asked for, which leaves out the defaults.

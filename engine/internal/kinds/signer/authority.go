@@ -63,6 +63,9 @@ func (a *Authority) Describe() (d resource.Description) {
 	return d
 }
 
+// Roots returns what a bundle holds of the signer. A public CA has none.
+func (a *Authority) Roots() []*x509.Certificate { return pki.Bundle(a.roots) }
+
 // Trust is the roots of some signers.
 type Trust struct {
 	Roots []*x509.Certificate

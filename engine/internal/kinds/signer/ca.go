@@ -51,6 +51,9 @@ type PrivateCA interface {
 
 	// Login reads what a task signs with. If it has nothing usable, the result says why.
 	Login(p *loop.Pass, t *resource.Task) (Login, *loop.Result)
+
+	// LoginByHand returns the secret that signs for an operator, who may have a token.
+	LoginByHand(token string) []byte
 }
 
 // Login is a credential for a [PrivateCA].

@@ -28,9 +28,20 @@ func (r Request) CSR() ([]byte, error) {
 	}, r.Key)
 }
 
-// Check says what is wrong with the chain that an outside signer gave for the request. A
+// Check says what is wrong with the chain that an outside signer gave for a request. A
 // leaf may have more names and usages than were asked for, and any subject.
-func (r Request) Check(chain []*x509.Certificate, now time.Time) error {
+func (a *Authority) Check(r Request, chain []*x509.Certificate, now time.Time) error {
+	err := r.check(chain, now)
+	if err == nil && a.Withdrawn(chain) {
+		err = errors.New("its root has been revoked")
+	}
+	if err != nil {
+		return fmt.Errorf("the CA gave a certificate that cannot be used: %w", err)
+	}
+	return nil
+}
+
+func (r Request) check(chain []*x509.Certificate, now time.Time) error {
 	if len(chain) == 0 {
 		return errors.New("it is empty")
 	}

@@ -68,6 +68,21 @@ func (o *Outside) candidate(r keyring.Ring, now time.Time) *keyring.Key {
 // RootID returns the ID that the top of a [PrivateCA]'s chain has in its signer's ring.
 func RootID(root *x509.Certificate) string { return pki.Fingerprint(pki.Encode(root)) }
 
+// Withdrawn reports whether a chain's root was revoked by hand, and there is another to move to.
+func (a *Authority) Withdrawn(chain []*x509.Certificate) bool {
+	id := RootID(chain[len(chain)-1])
+	return slices.Contains(a.Ring.Banned, id) && !a.Ring.Vouches(id)
+}
+
+// Offer has the signer take up a root that a leaf has come with, in its next pass.
+func (o *Outside) Offer(root *x509.Certificate) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !slices.ContainsFunc(o.offered, root.Equal) {
+		o.offered = append(o.offered, root)
+	}
+}
+
 // The waits of a leaf whose root is new. See [Authority.TrustedAt].
 const (
 	maxGrace     = 10 * time.Minute
@@ -86,11 +101,7 @@ func (a *Authority) TrustedAt(p *loop.Pass, root *x509.Certificate, expires time
 	case a.Ring.Vouches(id):
 		return time.Time{}, true
 	default:
-		a.Outside.mu.Lock()
-		defer a.Outside.mu.Unlock()
-		if !slices.ContainsFunc(a.Outside.offered, root.Equal) {
-			a.Outside.offered = append(a.Outside.offered, root)
-		}
+		a.Outside.Offer(root)
 		p.Nudge(a.Address)
 		return time.Time{}, false
 	}
@@ -140,6 +151,13 @@ func (n *outsideNode) Rotate(revoke bool) error {
 	n.askedAt = time.Time{}
 	return n.Manager.Rotate(revoke)
 }
+
+// Rotating is also true while a revoked root has no successor, which only the CA can give.
+func (n *outsideNode) Rotating() bool {
+	return n.Manager.Rotating() || (n.output != nil && awaitsRoot(n.output.Ring))
+}
+
+func awaitsRoot(r keyring.Ring) bool { return r.Active != nil && r.Active.Revoked && r.Next == nil }
 
 func (n *outsideNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	ca, private := n.outside.CA.(PrivateCA)
@@ -220,7 +238,7 @@ func (n *outsideNode) follow(ctx context.Context, p *loop.Pass) loop.Result {
 	if ring.Active == nil {
 		return result
 	}
-	if ring.Active.Revoked && ring.Next == nil && result.Err == nil {
+	if awaitsRoot(ring) && result.Err == nil {
 		result.Err = errors.New("its root is revoked; give the CA a new one")
 	}
 	if n.output == nil || !ring.SameKeys(n.output.Ring) || !ring.TrustedAt.Equal(n.output.Ring.TrustedAt) {

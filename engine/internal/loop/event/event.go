@@ -25,6 +25,7 @@ const (
 	Installed Type = "installed"
 	Removed   Type = "removed"
 	Rotation  Type = "rotation" // one step of a signer's or an issuer's
+	Signed    Type = "signed"   // a certificate that belongs to no task
 	Waiting   Type = "waiting"
 	Warning   Type = "warning"
 	Failed    Type = "failed"
@@ -48,7 +49,7 @@ const (
 const Engine Type = "engine"
 
 var types = []Type{
-	Created, Renewed, Updated, Repaired, Installed, Removed, Rotation, Waiting, Warning, Failed, Recovered,
+	Created, Renewed, Updated, Repaired, Installed, Removed, Rotation, Signed, Waiting, Warning, Failed, Recovered,
 	Started, Restored, Restarted, Signalled, Scripted, ServiceReloaded, Stopped, Exited, Ready, Engine,
 }
 

@@ -38,6 +38,18 @@ func (v *Vault) Credential(p *loop.Pass, t *resource.Task) (Credential, *loop.Re
 	return encode(c), nil
 }
 
+// CallerCredential returns the token of someone who has given a command, or else the engine's.
+func (v *Vault) CallerCredential(token string) Credential {
+	as := v.engineCaller()
+	switch {
+	case token != "":
+		as = caller{Token: token, Namespace: as.Namespace, Who: "your VAULT_TOKEN"}
+	case as.Token == "":
+		as.Who = "a caller with no token; set VAULT_TOKEN"
+	}
+	return encode(lent{caller: as})
+}
+
 // Call is a request that another package makes.
 type Call struct {
 	Verb Verb

@@ -5,8 +5,6 @@ import (
 	"crypto"
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
@@ -66,7 +64,7 @@ func (n *node) sign(ctx context.Context, r record, w Want) error {
 	case signer.NotBefore:
 		return n.obey(ctx, r, answer)
 	case signer.Issued:
-		if err := n.check(o, answer.Chain); err != nil {
+		if err := n.authority.Check(o.Request, answer.Chain, n.env.Now()); err != nil {
 			return n.reject(ctx, r, err)
 		}
 		return n.accept(ctx, o, answer.Chain, why)
@@ -171,25 +169,9 @@ func (n *node) obey(ctx context.Context, r record, wait signer.NotBefore) error 
 	return n.holdBack(ctx, r, wait.Why, wait.Time)
 }
 
-func (n *node) check(o *signer.Order, chain []*x509.Certificate) error {
-	if err := o.Check(chain, n.env.Now()); err != nil {
-		return err
-	}
-	if n.withdrawn(chain) {
-		return errors.New("its root has been revoked")
-	}
-	return nil
-}
-
-// withdrawn reports whether a chain's root was revoked by hand, and there is another to move to.
-func (n *node) withdrawn(chain []*x509.Certificate) bool {
-	ring, id := n.authority.Ring, signer.RootID(chain[len(chain)-1])
-	return slices.Contains(ring.Banned, id) && !ring.Vouches(id)
-}
-
 // reject keeps the order open, so that a CA which has counted the leaf need not sign another.
 func (n *node) reject(ctx context.Context, r record, err error) error {
-	if err := n.holdBack(ctx, r, fmt.Errorf("the CA gave a certificate that cannot be used: %w", err), time.Time{}); err != nil {
+	if err := n.holdBack(ctx, r, err, time.Time{}); err != nil {
 		return err
 	}
 	return n.change(ctx, func(r *record) { r.Open.RejectedAt = resource.Earliest(r.Open.RejectedAt, n.env.Now()) })
@@ -208,9 +190,13 @@ func (n *node) accept(ctx context.Context, o *signer.Order, chain []*x509.Certif
 		if r.Open.State != nil {
 			left = &open{State: r.Open.State, Done: true}
 		}
-		*r = record{Leaf: leaf, Open: left, Advice: signer.Advice{AskAgain: now}, Hasty: r.hastyAfter(now), Revoked: spoilt, Revoking: r.Revoking, RevokeHold: r.RevokeHold}
+		*r = record{
+			Leaf: leaf, Kin: r.kinOf(leaf), Open: left, Advice: signer.Advice{AskAgain: now}, Hasty: r.hastyAfter(now),
+			Revoking: r.Revoking, RevokeHold: r.RevokeHold,
+		}
 		if spoilt {
-			r.owe(*leaf)
+			r.Kin = nil // they are owed already
+			r.revoke(*leaf)
 		}
 	})
 	if err == nil {
@@ -277,38 +263,6 @@ func (n *node) advise(ctx context.Context, r record, w Want) error {
 		}
 		return nil
 	})
-}
-
-// revoke has the CA revoke the first leaf that is owed that. One that has expired is let off.
-func (n *node) revoke(ctx context.Context, r record, w Want) error {
-	owed := r.Revoking[0]
-	leaf, err := owed.forCA(w)
-	if err == nil && n.env.Now().Before(owed.NotAfter) {
-		err = n.ca.Revoke(ctx, leaf)
-	}
-	if err != nil {
-		err = event.NotRevoked.Wrap(fmt.Errorf("revoking the certificate with serial number %x: %w", serial(leaf), err))
-	}
-	if n.revoking = n.revoking.after(err, n.env.Now()); signer.IsFree(err) || ctx.Err() != nil {
-		return nil
-	}
-	n.revoking = pause{}
-	f := n.failure(record{}, err, time.Time{})
-	return n.ledger.update(ctx, n.id, func(r *record) error {
-		if err != nil {
-			r.RevokeHold = r.RevokeHold.after(f)
-		} else {
-			r.Revoking, r.RevokeHold = slices.DeleteFunc(r.Revoking, func(l Leaf) bool { return l.Version == owed.Version }), hold{}
-		}
-		return nil
-	})
-}
-
-func serial(l signer.Leaf) []byte {
-	if len(l.Chain) == 0 {
-		return nil
-	}
-	return l.Chain[0].SerialNumber.Bytes()
 }
 
 // abandon gives up an open order and its key, once the CA has cleaned up after it.

@@ -163,27 +163,19 @@ func (n *node) takeIn(ctx context.Context, w Want, r record) error {
 			return err
 		}
 	}
-	return n.desk.serve(func(renew []resource.Version, revoke []Leaf) error {
-		n.signing, n.revoking = pause{}, pause{}
-		return n.ledger.update(ctx, n.id, func(r *record) error {
-			r.Hold, r.RevokeHold = r.Hold.lifted(), r.RevokeHold.lifted()
-			r.ByHand = r.ByHand || (r.Leaf != nil && slices.Contains(renew, r.Leaf.Version))
-			for _, l := range revoke {
-				r.Revoked = r.Revoked || (r.Leaf != nil && r.Leaf.Key == l.Key)
-				r.owe(l)
-			}
-			if r.Revoked {
-				r.owe(*r.Leaf) // which may be a newer one with the same key
-			}
-			return nil
-		})
+	return n.desk.serve(func(renew []resource.Version) error {
+		return n.byHand(ctx, func(r *record) { r.ByHand = r.ByHand || (r.Leaf != nil && slices.Contains(renew, r.Leaf.Version)) })
 	})
 }
 
-func (r *record) owe(l Leaf) {
-	if !slices.ContainsFunc(r.Revoking, func(owed Leaf) bool { return owed.Version == l.Version }) {
-		r.Revoking = append(r.Revoking, l)
-	}
+// byHand stores what an operator has asked for, and ends each wait that the CA did not name.
+func (n *node) byHand(ctx context.Context, change func(*record)) error {
+	n.signing, n.revoking = pause{}, pause{}
+	return n.ledger.update(ctx, n.id, func(r *record) error {
+		r.Hold, r.RevokeHold = r.Hold.lifted(), r.RevokeHold.lifted()
+		change(r)
+		return nil
+	})
 }
 
 // step is what an order should do now. A call's error is the store's: the CA's go into a hold.
@@ -260,7 +252,7 @@ func (n *node) everyoneID() string { return Subject{Signer: n.subject.Signer, CA
 
 func (n *node) due(r record, w Want, now time.Time) (event.Cause, bool) {
 	if r.Leaf != nil && len(n.authority.Ring.Banned) > 0 {
-		if chain, err := pki.Decode([]byte(r.Leaf.Certificates)); err == nil && n.withdrawn(chain) {
+		if chain, err := pki.Decode([]byte(r.Leaf.Certificates)); err == nil && n.authority.Withdrawn(chain) {
 			return event.KeyWithdrawn.Because("its signer's root was withdrawn"), true
 		}
 	}

@@ -117,10 +117,9 @@ type Want struct {
 type Desk struct {
 	Address loop.Address
 
-	mu     sync.Mutex
-	wants  map[loop.Address]Want
-	renew  []resource.Version
-	revoke []Leaf
+	mu    sync.Mutex
+	wants map[loop.Address]Want
+	renew []resource.Version
 }
 
 // Want records what a certificate wants, and wakes the order if that is news.
@@ -150,13 +149,6 @@ func (d *Desk) Renew(p *loop.Pass, has *Leaf) {
 	p.Nudge(d.Address)
 }
 
-// Revoke has the order's next pass revoke a leaf, and replace it under a new key.
-func (d *Desk) Revoke(l Leaf) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.revoke = append(d.revoke, l)
-}
-
 // terms returns what the certificates want between them, and false if there are none.
 func (d *Desk) terms() (all Want, wanted bool) {
 	d.mu.Lock()
@@ -177,20 +169,20 @@ func (d *Desk) terms() (all Want, wanted bool) {
 	return all, len(d.wants) > 0
 }
 
-// serve passes on what was asked for by hand, and forgets it once do has succeeded.
-func (d *Desk) serve(do func(renew []resource.Version, revoke []Leaf) error) error {
+// serve passes on the leaves whose renewal was asked for, and forgets them once do has succeeded.
+func (d *Desk) serve(do func(renew []resource.Version) error) error {
 	d.mu.Lock()
-	renew, revoke := d.renew, d.revoke
+	renew := d.renew
 	d.mu.Unlock()
-	if len(renew)+len(revoke) == 0 {
+	if len(renew) == 0 {
 		return nil
 	}
-	if err := do(renew, revoke); err != nil {
+	if err := do(renew); err != nil {
 		return err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.renew, d.revoke = d.renew[len(renew):], d.revoke[len(revoke):]
+	d.renew = d.renew[len(renew):]
 	return nil
 }
 

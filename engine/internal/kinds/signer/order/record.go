@@ -16,6 +16,9 @@ type record struct {
 	Leaf   *Leaf         `json:"leaf,omitempty"`
 	Advice signer.Advice `json:"advice,omitzero"`
 
+	// Kin is the earlier leaves with Leaf's key.
+	Kin []Leaf `json:"kin,omitempty"`
+
 	// Hasty counts the leaves in a row that the CA wanted replaced soon after it gave them.
 	Hasty int `json:"hasty,omitempty"`
 

@@ -66,6 +66,8 @@ func (c *ca) Login(p *loop.Pass, t *resource.Task) (login signer.Login, blocked 
 	return login, blocked
 }
 
+func (c *ca) LoginByHand(token string) []byte { return c.vault.CallerCredential(token) }
+
 // data is the part of Vault's answers that holds certificates.
 type data struct {
 	Certificate string `json:"certificate"`

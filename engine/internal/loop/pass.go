@@ -60,6 +60,10 @@ func Need[T any](p *Pass, d Demand) Input[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := l.entry(d.Address)
+	if e.onDemand && e.running && len(e.readers) == 0 {
+		// It would be gone but for a slow pass, and what its output rests on may be.
+		e.view.Output, e.passed = nil, false
+	}
 	if !e.defined() && d.New != nil {
 		e.view.Kind, e.next, e.onDemand = d.Kind, d.New(), true
 		l.enqueue(e)
@@ -145,6 +149,21 @@ func Defined(p *Pass, address Address) bool {
 	defer p.loop.mu.Unlock()
 	e := p.loop.entries[address]
 	return e != nil && e.defined()
+}
+
+// Busy reports whether another node is in a pass, and so may be doing what its output
+// does not show yet. If it is, this node runs again when that pass has ended.
+func (p *Pass) Busy(address Address) bool {
+	p.loop.mu.Lock()
+	defer p.loop.mu.Unlock()
+	e := p.loop.entries[address]
+	if e == nil || !e.running {
+		return false
+	}
+	if !slices.Contains(e.settling, p.entry) {
+		e.settling = append(e.settling, p.entry)
+	}
+	return true
 }
 
 // Nudge pokes a node shortly after this pass has published its result.

@@ -216,6 +216,8 @@ func (g loopGraph) peer(address loop.Address) (state resource.TaskState) {
 	return state
 }
 
+func (g loopGraph) busy(address loop.Address) bool { return g.Busy(address) }
+
 func (g loopGraph) portHolders(port int) []loop.Address { return g.of.sup.ports.holders(port) }
 
 func (g loopGraph) health(address loop.Address) *resource.Health {

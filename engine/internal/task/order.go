@@ -84,6 +84,11 @@ func (d *Definition) isHook() bool {
 	return d.lifecycle().Hook != jobspec.Main && !d.lifecycle().Sidecar
 }
 
+// endsWith reports whether the task is stopped because other has ended, and so comes back with it.
+func (d *Definition) endsWith(other *Definition) bool {
+	return d.order.leader == other || slices.Contains(d.order.serves, other)
+}
+
 // ignores reports whether other is leaving a job in which d stays. Nothing but the
 // order of stops joins the two.
 func (d *Definition) ignores(other *Definition) bool {

@@ -104,7 +104,7 @@ func (d *decision) gates() (waiting []string, err error) {
 			waiting = append(waiting, string(g.Task.Address))
 		case g.until == ready && s.Ready && !s.RestartDue, g.until == started && d.hasStarted(g.Definition, s), g.until == ended && over:
 		case g.until == completed && s.Completed:
-		case over:
+		case over && (s.Failed || !g.endsWith(d.def)):
 			return nil, event.DependencyEnded.Wrap(fmt.Errorf("it cannot start, as %s has ended and never was ready", g.Task.Address))
 		default:
 			waiting = append(waiting, string(g.Task.Address))
@@ -160,9 +160,12 @@ func (d *decision) aheadInStopping(purpose purpose) (ahead []string) {
 		if purpose == toRestart && (!sibling || !d.pacing.Awaits()) {
 			continue
 		}
+		// A start that is under way shows in its state only when its pass has ended.
+		ends := !d.causeToEnd(other).None()
+		mayBeStarting := ends && d.busy(other.Task.Address)
 		s := d.peer(other.Task.Address)
 		denied := d.jobIsDenied() && !s.Spared && other.longLived()
-		if s.Unknown || (s.ProcessID != "" && (s.Stopping || denied || !d.causeToEnd(other).None() || (purpose == toRestart && d.restartsSoon(other, s)))) {
+		if s.Unknown || mayBeStarting || (s.MayRun() && (s.Stopping || denied || ends || (purpose == toRestart && d.restartsSoon(other, s)))) {
 			ahead = append(ahead, string(other.Task.Address))
 		}
 	}

@@ -51,6 +51,9 @@ type graph interface {
 	health(loop.Address) *resource.Health
 	value(loop.Address) loop.Input[resource.Value]
 
+	// busy reports whether another task is in a pass, and wakes this one after it.
+	busy(loop.Address) bool
+
 	// portHolders lists the tasks that have a process with a host port.
 	portHolders(port int) []loop.Address
 

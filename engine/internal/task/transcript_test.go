@@ -90,8 +90,10 @@ func (s *stage) Fraction() float64 { return 0 }
 
 func (s *stage) peer(a loop.Address) resource.TaskState { return s.peers[a] }
 func (s *stage) health(a loop.Address) *resource.Health { return s.verdicts[a] }
-func (s *stage) portHolders(int) []loop.Address         { return s.holders }
-func (s *stage) settled() bool                          { return true }
+func (*stage) busy(loop.Address) bool                   { return false }
+
+func (s *stage) portHolders(int) []loop.Address { return s.holders }
+func (s *stage) settled() bool                  { return true }
 
 func (s *stage) value(a loop.Address) loop.Input[resource.Value] {
 	for _, in := range s.inputs {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -112,7 +113,9 @@ func TestARenewalAtAnyStepOfARestartReachesTheSuccessor(t *testing.T) {
 }
 
 func TestADenialFailsTheJobWithinTwoSeconds(t *testing.T) {
-	w := newWorld(1, oneGroup(1, input{kind: template, name: "key", mode: noop, reads: []string{"../data/key"}}))
+	key, err := filepath.Rel(sourceDir.Path, dataDir+"/key")
+	must.NoError(t, err)
+	w := newWorld(1, oneGroup(1, input{kind: template, name: "key", mode: noop, reads: []string{key}}))
 	w.boot()
 	w.advance(2 * time.Second)
 	// The oracle objects to any job that fails, unless Vault has denied it.
@@ -186,7 +189,7 @@ func TestATaskThatExitsAtOnceGetsGrowingJitteredCappedDelays(t *testing.T) {
 
 func TestAnySequenceOfStartStopAndRestartLeavesOneInstance(t *testing.T) {
 	t.Parallel()
-	j := &job{groups: []group{{name: "g", count: 1, after: "db"}, {name: "db", count: 1, inputs: []input{reading(fromRemote, noop)}}}}
+	j := &job{groups: []group{{name: "g", count: 1, after: "db.t"}, {name: "db", count: 1, inputs: []input{reading(fromRemote, noop)}}}}
 	moves := []func(*world){
 		(*world).boot,
 		(*world).stop,

@@ -66,6 +66,7 @@ func (w *world) slot(address string) *slot {
 func (w *world) fillDisk(full bool) {
 	w.logf("* the disk is full: %t", full)
 	w.full, w.fullAt = full, w.now
+	w.fault()
 	w.disturb()
 }
 
@@ -109,6 +110,7 @@ func (b backend) Commit(changes []store.Change) error {
 		w.writes.records++
 		w.must(b.Memory.Commit(changes))
 		w.noteKeys(key)
+		w.noteRecords(changes)
 	})
 	if address, isOutput := strings.CutPrefix(key, resource.OutputPrefix); isOutput && landed && err != nil {
 		w.slot(address).unsure = true
@@ -152,6 +154,9 @@ func (f files) Put(d taskdir.Dir, next taskdir.Files) (wrote bool, err error) {
 	s := w.slot(address)
 	if f.e.dead() {
 		return false, errCrashed
+	}
+	if s.unsure || !sameFiles(s.files, next) {
+		w.noteInput(address)
 	}
 	if !s.damaged && sameFiles(s.files, next) {
 		if s.unsure {

@@ -22,6 +22,9 @@ type machine struct {
 	lastPID    int
 	driverDown bool
 
+	// pausedUntil is when a driver that is paused goes on.
+	pausedUntil time.Time
+
 	// The next call fails, after or before it has taken effect.
 	loseReply, loseRequest bool
 
@@ -48,6 +51,9 @@ type process struct {
 	env      []string
 	status   driver.Status
 	late     bool // its start took effect after the engine that asked was gone
+
+	doneAt time.Time // when a task that runs once will exit
+	ending
 
 	holds map[string]*content // by the address of the input
 	owed  map[string]bool     // the inputs that changed since it last read them
@@ -101,6 +107,7 @@ func (w *world) spawn(p *process) {
 			p.holds[in.address(p.task)] = w.parse(strings.Join(own, "\n"))
 		}
 	}
+	w.noteSpawn(p)
 	w.processes, w.actions = append(w.processes, p), append(w.actions, action{p.task, restart, w.now})
 	if w.checkTrust(); w.exitAtOnce {
 		w.exit(p, driver.Exit{Code: 1})
@@ -113,7 +120,8 @@ func (w *world) exit(p *process, exit driver.Exit) {
 		exit = driver.Exit{Code: -1, At: w.now}
 	}
 	p.status.Exit = &exit
-	if w.down(p.task); w.engine != nil && !w.driverDown {
+	w.noteExit(p)
+	if w.down(p.task); w.engine != nil && !w.driverDown && !w.driverPaused() {
 		w.engine.Tasks.Changed(driverName, p.id)
 	}
 }
@@ -122,6 +130,7 @@ func (w *world) exit(p *process, exit driver.Exit) {
 func (w *world) crashTask(task string) {
 	if p := w.processOf(task); p != nil {
 		w.exit(p, driver.Exit{Code: 1})
+		w.noteCrash(task)
 		w.disturb()
 	}
 }
@@ -142,6 +151,7 @@ func (w *world) reboot() {
 		w.down(p.task)
 	}
 	w.boots++
+	w.pausedUntil = time.Time{}
 	w.processes, w.inFlight, w.driverDown = nil, nil, false
 	w.disturb()
 }
@@ -155,7 +165,8 @@ type connection struct {
 // call carries out a request. The world may move on before and after.
 func (c *connection) call(name string, do func() error) error {
 	w := c.e.w
-	if c.e.pause(name); w.driverDown || w.loseRequest {
+	c.e.pause(name)
+	if c.awaitDriver(); w.driverDown || w.driverPaused() || w.loseRequest {
 		w.logf("* %s does not reach the driver", name)
 		w.loseRequest = false
 		w.disturb()
@@ -201,7 +212,7 @@ func (c *connection) Recover(_ context.Context, id string, _ []byte) (driver.Sta
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	w := c.e.w
-	if w.driverDown || c.e.dead() {
+	if w.driverDown || w.driverPaused() || c.e.dead() {
 		return driver.Status{}, errUnreachable
 	}
 	if p := w.byID(id); p != nil {
@@ -268,6 +279,7 @@ func (c *connection) Stop(_ context.Context, id, signal string, _ time.Duration)
 		}
 		if p.status.Exit == nil {
 			w.checkStop(p)
+			w.checkOrder(p)
 			w.exit(p, driver.Exit{Code: -1, Signal: signal})
 		}
 		return nil

@@ -1,10 +1,12 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/task"
 )
 
 // fate makes the random choices of a history.
@@ -34,6 +36,8 @@ func (f fate) step() {
 			f.changeVault()
 		case f.oneIn(4):
 			f.upset()
+		case f.oneIn(8):
+			f.command()
 		default:
 			f.change()
 		}
@@ -56,6 +60,9 @@ func (f fate) mend() {
 	if f.driverDown && f.oneIn(2) {
 		f.setDriverDown(false)
 	}
+	if f.engine != nil && f.awaitsOperator() && f.oneIn(3) {
+		f.startByHand(f.anySelector())
+	}
 	if f.outage && f.oneIn(3) {
 		f.setOutage(false)
 	}
@@ -76,7 +83,6 @@ func (f fate) mend() {
 // change is what can happen at any moment, even in the middle of a call.
 func (f fate) change() {
 	t := pick(f.rng, f.job.tasks...)
-	in := pick(f.rng, t.inputs...)
 	switch f.rng.IntN(14) {
 	case 0, 1, 2, 3, 4:
 		// With so few values, a source often goes back to an earlier one.
@@ -91,11 +97,52 @@ func (f fate) change() {
 	case 9:
 		f.restartByHand(t.address)
 	case 10:
-		f.rotate(in.address(t.address), false)
+		f.rotate(f.anyInput(t), false)
 	case 11, 12:
 		f.rotate(pick(f.rng, "signer.a", "signer.a", "signer.b", "issuer.ES256"), f.oneIn(3))
 	case 13:
 		f.setOutage(true)
+	}
+}
+
+// anyInput returns the address of one of a task's inputs, or of none.
+func (f fate) anyInput(t instance) string {
+	if len(t.addresses) == 0 {
+		return t.address + "/template.none"
+	}
+	return pick(f.rng, t.addresses...)
+}
+
+// anySelector picks a job, a group, an instance, or a task that keeps running.
+func (f fate) anySelector() task.Selector {
+	t := pick(f.rng, f.job.tasks...)
+	p := loop.Address(t.address).Parts()
+	s := task.Selector{Job: p.Job, Group: p.Group, Index: pick(f.rng, p.Index, task.AnyIndex)}
+	if f.oneIn(6) {
+		s.Group, s.Index = "", task.AnyIndex
+	} else if f.oneIn(3) && !t.runsOnce() {
+		s.Task = p.Task
+	}
+	return s
+}
+
+func (f fate) command() {
+	switch s := f.anySelector(); f.rng.IntN(4) {
+	case 0, 1:
+		f.stopByHand(s)
+	case 2:
+		f.startByHand(s)
+	case 3:
+		f.restartAll(s)
+	}
+}
+
+// meanwhile is what can happen without the engine.
+func (f fate) meanwhile() {
+	if f.oneIn(2) {
+		f.set(pick(f.rng, fromFile, fromRemote), fmt.Sprint(f.rng.IntN(3)))
+	} else if f.oneIn(2) {
+		f.crashTask(pick(f.rng, f.job.tasks...).address)
 	}
 }
 
@@ -121,9 +168,9 @@ func (f fate) changeVault() {
 
 func (f fate) upset() {
 	t := pick(f.rng, f.job.tasks...)
-	switch f.rng.IntN(12) {
+	switch f.rng.IntN(14) {
 	case 0, 1:
-		f.damage(pick(f.rng, t.inputs...).address(t.address), f.oneIn(2))
+		f.damage(f.anyInput(t), f.oneIn(2))
 	case 2, 3:
 		f.kill()
 	case 4:
@@ -141,6 +188,10 @@ func (f fate) upset() {
 		f.jump(f.upTo(2 * time.Hour))
 	case 11:
 		f.jump(-f.upTo(time.Hour))
+	case 12:
+		f.pauseEngine(f.upTo(20*time.Minute), f.meanwhile)
+	case 13:
+		f.pauseDriver(f.upTo(3 * time.Minute))
 	}
 }
 
@@ -149,8 +200,10 @@ func (f fate) maybeHold(call string) {
 		return
 	}
 	f.logf("* held: %s", call)
-	f.disturb()
-	f.heldSince = cmp.Or(f.heldSince, f.disturbed)
+	f.noteHold()
+	if f.oneIn(16) {
+		f.pauseEngine(f.upTo(2*time.Minute), f.meanwhile)
+	}
 	for range 1 + f.rng.IntN(2) {
 		f.change()
 		f.advance(f.upTo(4 * time.Second))

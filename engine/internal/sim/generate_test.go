@@ -14,7 +14,7 @@ func randomJobs(rng *rand.Rand) []*job {
 	for i := range 1 + rng.IntN(2) {
 		g := group{name: fmt.Sprint("g", i), count: pick(rng, 1, 1, 2)}
 		if i > 0 && rng.IntN(3) == 0 {
-			g.after = "g0"
+			g.after = "g0.t"
 		} else {
 			g.apart = i > 0 && withVault
 		}
@@ -26,12 +26,82 @@ func randomJobs(rng *rand.Rand) []*job {
 		}
 		j.groups = append(j.groups, g)
 	}
+	withParts := rng.IntN(3) == 0
+	if withParts {
+		addParts(rng, j)
+	}
 	versions := []*job{j}
 	for range 4 {
-		j = j.edited(func(j *job) { randomEdit(rng, &j.groups[rng.IntN(len(j.groups))], withVault) })
+		j = j.edited(func(j *job) {
+			if at := rng.IntN(len(j.groups)); len(j.groups[at].inputs) == 0 || rng.IntN(8) == 0 || (withParts && rng.IntN(2) == 0) {
+				reshape(rng, j, at)
+			} else {
+				randomEdit(rng, &j.groups[at], withVault && j.groups[at].isMain())
+			}
+		})
 		versions = append(versions, j)
 	}
 	return versions
+}
+
+// addParts gives the first group more tasks, and any task a shutdown_delay.
+func addParts(rng *rand.Rand, j *job) {
+	main := j.groups[0]
+	j.groups[0].part = pick(rng, "", leader)
+	for _, other := range []group{{task: "m"}, {task: "s", part: sidecar}, {task: "p", part: prestart}, {task: "z", part: poststop}} {
+		if rng.IntN(2) == 0 {
+			continue
+		}
+		if other.name, other.count = main.name, main.count; other.isMain() && j.groups[0].part != leader {
+			other.after = main.ref()
+		}
+		if rng.IntN(3) == 0 {
+			addInput(rng, &other, false)
+		}
+		j.groups = slices.Insert(j.groups, 1, other)
+	}
+	for i := range j.groups {
+		if g := &j.groups[i]; !g.runsOnce() {
+			g.delay = pick(rng, 0, time.Second, 3*time.Second)
+		}
+	}
+}
+
+// reshape scales, renames or removes a task or its group. A name keeps its part.
+func reshape(rng *rand.Rand, j *job, at int) {
+	was := j.groups[at]
+	inGroup := func(g group) bool { return g.name == was.name }
+	var change func(*group)
+	switch choice := rng.IntN(6); {
+	case choice == 0:
+		change = func(g *group) { g.name += "x" }
+	case choice == 1:
+		change = func(g *group) {
+			if g.task == was.task {
+				g.task = g.taskName() + "x"
+			}
+		}
+	case choice == 2 && at > 0 && inGroup(j.groups[at-1]):
+		j.groups = slices.Delete(j.groups, at, at+1)
+		return
+	case choice == 3 && !inGroup(j.groups[0]) && !was.apart:
+		j.groups = slices.DeleteFunc(j.groups, inGroup)
+		return
+	default:
+		change = func(g *group) { g.count = g.count%3 + 1 }
+		if was.count > 1 && choice%2 == 0 {
+			change = func(g *group) { g.count-- }
+		}
+	}
+	refs := map[string]string{}
+	for i := range j.groups {
+		g := &j.groups[i]
+		old := g.ref()
+		if inGroup(*g) {
+			change(g)
+		}
+		refs[old], g.after = g.ref(), refs[g.after]
+	}
 }
 
 func randomEdit(rng *rand.Rand, g *group, withVault bool) {
@@ -44,11 +114,9 @@ func randomEdit(rng *rand.Rand, g *group, withVault bool) {
 		return
 	}
 	in := &g.inputs[rng.IntN(len(g.inputs))]
-	switch rng.IntN(8) {
-	case 0:
-		g.revision++
+	switch 1 + rng.IntN(7) {
 	case 1:
-		g.count = g.count%3 + 1
+		g.revision++
 	case 2:
 		addInput(rng, g, withVault)
 	case 3:

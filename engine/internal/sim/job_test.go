@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,15 +23,35 @@ type job struct {
 	tasks  []instance
 }
 
-// group has one task, named "t".
+// group is one task of a group. Those of one group are next to each other, and agree
+// on its name, count and job.
 type group struct {
 	name     string
 	count    int
 	revision int    // in its environment
-	after    string // a group that it depends on
+	after    string // a task that it depends on, as GROUP.TASK
 	apart    bool   // it is in the job "k", and not in "j"
 	inputs   []input
+
+	task  string // "t" if empty
+	part  part
+	delay time.Duration // its shutdown_delay; with one, it has a service too
 }
+
+// part is what a task is in the life of its group. The zero value is a main task.
+type part string
+
+const (
+	leader   part = "leader" // a main task, which gives up when it fails
+	sidecar  part = "sidecar"
+	prestart part = "prestart"
+	poststop part = "poststop"
+)
+
+func (g *group) taskName() string { return cmp.Or(g.task, "t") }
+func (g *group) ref() string      { return g.name + "." + g.taskName() }
+func (g *group) isMain() bool     { return g.part == "" || g.part == leader }
+func (g *group) runsOnce() bool   { return g.part == prestart || g.part == poststop }
 
 func (g *group) job() string {
 	if g.apart {
@@ -180,18 +201,39 @@ func (j *job) hcl() string {
 				line("signer %q { ttl = %q }", name, j.signerTTL)
 			}
 		}
-		line("group %q {\ncount = %d\ntask \"t\" {\ndriver = %q\nenv { revision = %d }", g.name, g.count, driverName, g.revision)
-		if g.after != "" {
-			line(`depends_on = ["%s.t"]`, g.after)
+		if i == 0 || g.name != j.groups[i-1].name {
+			line("group %q {\ncount = %d", g.name, g.count)
 		}
+		line("task %q {\ndriver = %q\nenv { revision = %d }", g.taskName(), driverName, g.revision)
+		g.lifecycle(line)
 		for _, in := range g.inputs {
 			g.block(in, line)
 		}
-		if line("}\n}"); i == len(j.groups)-1 || g.job() != j.groups[i+1].job() {
+		if line("}"); i == len(j.groups)-1 || g.name != j.groups[i+1].name {
+			line("}")
+		}
+		if i == len(j.groups)-1 || g.job() != j.groups[i+1].job() {
 			line("}")
 		}
 	}
 	return b.String()
+}
+
+func (g *group) lifecycle(line func(string, ...any)) {
+	if g.after != "" {
+		line("depends_on = [%q]", g.after)
+	}
+	if g.delay > 0 {
+		line("shutdown_delay = %q\nservice {\nname = %q\n}", g.delay, g.taskName())
+	}
+	switch g.part {
+	case leader:
+		line("leader = true\nrestart {\nattempts = 0\nmode = \"fail\"\n}")
+	case sidecar:
+		line("lifecycle {\nhook = \"prestart\"\nsidecar = true\n}")
+	case prestart, poststop:
+		line("lifecycle { hook = %q }", g.part)
+	}
 }
 
 func (g *group) block(in input, line func(string, ...any)) {
@@ -243,7 +285,7 @@ func (j *job) load() (graph.Jobs, error) {
 	j.once.Do(func() {
 		for i, g := range j.groups {
 			for index := range g.count {
-				t := instance{address: fmt.Sprintf("%s/%s.%d/t", g.job(), g.name, index), group: &j.groups[i]}
+				t := instance{address: fmt.Sprintf("%s/%s.%d/%s", g.job(), g.name, index, g.taskName()), group: &j.groups[i]}
 				for _, in := range g.inputs {
 					t.addresses = append(t.addresses, in.address(t.address))
 				}
@@ -254,9 +296,6 @@ func (j *job) load() (graph.Jobs, error) {
 		if diags.HasErrors() {
 			j.err = fmt.Errorf("%w\n%s", diags, j.hcl())
 			return
-		}
-		for _, loaded := range set.Jobs {
-			loaded.Dir = sourceDir.Path
 		}
 		j.loaded = graph.Jobs{List: set.Jobs, Drivers: map[string]graph.DriverInfo{driverName: {}}}
 	})

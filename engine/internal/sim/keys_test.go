@@ -33,12 +33,13 @@ type ring struct {
 }
 
 type key struct {
-	root     *root // nil for a token key
-	from, to time.Time
-	made     time.Time
-	madeTick int
-	revoked  bool
-	lapsed   bool // it had expired before the clock was set back
+	root      *root // nil for a token key
+	from, to  time.Time
+	made      time.Time
+	madeTick  int
+	revoked   bool
+	revokedAt int  // a tick
+	lapsed    bool // it had expired before the clock was set back
 
 	// forced is why it may sign before every task trusts it.
 	forced grant
@@ -77,7 +78,7 @@ func (w *world) noteKeys(storeKey string) {
 		w.published = nil
 		for _, id := range stored.Banned {
 			if k := w.keys[id]; !k.revoked {
-				if k.revoked = true; !w.open(r.mayRevoke) {
+				if k.revoked, k.revokedAt = true, w.tick(); !w.open(r.mayRevoke) {
 					w.violate(noNeedlessAction, "a key of %s is revoked, and no one asked", r.address)
 				}
 			}

@@ -134,7 +134,7 @@ func (w *world) checkRevocation(l *lease) {
 		for _, address := range slices.Sorted(maps.Keys(p.holds)) {
 			switch {
 			case !p.holds[address].uses(l), slices.Contains(p.unread, address) && !w.current().has(address):
-			case replaced && !w.current().has(address):
+			case replaced && !w.current().has(address) && !w.leavesWith(address):
 				w.excuse(neverToBeReplaced)
 			default:
 				w.violate(heldLeasesLive, "%s is revoked, and a process has it from %s", l.name, address)

@@ -46,6 +46,8 @@ type oracle struct {
 	denied       map[string]int // the tick at which Vault last refused each role
 	loginPermits permits
 
+	stops
+	pauses
 	tally
 	trust
 }
@@ -53,7 +55,7 @@ type oracle struct {
 func newOracle() oracle {
 	return oracle{
 		denied: map[string]int{}, wentDown: map[string]int{}, edited: map[string]int{}, mayStop: map[string]int{},
-		tally: newTally(), trust: newTrust(),
+		stops: newStops(), pauses: pauses{downSeen: map[string]time.Duration{}}, tally: newTally(), trust: newTrust(),
 	}
 }
 
@@ -81,14 +83,17 @@ func (w *world) tick() int { w.ticks++; return w.ticks }
 func (w *world) disturb() { w.disturbed, w.disturbedAt = w.tick(), w.now }
 
 func (w *world) healthy() bool {
-	return w.engine != nil && !w.full && !w.driverDown && !w.outage && !w.exitAtOnce && !w.vault.down && w.vault.denies == ""
+	return w.engine != nil && !w.full && !w.driverDown && !w.driverPaused() && !w.outage && !w.exitAtOnce && !w.vault.down && w.vault.denies == ""
 }
 
 func (w *world) current() *job { return w.jobs[len(w.jobs)-1] }
 
-func (w *world) down(task string) { w.wentDown[task] = w.tick() }
+func (w *world) down(task string) { w.wentDown[task], w.downSeen[task] = w.tick(), w.seen }
 
-func (w *world) askedToStop(task string) { w.mayStop[task] = w.tick() }
+func (w *world) askedToStop(task string) {
+	w.mayStop[task] = w.tick()
+	w.noteCause(w.processOf(task))
+}
 
 // inputsOf returns a task's inputs in every job that may be in use.
 func (w *world) inputsOf(task string) (inputs []input) {
@@ -97,12 +102,16 @@ func (w *world) inputsOf(task string) (inputs []input) {
 			inputs = append(inputs, g.inputs...)
 		}
 	}
+	if t, left := w.left[task]; left {
+		inputs = append(inputs, t.inputs...)
+	}
 	return inputs
 }
 
 func (w *world) applied(next *job) {
 	if w.disturb(); len(w.jobs) > 0 && w.current() != next {
 		w.logf("* the job is now\n%s", lazy(next.hcl))
+		w.noteLeaving(next)
 		for _, t := range w.current().tasks {
 			w.noteEdit(t, next.task(t.address))
 		}
@@ -114,6 +123,7 @@ func (w *world) applied(next *job) {
 		}
 	}
 	w.jobs = append(w.jobs, next)
+	w.noteReturns()
 	for _, p := range w.running() {
 		for _, in := range w.inputsOf(p.task) {
 			if address := in.address(p.task); in.mode == noop {
@@ -157,6 +167,7 @@ func (w *world) noteEdit(old instance, next *group) {
 		}
 		if !reflect.DeepEqual(was, in) {
 			w.edited[old.address] = w.tick()
+			w.noteCause(w.processOf(old.address))
 		}
 		if s := w.slot(was.address(old.address)); in.revision != was.revision || in.ttl != was.ttl || !slices.Equal(in.signers, was.signers) {
 			w.permit(&s.permits, edited)
@@ -200,6 +211,7 @@ func (w *world) removed(address string) {
 	if w.current().has(address) {
 		w.violate(staysLocal, "the files of %s were removed, and it is in the job", address)
 	}
+	w.checkRemoval(address)
 	s := w.slot(address)
 	if s.content != nil {
 		s.removed = s.files
@@ -217,7 +229,10 @@ func (w *world) checkStart(task string) int {
 			lacks = append(lacks, w.lacks(instance{address: task, group: g}))
 		}
 	}
-	if len(lacks) == 0 {
+	if t, left := w.left[task]; left && t.part == poststop {
+		lacks = append(lacks, w.lacks(t))
+	}
+	if w.checkMayStart(task); len(lacks) == 0 {
 		w.violate(noNeedlessAction, "%s starts, and is not in the job", task)
 	} else if !slices.Contains(lacks, "") {
 		w.violate(inputsFirst, "%s starts, and %s", task, lacks[len(lacks)-1])
@@ -271,11 +286,13 @@ func (w *world) checkDelivery(p *process, m mode) (addresses []string) {
 
 func (w *world) checkStop(p *process) {
 	switch w.checked(noNeedlessAction); {
-	case w.stopping || w.mayStop[p.task] > p.born:
+	case w.stopping || w.mayStop[p.task] > p.born || w.isDismissed(p.task) || w.leaderless(p.task):
 	case w.mayBeDenied(loop.Address(p.task).Job()) && len(w.engine.Tasks.Denials()) > 0:
 	case slices.ContainsFunc(w.inputsOf(p.task), func(in input) bool { return in.mode == restart && w.changedFor(p, in.address(p.task)) }):
 	case w.edited[p.task] > max(p.born, w.recovered) && w.anyChangedSince(p):
 		w.excuse(decidedBeforeEdit)
+	case w.paused > p.born && w.open(w.paused):
+		w.violate(pausesHarmless, "%s is stopped after a pause, for no reason", p.task)
 	default:
 		w.violate(noNeedlessAction, "%s is stopped for no reason", p.task)
 	}
@@ -324,6 +341,7 @@ func (w *world) checkFresh() {
 	}
 	w.endExcuses()
 	w.checkLeasesEnd()
+	w.checkLeavingFiles()
 	for _, t := range w.current().tasks {
 		p := w.processOf(t.address)
 		if p == nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -78,6 +79,21 @@ var plantedBugs = map[string]struct {
 	}},
 	"a process that has exited is reported as running": {converges, func(w *world) {
 		w.wrapDriver = func(d task.Driver) task.Driver { return optimistic{d} }
+	}},
+	"a service is never withdrawn": {stopsInOrder, func(w *world) {
+		w.wrapShared = func(s shared.Store) shared.Store { return neverWithdrawn{s} }
+	}},
+	"a sidecar is stopped just before its main task": {stopsInOrder, func(w *world) {
+		w.wrapDriver = func(d task.Driver) task.Driver { return sidecarsFirst{d, w} }
+	}},
+	"a task's files are removed before it is stopped": {keptUntilGone, func(w *world) {
+		w.wrapDriver = func(d task.Driver) task.Driver { return hasty{d, w} }
+	}},
+	"the driver is never told to forget a process": {nothingStays, func(w *world) {
+		w.wrapDriver = func(d task.Driver) task.Driver { return hoarding{d} }
+	}},
+	"a process is taken for hung when its driver has not answered": {pausesHarmless, func(w *world) {
+		w.wrapDriver = func(d task.Driver) task.Driver { return &impatient{Driver: d} }
 	}},
 	"a lease is revoked where it should be renewed":        {heldLeasesLive, rerouting("sys/leases/renew", "sys/leases/revoke")},
 	"a token is only looked up where it should be revoked": {unusedLeasesEnd, rerouting("auth/token/revoke-self", "auth/token/lookup-self")},
@@ -178,6 +194,66 @@ type optimistic struct{ task.Driver }
 func (d optimistic) Recover(ctx context.Context, id string, handle []byte) (driver.Status, error) {
 	status, err := d.Driver.Recover(ctx, id, handle)
 	status.Exit = nil
+	return status, err
+}
+
+type neverWithdrawn struct{ shared.Store }
+
+func (s neverWithdrawn) Announce(key string, value []byte) {
+	if value != nil {
+		s.Store.Announce(key, value)
+	}
+}
+
+// sidecarsFirst takes an instance's sidecars down ahead of a task that they serve. It
+// spares those with a shutdown_delay, so that only the order is wrong.
+type sidecarsFirst struct {
+	task.Driver
+	w *world
+}
+
+func (d sidecarsFirst) Stop(ctx context.Context, id, signal string, timeout time.Duration) error {
+	for _, p := range d.w.running() {
+		if main, g := d.w.byID(id), d.w.spec(p.task); main != nil && g.part == sidecar && g.delay == 0 && instanceOf(p.task) == instanceOf(main.task) {
+			_ = d.Driver.Stop(ctx, p.id, signal, timeout) // the engine asks again
+		}
+	}
+	return d.Driver.Stop(ctx, id, signal, timeout)
+}
+
+// hasty removes the files of a task that has left the job, and then stops it.
+type hasty struct {
+	task.Driver
+	w *world
+}
+
+func (d hasty) Stop(ctx context.Context, id, signal string, timeout time.Duration) error {
+	if p, e := d.w.byID(id), d.w.engine; p != nil && e != nil {
+		for _, address := range d.w.left[p.task].addresses {
+			_ = e.env.Files.Remove(d.w.slot(address).dir, d.w.slot(address).files) // only a crash fails it
+		}
+	}
+	return d.Driver.Stop(ctx, id, signal, timeout)
+}
+
+type hoarding struct{ task.Driver }
+
+func (hoarding) Forget(context.Context, string) error { return nil }
+
+// impatient stops a process once its driver answers again.
+type impatient struct {
+	task.Driver
+	silent sync.Map
+}
+
+func (d *impatient) Recover(ctx context.Context, id string, handle []byte) (driver.Status, error) {
+	if _, was := d.silent.LoadAndDelete(id); was {
+		_ = d.Stop(ctx, id, "SIGKILL", 0) // Recover says what came of it
+	}
+	status, err := d.Driver.Recover(ctx, id, handle)
+	if errors.Is(err, driver.ErrRetry) {
+		d.silent.Store(id, true)
+	}
 	return status, err
 }
 

@@ -22,6 +22,11 @@ const (
 	staysLocal       promise = "failure stays local and visible"
 	converges        promise = "the engine converges"
 
+	stopsInOrder   promise = "tasks stop in order"
+	keptUntilGone  promise = "a leaving task keeps its inputs"
+	nothingStays   promise = "nothing stays behind"
+	pausesHarmless promise = "a pause harms no task"
+
 	heldLeasesLive  promise = "no held lease ends"
 	unusedLeasesEnd promise = "unused leases are revoked"
 	vaultSpared     promise = "no needless login or lease"
@@ -29,6 +34,7 @@ const (
 
 var promises = []promise{
 	noLostChange, noNeedlessAction, inputsFirst, oneCopy, wholeFiles, trustFirst, staysLocal, converges,
+	stopsInOrder, keptUntilGone, nothingStays, pausesHarmless,
 	heldLeasesLive, unusedLeasesEnd, vaultSpared,
 }
 

@@ -5,16 +5,22 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/task"
 )
 
 // unsettled returns the first thing that is not as the job and the sources say.
 func (w *world) unsettled() (broken promise, what string) {
-	for _, p := range w.running() {
-		if w.job.task(p.task) == nil {
-			return converges, p.task + " runs, and is not in the job"
-		}
+	if broken, what = w.unstopped(); broken != "" {
+		return broken, what
+	}
+	if what = w.remains(); what != "" {
+		return nothingStays, what
 	}
 	for _, t := range w.job.tasks {
+		if t.runsOnce() {
+			continue
+		}
 		for _, in := range t.inputs {
 			address := in.address(t.address)
 			switch s := w.slot(address); {
@@ -96,6 +102,9 @@ func (w *world) settle() {
 	if w.driverDown {
 		w.setDriverDown(false)
 	}
+	if w.driverPaused() {
+		w.resumeDriver()
+	}
 	if w.outage {
 		w.setOutage(false)
 	}
@@ -108,16 +117,27 @@ func (w *world) settle() {
 	if w.boot(); w.broken == nil && w.current() != w.job {
 		w.apply()
 	}
-	// An input that is as it should be may yet have a change in the store, or in a wait block.
-	w.advance(retryCap + time.Second)
-	if !w.until(recovery-retryCap, func() bool { broken, _ := w.unsettled(); return broken == "" }) && w.broken == nil {
-		broken, what := w.unsettled()
-		w.violate(broken, "%s after the last trouble, %s", recovery, what)
+	if w.broken == nil && w.awaitsOperator() {
+		w.await(w.unstopped)
+		for _, job := range []string{"j", "k"} {
+			w.startByHand(task.Selector{Job: job, Index: task.AnyIndex})
+		}
 	}
+	w.await(w.unsettled)
 	w.checked(converges)
 	w.checked(noLostChange)
 	w.endExcuses()
 	w.checkTrust()
+}
+
+// await gives the engine the time to recover, until nothing is amiss.
+func (w *world) await(amiss func() (promise, string)) {
+	// An input that is as it should be may yet have a change in the store, or in a wait block.
+	w.advance(retryCap + time.Second)
+	if !w.until(recovery-retryCap, func() bool { broken, _ := amiss(); return broken == "" }) && w.broken == nil {
+		broken, what := amiss()
+		w.violate(broken, "%s after the last trouble, %s", recovery, what)
+	}
 }
 
 // checkRestartIsSilent kills an engine that has nothing to do, and starts another.

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -14,8 +15,12 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
 )
 
-// sourceDir holds the job file, and the files that templates read.
-var sourceDir = taskdir.Dir{Path: "/job"}
+// sourceDir holds the files that templates read, in memory. A job that comes from
+// standard input has the working directory for its own.
+var sourceDir = func() taskdir.Dir {
+	dir, _ := os.Getwd() // without one, no job loads
+	return taskdir.Dir{Path: dir}
+}()
 
 var errOutage = fmt.Errorf("%w: Consul does not answer", fault.ErrUnreachable)
 

@@ -8,6 +8,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 )
 
 // trust is what the oracle has seen of certificates, tokens and keys. Each is
@@ -107,7 +108,7 @@ func (w *world) checkContent(address string, c *content, p *process, bundles []h
 			if w.checked(trustFirst); slices.Contains(b.roots, l.root) {
 				continue
 			}
-			if e := cmp.Or(w.excuseToLead(l.key), w.excuseToOutlive(&l.credential, p)); e != nil {
+			if e := cmp.Or(w.excuseToLead(l.key), w.excuseToOutlive(&l.credential, address, p)); e != nil {
 				w.excuse(e)
 			} else {
 				w.violate(trustFirst, "a live leaf of %q in %s does not verify against %s, as %s has it", l.Issuer.CommonName, address, b.name, b.task)
@@ -128,7 +129,7 @@ func (w *world) checkToken(address string, t *token, p *process) {
 			w.violate(trustFirst, "a token in %s does not verify", address)
 		}
 		t.verified = true
-	} else if e := w.excuseToOutlive(&t.credential, p); e != nil {
+	} else if e := w.excuseToOutlive(&t.credential, address, p); e != nil {
 		w.excuse(e)
 	} else {
 		w.violate(trustFirst, "the key of a live token in %s is not published", address)
@@ -145,7 +146,7 @@ func (w *world) excuseToLead(k *key) *excuse {
 
 // excuseToOutlive says why a credential may be about after its key was withdrawn, or is
 // nil. p is the process of its task.
-func (w *world) excuseToOutlive(c *credential, p *process) *excuse {
+func (w *world) excuseToOutlive(c *credential, address string, p *process) *excuse {
 	switch {
 	case w.open(c.lapsed):
 		return revived
@@ -154,7 +155,7 @@ func (w *world) excuseToOutlive(c *credential, p *process) *excuse {
 		return blockLeft
 	case w.open(w.stalled) || w.writeStalls():
 		return slowWrite
-	case p == nil && (w.stopping || w.open(w.stopped)):
+	case p == nil && (w.stopping || w.open(w.stopped) || (w.open(c.key.revokedAt) && w.mayHaveEnded(string(loop.Address(address).Task())))):
 		return taskStopped // nothing will read its files before they are renewed
 	}
 	return nil

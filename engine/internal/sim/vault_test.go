@@ -189,6 +189,7 @@ func (w *world) logIn(args arguments) (vault.Reply, error) {
 	var claims struct {
 		jwt.Claims
 		Allocation string `json:"nomad_allocation_id"`
+		Task       string `json:"nomad_task"`
 	}
 	signed, err := jwt.ParseSigned(args.JWT, []jose.SignatureAlgorithm{jose.ES256})
 	if err != nil || signed.Claims(w.jwks()[signed.Headers[0].KeyID], &claims) != nil || !w.now.Before(claims.Expiry.Time()) {
@@ -198,7 +199,7 @@ func (w *world) logIn(args arguments) (vault.Reply, error) {
 	if args.Role == w.vault.denies {
 		return refusal(http.StatusBadRequest, "role could not be found")
 	}
-	return w.tokenReply(w.issue(&lease{token: true, role: args.Role, holder: claims.Allocation, life: w.vault.tokenLife})), nil
+	return w.tokenReply(w.issue(&lease{token: true, role: args.Role, holder: claims.Allocation + "/" + claims.Task, life: w.vault.tokenLife})), nil
 }
 
 func (w *world) tokenReply(l *lease) vault.Reply {

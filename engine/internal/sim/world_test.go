@@ -30,7 +30,7 @@ import (
 )
 
 const (
-	dataDir = "/data"
+	dataDir = "/simulated"
 
 	// maxReadings is how often an engine may read a clock that stands still
 	// before it is said to spin.
@@ -126,7 +126,7 @@ func (w *world) boot() {
 	w.logf("* the engine starts")
 	e := &engine{w: w, watches: map[loop.Address][]string{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
-	w.engine = e
+	w.engine, w.bootSeen = e, w.seen
 	if err := e.open(); err != nil {
 		if !errors.Is(err, errCrashed) && !errors.Is(err, errDiskFull) {
 			w.violate(converges, "the engine cannot start: %v", err)
@@ -169,7 +169,7 @@ func (e *engine) open() (err error) {
 	if e.env.Shared, err = shared.OpenEmbedded(e.env.Store, e.Loop.Poke); err != nil {
 		return err
 	}
-	if w.wrapShared != nil {
+	if e.env.Shared = (registry{e.env.Shared, e}); w.wrapShared != nil {
 		e.env.Shared = w.wrapShared(e.env.Shared)
 	}
 	if err := e.guardShared(); err != nil {
@@ -205,7 +205,14 @@ func (e *engine) guardShared() error {
 func (w *world) apply() bool {
 	jobs, err := w.job.load()
 	if err == nil {
-		err = w.engine.Apply(jobs, false, func([]*task.Definition) { w.applied(w.job) })
+		var staying []*task.Definition
+		err = w.engine.Apply(jobs, false, func(all []*task.Definition) {
+			w.applied(w.job)
+			staying = all[:len(w.job.tasks)]
+		})
+		if err == nil && w.engine != nil {
+			w.forgetStopped(staying)
+		}
 	}
 	if err != nil && !errors.Is(err, errCrashed) && !errors.Is(err, errDiskFull) {
 		w.violate(converges, "the job was refused: %v", err)
@@ -213,7 +220,7 @@ func (w *world) apply() bool {
 	if errors.Is(err, errCrashed) {
 		w.mayHaveApplied(w.job)
 	}
-	return err == nil
+	return err == nil && w.engine != nil
 }
 
 // edit changes the job file, and reloads it if an engine runs.
@@ -234,6 +241,7 @@ func (w *world) kill() {
 	w.engine.cancel()
 	w.engine, w.crashIn = nil, 0
 	w.crashes++
+	w.fault()
 	w.forgetUnrecorded()
 	w.forgetLagReports()
 	w.forgetUnstored()
@@ -253,6 +261,7 @@ func (e *engine) publish(ev event.Event) {
 		e.w.logf("event: %s", ev.Record().Message)
 		e.w.events = append(e.w.events, ev)
 		e.w.noteLagReport(ev)
+		e.w.checkPatience(ev)
 	}
 }
 
@@ -322,11 +331,13 @@ func (w *world) until(d time.Duration, done func() bool) bool {
 		if !w.now.Before(end) {
 			break
 		}
-		if e := w.engine; e != nil && !e.next.IsZero() && e.next.Before(end) {
-			w.now = latest(w.now, e.next)
-		} else {
-			w.now = end
+		next := resource.Earliest(end, w.nextOnMachine())
+		if w.engine != nil {
+			next = resource.Earliest(next, w.engine.next)
 		}
+		next = latest(w.now, next)
+		w.seen, w.now = w.seen+next.Sub(w.now), next
+		w.runMachine()
 		w.checkFresh()
 	}
 	return false
@@ -335,6 +346,16 @@ func (w *world) until(d time.Duration, done func() bool) bool {
 // jump sets the clock, as a sleep or an operator does.
 func (w *world) jump(d time.Duration) {
 	w.logf("* the clock jumps by %s", d)
+	w.skip(d)
+	w.runMachine()
+}
+
+// skip moves the clock without a look from the engine.
+func (w *world) skip(d time.Duration) {
+	// A gap that ends before the engine meant to wake is like any other time to it.
+	if e := w.engine; d < 0 || w.depth > 0 || e == nil || e.next.IsZero() || w.now.Add(d).Sub(e.next) < time.Second {
+		w.seen += d.Abs()
+	}
 	w.noteJump(w.now.Add(d))
 	w.now, w.vault.lost = w.now.Add(d), w.vault.lost+max(-d, 0)
 	w.disturb()

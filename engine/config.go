@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/sources/vault"
 	"github.com/reconcile/reconcile/engine/internal/state"
 	"github.com/reconcile/reconcile/engine/internal/state/etcd"
 	"github.com/reconcile/reconcile/jobspec"
@@ -30,6 +31,9 @@ const (
 // Location is a [state.Location] as a caller gives it: its paths may be relative, and
 // an empty Node means the host's name.
 type Location state.Location
+
+// VaultLogin names a token file, or the files of an AppRole.
+type VaultLogin = vault.Login
 
 // Input is job files, and what it takes to read them.
 type Input struct {
@@ -66,6 +70,9 @@ type Config struct {
 	// URL at which verifiers reach it, and is made from Listen if empty.
 	Listen string
 	Issuer string
+
+	// VaultLogin is how the engine gets a Vault token of its own, if not from VAULT_TOKEN.
+	VaultLogin VaultLogin
 
 	SecretRefresh time.Duration
 	IssuerKeyTTL  time.Duration
@@ -139,6 +146,9 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.IssuerKeyTTL < 3*time.Second {
 		return c, errors.New("the life of an issuer key must be at least 3s")
+	}
+	if c.VaultLogin, err = c.VaultLogin.Resolve(); err != nil {
+		return c, err
 	}
 	if c.Logger == nil {
 		c.Logger = hclog.NewNullLogger()

@@ -39,7 +39,7 @@ func (c Config) env() *resource.Env {
 		Now: wallClock, Random: resource.NewRandom(store.NewKey()), NewKey: pki.NewKey, Log: c.Logger,
 		Pacing: resource.Patient{}, PortIsFree: portIsFree,
 		Files: taskdir.Disk(), Node: c.Node, IssuerURL: c.Issuer, SecretRefresh: c.SecretRefresh,
-		AllowRead: c.AllowRead, DenyRead: []string{c.DataDir},
+		AllowRead: c.AllowRead, DenyRead: append([]string{c.DataDir}, c.VaultLogin.Files()...),
 	}
 	if c.KeyFile != "" {
 		env.DenyRead = append(env.DenyRead, c.KeyFile)
@@ -51,7 +51,7 @@ func (c Config) env() *resource.Env {
 
 // graph returns the settings of the graph that a run and a plan have in common.
 func (c Config) graph() graph.Config {
-	return graph.Config{DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL, Vault: vault.FromEnvironment(wallClock)}
+	return graph.Config{DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL, Vault: vault.FromEnvironment(wallClock, c.VaultLogin)}
 }
 
 // host is enough to list the drivers, and to ask each about itself.

@@ -37,6 +37,10 @@ func runCommand() *cli.Command {
 			&cli.StringFlag{Name: "issuer", Usage: "the `URL` in each token's iss (default: made from --listen)"},
 			durationFlag("issuer-key-ttl", "90d", "sign tokens with one key for at most `DURATION`"),
 			durationFlag("secret-refresh", "30s", "read a Vault secret that has no lease every `DURATION`"),
+			&cli.StringFlag{Name: "vault-token-file", TakesFile: true, Usage: "take the engine's Vault token from `FILE`, and follow its changes"},
+			&cli.StringFlag{Name: "vault-role-id-file", TakesFile: true, Usage: "log the engine in to Vault with the AppRole role ID in `FILE`"},
+			&cli.StringFlag{Name: "vault-secret-id-file", TakesFile: true, Usage: "read that AppRole's secret ID from `FILE`"},
+			&cli.StringFlag{Name: "vault-approle-path", Usage: "the `PATH` at which AppRole is mounted (default: approle)"},
 			&cli.BoolFlag{Name: "no-output", Usage: "do not show what tasks write; their logs keep it"},
 			&cli.StringFlag{Name: "log-level", Value: "info", Usage: "show messages of `LEVEL` and above: trace, debug, info, warn, error or off"},
 			&cli.BoolFlag{Name: "log-json", Usage: "print messages and task output as JSON, one a line"},
@@ -73,6 +77,10 @@ func run(ctx context.Context, c *cli.Command) error {
 		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), Once: c.Bool("once"), NotifySystemd: true,
 		Logger: console.log, OnEvent: tidyAfterBursts(console.event), OnReport: console.report, OnStop: leave,
 		Version: currentVersion(),
+		VaultLogin: engine.VaultLogin{
+			TokenFile: c.String("vault-token-file"), RoleIDFile: c.String("vault-role-id-file"),
+			SecretIDFile: c.String("vault-secret-id-file"), AppRolePath: c.String("vault-approle-path"),
+		},
 	}
 	if !c.Bool("no-output") {
 		config.OnOutput = console.line

@@ -18,7 +18,7 @@ type Credential []byte
 // lent is a decoded [Credential].
 type lent struct {
 	caller
-	Login loop.Address `json:"login,omitempty"` // empty for the engine's token
+	Login loop.Address `json:"login,omitempty"` // empty for a token that the engine was given
 }
 
 // Credential returns a task's token, or the engine's if the task is nil or has no vault
@@ -28,6 +28,8 @@ func (v *Vault) Credential(p *loop.Pass, t *resource.Task) (Credential, *loop.Re
 	if t != nil && t.Spec.Vault != nil {
 		c.Login = loginAddress(t)
 		token = loop.Demand{Address: c.Login}
+	} else if v.config.Login.RoleIDFile != "" {
+		c.Login = engineTokenAddress
 	}
 	in := loop.Need[resource.Value](p, token)
 	if in.Value == nil || (c.Login != "" && (in.Value.Revoked || in.Value.Outdated || in.Value.Expired(v.env.Now()))) {
@@ -40,7 +42,7 @@ func (v *Vault) Credential(p *loop.Pass, t *resource.Task) (Credential, *loop.Re
 
 // CallerCredential returns the token of someone who has given a command, or else the engine's.
 func (v *Vault) CallerCredential(token string) Credential {
-	as := v.engineCaller()
+	as, _, _ := v.engineCaller() // without one, Vault's refusal says what to do
 	switch {
 	case token != "":
 		as = caller{Token: token, Namespace: as.Namespace, Who: "your VAULT_TOKEN"}
@@ -91,7 +93,7 @@ func (v *Vault) Call(ctx context.Context, with Credential, c Call) (Reply, error
 	v.relogged.Store(token.Login, token.ID)
 	v.refused.Store(token.Login, token.ID)
 	v.graph.Wake(token.Login)
-	return reply, fmt.Errorf("the token of %s is no longer known to Vault, so its task logs in again", token.Who)
+	return reply, fmt.Errorf("the token of %s is no longer known to Vault, so it logs in again", token.Who)
 }
 
 // IsAbsent reports whether Vault has answered that it has nothing at a path.

@@ -34,7 +34,7 @@ func TestOnlyVaultsOwnWordEndsALeaseOrMakesASecretAbsent(t *testing.T) {
 			t.Setenv(api.EnvVaultAddress, server.URL)
 			t.Setenv(api.EnvVaultAgentAddr, "")
 			now := func() time.Time { return epoch }
-			client := &client{FromEnvironment(now).Server, now}
+			client := &client{FromEnvironment(now, Login{}).Server, now}
 
 			_, err := client.do(t.Context(), caller{}, call{verb: Read, path: "a"})
 			must.Eq(t, c.own, statusOf(err) == http.StatusNotFound)

@@ -29,8 +29,9 @@ const (
 )
 
 // FromEnvironment returns the Vault that its own variables describe. It contacts nothing.
-func FromEnvironment(now func() time.Time) Config {
+func FromEnvironment(now func() time.Time, login Login) Config {
 	return Config{
+		Login:  login,
 		Server: &httpServer{now: now, slots: make(chan struct{}, maxInFlight)}, Parallel: maxInFlight,
 		Token: strings.TrimSpace(os.Getenv(api.EnvVaultToken)), Namespace: os.Getenv(api.EnvVaultNamespace),
 	}

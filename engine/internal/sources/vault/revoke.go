@@ -37,7 +37,7 @@ func (d *discard) name() string {
 func (v *Vault) callerFor(d *discard) (as caller, stands bool, err error) {
 	task := ownerOf(d.Subject)
 	if task == "" {
-		return v.engineCaller(), true, nil
+		return v.engineCaller()
 	}
 	if as.Who = string(task); d.Lease.LeaseID == "" {
 		return as, true, nil

@@ -167,6 +167,8 @@ func (n *revoker) publish(p *loop.Pass, d *discard) *resource.Value {
 		token := loop.Observe[resource.Value](p, parent.Discard()).Value
 		if current := loop.Observe[resource.Value](p, parent.Subject).Value; current != nil && part[caller](current.Answer.Text).ID == parent.ID {
 			token = current
+		} else if current != nil && parent.Subject == engineTokenAddress {
+			ends = resource.Earliest(ends, d.Lease.ParentEnds) // the engine's old token is not renewed
 		}
 		if token != nil {
 			ends = resource.Earliest(ends, token.ExpiresAt)

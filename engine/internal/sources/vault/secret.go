@@ -271,7 +271,9 @@ func (n *secret) update(ctx context.Context, p *loop.Pass, token loop.Input[reso
 	return loop.Result{WakeAt: n.nextAt(), Renewal: l.replacedNext(n.jitter)}
 }
 
-func (n *secret) logsIn() bool { return n.token.Address != engineTokenAddress }
+func (n *secret) logsIn() bool {
+	return n.token.Address != engineTokenAddress || n.vault.config.Login.RoleIDFile != ""
+}
 
 // polled reports whether the answer is one that only asking again keeps current. A
 // write is not made again unless what it gave ends.

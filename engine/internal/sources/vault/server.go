@@ -15,6 +15,9 @@ type Config struct {
 	// token's, and that of each block that names none.
 	Token, Namespace string
 
+	// Login, if it is set, takes the place of Token.
+	Login Login
+
 	// Parallel is how many revocations are made at once when a run ends. Zero is one.
 	Parallel int
 }

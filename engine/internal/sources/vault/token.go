@@ -1,8 +1,10 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -13,25 +15,17 @@ import (
 var engineTokenAddress = loop.NewAddress(loginKind, "token")
 
 func (v *Vault) engineToken() loop.Demand {
-	return loop.Demand{Address: engineTokenAddress, Kind: loginKind, New: func() loop.Node { return &engineToken{vault: v} }}
+	return loop.Demand{Address: engineTokenAddress, Kind: loginKind, New: func() loop.Node {
+		if v.config.Login.RoleIDFile != "" {
+			return &appRole{vault: v}
+		}
+		return &engineToken{vault: v}
+	}}
 }
 
-func (v *Vault) engineCaller() caller {
-	token := v.config.Token
-	as := caller{
-		ID: v.env.Store.Digest("vault token", []byte(token)), Token: token,
-		Namespace: v.config.Namespace, Who: "the engine's VAULT_TOKEN",
-	}
-	if token == "" {
-		// The call is still made, as a Vault Proxy may add a token to it.
-		as.Who = "a task with no vault block, while VAULT_TOKEN is not set"
-	}
-	return as
-}
-
-// engineToken is the node of the engine's own VAULT_TOKEN, which tasks with no vault
-// block read with. It can be renewed but not replaced, and is never stored. Its
-// answer is a [caller], as JSON.
+// engineToken is the node of a token that the engine is given, in VAULT_TOKEN or a file, and
+// that tasks with no vault block read with. The engine can renew it but not replace it, and
+// never stores it. Its answer is a [caller], as JSON.
 type engineToken struct {
 	vault  *Vault
 	as     caller
@@ -44,18 +38,40 @@ type engineToken struct {
 
 func onTime(from time.Time, period time.Duration) time.Time { return from.Add(period) }
 
+// Drop implements [loop.Dropper].
+func (n *engineToken) Drop(context.Context) {
+	if n.vault.config.Login.TokenFile != "" {
+		n.vault.env.Watch(engineTokenAddress)
+	}
+}
+
 func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	env := n.vault.env
-	if n.output == nil {
-		n.as = n.vault.engineCaller()
-		n.lease = lease{Token: n.as.Token, Namespace: n.as.Namespace}
-		n.output = &resource.Value{Version: 1}
-		n.output.Answer.Text = encode(n.as)
-		if n.known = n.as.Token == ""; !n.known {
-			return loop.Result{Output: n.output, WakeAt: env.Now()}
+	v := n.vault
+	if file := v.config.Login.TokenFile; file != "" {
+		v.env.Watch(engineTokenAddress, file)
+	}
+	as, _, err := v.engineCaller()
+	switch {
+	case err != nil && n.output == nil:
+		return loop.Result{Err: err}
+	case err == nil && (n.output == nil || as.ID != n.as.ID):
+		if n.output != nil {
+			v.env.Emit(event.Event{Address: engineTokenAddress, Type: event.Updated, Reason: event.InputChanged, Form: "{detail} was replaced", Detail: as.Who})
+		}
+		*n = engineToken{vault: v, as: as, lease: lease{Token: as.Token, Namespace: as.Namespace}, known: as.Token == ""}
+		n.output = &resource.Value{Version: resource.VersionOf([]byte(as.ID))}
+		if n.output.Answer.Text = encode(as); !n.known {
+			return loop.Result{Output: n.output, WakeAt: v.env.Now()}
 		}
 	}
+	// A file that has gone leaves the last token in use.
+	result := n.keepAlive(ctx, p)
+	result.Err = cmp.Or(result.Err, err)
+	return result
+}
 
+func (n *engineToken) keepAlive(ctx context.Context, p *loop.Pass) loop.Result {
+	env, file := n.vault.env, n.vault.config.Login.TokenFile
 	var err error
 	switch now := env.Now(); {
 	case !n.known:
@@ -74,11 +90,13 @@ func (n *engineToken) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		return loop.Result{Output: n.output}
 	case err != nil:
 		return loop.Result{Output: n.output, Err: err}
+	case n.lease.ended(env.Now()) && file != "":
+		return loop.Result{Output: n.output, Err: fmt.Errorf("%s has expired or was revoked; write a new one there", n.as.Who)}
 	case n.lease.ended(env.Now()):
 		return loop.Result{Output: n.output, Err: errors.New("VAULT_TOKEN has expired or was revoked; start the engine with a new one")}
 	}
 	renewAt := n.lease.prolongAt(env.Now())
-	if (renewAt.IsZero() || n.atMax) && !n.lease.Ends.IsZero() && !n.warned {
+	if (renewAt.IsZero() || n.atMax) && !n.lease.Ends.IsZero() && !n.warned && file == "" {
 		n.warned = true
 		env.Emit(event.Event{
 			Address: engineTokenAddress, Type: event.Warning, Reason: event.NotRenewable, Detail: n.lease.Ends.Format(time.RFC3339),

@@ -9,9 +9,26 @@ import (
 	"github.com/hashicorp/hcl/v2"
 )
 
-// TaskRef names a task of the same job.
+// TaskRef names a task. Job is empty for one of the same job.
 type TaskRef struct {
-	Group, Task string
+	Job, Group, Task string
+}
+
+// String spells the reference as depends_on does.
+func (r TaskRef) String() string {
+	if r.Job == "" {
+		return r.Group + "." + r.Task
+	}
+	return r.Job + "/" + r.Group + "/" + r.Task
+}
+
+// jobOrder is which of a job's tasks wait for which.
+type jobOrder struct {
+	tasks   map[TaskRef]*vertex
+	all     []*vertex // with the stages
+	foreign []foreignDependency
+
+	partial, cyclic bool
 }
 
 // vertex is a task, or a stage of a group's lifecycle. Stages keep the number
@@ -35,32 +52,39 @@ var ruleDependencyNeverRuns = NewRule("dependency-never-runs", "Dependency never
 
 // order resolves depends_on, and reports tasks that would wait for one another.
 func (l *loader) order(job *Job, partial bool) {
-	vertices, counts := map[TaskRef]*vertex{}, map[string]int{}
+	vertices := map[TaskRef]*vertex{}
+	job.order = jobOrder{tasks: vertices, partial: partial}
 	for _, g := range job.Groups {
-		counts[g.Name] = g.Count
 		for _, t := range g.Tasks {
-			vertices[TaskRef{g.Name, t.Name}] = &vertex{name: g.Name + "." + t.Name, task: t}
+			vertices[TaskRef{Group: g.Name, Task: t.Name}] = &vertex{name: g.Name + "." + t.Name, task: t}
 		}
 	}
-	var all []*vertex
+	var all, stages []*vertex
 	for _, g := range job.Groups {
 		prestart, main := new(vertex), new(vertex)
+		stages = append(stages, prestart, main)
 		for _, t := range g.Tasks {
-			v, n := vertices[TaskRef{g.Name, t.Name}], t.source.node
+			v, n := vertices[TaskRef{Group: g.Name, Task: t.Name}], t.source.node
 			all = append(all, v)
 			for i, name := range n.words("depends_on") {
 				at := n.itemAt("depends_on", i)
 				ref, found := findTask(vertices, g.Name, name)
+				if address, ok := parseTaskAddress(name); ok && address.Job == job.Name {
+					ref = TaskRef{Group: address.Group, Task: address.Task}
+					found = vertices[ref] != nil
+				} else if ok {
+					ref, found = address, true
+				}
 				switch {
+				case found && slices.Contains(t.DependsOn, ref):
+				case ref.Job != "":
+					t.DependsOn, job.order.foreign = append(t.DependsOn, ref), append(job.order.foreign, foreignDependency{v, ref, at})
 				case !found && !partial:
-					l.errorf(at, ruleUnknownTask, "The job has no task %q. Write TASK for one of this group, or GROUP.TASK.%s", name, l.suggestTask(vertices, g.Name, name))
-				case found && !slices.Contains(t.DependsOn, ref):
+					l.errorf(at, ruleUnknownTask, "The job has no task %q. Write TASK for one of this group, GROUP.TASK for one of this job, or JOB/GROUP/TASK.%s", name, l.suggestTask(vertices, g.Name, name))
+				case found:
 					t.DependsOn = append(t.DependsOn, ref)
 					v.edges = append(v.edges, edge{vertices[ref], "depends_on", at})
-					l.checkDependency(job.Type, g, t, vertices[ref].task, at)
-					if counts[ref.Group] == 0 && g.Count > 0 {
-						l.warnf(at, ruleDependencyNeverRuns, "The group %q has count = 0.", ref.Group)
-					}
+					l.checkDependency(job.Type, t, vertices[ref].task, at)
 				}
 			}
 			switch hook := t.Lifecycle.Hook; hook {
@@ -75,16 +99,17 @@ func (l *loader) order(job *Job, partial bool) {
 		}
 	}
 	for _, v := range all {
-		l.findCycle(v)
+		job.order.cyclic = l.findCycle(v) || job.order.cyclic
 	}
+	job.order.all = slices.Concat(all, stages)
 }
 
 // findTask allows for dots in the names of groups and tasks.
 func findTask(tasks map[TaskRef]*vertex, group, name string) (TaskRef, bool) {
-	ref := TaskRef{group, name}
+	ref := TaskRef{Group: group, Task: name}
 	for i := 0; tasks[ref] == nil && i < min(len(name), maxNameBytes+1); i++ {
 		if name[i] == '.' {
-			ref = TaskRef{name[:i], name[i+1:]}
+			ref = TaskRef{Group: name[:i], Task: name[i+1:]}
 		}
 	}
 	return ref, tasks[ref] != nil
@@ -115,12 +140,11 @@ type step struct {
 }
 
 // findCycle searches depth first, and reports the first cycle that it meets.
-func (l *loader) findCycle(start *vertex) {
+func (r *report) findCycle(start *vertex) (reported bool) {
 	if start.visited {
-		return
+		return false
 	}
 	start.visited, start.onPath = true, true
-	reported := false
 	for path := []step{{from: start}}; len(path) > 0; {
 		top := &path[len(path)-1]
 		if top.taken == len(top.from.edges) {
@@ -131,15 +155,16 @@ func (l *loader) findCycle(start *vertex) {
 		top.taken++
 		if next.onPath && !reported {
 			reported = true
-			l.reportCycle(path[slices.IndexFunc(path, func(s step) bool { return s.from == next }):])
+			r.reportCycle(path[slices.IndexFunc(path, func(s step) bool { return s.from == next }):])
 		} else if !next.visited {
 			next.visited, next.onPath = true, true
 			path = append(path, step{from: next})
 		}
 	}
+	return reported
 }
 
-func (l *loader) reportCycle(cycle []step) {
+func (r *report) reportCycle(cycle []step) {
 	var lines []string
 	var first hcl.Range
 	for i, s := range cycle {
@@ -160,5 +185,5 @@ func (l *loader) reportCycle(cycle []step) {
 		}
 		lines = append(lines, fmt.Sprintf("%s waits for %s (%s, %s)", s.from.name, to.name, e.reason, place(e.at)))
 	}
-	l.errorf(first, RuleDependencyCycle, "None of these tasks could start: %s.", strings.Join(lines, "; "))
+	r.errorf(first, RuleDependencyCycle, "None of these tasks could start: %s.", strings.Join(lines, "; "))
 }

@@ -1,6 +1,11 @@
 package jobspec
 
-import "testing"
+import (
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+)
 
 func TestDependenciesAreChecked(t *testing.T) {
 	runChecks(t, []check{
@@ -21,4 +26,24 @@ func TestDependenciesAreChecked(t *testing.T) {
 			"error: web.z waits for web.a (as a poststop task, <stdin>:9).",
 		},
 	})
+}
+
+func TestDependenciesOnOtherJobsAreChecked(t *testing.T) {
+	db := func(lines ...string) string {
+		return block(`job "db"`, block(`group "roles"`, taskBlock("set", strings.Join(lines, "\n"))))
+	}
+	on := func(name string) string { return inTask(`depends_on = ["` + name + `"] # here`) }
+	runChecks(t, []check{
+		{"unknown task", on("db/roles/sett") + db(), `error: Did you mean "db/roles/set"?`},
+		{"an index", on("db/roles.0/set") + db(), `error: Did you mean "db/roles/set"?`},
+		{"no group", on("db/set") + db(), "error: or JOB/GROUP/TASK"},
+		{"unknown job", on("dbs/roles/set") + db(), `refusal: None of the files has a job "dbs"`},
+		{"its own job by name", on("shop/web/app"), "error: web.app waits for web.app"},
+		{
+			"cycle", on("db/roles/set") + db(`depends_on = ["shop/web/app"]`),
+			"error: shop/web/app waits for db/roles/set (depends_on, <stdin>:5); db/roles/set waits for shop/web/app",
+		},
+	})
+	task := mustLoadTask(t, inTask(`depends_on = ["db/roles/set", "db/roles/set"]`)+db())
+	must.Eq(t, []TaskRef{{Job: "db", Group: "roles", Task: "set"}}, task.DependsOn)
 }

@@ -47,6 +47,8 @@ type Job struct {
 	Source *Source
 
 	Range hcl.Range
+
+	order jobOrder
 }
 
 var jobSchema = &blockSchema{

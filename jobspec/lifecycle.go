@@ -75,20 +75,23 @@ func (l *loader) checkLifecycles(g *groupSource) {
 	}
 }
 
-// checkDependency refuses a depends_on of t, in group g, that could never be met.
-func (l *loader) checkDependency(typ Type, g *Group, t *Task, target *Task, at hcl.Range) {
-	theirs := target.source.group.Group
+// checkDependency refuses a depends_on of t that could never be met. The type is that of the target's job.
+func (r *report) checkDependency(typ Type, t, target *Task, at hcl.Range) {
+	g, theirs := t.source.group.Group, target.source.group.Group
+	if theirs.Count == 0 && g.Count > 0 {
+		r.warnf(at, ruleDependencyNeverRuns, "The group %q has count = 0.", theirs.Name)
+	}
 	mine := t.Lifecycle
 	switch {
 	case mine.Hook == Poststop:
 		if g == theirs && !target.Lifecycle.endsByItself(typ) {
-			l.errorf(at, ruleInvalidLifecycle, "A poststop task starts when %q has ended, so it cannot wait for it to be ready. It needs no depends_on to follow it.", target.Name)
+			r.errorf(at, ruleInvalidLifecycle, "A poststop task starts when %q has ended, so it cannot wait for it to be ready. It needs no depends_on to follow it.", target.Name)
 		}
 	case target.Lifecycle.Hook != Poststop:
 	case g == theirs && mine.Hook != Poststart: // that is reported as a cycle
 	case g == theirs && mine.Sidecar:
-		l.errorf(at, ruleInvalidLifecycle, "A sidecar cannot wait for the poststop task %q, which starts when the sidecars have ended.", target.Name)
+		r.errorf(at, ruleInvalidLifecycle, "A sidecar cannot wait for the poststop task %q, which starts when the sidecars have ended.", target.Name)
 	case typ == Service && !slices.ContainsFunc(theirs.Tasks, func(o *Task) bool { return o.Leader && o.Lifecycle.endsByItself(typ) }):
-		l.errorf(at, ruleInvalidLifecycle, "The poststop task %q runs only when its service has stopped, so this task would not start while the job runs.", target.Name)
+		r.errorf(at, ruleInvalidLifecycle, "The poststop task %q runs only when its service has stopped, so this task would not start while the job runs.", target.Name)
 	}
 }

@@ -105,6 +105,7 @@ func (o *origin) load(secret []byte) (*Set, Diagnostics) {
 	checkJobNames(set.Jobs, &r)
 	checkStaticPorts(set.Jobs, &r)
 	checkSigners(set.Jobs, complete, &r)
+	checkOrderOfJobs(set.Jobs, complete && !o.opts.OnlyJobs, &r)
 	if diags = append(diags, r.list...); len(set.Jobs) == 0 && !diags.HasErrors() && !o.opts.OnlyJobs {
 		diags = append(diags, ruleNoJob.Errorf(hcl.Range{}, "None of the files given has a job block."))
 	}

@@ -23,6 +23,7 @@ type Task struct {
 	InputTimeout  time.Duration
 
 	Lifecycle Lifecycle
+	Rerun     bool // it runs again after it has ended, when an input or its definition changes
 	DependsOn []TaskRef
 	Restart   *Restart // nil when neither the task nor its group has the block
 	Logs      Logs
@@ -50,7 +51,7 @@ type Task struct {
 
 var taskSchema = &blockSchema{
 	label:  labelRequired,
-	args:   "+driver:name user leader:bool kill_signal:signal kill_timeout:duration shutdown_delay:duration input_timeout:duration depends_on:names !kind",
+	args:   "+driver:name user leader:bool kill_signal:signal kill_timeout:duration shutdown_delay:duration input_timeout:duration depends_on:names rerun:bool !kind",
 	public: "driver depends_on",
 	blocks: []nested{
 		{"config", anythingSchema}, {"env", stringsSchema}, {"meta", stringsSchema}, {"lifecycle", lifecycleSchema},
@@ -82,6 +83,7 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 		Name:          n.label(),
 		Driver:        n.word("driver", ""),
 		Leader:        n.flag("leader", false),
+		Rerun:         n.flag("rerun", false),
 		KillSignal:    n.word("kill_signal", ""),
 		KillTimeout:   n.duration("kill_timeout", 5*time.Second),
 		ShutdownDelay: max(n.duration("shutdown_delay", 0), g.shutdownDelay),
@@ -113,6 +115,7 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 	if len(t.Services) > 0 {
 		l.note("service registration in Consul", t.Services[0].Range)
 	}
+	l.checkRerun(g.job.Type, t)
 	l.checkEnv(n.block("env"))
 	l.checkConfigPorts(s)
 	l.keepDataFiles(t.Templates)

@@ -81,5 +81,5 @@ job shop {
 	must.True(t, second.Restart.Fail)
 	must.Eq(t, Update{MaxParallel: 3, MinHealthyTime: time.Second, HealthyDeadline: 5 * time.Minute, IgnoreChecks: true}, g.Update)
 	must.Eq(t, []Port{{Label: "http", To: 80}}, g.Ports)
-	must.Eq(t, []TaskRef{{"web", "first"}}, second.DependsOn)
+	must.Eq(t, []TaskRef{{Group: "web", Task: "first"}}, second.DependsOn)
 }

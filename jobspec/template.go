@@ -33,7 +33,7 @@ type Template struct {
 
 	Installs []Install
 	Change   ChangeMode
-	// ChangeStated is false when the block has no change_mode at all.
+	// ChangeStated is false when the block has no change_mode at all, and its task no rerun.
 	ChangeStated bool
 
 	Range       hcl.Range
@@ -86,6 +86,9 @@ func (d *decoder) template(n *node) *Template {
 		SourceRange:      n.at("data"),
 		data:             n.attr("data"),
 		file:             d.file,
+	}
+	if !t.ChangeStated && d.source.loaded.Rerun {
+		t.Change, t.ChangeStated = ChangeMode{Mode: ModeRestart, Range: n.rng}, true
 	}
 	if n.has("source") {
 		t.SourceRange = n.at("source")

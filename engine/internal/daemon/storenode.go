@@ -49,6 +49,7 @@ func (r *runner) openShared() (err error) {
 		}
 		return err
 	}
+	r.env.ManyHosts = true
 	config := r.config.Store
 	key, err := r.config.StoreKey()
 	if err != nil {

@@ -74,7 +74,7 @@ func (c *compiler) compile() (err error) {
 		return err
 	}
 	c.dropJobFiles(unused, needed)
-	c.arrange()
+	task.Arrange(c.definitions)
 	c.specs = append(c.sharedNodes(), c.specs...)
 	c.addServices()
 	c.connectRemovals()
@@ -106,16 +106,6 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 		}
 	}
 	return nil
-}
-
-func (c *compiler) arrange() {
-	byJob := map[string][]*task.Definition{}
-	for _, def := range c.definitions {
-		byJob[def.Task.Job.Name] = append(byJob[def.Task.Job.Name], def)
-	}
-	for _, defs := range byJob {
-		task.Arrange(defs)
-	}
 }
 
 // addTask adds a task that is in its job, with its inputs.

@@ -306,8 +306,8 @@ func (c *compiler) connectRemovals() {
 	waiting := map[[2]string][]loop.Address{} // by the job and group waited for
 	for _, def := range c.definitions[c.staying:] {
 		for _, ref := range def.Task.Spec.DependsOn {
-			if t := def.Task; t.Spec.Lifecycle.Hook == jobspec.Poststop && ref.Group != t.Group.Name {
-				key := [2]string{t.Job.Name, ref.Group}
+			if t := def.Task; t.Spec.Lifecycle.Hook == jobspec.Poststop && (ref.Job != "" || ref.Group != t.Group.Name) {
+				key := [2]string{cmp.Or(ref.Job, t.Job.Name), ref.Group}
 				waiting[key] = append(waiting[key], t.Address)
 			}
 		}

@@ -206,6 +206,22 @@ func (p *Pass) Settled() bool {
 	return false
 }
 
+// SettledAt reports whether another node's output is current: neither it nor anything
+// upstream of it has a pass to come. If not, this node will run again. Read the output after.
+func (p *Pass) SettledAt(address Address) bool {
+	l, self := p.loop, p.entry
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	path := l.findUpstream(l.entry(address), func(e *entry) bool { return e != self && (e.queued || e.running) })
+	if path == nil {
+		return true
+	}
+	if busy := path[len(path)-1]; !slices.Contains(busy.settling, self) {
+		busy.settling = append(busy.settling, self)
+	}
+	return false
+}
+
 // Blocking runs fn, which waits on something outside, without holding a worker.
 func (p *Pass) Blocking(fn func()) {
 	l := p.loop

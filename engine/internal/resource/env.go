@@ -52,6 +52,7 @@ type Env struct {
 	// ended, through any number of restarts of the engine.
 	Run uint64
 
+	ManyHosts bool   // Shared is not this host's alone
 	Node      string // this host's name
 	IssuerURL string
 	AllowRead []string // folders that templates may read

@@ -36,6 +36,15 @@ type TaskState struct {
 
 	Completed bool // it has run to its end, and that went well
 
+	// Rerun is set for a task with rerun.
+	Rerun *Rerun
+
+	// Standby says that it has Ended only until one of its inputs changes.
+	Standby bool
+
+	// Orders is what it tells the inputs that it defers, by address.
+	Orders map[loop.Address]Order
+
 	// RestartDue says that its restart waits only for a turn or for other tasks, and
 	// RestartBlocked that it waits for more. Restarting lasts from the stop of one
 	// process until the next is ready or has failed.

@@ -43,6 +43,10 @@ type Task struct {
 	// Installs has those of each of its inputs that has any.
 	Installs map[loop.Address][]Install
 
+	// Rolls says that its instances take turns to restart, and AfterRerun that it follows a
+	// task with rerun. See [Task.Defers].
+	Rolls, AfterRerun bool
+
 	mu       sync.Mutex
 	prepared bool
 	lastFrom time.Time

@@ -60,6 +60,8 @@ type Value struct {
 	// Steady, if set, is the value less what restarts alone change in it. It is for a reader
 	// that would itself be restarted, and so change the value again.
 	Steady *Value `json:"-"`
+
+	Handover `json:"-"`
 }
 
 // Content is what a value holds.

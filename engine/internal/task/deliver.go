@@ -47,12 +47,16 @@ func (d *decision) whileRunning() command {
 }
 
 // pending returns what the process has yet to be given. A poststop task is never restarted
-// for a change, or one whose inputs keep changing would never get to its end.
+// for a change, or one whose inputs keep changing would never get to its end. One with
+// rerun is left to finish, and runs again.
 func (d *decision) pending() pending {
 	if d.def.isPoststop() && d.record.Process.Asked == 0 {
 		return d.pendingBy(false)
 	}
-	return pendingFor(d.record.Process, d.def.digest(), d.inputs)
+	if d.def.reruns() && d.record.Process.Asked == 0 {
+		return pending{}
+	}
+	return pendingFor(d.record.Process, d.def.digest(), d.inputs).with(d.upcomingForRestart(), d.record.Process)
 }
 
 // deliver takes the actions that are pending, once it is time to.
@@ -60,7 +64,11 @@ func (d *decision) deliver() command {
 	if r := d.asked(isSignal); r != nil {
 		return signal{r.Signal, true}
 	}
+	d.takeOutsideTurn()
 	p := d.pending()
+	if d.record.Untried && !p.isRestart() {
+		d.record.Untried, d.dirty = false, true
+	}
 	if len(p.actions) == 0 {
 		d.pendingSince, d.settleSince = time.Time{}, time.Time{}
 		return d.delivered(loop.Result{})
@@ -99,7 +107,7 @@ func (d *decision) deliver() command {
 
 // delivered is conclude for a process that runs on.
 func (d *decision) delivered(result loop.Result) command {
-	result.Waiting = slices.Concat(result.Waiting, d.pass.failingChecks)
+	result.Waiting = slices.Concat(result.Waiting, d.pass.behind, d.pass.failingChecks)
 	return d.conclude(result)
 }
 
@@ -134,11 +142,21 @@ func (d *decision) restart(a action) command {
 		d.pass.status.RestartBlocked = true
 		return d.whileHeldBack(wait)
 	}
+	if a.byHand {
+		d.forgiveRejection()
+	}
+	upcoming, atOnce := d.upcomingForRestart(), d.record.Process.Asked == Restart
+	if behind := d.behindReruns(upcoming, a.redefined); len(behind) > 0 && atOnce {
+		return d.beginRestart()
+	} else if len(behind) > 0 && (a.redefined || !d.pendingBy(true).isRestart()) {
+		d.pass.status.RestartBlocked = true
+		return d.whileHeldBack(loop.Result{Waiting: behind})
+	}
 	d.pass.status.RestartDue = true
-	if claim := d.claim(); claim.Limit > 0 && d.pacing.Awaits() && d.record.Process.Asked != Restart {
+	if claim := d.claim(); claim.Limit > 0 && d.pacing.Awaits() && (!atOnce || len(upcoming) > 0) {
 		return takeTurn{claim: claim}
 	}
-	return d.beginRestart()
+	return d.restartOnNewFiles()
 }
 
 // checkStorm slows the restarts of a task whose inputs change whenever it starts, which

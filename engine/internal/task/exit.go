@@ -132,7 +132,7 @@ func (d *decision) exited(e exit) {
 		r.Resume = new(newStop(toRestart, why, why))
 		r.Resume.At = d.now
 	case e.Code == 0 && !d.def.longLived():
-		r.Ended, r.EndedIn = true, proc.BootID
+		r.Ended, r.EndedIn, r.Succeeded = true, proc.BootID, true
 		d.emit(event.Event{Type: event.Exited, Reason: e.reason(), Form: "{label} {detail}", Detail: e.String()})
 	case e.lost() && !d.def.longLived() && (d.def.Task.Job.Type == jobspec.Batch || d.def.isPoststop()):
 		// It may well have done its work, which is not for us to have done twice.

@@ -190,9 +190,41 @@ func (d *decision) whileHeld() command {
 		return d.beginStop(newStop(toRestart, definitionChanged))
 	case proc.Down != "":
 		d.pass.status.Down, d.pendingSince = true, time.Time{}
-		return d.conclude(loop.Result{Err: proc.downError(), Passive: true})
+		return d.whileServiceDown()
 	}
 	return nil
+}
+
+// whileServiceDown gives a service that is down its new files. It asks for a turn all the same,
+// so that it gets none at which a roll has halted.
+func (d *decision) whileServiceDown() command {
+	d.takeOutsideTurn()
+	if upcoming := d.upcomingForRestart(); len(upcoming) > 0 && len(d.behindReruns(upcoming, false)) == 0 {
+		if claim := d.claim(); claim.Limit > 0 && d.record.Turn == nil {
+			return takeTurn{claim: claim}
+		}
+		d.pass.taking = append(d.pass.taking, upcoming...)
+	}
+	return d.conclude(loop.Result{Err: d.record.Process.downError(), Passive: true})
+}
+
+func (d *decision) turnAnsweredWhileServiceDown(granted bool) command {
+	if !granted {
+		return d.conclude(loop.Result{Err: d.record.Process.downError(), Passive: true, WakeAt: d.now.Add(turnRetry)})
+	}
+	d.record.Untried = true
+	return d.whileServiceDown()
+}
+
+// restartServiceOnNewFiles lets in any files that may mend a restart which keeps failing.
+func (d *decision) restartServiceOnNewFiles() command {
+	if d.takeOutsideTurn(); d.record.Turn != nil || !d.def.Task.Rolls {
+		d.take(false)
+	}
+	if wait := d.awaitTaken(); wait != nil {
+		return wait
+	}
+	return restartService{}
 }
 
 // restartsService reports whether a stop is one for which the service must be restarted first.
@@ -207,6 +239,7 @@ func (d *decision) restartsService() bool {
 
 func (d *decision) serviceRestarted(o outcome) command {
 	proc := d.record.Process
+	d.record.Untried, d.dirty, d.pass.restartErr = false, d.dirty || d.record.Untried, o.err
 	if !o.done {
 		return d.fail(cmp.Or(o.err, errors.New("restarting: it was cut short")))
 	}

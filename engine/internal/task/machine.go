@@ -75,6 +75,8 @@ type memory struct {
 	// quickRestarts counts the restarts in a row for a change that came soon after a start.
 	quickRestarts int
 
+	rerunAt time.Time // when the start that a change has called for is due
+
 	discounted time.Duration // the unseen time that its deadlines allow for already
 }
 
@@ -94,9 +96,14 @@ type progress struct {
 	requests []request
 	undo     *machine
 
+	// taking is the upcoming outputs that it lets in, and behind the tasks that others wait for.
+	taking []input
+	behind []string
+
 	failingChecks []string
 	restartWait   loop.Result // what a restart waits for, while other actions go ahead of it
 	outOfTime     bool        // the stop took all of kill_timeout
+	restartErr    error       // of an external service
 	tookTurn      bool
 	proof         loop.Result // how the task is faring with a turn that it holds
 }
@@ -118,6 +125,7 @@ func (m machine) clone() machine {
 		m.record.Service = new(*s)
 	}
 	m.pass.failures, m.pass.status.Owed = slices.Clip(m.pass.failures), slices.Clip(m.pass.status.Owed)
+	m.pass.taking, m.pass.behind = slices.Clip(m.pass.taking), slices.Clip(m.pass.behind)
 	m.pass.requests = slices.Clone(m.pass.requests)
 	return m
 }

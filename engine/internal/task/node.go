@@ -31,6 +31,7 @@ type node struct {
 // New returns the node of a task.
 func New(sup *Supervisor, def *Definition) loop.Spec {
 	n := &node{sup: sup, env: sup.Env, address: def.Task.Address, label: def.Task.Label, def: def}
+	def.Task.Rolls = def.rolls(sup.Env.ManyHosts)
 	spec := loop.Spec{Address: n.address, Kind: resource.TaskKind, Node: n}
 	for _, in := range def.Inputs {
 		spec.Inputs = append(spec.Inputs, in.Address)
@@ -144,6 +145,9 @@ func (n *node) rest(p *loop.Pass, f facts) loop.Result {
 	result := n.pass.result
 	if err := n.save(); err != nil {
 		result.Err, result.Passive = err, false
+		if n.published != nil {
+			n.pass.status.Orders = n.published.Orders // an order must not be ahead of the record
+		}
 	}
 	status := n.publish(p)
 	result.Output = status
@@ -152,6 +156,7 @@ func (n *node) rest(p *loop.Pass, f facts) loop.Result {
 	letGo := f.otherDenied && n.spared && n.def.Initial && f.phase == Running
 	// One that was stopped by hand keeps the engine there to start it again.
 	awaited := status.Dismissed && !status.Leaving && f.phase == Running
+	awaited = awaited || (status.Standby && !n.def.isHook())
 	n.sup.report(n.address, (!status.Ended || awaited) && !status.Denied && !letGo, false)
 	return result
 }
@@ -229,3 +234,5 @@ func (g loopGraph) value(address loop.Address) loop.Input[resource.Value] {
 }
 
 func (g loopGraph) settled() bool { return g.Settled() }
+
+func (g loopGraph) settledAt(address loop.Address) bool { return g.SettledAt(address) }

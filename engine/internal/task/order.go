@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -22,7 +23,7 @@ type gate struct {
 	until milestone
 }
 
-// order is a task's place among the others of its job.
+// order is a task's place among the others.
 type order struct {
 	startAfter []gate
 	stopAfter  []*Definition
@@ -33,9 +34,13 @@ type order struct {
 
 	// cleanups are the poststop tasks, which must not be at work when it starts again.
 	cleanups []*Definition
+
+	// reruns are the tasks with rerun among startAfter. For a task that has rerun itself,
+	// mains are the main tasks of its instance.
+	reruns, mains []*Definition
 }
 
-// Arrange works out the order of all the tasks of one job, those that are leaving it
+// Arrange works out the order of all the tasks, those that are leaving their job
 // last. They stop in the reverse of the order in which they start, except that a leader
 // goes first and a sidecar outlasts the tasks that it serves.
 func Arrange(defs []*Definition) {
@@ -43,7 +48,7 @@ func Arrange(defs []*Definition) {
 	named := map[jobspec.TaskRef][]*Definition{}
 	for _, d := range defs {
 		t := d.Task
-		in, name := t.Address.Instance(), jobspec.TaskRef{Group: t.Group.Name, Task: t.Spec.Name}
+		in, name := t.Address.Instance(), jobspec.TaskRef{Job: t.Job.Name, Group: t.Group.Name, Task: t.Spec.Name}
 		instances[in], named[name] = append(instances[in], d), append(named[name], d)
 	}
 	for _, d := range defs {
@@ -55,8 +60,9 @@ func Arrange(defs []*Definition) {
 			}
 		}
 		for _, ref := range t.Spec.DependsOn {
+			ref.Job = cmp.Or(ref.Job, t.Job.Name)
 			targets := named[ref]
-			if ref.Group == t.Group.Name {
+			if ref.Job == t.Job.Name && ref.Group == t.Group.Name {
 				targets = slices.DeleteFunc(slices.Clone(siblings), func(o *Definition) bool { return o.Task.Spec.Name != ref.Task })
 			}
 			for _, other := range targets {
@@ -109,6 +115,9 @@ func (d *Definition) placeBeside(other *Definition) {
 	if other.Task.Spec.Leader && mine.Hook != jobspec.Poststop {
 		d.order.leader = other
 	}
+	if d.reruns() && theirs.Hook == jobspec.Main {
+		d.order.mains = append(d.order.mains, other)
+	}
 	if mine.Sidecar && theirs.Hook == jobspec.Main {
 		d.order.serves = append(d.order.serves, other)
 	}
@@ -127,6 +136,9 @@ func (d *Definition) follow(other *Definition) {
 	}
 	if !d.ignores(other) {
 		d.order.startAfter = append(d.order.startAfter, g)
+		if other.reruns() {
+			d.order.reruns, d.Task.AfterRerun = append(d.order.reruns, other), true
+		}
 	}
 	// An edit may have turned the order round since d was in the job.
 	if !d.isPoststop() && (d.Leaving == NotDismissed || !d.stopsAfter(other, map[*Definition]bool{})) {
@@ -144,5 +156,5 @@ func (d *Definition) stopsAfter(other *Definition, seen map[*Definition]bool) bo
 }
 
 func (d *Definition) sharesInstance(other *Definition) bool {
-	return d.Task.Group.Name == other.Task.Group.Name && d.Task.Instance.Index == other.Task.Instance.Index
+	return d.Task.Address.Instance() == other.Task.Address.Instance()
 }

@@ -32,10 +32,11 @@ func (d *decision) windingDown() bool {
 }
 
 // hasEnded reports whether another task has ended, as far as this one is concerned. One
-// that was stopped by hand may well come back, and takes no other task with it.
+// that was stopped by hand may well come back, and takes no other task with it. Nor does a
+// main task that waits to be run again.
 func (d *decision) hasEnded(other *Definition) bool {
 	s := d.peer(other.Task.Address)
-	return s.Ended && (!s.Dismissed || d.windingDown())
+	return s.Ended && (!s.Dismissed || d.windingDown()) && (!s.Standby || other.isHook())
 }
 
 // causeToEnd says why a task should not run any more, if that is so. Each task can work
@@ -93,7 +94,7 @@ func (d *decision) noMainRan() bool {
 // if one of them will never get there.
 func (d *decision) gates() (waiting []string, err error) {
 	for _, g := range d.def.order.startAfter {
-		if d.record.Resume != nil && !d.restartsAfter(g) {
+		if d.startsAheadOf(g) {
 			continue
 		}
 		s, over := d.peer(g.Task.Address), d.hasEnded(g.Definition)
@@ -103,6 +104,8 @@ func (d *decision) gates() (waiting []string, err error) {
 		case s.Dismissed && how == NotDismissed: // it has yet to learn that it is back, and may run again
 			waiting = append(waiting, string(g.Task.Address))
 		case g.until == ready && s.Ready && !s.RestartDue, g.until == started && d.hasStarted(g.Definition, s), g.until == ended && over:
+		case g.until == completed && s.Completed && g.reruns() && !d.caughtUp(g.Definition, d.origins()):
+			waiting = append(waiting, string(g.Task.Address))
 		case g.until == completed && s.Completed:
 		case over && (s.Failed || !g.endsWith(d.def)):
 			return nil, event.DependencyEnded.Wrap(fmt.Errorf("it cannot start, as %s has ended and never was ready", g.Task.Address))
@@ -116,6 +119,15 @@ func (d *decision) gates() (waiting []string, err error) {
 		}
 	}
 	return waiting, nil
+}
+
+// startsAheadOf reports whether a task that has run before may pass a gate unasked.
+func (d *decision) startsAheadOf(g gate) bool {
+	if g.until == completed && g.reruns() {
+		// The files that it has are those for which the other task has run.
+		return d.keepsFiles() && d.rerunOf(g.Definition).Succeeded
+	}
+	return d.record.Resume != nil && !d.def.reruns() && !d.restartsAfter(g)
 }
 
 // hasStarted reports whether a main task has had the start that this one follows, and not
@@ -164,7 +176,7 @@ func (d *decision) aheadInStopping(purpose purpose) (ahead []string) {
 		ends := !d.causeToEnd(other).None()
 		mayBeStarting := ends && d.busy(other.Task.Address)
 		s := d.peer(other.Task.Address)
-		denied := d.jobIsDenied() && !s.Spared && other.longLived()
+		denied := d.jobIsDenied() && other.Task.Job.Name == d.def.Task.Job.Name && !s.Spared && other.longLived()
 		if s.Unknown || mayBeStarting || (s.MayRun() && (s.Stopping || denied || ends || (purpose == toRestart && d.restartsSoon(other, s)))) {
 			ahead = append(ahead, string(other.Task.Address))
 		}

@@ -19,6 +19,9 @@ type action struct {
 	change jobspec.ChangeMode
 	inputs []input
 
+	// upcoming is the inputs whose files a restart has yet to take.
+	upcoming []input
+
 	// redefined is set on a restart that the task's own definition calls for.
 	redefined bool
 
@@ -65,6 +68,21 @@ func pendingFor(p *process, spec string, inputs []input) pending {
 	return d
 }
 
+// with adds the restart that upcoming outputs will call for. It covers every other action.
+func (d pending) with(upcoming []input, p *process) pending {
+	if len(upcoming) == 0 {
+		return d
+	}
+	if !d.isRestart() {
+		d.actions = []action{{change: jobspec.ChangeMode{Mode: jobspec.ModeRestart}}}
+	}
+	for _, in := range upcoming {
+		d.splay, d.expires = max(d.splay, in.Change.Splay), resource.Earliest(d.expires, p.Given[in.Address].ExpiresAt)
+	}
+	d.actions[0].upcoming = upcoming
+	return d
+}
+
 func sameAction(a, b jobspec.ChangeMode) bool {
 	return a.Mode == b.Mode && a.Signal == b.Signal && a.Script.Command == b.Script.Command && slices.Equal(a.Script.Args, b.Script.Args)
 }
@@ -94,8 +112,14 @@ func (a action) why() (event.Cause, []event.Cause) {
 	if a.byHand {
 		nearest, causes = append(nearest, event.AskedFor), append(causes, event.AskedFor)
 	}
+	var chains [][]event.Cause
 	for _, in := range a.inputs {
-		chain := in.current.Value.Causes()
+		chains = append(chains, in.current.Value.Causes())
+	}
+	for _, in := range a.upcoming {
+		chains = append(chains, in.upcoming().Why)
+	}
+	for _, chain := range chains {
 		nearest = append(nearest, chain[:min(1, len(chain))]...)
 		for _, cause := range chain {
 			if !slices.ContainsFunc(causes, func(c event.Cause) bool { return c.Text == cause.Text }) {
@@ -108,7 +132,7 @@ func (a action) why() (event.Cause, []event.Cause) {
 		reason = definitionChanged.Reason
 	} else if a.byHand {
 		reason = event.ByHand
-	} else if !slices.ContainsFunc(a.inputs, func(in input) bool { return !in.again }) {
+	} else if len(a.upcoming) == 0 && !slices.ContainsFunc(a.inputs, func(in input) bool { return !in.again }) {
 		reason = event.Unconfirmed
 	}
 	return reason.Because(strings.Join(event.Texts(nearest), ", ")), causes

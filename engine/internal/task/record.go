@@ -62,6 +62,14 @@ type record struct {
 	Backoff backoff     `json:"backoff,omitzero"`
 	Turn    *roll.Claim `json:"turn,omitempty"`
 	TurnAt  time.Time   `json:"turn_at,omitzero"`
+
+	// Untried is set from when a task takes new files in its turn until it starts on them.
+	Untried bool   `json:"untried,omitempty"`
+	Trial   *trial `json:"trial,omitempty"`
+
+	// Last is what the last process was started with. Succeeded says that one has ended well.
+	Last      *lastStart `json:"last,omitempty"`
+	Succeeded bool       `json:"succeeded,omitempty"`
 }
 
 type ref struct {

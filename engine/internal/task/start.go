@@ -40,6 +40,10 @@ func (d *decision) considerStart() command {
 	if d.def != nil && r.Ended && ((r.Failure != "" && r.FailedSpec != d.def.digest()) || d.mainRunsAgain()) {
 		d.revive()
 	}
+	if d.def != nil {
+		d.revertAfterFailure()
+		d.rerunIfDue()
+	}
 	switch {
 	case d.def == nil || (d.pass.status.Dismissed && !d.def.isPoststop()):
 		d.dirty, r.Resume = d.dirty || r.Resume != nil, nil
@@ -68,6 +72,18 @@ func (d *decision) considerStart() command {
 	if d.pass.status.Behind = len(behind) > 0; d.pass.status.Behind {
 		return d.conclude(loop.Result{Waiting: behind})
 	}
+	if next := d.awaitFiles(); next != nil {
+		return next
+	}
+	return d.startInTime()
+}
+
+// startInTime starts a task that has all it needs, once its delays are over.
+func (d *decision) startInTime() command {
+	r := &d.record
+	if d.pacing.Holds(d.now, d.rerunAt) {
+		return d.wakeAt(d.rerunAt)
+	}
 	if until := r.Backoff.At.Add(r.Backoff.Delay); !resource.Elapsed(d.now, r.Backoff.At, r.Backoff.Delay) && !d.changedSinceDeath() {
 		return d.conclude(loop.Result{WakeAt: until, Err: cmp.Or(r.Backoff.Reason, event.Unrecorded).Because(r.Backoff.Why).Err(), Passive: true})
 	}
@@ -81,6 +97,9 @@ func (d *decision) end(failure error) command {
 	d.pass.status.Ended, d.pass.status.Failed = true, failure != nil
 	if d.def == nil {
 		return d.conclude(loop.Result{})
+	}
+	if r := &d.record; r.Last != nil && d.def.longLived() {
+		r.Last, d.dirty = nil, true // it takes every file from now on
 	}
 	if r := &d.record; r.Started && !r.Released && slices.ContainsFunc(d.inputs, func(in input) bool { return in.current.Value == nil || len(in.current.Value.Marks) > 0 }) {
 		r.Released, d.dirty = true, true
@@ -175,7 +194,7 @@ func (d *decision) start() command {
 		proc.give(d.inputs)
 	}
 	proc.addToEnvironment(d.inputs)
-	d.record.Process, d.dirty = proc, true
+	d.record.Process, d.record.Untried, d.dirty = proc, d.record.Untried && proc.External, true
 	return storeStart{}
 }
 
@@ -245,6 +264,7 @@ func (d *decision) refuse(cause error) command {
 
 func (d *decision) dropProcess() {
 	left := d.record.Process.ref
+	d.record.Last = d.lastStartOf(d.record.Process)
 	d.record.Process, d.record.Leftover, d.dirty = nil, &left, true
 }
 

@@ -59,6 +59,9 @@ type graph interface {
 
 	// settled reports whether all that is upstream of the task has come to rest.
 	settled() bool
+
+	// settledAt is the same for another node, and that node itself.
+	settledAt(loop.Address) bool
 }
 
 // chance is a seeded source of IDs and delays.
@@ -282,6 +285,7 @@ func (d *decision) describe() {
 		s.Dir, s.Ports = d.def.Task.Dir.Path, d.def.Task.Instance.Ports
 	}
 	s.External = r.Service != nil && r.Service.Config != "" && !s.Leaving
+	s.Orders, s.Rerun = d.orders(), d.describeRerun()
 	s.Holds, s.HoldsKnown = d.holdings()
 	s.Holds = resource.MergeMarks(s.Holds, d.stillPresented())
 	d.describeDeliveries()

@@ -44,7 +44,7 @@ func (d *decision) whileStopping() command {
 		return d.wakeAt(due)
 	}
 	if d.restartsService() {
-		return restartService{}
+		return d.restartServiceOnNewFiles()
 	}
 	return terminate{spec.KillSignal, spec.KillTimeout}
 }

@@ -94,6 +94,7 @@ func (*stage) busy(loop.Address) bool                   { return false }
 
 func (s *stage) portHolders(int) []loop.Address { return s.holders }
 func (s *stage) settled() bool                  { return true }
+func (s *stage) settledAt(loop.Address) bool    { return true }
 
 func (s *stage) value(a loop.Address) loop.Input[resource.Value] {
 	for _, in := range s.inputs {

@@ -37,7 +37,11 @@ func (d *decision) checkHealth() (waiting []string, unhealthy string) {
 
 func (d *decision) claim() roll.Claim {
 	t := d.def.Task
-	return roll.Claim{Group: t.Address.Group(), Instance: t.Instance.Index, Task: t.Address, Limit: t.Group.Update.MaxParallel}
+	c := roll.Claim{Group: t.Address.Group(), Instance: t.Instance.Index, Task: t.Address, Limit: t.Group.Update.MaxParallel}
+	if c.Limit == 0 && t.Group.Update.AutoRevert {
+		c.Limit = math.MaxInt32 // only in its turn is an instance judged
+	}
+	return c
 }
 
 // turnAnswered restarts the task if it has a turn, or can wait no longer for one: no
@@ -48,10 +52,19 @@ func (d *decision) turnAnswered(c takeTurn, o outcome) command {
 	}
 	if d.awaitingTurn = true; o.done {
 		d.record.Turn, d.record.TurnAt, d.dirty, d.pass.tookTurn = &c.claim, d.now, true, true
+	}
+	switch proc := d.record.Process; {
+	case proc == nil:
+		return d.turnAnsweredWhileDown(o.done)
+	case proc.Down != "":
+		return d.turnAnsweredWhileServiceDown(o.done)
+	case o.done:
+		return d.restartOnNewFiles()
+	case proc.Asked == Restart:
 		return d.beginRestart()
 	}
 	wait := loop.Result{Waiting: []string{"a turn to restart in " + c.claim.Group}, WakeAt: d.now.Add(turnRetry)}
-	expires := d.pendingBy(true).expires
+	expires := d.pendingBy(true).with(d.upcomingForRestart(), d.record.Process).expires
 	if expires.IsZero() {
 		return d.whileHeldBack(wait)
 	}
@@ -59,8 +72,8 @@ func (d *decision) turnAnswered(c takeTurn, o outcome) command {
 	if wait.WakeBy(latest); d.now.Before(latest) {
 		return d.whileHeldBack(wait)
 	}
-	d.emit(event.Event{Type: event.Warning, Reason: event.OutOfTurn, Form: "{label} restarts out of turn: what it holds would expire"})
-	return d.beginRestart()
+	d.tell(event.Event{Type: event.Warning, Reason: event.OutOfTurn, Form: "{label} restarts out of turn: what it holds would expire"})
+	return d.restartOnNewFiles()
 }
 
 // tendTurn gives a turn back once the restarted process has been healthy for long
@@ -68,7 +81,7 @@ func (d *decision) turnAnswered(c takeTurn, o outcome) command {
 func (d *decision) tendTurn() command {
 	turn, status := d.record.Turn, &d.pass.status
 	if turn == nil {
-		if d.awaitingTurn && status.Owed == nil {
+		if d.awaitingTurn && status.Owed == nil && len(d.upcomingForRestart()) == 0 {
 			d.awaitingTurn = false
 			return leaveQueue{}
 		}
@@ -89,14 +102,22 @@ func (d *decision) turnReleased(o outcome) command {
 		return d.finish(loop.Result{WakeAt: d.now.Add(turnRetry)})
 	}
 	d.record.Turn, d.record.TurnAt, d.dirty, d.awaitingTurn = nil, time.Time{}, true, false
+	d.record.Untried, d.record.Trial = false, nil
 	return d.finish(loop.Result{})
 }
 
 func (d *decision) proveHealthy() (loop.Result, bool) {
 	r, update := &d.record, d.def.Task.Group.Update
+	if d.rejected() {
+		d.readySince = time.Time{}
+		return loop.Result{Err: d.halt(r.Trial.Failure + "; it was reverted to its last good files"), Passive: true}, false
+	}
+	if r.Untried && d.pass.status.Down && len(d.upcomingForRestart()) == 0 {
+		return loop.Result{}, true // it has its files, and no change starts an external service
+	}
 	// A process whose restart could not be begun has proved nothing by running on.
-	up := r.Process != nil && !r.Process.StartedAt.IsZero() && r.Process.Stop == nil && !d.pass.tookTurn
-	if up && (d.pass.status.Ready || update.IgnoreChecks) {
+	up := r.Process != nil && !r.Process.StartedAt.IsZero() && r.Process.Stop == nil && !d.pass.tookTurn && !r.Untried
+	if up && !d.pass.status.Down && (d.pass.status.Ready || update.IgnoreChecks) {
 		if d.readySince.IsZero() {
 			d.readySince = d.now
 		}
@@ -106,10 +127,12 @@ func (d *decision) proveHealthy() (loop.Result, bool) {
 
 	var why string
 	switch {
-	case d.pass.tookTurn || (r.Process != nil && r.Process.Stop != nil && r.Process.Stop.Purpose == toRestart):
+	case d.pass.restartErr != nil:
+		why = d.def.Task.Job.Sensitive.Hide(d.pass.restartErr.Error())
+	case d.pass.tookTurn || r.Untried || (r.Process != nil && r.Process.Stop != nil && r.Process.Stop.Purpose == toRestart):
 		// The restart has yet to be tried, and failures from before it say nothing.
 		return loop.Result{}, false
-	case r.Failure != "" || r.Backoff.Attempts > 0:
+	case r.Failure != "" || r.Backoff.Why != "":
 		why = cmp.Or(r.Failure, r.Backoff.Why)
 	case update.HealthyDeadline <= 0:
 		return loop.Result{}, false
@@ -118,10 +141,20 @@ func (d *decision) proveHealthy() (loop.Result, bool) {
 	default:
 		return loop.Result{WakeAt: r.TurnAt.Add(update.HealthyDeadline)}, false
 	}
-	err := event.RollHalted.Wrap(fmt.Errorf("the rolling restart of %s is halted at %s: %s", r.Turn.Group, d.label, why))
+	if d.revert(why) {
+		return loop.Result{WakeAt: d.now}, false
+	}
+	if update.AutoRevert {
+		why += "; it is not reverted, as " + d.whyNoRevert()
+	}
+	err := d.halt(why)
 	if !d.haltedAt.Equal(r.TurnAt) {
 		d.haltedAt = r.TurnAt
 		d.emit(event.Event{Type: event.Failed, Form: "{error}", Err: err})
 	}
 	return loop.Result{Err: err, Passive: true}, false
+}
+
+func (d *decision) halt(why string) error {
+	return event.RollHalted.Wrap(fmt.Errorf("the rolling restart of %s is halted at %s: %s", d.record.Turn.Group, d.label, why))
 }

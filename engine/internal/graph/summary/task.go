@@ -44,8 +44,9 @@ func describeTask(s fields.Sheet, of Task) {
 	s.Duration("input_timeout", t.InputTimeout)
 	s.Plain("lifecycle.hook", string(t.Lifecycle.Hook))
 	s.Flag("lifecycle.sidecar", t.Lifecycle.Sidecar)
+	s.Flag("rerun", t.Rerun)
 	for i, ref := range t.DependsOn {
-		s.Plain(fmt.Sprintf("depends_on[%d]", i), ref.Group+"."+ref.Task)
+		s.Plain(fmt.Sprintf("depends_on[%d]", i), ref.String())
 	}
 	if r := t.Restart; r != nil {
 		s.Plain("restart.attempts", strconv.Itoa(r.Attempts))
@@ -58,6 +59,7 @@ func describeTask(s fields.Sheet, of Task) {
 	s.Duration("update.min_healthy_time", u.MinHealthyTime)
 	s.Duration("update.healthy_deadline", u.HealthyDeadline)
 	s.Plain("update.health_check", map[bool]string{true: "task_states", false: "checks"}[u.IgnoreChecks])
+	s.Flag("update.auto_revert", u.AutoRevert)
 	s.Number("logs.max_files", t.Logs.MaxFiles)
 	s.Number("logs.max_file_size", int(t.Logs.MaxFileBytes>>20))
 	s.Flag("logs.disabled", t.Logs.Disabled)

@@ -3,6 +3,7 @@
 package draw
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 
@@ -58,7 +59,7 @@ func (b *builder) task(t *outline.Task) {
 		}
 	}
 	for _, ref := range t.Spec.DependsOn {
-		b.edge(b.node(resource.TaskKind, "", loop.AnyInstance(t.Group.Job.Name, ref.Group, ref.Task)), address, "depends_on")
+		b.edge(b.node(resource.TaskKind, "", loop.AnyInstance(cmp.Or(ref.Job, t.Group.Job.Name), ref.Group, ref.Task)), address, "depends_on")
 	}
 	if t.Spec.Lifecycle.Hook == jobspec.Main {
 		return

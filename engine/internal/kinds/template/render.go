@@ -25,6 +25,7 @@ type draft struct {
 	environ map[string]string
 	meta    rendering
 	why     []event.Cause
+	held    *heldRender // by the last pass
 
 	fromTask bool // a task can write the text
 	rendered bool // the text is the output of another block, and may hold its secrets
@@ -124,13 +125,21 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	if n.spec.Env {
 		u.Credentials = r.credentials(nil, u.Meta.Reads)
 	}
-	if held := n.verify(ctx, p, u.Content); held != nil {
-		return *held
+	n.origins = r.origins(nil)
+	if !d.held.madeFrom(u.Meta) {
+		if rejected := n.verify(ctx, p, u.Content); rejected != nil {
+			return *rejected
+		}
+		d.held = nil
+	}
+	if !n.handOver(p, r, &u, d.held) {
+		result.WakeBy(current.ExpiresAt)
+		return result
 	}
 	if err := n.Commit(u); err != nil {
 		return loop.Result{Err: err}
 	}
-	n.since, n.wasCurrent = time.Time{}, true
+	n.since, n.wasCurrent, n.held = time.Time{}, true, nil
 	// The write wakes no one, so another pass must let go of what is no longer read.
 	if d.why != nil && (u.Meta.Edition == edition || !slices.Equal(u.Meta.Reads, last.Reads)) {
 		result.WakeAt = n.Env.Now()

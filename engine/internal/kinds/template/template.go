@@ -31,6 +31,9 @@ type rendering struct {
 
 	// PrintsUnset is set while a text that edition 0 rendered prints a name with no value.
 	PrintsUnset bool `json:"prints_unset,omitempty"`
+
+	// Good is an earlier output, for as long as the task may ask to have it back.
+	Good *earlierOutput `json:"good,omitempty"`
 }
 
 type read struct {
@@ -55,10 +58,23 @@ type node struct {
 	// Both stand while the next is held back, so that its sources are not let go of.
 	tried   []query.Query
 	failure loop.Result
+
+	// held is the render that waits for the task to take it, and origins what the latest one read.
+	held    *heldRender
+	origins []resource.Origin
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	return n.Sync(func() loop.Result { return n.update(ctx, p) })
+	return n.Sync(func() loop.Result {
+		n.Amend(func(v *resource.Value) { v.Handover = resource.Handover{} })
+		err := n.tendGood(p)
+		result := loop.Result{Err: err}
+		if err == nil {
+			result = n.update(ctx, p)
+		}
+		n.offer(n.canRevert(p))
+		return result
+	})
 }
 
 func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
@@ -69,6 +85,8 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	for _, r := range last.Reads {
 		before.ask(r.Query)
 	}
+	held := n.held
+	n.held, n.origins = nil, before.origins(nil)
 	if end := before.renewedEnd(last.Reads); !end.IsZero() && !n.spec.Once {
 		// Its leases last even while it cannot be rendered again.
 		n.Amend(func(v *resource.Value) { v.ExpiresAt = resource.Earliest(end, last.TokensEnd) })
@@ -91,6 +109,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		return *blocked
 	}
 	next := &d.meta
+	next.Good, d.held = last.Good, held
 	earlier := current.Version != 0 && last.Edition < edition
 	sameText := current.Version != 0 && (next.Text == last.Text || earlier && n.textVersion(n.earlierText(d.text)) == last.Text)
 	if earlier && sameText && next.Run == last.Run && !n.Rotating() {
@@ -119,8 +138,10 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		return n.keep(content, last, before.trouble(nil))
 	default:
 		if until := n.holdUntil(p, before.reads(), current.ExpiresAt); !until.IsZero() {
-			if !n.wasCurrent || len(current.Marks) > 0 {
-				n.Defer() // it may hold a lease that was revoked when its task last ended
+			// It may hold a lease that was revoked when its task last ended, and those who
+			// follow a task with rerun must know that more is to come.
+			if n.held = held; !n.wasCurrent || len(current.Marks) > 0 || n.Task.Spec.Rerun {
+				n.Defer()
 			}
 			before.confined = d.fromTask
 			for _, q := range n.tried {

@@ -63,6 +63,7 @@ const (
 	RestartStorm    Reason = "restart_storm"
 	JobDenied       Reason = "job_denied"
 	RollHalted      Reason = "roll_halted"
+	Reverted        Reason = "reverted"
 	OutOfTurn       Reason = "out_of_turn"
 )
 

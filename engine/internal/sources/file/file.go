@@ -184,6 +184,8 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 		return loop.Result{Err: err}
 	}
 	if n.output == nil || n.output.Version != value.Version {
+		// Each job has a node of its own for a file.
+		value.Origins = []resource.Origin{{Name: "file " + n.path, State: value.Version}}
 		n.output = value
 	}
 	return loop.Result{Output: n.output}

@@ -51,7 +51,7 @@ func (n *secret) fetch(ctx context.Context, as caller, why event.Cause) error {
 	}
 	n.rotate, n.checked = false, true
 	r := &n.record
-	r.Namespace = as.Namespace
+	r.Namespace, r.Key = as.Namespace, n.key
 	if l != (lease{}) {
 		l.ID, l.Alias = n.env.Random.UUID(), n.alias
 	}
@@ -104,6 +104,9 @@ func (n *secret) ask(ctx context.Context, as caller) (Reply, error) {
 		n.mount = &m
 	}
 	c := n.request.call(*n.mount, path, params)
+	if n.key = ""; n.mount.Type == "kv" && n.request.verb == Read {
+		n.key = c.path + "?" + params.Encode()
+	}
 	if n.alias != "" {
 		c.what, c.hide = string(c.verb)+" "+n.alias, append(c.hide, piecesOf(n.request.path)...)
 	}

@@ -105,6 +105,14 @@ func sameAnswer(a, b query.Answer) bool {
 		bytes.Equal(canonical(a.Secret.Data), canonical(b.Secret.Data))
 }
 
+// stateOf is equal for two answers that hold the same data.
+func stateOf(a query.Answer) resource.Version {
+	if a.Secret == nil {
+		return resource.AbsentVersion
+	}
+	return resource.VersionOf(canonical(a.Secret.Data))
+}
+
 // canonical spells an object one way, whether it came from Vault or from the store.
 func canonical(object json.RawMessage) []byte {
 	fields := part[map[string]json.RawMessage](object)

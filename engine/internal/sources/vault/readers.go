@@ -87,7 +87,7 @@ func (r *readers) need(p *loop.Pass) need {
 	}
 	for _, task := range r.of("", tasks...) {
 		switch in := loop.Observe[resource.TaskState](p, task); {
-		case in.Value != nil && (!in.Value.Ended || in.Value.External):
+		case in.Value != nil && (!in.Value.Ended || in.Value.External || in.Value.Standby):
 			return needed
 		case in.Value == nil && in.Defined:
 			answer = needUnknown

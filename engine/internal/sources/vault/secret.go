@@ -34,6 +34,9 @@ type record struct {
 	Namespace string       `json:"namespace,omitempty"`
 	Lease     lease        `json:"lease,omitzero"`
 
+	// Key is the path that a key-value store was read at, however the template spelled it.
+	Key string `json:"key,omitempty"`
+
 	// Replaced is the leases that are yet to be discarded, and Readers the tasks that
 	// any of its leases may have reached.
 	Replaced []lease        `json:"replaced,omitempty"`
@@ -66,7 +69,8 @@ type secret struct {
 	output         *resource.Value
 
 	mount   *mount
-	checked bool // Vault has vouched for the lease since the engine started
+	key     string // for the record, from the last call
+	checked bool   // Vault has vouched for the lease since the engine started
 	rotate  bool
 
 	// An answer with no lease was read at readAt with the token readWith, and stands for readFor.
@@ -187,6 +191,12 @@ func (n *secret) value() resource.Value {
 	v.Answer, v.IssuedAt, v.ExpiresAt = r.Answer, r.IssuedAt, r.Lease.expires()
 	if r.Revoked { // which setting the clock back does not undo
 		v.ExpiresAt = resource.Earliest(v.ExpiresAt, n.env.Now())
+	}
+	// Each token has a node of its own for the same secret.
+	if r.Key != "" {
+		v.Origins = []resource.Origin{{Name: "vault " + r.Namespace + " " + r.Key, State: stateOf(r.Answer)}}
+	} else if r.Lease.ID == "" {
+		v.Origins = []resource.Origin{{Name: "vault " + r.Namespace + " " + n.request.path}}
 	}
 	if r.Lease.tracked() {
 		v.Marks = append(v.Marks, resource.Mark{Subject: n.address, Role: resource.Uses, ID: r.Lease.ID})

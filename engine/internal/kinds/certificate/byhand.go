@@ -58,7 +58,7 @@ func IssueByHand(ctx context.Context, env *resource.Env, ca *signer.Authority, q
 		Detail: fmt.Sprintf("serial number %s, valid until %s", issued.Certificate.Serial, chain[0].NotAfter.UTC().Format(time.RFC3339)),
 	})
 	if root := chain[len(chain)-1]; ca.Outside != nil && !slices.ContainsFunc(roots, root.Equal) {
-		ca.Outside.Offer(root)
+		ca.Outside.Offer(root, r.Now, time.Time{})
 		roots, issued.Warning = pki.Bundle(append(roots, root)), "its root is new, and is only now being delivered to the tasks"
 	}
 	key, err := pki.EncodeKey(r.Key)

@@ -86,7 +86,7 @@ func (n *node) update(p *loop.Pass) loop.Result {
 	if o.issued != nil {
 		meta = *o.issued
 		meta.FileNames = names
-	} else if current.Version == 0 || now.Before(meta.NotBefore) || !now.Before(meta.NotAfter) {
+	} else if current.Version == 0 || (!o.awaitsTrust && (now.Before(meta.NotBefore) || !now.Before(meta.NotAfter))) {
 		return o.result
 	}
 	// A leaf that is still valid stays, and the roots beside it are kept current.
@@ -124,7 +124,11 @@ type outcome struct {
 
 	// current says that the leaf is the one that the block calls for, though it may be due.
 	current bool
-	result  loop.Result
+
+	// awaitsTrust says that a new leaf waits for its root to reach every ca.crt, and so this one.
+	awaitsTrust bool
+
+	result loop.Result
 }
 
 // renew has a signer of this host issue a leaf, if one is due.

@@ -102,6 +102,8 @@ func (n *node) follow(p *loop.Pass, want request, ca *signer.Authority) (o outco
 	now := n.Env.Now()
 	if leaf := state.Leaf; leaf != nil && now.Before(leaf.NotAfter) && (has == nil || leaf.Version > has.Version) {
 		o = n.take(p, want, leaf, ca, o)
+	} else if has != nil && now.Before(has.NotBefore) {
+		o.result = untilValid(has)
 	}
 
 	lacking := o.issued == nil && (!has.ValidAt(now) || n.Rotating())
@@ -123,6 +125,11 @@ func (n *node) follow(p *loop.Pass, want request, ca *signer.Authority) (o outco
 		o.result.Renewal = state.Err == nil
 	}
 	return o
+}
+
+// untilValid waits for this host's clock to catch up with the CA's. Another leaf would be no earlier.
+func untilValid(l *order.Leaf) loop.Result {
+	return loop.Result{WakeAt: l.NotBefore, Waiting: []string{"its certificate to become valid, by this host's clock"}}
 }
 
 // idle reports whether the task has ended, and so has given up its login.
@@ -156,7 +163,7 @@ func (n *node) take(p *loop.Pass, want request, leaf *order.Leaf, ca *signer.Aut
 	}
 	now, root := n.Env.Now(), chain[len(chain)-1]
 	if now.Before(leaf.NotBefore) {
-		o.result.WakeAt, o.result.Waiting = leaf.NotBefore, []string{"its new certificate to become valid, by this host's clock"}
+		o.result = untilValid(leaf)
 		return o
 	}
 	made := issuance{Request: want, NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Leaf: leaf}
@@ -187,7 +194,7 @@ func (n *node) trusted(p *loop.Pass, ca *signer.Authority, root *x509.Certificat
 	if _, had := n.Current(); o.current && had.Leaf.ValidAt(now) && len(leaf.Why.Texts) == 0 {
 		expires = had.NotAfter
 	}
-	at, known := ca.TrustedAt(p, root, expires)
+	at, known := ca.TrustedAt(p, root, now, expires)
 	if known && !n.Env.Pacing.Holds(now, at) {
 		if !at.IsZero() && !now.Before(at) && ca.Ring.TrustedAt.IsZero() {
 			n.Env.Emit(event.Event{
@@ -197,7 +204,7 @@ func (n *node) trusted(p *loop.Pass, ca *signer.Authority, root *x509.Certificat
 		}
 		return true
 	}
-	if o.result.WakeAt = at; expires.IsZero() {
+	if o.result.WakeAt, o.awaitsTrust = at, true; expires.IsZero() {
 		o.result.Waiting = []string{fmt.Sprintf("every task to trust the new root of %s", ca.Address)}
 	}
 	return false

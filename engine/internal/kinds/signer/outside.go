@@ -29,7 +29,7 @@ type Outside struct {
 
 	mu      sync.Mutex
 	chain   []*x509.Certificate // as the CA last gave it
-	offered []*x509.Certificate // roots that leaves have come with
+	offered []offer
 }
 
 func (o *Outside) describe(d *resource.Description) {
@@ -45,24 +45,33 @@ func (o *Outside) describe(d *resource.Description) {
 	}
 }
 
-// candidate returns a valid root that the CA has shown and the ring lacks, or nil.
-func (o *Outside) candidate(r keyring.Ring, now time.Time) *keyring.Key {
+// offer is a root that a leaf has come with, and when the ring should have taken it up.
+type offer struct {
+	root *x509.Certificate
+	by   time.Time
+}
+
+// lacking returns the valid roots that the CA has shown and the ring lacks, the most urgent first.
+func (o *Outside) lacking(r keyring.Ring, now time.Time) []offer {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	unwanted := func(root *x509.Certificate) bool {
-		id := RootID(root)
-		return now.Before(root.NotBefore) || !now.Before(root.NotAfter) || slices.Contains(r.Banned, id) ||
+	unwanted := func(o offer) bool {
+		id := RootID(o.root)
+		return now.Before(o.root.NotBefore) || !now.Before(o.root.NotAfter) || slices.Contains(r.Banned, id) ||
 			slices.ContainsFunc(r.Keys(), func(k keyring.Key) bool { return k.ID == id })
 	}
 	o.offered = slices.DeleteFunc(o.offered, unwanted)
-	for _, root := range slices.Concat(o.offered, o.chain[max(0, len(o.chain)-1):]) {
-		if !unwanted(root) {
-			key := publicKey([]*x509.Certificate{root}, now)
-			key.Imported = true
-			return &key
-		}
+	all := slices.SortedStableFunc(slices.Values(o.offered), func(a, b offer) int { return a.by.Compare(b.by) })
+	if len(o.chain) > 0 {
+		all = append(all, offer{root: o.chain[len(o.chain)-1]})
 	}
-	return nil
+	return slices.DeleteFunc(all, unwanted)
+}
+
+func importedKey(root *x509.Certificate, now time.Time) keyring.Key {
+	key := publicKey([]*x509.Certificate{root}, now)
+	key.Imported = true
+	return key
 }
 
 // RootID returns the ID that the top of a [PrivateCA]'s chain has in its signer's ring.
@@ -74,12 +83,19 @@ func (a *Authority) Withdrawn(chain []*x509.Certificate) bool {
 	return slices.Contains(a.Ring.Banned, id) && !a.Ring.Vouches(id)
 }
 
-// Offer has the signer take up a root that a leaf has come with, in its next pass.
-func (o *Outside) Offer(root *x509.Certificate) {
+// Offer has the signer take up a root that a leaf has come with. A ring delivers one root
+// at a time, so this one may wait, for a share of what [Authority.TrustedAt] allows.
+func (o *Outside) Offer(root *x509.Certificate, now, expires time.Time) {
+	by := now.Add(hastyTimeout / 4)
+	if !expires.IsZero() {
+		by = now.Add(expires.Sub(now) / 4)
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !slices.ContainsFunc(o.offered, root.Equal) {
-		o.offered = append(o.offered, root)
+	if i := slices.IndexFunc(o.offered, func(o offer) bool { return o.root.Equal(root) }); i >= 0 {
+		o.offered[i].by = resource.Earliest(o.offered[i].by, by)
+	} else {
+		o.offered = append(o.offered, offer{root, by})
 	}
 }
 
@@ -94,14 +110,14 @@ const (
 // has yet to take the root up. For a new root that is a grace time after every task has it.
 // Tasks that lag are waited for less long than the leaf in use lasts, which ends at expires.
 // That is zero if there is no such leaf, or it should be replaced with no delay.
-func (a *Authority) TrustedAt(p *loop.Pass, root *x509.Certificate, expires time.Time) (time.Time, bool) {
+func (a *Authority) TrustedAt(p *loop.Pass, root *x509.Certificate, now, expires time.Time) (time.Time, bool) {
 	id, next := RootID(root), a.Ring.Next
 	switch {
 	case next != nil && next.ID == id:
 	case a.Ring.Vouches(id):
 		return time.Time{}, true
 	default:
-		a.Outside.Offer(root)
+		a.Outside.Offer(root, now, expires)
 		p.Nudge(a.Address)
 		return time.Time{}, false
 	}
@@ -217,14 +233,20 @@ func (n *outsideNode) follow(ctx context.Context, p *loop.Pass) loop.Result {
 	var seen keyring.Ring
 	ring, result := n.Sync(ctx, p, keyring.KeySource{
 		Wants: func(r keyring.Ring) event.Cause {
-			if seen = r; r.Next != nil || n.outside.candidate(r, n.Env.Now()) == nil {
+			if seen = r; r.Next != nil || len(n.outside.lacking(r, n.Env.Now())) == 0 {
 				return event.Cause{}
 			}
 			return event.InputChanged.Because("its CA has a new root")
 		},
+		Waiting: func(r keyring.Ring) (by time.Time) {
+			if roots := n.outside.lacking(r, n.Env.Now()); len(roots) > 0 {
+				by = roots[0].by
+			}
+			return by
+		},
 		New: func(now time.Time) (keyring.Key, error) {
-			if key := n.outside.candidate(seen, now); key != nil {
-				return *key, nil
+			if roots := n.outside.lacking(seen, now); len(roots) > 0 {
+				return importedKey(roots[0].root, now), nil
 			}
 			if n.unasked {
 				return n.standIn(now)
@@ -263,7 +285,5 @@ func (n *outsideNode) standIn(now time.Time) (keyring.Key, error) {
 	if root, err = pki.Sign(root, private.Public(), root, private); err != nil {
 		return keyring.Key{}, err
 	}
-	key := publicKey([]*x509.Certificate{root}, now)
-	key.Imported = true
-	return key, nil
+	return importedKey(root, now), nil
 }

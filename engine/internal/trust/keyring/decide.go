@@ -50,6 +50,9 @@ type facts struct {
 	// wanted, if set, is why a next key is needed ahead of that.
 	wanted event.Cause
 
+	// makeWayBy, if set, is when the next key must have made way for another that waits.
+	makeWayBy time.Time
+
 	lacking func(id string) []string // who may not trust a key yet
 	using   func(id string) []string // who may still hold something that it signed
 }
@@ -111,6 +114,9 @@ func decideNext(r Ring, f facts) step {
 		grace, patience = min(grace, revokedGrace), min(patience, revokedPatience)
 	}
 	deadline := r.Next.CreatedAt.Add(patience)
+	if !f.makeWayBy.IsZero() {
+		grace, deadline = min(grace, revokedGrace), resource.Earliest(deadline, f.makeWayBy)
+	}
 	// A host or a task that is found to lag during the grace time is waited for as well.
 	if lacking := f.lacking(r.Next.ID); r.TrustedAt.IsZero() || len(lacking) > 0 {
 		switch {

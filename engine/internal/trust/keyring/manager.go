@@ -45,6 +45,9 @@ type KeySource struct {
 	// Wants, if set, says why a ring should move to a new key before it is due.
 	// A next key that it objects to is replaced.
 	Wants func(r Ring) event.Cause
+
+	// Waiting, if set, returns by when a key that the ring lacks must become the next, or zero.
+	Waiting func(r Ring) time.Time
 }
 
 // Rotate implements [resource.Rotator].
@@ -159,6 +162,9 @@ func (m *Manager) plan(r Ring, source KeySource, h holdings) (step, *Ring, error
 	// Hosts that declare the ring differently would discard each other's next key for ever.
 	if source.Wants != nil && r.Active != nil && len(h.disagreeing(m.Spec)) == 0 {
 		f.wanted = source.Wants(r)
+	}
+	if source.Waiting != nil {
+		f.makeWayBy = source.Waiting(r)
 	}
 	switch {
 	case r.Active == nil:

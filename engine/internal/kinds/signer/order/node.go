@@ -234,7 +234,8 @@ func (n *node) decide(r record, w Want) (s step) {
 		consider(n.sign, n.signing, r.Hold, everyone.Hold)
 	case n.signing.holds(now):
 		s.wakeBy(n.signing.until)
-	case r.Open != nil && !n.tidying.holds(now) && s.call == nil:
+	case r.Open != nil && r.Open.RejectedAt.IsZero() && !n.tidying.holds(now) && s.call == nil:
+		// One that was rejected stays open, or a host with a wrong clock would order again and again.
 		s.call = n.abandon
 	case now.Before(ask):
 		s.wakeBy(ask)

@@ -34,6 +34,8 @@ func (f fate) step() {
 		switch {
 		case len(f.vault.calls) > 0 && f.oneIn(4):
 			f.changeVault()
+		case f.hasOutside() && f.oneIn(3):
+			f.changeCA()
 		case f.oneIn(4):
 			f.upset()
 		case f.oneIn(8):
@@ -71,6 +73,9 @@ func (f fate) mend() {
 	}
 	if f.vault.denies != "" && f.oneIn(2) {
 		f.deny("")
+	}
+	if f.ca.mood != "" && f.oneIn(3) {
+		f.setMood("")
 	}
 	if !f.oneIn(5) {
 		f.boot()

@@ -80,6 +80,9 @@ type historian struct {
 func (h *historian) live(seed uint64, prepare func(*world)) *world {
 	if family := seed / seedsPerFamily; h.versions == nil || h.family != family {
 		h.family, h.versions = family, randomJobs(rand.New(rand.NewPCG(family, 1)))
+		if family%5 == 4 {
+			moveOutside(rand.New(rand.NewPCG(family, 2)), h.versions)
+		}
 	}
 	w := newWorld(seed, h.versions[0])
 	prepare(w)

@@ -9,6 +9,10 @@ import (
 
 // checkIssuance asks for the reason behind a new leaf or token.
 func (w *world) checkIssuance(address string, s *slot, old *content) {
+	if s.kind == certificate && w.broken == nil && isOutside(s.content.leaves[0].root.signer) {
+		w.checkOutsideLeaf(address, old, s.content)
+		return
+	}
 	if old == nil || w.broken != nil || (s.kind != certificate && s.kind != identity) || slices.Equal(old.credentials(), s.content.credentials()) {
 		return
 	}
@@ -37,6 +41,7 @@ func (w *world) due(address string, c *content) bool {
 // rotated notes a `reconcile rotate`.
 func (w *world) rotated(address string, revoke bool) {
 	w.disturb()
+	w.noteRenewalAsked(address)
 	r := w.ringAt(address)
 	if kind := loop.Address(address).Parts().Kind; kind == string(login) || kind == "secret" {
 		w.permit(&w.loginPermits, loginAskedFor)
@@ -65,6 +70,7 @@ func (w *world) noteJump(to time.Time) {
 		return
 	}
 	w.setBack = tick
+	w.noteSetBack()
 	for _, k := range w.keys {
 		k.lapsed = k.lapsed || !w.now.Before(k.to)
 	}

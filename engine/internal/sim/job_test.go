@@ -198,7 +198,11 @@ func (j *job) hcl() string {
 		if i == 0 || g.job() != j.groups[i-1].job() {
 			line("job %q {", g.job())
 			for _, name := range j.signers() {
-				line("signer %q { ttl = %q }", name, j.signerTTL)
+				if isOutside(name) {
+					line("signer %q {\nvault { role = %q }\n}", name, name)
+				} else {
+					line("signer %q { ttl = %q }", name, j.signerTTL)
+				}
 			}
 		}
 		if i == 0 || g.name != j.groups[i-1].name {

@@ -158,7 +158,11 @@ func (w *world) checkSwitch(r *ring, old, next *key) {
 func (w *world) noteLagReport(e event.Event) {
 	if e.Type == event.Warning && e.Why() == event.TrustLagging {
 		w.checked(staysLocal)
-		w.ringAt(string(e.Address)).unreported = false
+		if r := w.ringAt(string(e.Address)); r != nil {
+			r.unreported = false
+		} else {
+			w.noteOutsideLag(e.Address)
+		}
 	}
 }
 

@@ -83,7 +83,8 @@ func (w *world) tick() int { w.ticks++; return w.ticks }
 func (w *world) disturb() { w.disturbed, w.disturbedAt = w.tick(), w.now }
 
 func (w *world) healthy() bool {
-	return w.engine != nil && !w.full && !w.driverDown && !w.driverPaused() && !w.outage && !w.exitAtOnce && !w.vault.down && w.vault.denies == ""
+	return w.engine != nil && !w.full && !w.driverDown && !w.driverPaused() && !w.outage && !w.exitAtOnce && !w.vault.down && w.vault.denies == "" &&
+		w.ca.mood == "" && !w.now.Before(w.ca.quietAt)
 }
 
 func (w *world) current() *job { return w.jobs[len(w.jobs)-1] }
@@ -112,6 +113,7 @@ func (w *world) applied(next *job) {
 	if w.disturb(); len(w.jobs) > 0 && w.current() != next {
 		w.logf("* the job is now\n%s", lazy(next.hcl))
 		w.noteLeaving(next)
+		w.ca.jobChanged = w.tick()
 		for _, t := range w.current().tasks {
 			w.noteEdit(t, next.task(t.address))
 		}

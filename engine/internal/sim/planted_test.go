@@ -45,6 +45,9 @@ var plantedBugs = map[string]struct {
 			}
 		}
 	}},
+	"a back-off is stored for other settings than the signer's": {caSpared, func(w *world) {
+		w.wrapShared = func(s shared.Store) shared.Store { return holdSpoiler{s} }
+	}},
 	"each start of the engine writes a record": {noNeedlessAction, func(w *world) {
 		w.wrapEnv = func(env *resource.Env) { _ = env.Store.Put("started", w.now) }
 	}},
@@ -273,6 +276,16 @@ func (s backdater) Swap(ctx context.Context, w shared.Write) error {
 	if strings.HasPrefix(w.Key, s.prefix) && json.Unmarshal(w.Value, &ring) == nil && ring.Next != nil {
 		s.alter(&ring)
 		w.Value, _ = json.Marshal(ring)
+	}
+	return s.Store.Swap(ctx, w)
+}
+
+// holdSpoiler spoils each back-off that an order stores, other than for a time that the CA named.
+type holdSpoiler struct{ shared.Store }
+
+func (s holdSpoiler) Swap(ctx context.Context, w shared.Write) error {
+	if strings.HasPrefix(w.Key, shared.Orders) && w.Value != nil {
+		w.Value = []byte(strings.ReplaceAll(string(w.Value), `"settings":["`, `"settings":["other `))
 	}
 	return s.Store.Swap(ctx, w)
 }

@@ -30,12 +30,14 @@ const (
 	heldLeasesLive  promise = "no held lease ends"
 	unusedLeasesEnd promise = "unused leases are revoked"
 	vaultSpared     promise = "no needless login or lease"
+
+	caSpared promise = "no needless order"
 )
 
 var promises = []promise{
 	noLostChange, noNeedlessAction, inputsFirst, oneCopy, wholeFiles, trustFirst, staysLocal, converges,
 	stopsInOrder, keptUntilGone, nothingStays, pausesHarmless,
-	heldLeasesLive, unusedLeasesEnd, vaultSpared,
+	heldLeasesLive, unusedLeasesEnd, vaultSpared, caSpared,
 }
 
 // excuse is a reason to let a failed check pass. docs/reliability.md lists each by
@@ -82,6 +84,9 @@ var (
 	neverHeard        = newExcuse(vaultSpared, "reply lost")
 	letGo             = newExcuse(vaultSpared, "given up")
 	loginAskedFor     = newExcuse(vaultSpared, "rotated by hand")
+
+	attemptAskedFor = newExcuse(caSpared, "asked for by hand")
+	waitForgotten   = newExcuse(caSpared, "clock set far back")
 )
 
 // grant is an excuse that was given at a tick. It ends when the engine next recovers.

@@ -29,6 +29,8 @@ func (w *world) unsettled() (broken promise, what string) {
 				return wholeFiles, address + " is missing or damaged"
 			case s.content.expired(w.now) || s.content.early(w.now):
 				return noLostChange, address + " is not valid now"
+			case w.unrevoked(in, s.content) != nil:
+				return noLostChange, address + " " + w.unrevoked(in, s.content).Error()
 			case !w.asAsked(t, in, s.content):
 				return noLostChange, address + " is out of date:\n" + s.content.plain
 			}
@@ -114,8 +116,14 @@ func (w *world) settle() {
 	if w.vault.denies != "" {
 		w.deny("")
 	}
+	if w.ca.mood != "" {
+		w.setMood("")
+	}
 	if w.boot(); w.broken == nil && w.current() != w.job {
 		w.apply()
+	}
+	if w.now.Before(w.ca.quietAt) {
+		w.advance(w.ca.quietAt.Sub(w.now))
 	}
 	if w.broken == nil && w.awaitsOperator() {
 		w.await(w.unstopped)

@@ -64,6 +64,7 @@ type world struct {
 	disk
 	sources
 	vault vaultState
+	ca    caState
 	oracle
 
 	// crashIn counts down the writes and driver calls that the engine has left,
@@ -103,7 +104,7 @@ func newWorld(seed uint64, j *job) *world {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, job: j, keyTTL: j.signerTTL}
 	w.files, w.slots = taskdir.Overlay(nil), map[string]*slot{}
 	w.values = map[string]string{}
-	w.oracle = newOracle()
+	w.oracle, w.ca = newOracle(), newCAState()
 	w.set(fromFile, "0")
 	w.set(fromRemote, "0")
 	w.set(fromVariable, "0")
@@ -164,7 +165,7 @@ func (e *engine) open() (err error) {
 	e.Graph = graph.New(e.env, graph.Config{
 		DataDir: dataDir, BootID: fmt.Sprint(w.boots), IssuerKeyTTL: w.keyTTL,
 		Driver: func(string) task.Driver { return d },
-		Vault:  vault.Config{Server: server, Token: engineToken}, Consul: consulServer{e},
+		Vault:  vault.Config{Server: server, Token: engineToken}, Consul: consulServer{e}, ReplaceCA: e.replaceCA,
 	})
 	if e.env.Shared, err = shared.OpenEmbedded(e.env.Store, e.Loop.Poke); err != nil {
 		return err
@@ -312,6 +313,7 @@ func (w *world) drain() {
 	w.checkTrust()
 	if w.depth == 0 && !e.dead() {
 		w.checkAtRest()
+		w.checkOrdersAtRest()
 		w.checkDenials()
 	}
 }

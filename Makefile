@@ -18,8 +18,9 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 30s
 
 DEBIAN_PACKAGES := nginx-light haproxy dbus-daemon postgresql etcd-server etcd-client docker-registry \
-	skopeo podman crun busybox-static openssl curl iproute2 fish git
+	skopeo podman crun busybox-static openssl curl iproute2 fish git knot
 CONDA_PACKAGES := vault=2.0.1 consul=1.7.3 golangci-lint=2.12.2 buf=1.66.0
+GO_PROGRAMS := github.com/letsencrypt/pebble/v2/cmd/pebble@v2.10.3
 
 need = command -v $(1) >/dev/null || { echo '$(1) is missing: run `make tools`' >&2; exit 1; }
 
@@ -47,6 +48,7 @@ lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-li
 
 tools: ## Install the servers that tests use, the linter and buf
 	@bash .ci/install-conda "$(TOOLS)" $(CONDA_PACKAGES)
+	@bash .ci/install-go "$(TOOLS)" $(GO_PROGRAMS)
 	@bash .ci/install-debian $(DEBIAN_PACKAGES)
 
 generate: ## Generate the Go code of the driver protocol

@@ -35,3 +35,8 @@ func FreeAddress(t testing.TB) string {
 	t.Fatal("no port is free")
 	return ""
 }
+
+func listens(address string) bool {
+	conn, err := net.Dial("tcp", address)
+	return err == nil && conn.Close() == nil
+}

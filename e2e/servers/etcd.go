@@ -2,13 +2,7 @@ package servers
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
@@ -71,7 +65,8 @@ func startEtcd(t testing.TB, members int, secure bool) *Etcd {
 		e.Dirs = append(e.Dirs, filepath.Join(t.TempDir(), "data"))
 	}
 	if secure {
-		e.makeCertificate()
+		e.CertFile, e.KeyFile, e.tls = selfSigned(t)
+		e.CAFile = e.CertFile
 	}
 	e.connect("")
 	e.StartAll()
@@ -263,28 +258,4 @@ func (e *Etcd) addUser(name, password string) {
 	must.NoError(e.t, err)
 	_, err = e.Client.UserGrantRole(ctx, name, name)
 	must.NoError(e.t, err)
-}
-
-// makeCertificate makes one certificate that is its own CA, for both ends.
-func (e *Etcd) makeCertificate() {
-	t, dir := e.t, e.t.TempDir()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must.NoError(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "etcd"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
-		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}
-	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must.NoError(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must.NoError(t, err)
-	e.CertFile, e.KeyFile = filepath.Join(dir, "etcd.crt"), filepath.Join(dir, "etcd.key")
-	e.CAFile = e.CertFile
-	must.NoError(t, os.WriteFile(e.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}), 0o600))
-	must.NoError(t, os.WriteFile(e.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
-	pair, err := tls.LoadX509KeyPair(e.CertFile, e.KeyFile)
-	must.NoError(t, err)
-	e.tls = &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool()}
-	e.tls.RootCAs.AddCert(pair.Leaf)
 }

@@ -2,7 +2,6 @@ package servers
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,9 +27,6 @@ auth: { htpasswd: { realm: test, path: users } }
 
 	cmd := exec.Command(program, "serve", "config.yml")
 	cmd.Dir, cmd.Env = dir, []string{"OTEL_TRACES_EXPORTER=none"}
-	runDaemon(t, cmd, os.Kill, func() bool {
-		conn, err := net.Dial("tcp", address)
-		return err == nil && conn.Close() == nil
-	})
+	runDaemon(t, cmd, os.Kill, func() bool { return listens(address) })
 	return address
 }

@@ -6,8 +6,10 @@ import (
 	"net/url"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/hashicorp/hcl/v2"
+	"golang.org/x/net/idna"
 )
 
 // Certificate is a certificate block. Its files go in secrets/NAME.
@@ -99,6 +101,11 @@ func (d *decoder) certificate(n *node) *Certificate {
 			}
 		}
 	}
+	for i, name := range c.DNSNames {
+		if !d.pending(n, "dns_names", name) {
+			c.DNSNames[i] = inASCII(name)
+		}
+	}
 	each("dns_names", ruleInvalidDNSName, c.DNSNames, checkDNSName)
 	each("uris", ruleInvalidURI, c.URIs, CheckURI)
 	each("ip_addresses", ruleInvalidIPAddress, d.texts(n, "ip_addresses", forInputs), func(text string) error {
@@ -145,12 +152,29 @@ func (d *decoder) usages(n *node, c *Certificate) {
 	}
 }
 
+// inASCII returns an international name in its xn-- form, and any other text as it is.
+func inASCII(name string) string {
+	if isASCII(name) {
+		return name
+	}
+	host := strings.TrimPrefix(name, "*.")
+	converted, err := idna.Lookup.ToASCII(host)
+	if err != nil {
+		return name
+	}
+	return strings.TrimSuffix(name, host) + converted
+}
+
+func isASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(c rune) bool { return c > unicode.MaxASCII })
+}
+
 func checkDNSName(name string) error {
 	if _, err := netip.ParseAddr(name); err == nil {
 		return errors.New("is an IP address, and belongs in ip_addresses")
 	}
-	if strings.ContainsFunc(name, func(c rune) bool { return c >= 0x80 }) {
-		return errors.New("is not ASCII; write an international name in its xn-- form")
+	if !isASCII(name) {
+		return errors.New("is not a valid international name")
 	}
 	for label := range strings.SplitSeq(strings.TrimPrefix(name, "*."), ".") {
 		if len(name) > 253 || label == "" || len(label) > 63 || strings.Trim(label, "-") != label ||

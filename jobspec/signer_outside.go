@@ -5,6 +5,7 @@ import "time"
 // Outside says which server signs for a signer. At most one field is set. Stores hold it
 // as JSON, so a field may be added but not changed.
 type Outside struct {
+	ACME  *ACME        `json:"acme,omitempty"`
 	Vault *VaultSigner `json:"vault,omitempty"`
 }
 
@@ -16,6 +17,7 @@ func (o Outside) HasRoots() bool { return !o.IsOutside() || o.Vault != nil }
 
 // outsideBlocks are the blocks that make a signer an outside one.
 var outsideBlocks = []nested{
+	{"acme", acmeSchema},
 	{"vault", vaultSignerSchema},
 }
 
@@ -38,6 +40,9 @@ func (l *loader) outside(n *node) (o Outside) {
 			l.errorf(n.at(name), ruleConflictingArguments, "%s is for a CA whose key is on this host, and this signer has its %s block.", name, first.name)
 		}
 	}
+	if b := n.block("acme"); b != nil {
+		o.ACME = l.acme(b)
+	}
 	if b := n.block("vault"); b != nil {
 		o.Vault = l.vaultSigner(b)
 	}
@@ -51,6 +56,9 @@ func (use signerUse) checkOutside(s *Signer, r *report) {
 			r.errorf(use.at, ruleSignerHasNoRoots, "The signer %q does not publish its roots. Those of a public CA are in the host's own trust store. For others, name a file in a ca_bundle block.", s.Name)
 		}
 		return
+	}
+	if s.ACME != nil {
+		s.ACME.checkCertificate(use, r)
 	}
 	if s.Vault != nil {
 		s.Vault.checkCertificate(use, r)

@@ -11,6 +11,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/kinds/service"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/acme"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/order"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/vaultpki"
 	"github.com/reconcile/reconcile/engine/internal/kinds/template"
@@ -81,6 +82,9 @@ func (c *compiler) sharedNodes() (specs []loop.Spec) {
 func (g *Graph) outsideCA(spec *jobspec.Signer) (ca signer.CA) {
 	if spec.Vault != nil {
 		ca = vaultpki.New(g.vault, spec.Vault)
+	}
+	if spec.ACME != nil {
+		ca = acme.New(g.env, spec.ACME)
 	}
 	return ca
 }

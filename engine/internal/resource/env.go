@@ -31,6 +31,7 @@ type Env struct {
 
 	// PortIsFree reports whether a TCP port of this host can be handed out.
 	PortIsFree func(port int) bool
+	PortGate   PortGate
 
 	Store  *store.Store
 	Shared shared.Store

@@ -71,7 +71,6 @@ func (l *loader) groupServices(g *groupSource) {
 		return byName[name]
 	}
 	for n := range g.node.all("service") {
-		l.note("service registration in Consul", n.rng)
 		owners := mains
 		if t := named(n); t != nil {
 			owners = []*Task{t}

@@ -112,9 +112,6 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 	d.inputs(t)
 	s.claims = d.claims
 	t.Services = d.ownServices()
-	if len(t.Services) > 0 {
-		l.note("service registration in Consul", t.Services[0].Range)
-	}
 	l.checkRerun(g.job.Type, t)
 	l.checkEnv(n.block("env"))
 	l.checkConfigPorts(s)

@@ -53,7 +53,7 @@ func TestStopOfAnInstanceKeepsItsOrderAndLastsUntilStart(t *testing.T) {
 	s := newSite(t)
 	s.write("value", "one")
 	s.write("job.hcl", oneGroup("", "count = 2\n"+quickRoll+s.noting("init", false, hook("prestart", false))+s.noting("side", true, hook("prestart", true))+
-		s.noting("main", true, "service {\n name = \"m\"\n}\n"+s.valueFrom("value", ""))+s.noting("clean", false, hook("poststop", false))))
+		s.noting("main", true, "service {\n name = \"m\"\n}\n"+s.valueFrom("value", `change_mode = "noop"`))+s.noting("clean", false, hook("poststop", false))))
 	r := s.start("run", "job.hcl")
 	s.awaitNotes(6)
 
@@ -182,7 +182,7 @@ func TestPlanUsesTheEnginesFilesAndVariables(t *testing.T) {
 		}
 		return steps
 	}
-	must.SliceEmpty(t, plan())
+	must.Eq(t, nil, plan())
 	s.write("jobs/k.hcl", job("k", 1, "edited"))
 	must.Eq(t, []string{"restart k/g.0/main"}, plan())
 	must.SliceEmpty(t, plan("j.hcl"))

@@ -35,6 +35,7 @@ type TaskState struct {
 	Dismissed, Leaving bool
 
 	Completed bool // it has run to its end, and that went well
+	Poststop  bool // it is Behind as a poststop task, which is its usual state
 
 	// Rerun is set for a task with rerun.
 	Rerun *Rerun

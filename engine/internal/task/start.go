@@ -70,6 +70,7 @@ func (d *decision) considerStart() command {
 	}
 	d.lackingSince = time.Time{}
 	if d.pass.status.Behind = len(behind) > 0; d.pass.status.Behind {
+		d.pass.status.Poststop = d.def.isPoststop()
 		return d.conclude(loop.Result{Waiting: behind})
 	}
 	if next := d.awaitFiles(); next != nil {

@@ -111,7 +111,7 @@ func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]api
 func unfinished(v loop.View) (api.Change, bool) {
 	s := api.Change{Address: string(v.Address)}
 	state, _ := v.Output.(*resource.TaskState)
-	down := state != nil && state.ProcessID == "" && !state.Ended
+	down := state != nil && state.ProcessID == "" && !state.Ended && !state.Poststop
 	switch {
 	case down && v.Passive && len(v.Waiting) == 0 && !v.NextAt.IsZero():
 		s.Action, s.Reason, s.Reasons = actions[event.Started], string(event.NotRunning), []string{"its back-off is about to end", v.Err.Error()}

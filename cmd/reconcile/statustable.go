@@ -198,6 +198,8 @@ func next(r api.Resource, now time.Time) string {
 		what = "retry"
 	case r.Step != "":
 		what = "step"
+	case len(r.Owed) > 0 && len(r.WaitingFor) > 0:
+		return "" // it acts when the wait ends, at no known time
 	case len(r.Owed) > 0:
 		what = "act"
 	case r.NextAt.Equal(r.ExpiresAt):

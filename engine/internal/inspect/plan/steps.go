@@ -72,10 +72,14 @@ func steps(events []event.Event, views []loop.View, diffs map[loop.Address][]api
 			add(s)
 		}
 	}
-	kinds := map[loop.Address]string{}
+	kinds, stopped := map[loop.Address]string{}, map[loop.Address]bool{}
+	for _, v := range views {
+		state, _ := v.Output.(*resource.TaskState)
+		stopped[v.Address] = state != nil && state.Dismissed && state.Ended
+	}
 	for _, v := range views {
 		if kinds[v.Address] = v.Kind; v.Kind != "" {
-			if s, ok := unfinished(v); ok {
+			if s, ok := unfinished(v); ok && (s.Action != wait || !stopped[v.Address.Task()]) {
 				add(s)
 			}
 		}

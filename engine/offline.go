@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/inspect"
@@ -14,13 +15,15 @@ import (
 
 // Validate reports every problem in job files, their templates and their drivers'
 // options. It uses no network and no data directory.
-func Validate(ctx context.Context, in Input) api.Report {
+func Validate(ctx context.Context, in Input) api.Report { return in.validate(ctx).Report }
+
+func (in Input) validate(ctx context.Context) *inspect.Loaded {
 	files := in.load(ctx, inspect.Checks{AllowUnknownDrivers: in.AllowUnknownDrivers})
 	files.CheckInstances()
 	if !in.AllowUnsupported {
 		files.RefuseUnsupported()
 	}
-	return files.Report
+	return files
 }
 
 // LoadGraph returns the graph of job files, offline. It needs none of their drivers.
@@ -28,6 +31,12 @@ func LoadGraph(ctx context.Context, in Input) (api.Graph, api.Report, error) {
 	files := in.load(ctx, inspect.Checks{AllowUnknownDrivers: true})
 	g, err := files.Graph()
 	return g, files.Report, err
+}
+
+// WatchFiles calls receive with the graph and the report of job files, at once and after
+// each edit, until the context ends. The graph is empty while the report has an error.
+func WatchFiles(ctx context.Context, in Input, receive func(api.Graph, api.Report) error) error {
+	return inspect.Watch(ctx, slices.Concat(in.Paths, in.Options.VarFiles), func() *inspect.Loaded { return in.validate(ctx) }, receive)
 }
 
 // Render renders templates offline, with given values in place of their sources. If

@@ -20,6 +20,9 @@ type Event struct {
 	// Causes is the chain of what led to this, nearest first.
 	Causes []string `json:"causes,omitempty"`
 
+	// CauseAddresses has the resource of each of Causes, or "" where it is none.
+	CauseAddresses []string `json:"-"`
+
 	// Quoted says that Message ends with the first of Causes.
 	Quoted bool `json:"-"`
 }

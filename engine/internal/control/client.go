@@ -37,6 +37,12 @@ func (c Client) Status(ctx context.Context) (api.Status, error) {
 	return status, err
 }
 
+// Watch calls receive with every resource, and then with those that change, until the
+// context ends or the engine goes away.
+func (c Client) Watch(ctx context.Context, receive func(api.Update) error) error {
+	return cmp.Or(Watch.stream(ctx, c.socketDir(), None{}, receive), errCutOff)
+}
+
 // Nodes returns the live hosts of the engine's store, by name.
 func (c Client) Nodes(ctx context.Context) ([]api.Node, error) {
 	return Nodes.call(ctx, c.socketDir(), None{})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
@@ -139,6 +140,6 @@ func (c Client) Events(ctx context.Context, query api.EventQuery, receive func(a
 func PublicEvent(e event.Record) api.Event {
 	return api.Event{
 		Time: e.Time, Address: string(e.Address), Type: string(e.Type), Reason: string(cmp.Or(e.Reason, event.Unrecorded)),
-		Message: e.Message, Causes: e.Causes, Quoted: e.Quoted,
+		Message: e.Message, Causes: e.Causes, Quoted: e.Quoted, CauseAddresses: loop.Strings(e.CauseAddresses),
 	}
 }

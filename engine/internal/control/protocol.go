@@ -53,6 +53,9 @@ const (
 	Command       Method[api.Command, api.Outcome]   = "command"
 	ReloadAndWait Method[ReloadRequest, ReloadReply] = "reload-and-wait"
 
+	// Watch sends every resource, and from then on those that change.
+	Watch Method[None, api.Update] = "watch"
+
 	events Method[eventsRequest, []event.Entry] = "events"
 
 	// fork sends a copy of the store. A plan is made by the caller, so that it costs

@@ -61,6 +61,7 @@ func (r *runner) reportingCalls() *http.ServeMux {
 	mux := http.NewServeMux()
 	control.Status.Handle(mux, func(context.Context, control.None) (api.Status, error) { return r.status(), nil })
 	control.HandleEvents(mux, r.history)
+	control.Watch.HandleStream(mux, r.handleWatch)
 	return mux
 }
 

@@ -22,7 +22,7 @@ import (
 const jobFilesAddress = "job_files"
 
 func (r *runner) load(ctx context.Context) (*inspect.Loaded, error) {
-	loaded := r.edits.beforeLoad()
+	loaded := r.edits.BeforeLoad()
 	files, err := r.config.Load(ctx)
 	loaded(files)
 	if err == nil {
@@ -50,6 +50,12 @@ func (r *runner) reloadOnRequest(ctx context.Context) {
 	}
 }
 
+func (r *runner) reloadOnEdit(ctx context.Context) {
+	for r.edits != nil && r.edits.AwaitEdit(ctx) {
+		_, _ = r.reload(ctx, r.config.Prune) // an event tells how it went
+	}
+}
+
 // reloaded is what came of a reload.
 type reloaded struct {
 	diagnostics   string
@@ -68,7 +74,7 @@ func (r *runner) reload(ctx context.Context, prune bool) (result reloaded, _ err
 	files, err := r.load(ctx)
 	if ctx.Err() != nil {
 		if r.edits != nil {
-			r.edits.forgetLoad()
+			r.edits.ForgetLoad()
 		}
 		r.tellReady(nil)
 		return result, fmt.Errorf("nothing was reloaded: %w", ctx.Err())
@@ -83,7 +89,7 @@ func (r *runner) reload(ctx context.Context, prune bool) (result reloaded, _ err
 		err = r.graph.Apply(jobs, prune, func(tasks []*task.Definition) {
 			r.refusal.Store(nil)
 			if r.edits != nil {
-				r.edits.markDirty() // making the instances may have read more files
+				r.edits.MarkDirty() // making the instances may have read more files
 			}
 			r.env.Emit(event.Event{Type: event.Engine, Reason: event.Reloaded, Form: "reloaded the job files"})
 			r.adopt(tasks)

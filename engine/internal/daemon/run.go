@@ -80,8 +80,8 @@ type runner struct {
 	closeFollower func() error // nil without a follower
 
 	heartbeat *liveness.Heartbeat
-	metrics   *metrics.Metrics // nil without a listener
-	edits     *editWatcher     // nil without Watch
+	metrics   *metrics.Metrics     // nil without a listener
+	edits     *inspect.EditWatcher // nil without Watch
 
 	redactor atomic.Pointer[inspect.Redactor]
 
@@ -113,10 +113,10 @@ func newRunner(config Config) *runner {
 func Run(ctx context.Context, config Config) (err error) {
 	r := newRunner(config)
 	if len(config.Watch) > 0 {
-		if r.edits, err = newEditWatcher(r.env.Log, config.Watch); err != nil {
+		if r.edits, err = inspect.NewEditWatcher(r.env.Log, config.Watch); err != nil {
 			return err
 		}
-		defer r.edits.watcher.Close()
+		defer r.edits.Close()
 	}
 	files, err := r.load(ctx)
 	if err == nil && config.Once {

@@ -16,8 +16,10 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 )
 
+func (r *runner) engine() api.Engine { return api.Engine{Version: r.config.Version, PID: os.Getpid()} }
+
 func (r *runner) status() api.Status {
-	status, now := api.Status{Engine: api.Engine{Version: r.config.Version, PID: os.Getpid()}, Resources: []api.Resource{}}, r.env.Now()
+	status, now := api.Status{Engine: r.engine(), Resources: []api.Resource{}}, r.env.Now()
 	tasks := map[loop.Address]*resource.TaskState{} // a task comes before its inputs
 	views := r.graph.Loop.Views()
 	ports := unconfirmedIn(views)
@@ -30,15 +32,21 @@ func (r *runner) status() api.Status {
 		}
 		status.Resources = append(status.Resources, r.redactor.Load().Resource(ports.mark(resourceOf(v, tasks[v.Address.Task()], now))))
 	}
+	status.Resources = append(status.Resources, r.ownTroubles()...)
+	return status
+}
+
+// ownTroubles returns the rows that tell of the engine, and not of a node.
+func (r *runner) ownTroubles() (rows []api.Resource) {
 	// Task output is being lost, though no resource may need a write for days.
 	if err := datadir.Trouble(r.config.DataDir); err != nil {
-		status.Resources = append(status.Resources, api.Resource{Address: "data_dir", Kind: "data_dir", State: api.Failed, Reason: string(event.DiskFailing), Error: err.Error()})
+		rows = append(rows, api.Resource{Address: "data_dir", Kind: "data_dir", State: api.Failed, Reason: string(event.DiskFailing), Error: err.Error()})
 	}
 	// Everything runs, but not as the files say, and a new engine may not start on them.
 	if refusal := r.refusal.Load(); refusal != nil {
-		status.Resources = append(status.Resources, api.Resource{Address: jobFilesAddress, Kind: "engine", State: api.Stale, Reason: string(event.ReloadRefused), Error: *refusal})
+		rows = append(rows, api.Resource{Address: jobFilesAddress, Kind: "engine", State: api.Stale, Reason: string(event.ReloadRefused), Error: *refusal})
 	}
-	return status
+	return rows
 }
 
 // resourceOf returns the row of a node. Owner is the task that it is or belongs to, if any.

@@ -80,6 +80,10 @@ func (r Redactor) Err(err error) error {
 // Event returns an event without the values.
 func (r Redactor) Event(e event.Record) event.Record {
 	e.Address, e.Message, e.Causes = loop.Address(r.address(string(e.Address))), r.text(e.Message), r.texts(e.Causes)
+	e.CauseAddresses = slices.Clone(e.CauseAddresses)
+	for i, a := range e.CauseAddresses {
+		e.CauseAddresses[i] = loop.Address(r.address(string(a)))
+	}
 	return e
 }
 
@@ -88,6 +92,19 @@ func (r Redactor) Resource(x api.Resource) api.Resource {
 	x.Address, x.Error, x.WaitingFor = r.address(x.Address), r.text(x.Error), r.texts(x.WaitingFor)
 	x.Notes = r.texts(x.Notes)
 	return x
+}
+
+// Detail returns a resource's details without the values.
+func (r Redactor) Detail(d api.Detail) api.Detail {
+	d.Resource, d.Inputs, d.Facts = r.Resource(d.Resource), slices.Clone(d.Inputs), slices.Clone(d.Facts)
+	d.Place = api.PlaceOf(d.Address)
+	for i, in := range d.Inputs {
+		d.Inputs[i].Address = r.address(in.Address)
+	}
+	for i, fact := range d.Facts {
+		d.Facts[i].Value = r.text(fact.Value)
+	}
+	return d
 }
 
 // Outcome returns what came of a command without the values.

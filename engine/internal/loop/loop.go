@@ -34,9 +34,11 @@ type Loop struct {
 	nextTick time.Time // when the loop was to look again, or zero
 	unseen   time.Duration
 	walk     uint64
+	revision uint64 // counts the passes that have ended
 	active   int
 	running  context.Context // set while Run is
 	rearm    chan struct{}
+	finished chan struct{} // nil unless someone waits for the next pass to end
 	group    sync.WaitGroup
 }
 
@@ -273,6 +275,7 @@ func (l *Loop) finish(e *entry, after View, r Result) {
 	after.Kind, after.NextAt = e.view.Kind, r.WakeAt
 	e.view, e.renewal, e.running, e.passed = after, r.Renewal, false, !r.Gone
 	e.superseded = e.next != nil
+	l.announce(e)
 
 	if r.Gone {
 		e.node = nil

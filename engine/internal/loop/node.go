@@ -124,6 +124,7 @@ type entry struct {
 	calls    []*call
 	cancel   []context.CancelFunc
 	passes   uint64
+	revision uint64 // the loop's, when its last pass ended
 	visited  uint64
 }
 

@@ -18,6 +18,9 @@ type Kind struct {
 	// Declare describes the task's blocks of this kind. It is pure, and is also called
 	// for a job that has errors, in which any setting may be empty.
 	Declare func(*jobspec.Task) []Declaration
+
+	// Facts, if set, says what anyone may know of a value of this kind.
+	Facts func(*Value) []Fact
 }
 
 // Declaration is all that the engine knows of one block before it runs. Validate, graph

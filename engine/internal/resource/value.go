@@ -27,6 +27,14 @@ func (v Version) Next(now time.Time) Version {
 	return max(v+1, Version(now.UnixMicro()))
 }
 
+// Time returns when a version from [Version.Next] came to be, or zero for none.
+func (v Version) Time() time.Time {
+	if v == 0 {
+		return time.Time{}
+	}
+	return time.UnixMicro(int64(v)).UTC()
+}
+
 // VersionOf is the version of a source that keeps no record. It is stored only
 // inside sealed records and never shown, as it could confirm a guessed secret.
 func VersionOf(content []byte) Version {

@@ -114,10 +114,10 @@ func (a action) why() (event.Cause, []event.Cause) {
 	}
 	var chains [][]event.Cause
 	for _, in := range a.inputs {
-		chains = append(chains, in.current.Value.Causes())
+		chains = append(chains, event.At(in.current.Value.Causes(), in.Address))
 	}
 	for _, in := range a.upcoming {
-		chains = append(chains, in.upcoming().Why)
+		chains = append(chains, event.At(in.upcoming().Why, in.Address))
 	}
 	for _, chain := range chains {
 		nearest = append(nearest, chain[:min(1, len(chain))]...)

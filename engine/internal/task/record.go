@@ -150,10 +150,12 @@ type stop struct {
 	Reason  event.Reason   `json:"reason,omitempty"`
 	Causes  []string       `json:"causes,omitempty"`
 	Reasons []event.Reason `json:"cause_reasons,omitempty"`
+
+	Addresses []loop.Address `json:"cause_addresses,omitempty"`
 }
 
 func newStop(purpose purpose, why event.Cause, causes ...event.Cause) stop {
-	s := stop{Purpose: purpose, Why: why.Text, Reason: why.Reason}
+	s := stop{Purpose: purpose, Why: why.Text, Reason: why.Reason, Addresses: event.Addresses(causes)}
 	s.Causes, s.Reasons = event.Split(causes)
 	return s
 }
@@ -249,6 +251,17 @@ func (n *node) save() error {
 	}
 	n.dirty, n.indexed = false, current
 	return nil
+}
+
+// Given returns the version of each input that a task's process has, as far as the store knows.
+func Given(s *store.Store, address loop.Address) map[loop.Address]resource.Version {
+	versions := map[loop.Address]resource.Version{}
+	if r, _, err := loadRecord(s, address); err == nil && r.Process != nil {
+		for input, had := range r.Process.Given {
+			versions[input] = had.Version
+		}
+	}
+	return versions
 }
 
 // LatestRun returns the highest run that any task has been part of.

@@ -241,7 +241,7 @@ func (d *decision) launched(o outcome) command {
 	e := proc.announce(event.Event{Type: event.Started, Form: "started {label} (pid {pid})", PID: proc.PID})
 	if resume != nil {
 		e.Type, e.Form, e.Delay = event.Restarted, "restarted {label} (pid {pid}): {cause}", d.now.Sub(cmp.Or(resume.OwedAt, resume.At))
-		e.Reason, e.Direct, e.Causes = resume.why().Reason, resume.why().List(), event.Join(resume.Causes, resume.Reasons)
+		e.Reason, e.Direct, e.Causes = resume.why().Reason, resume.why().List(), event.At(event.Join(resume.Causes, resume.Reasons), resume.Addresses...)
 	}
 	if d.emit(e); proc.External {
 		d.follow(status)

@@ -53,7 +53,7 @@ func (b *builder) task(t *outline.Task) {
 	address := b.node(resource.TaskKind, "", t.Address())
 	for _, block := range t.Blocks {
 		self := b.block(block)
-		b.edge(self, address, change(block.Change))
+		b.edge(self, address, Change(block.Change))
 		for _, n := range block.Reads {
 			b.edge(b.need(t, n), self, "")
 		}
@@ -110,7 +110,8 @@ func (b *builder) source(t *outline.Task, q query.Query, owner, name string) str
 	return address
 }
 
-func change(c jobspec.ChangeMode) string {
+// Change returns a change mode as the label of an edge.
+func Change(c jobspec.ChangeMode) string {
 	switch c.Mode {
 	case jobspec.Noop:
 		return "noop"

@@ -11,7 +11,7 @@ import (
 )
 
 // Kind is the ca_bundle block.
-var Kind = resource.Kind{Name: "ca_bundle", Declare: declare}
+var Kind = resource.Kind{Name: "ca_bundle", Declare: declare, Facts: facts}
 
 func declare(t *jobspec.Task) (all []resource.Declaration) {
 	for _, spec := range t.CABundles {

@@ -12,7 +12,7 @@ import (
 )
 
 // Kind is the certificate block.
-var Kind = resource.Kind{Name: "certificate", Declare: declare}
+var Kind = resource.Kind{Name: "certificate", Declare: declare, Facts: facts}
 
 func declare(t *jobspec.Task) (all []resource.Declaration) {
 	for _, spec := range t.Certificates {

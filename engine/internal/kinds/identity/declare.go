@@ -9,7 +9,7 @@ import (
 )
 
 // Kind is the identity block.
-var Kind = resource.Kind{Name: "identity", Declare: declare}
+var Kind = resource.Kind{Name: "identity", Declare: declare, Facts: facts}
 
 func declare(t *jobspec.Task) (all []resource.Declaration) {
 	for _, spec := range t.Identities {

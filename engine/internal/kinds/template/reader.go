@@ -124,9 +124,9 @@ func (r *reader) changed(was []read) []event.Cause {
 	for _, old := range was {
 		if v := r.inputs[old.Query].Value; v != nil && v.Version != old.Version {
 			if len(v.Texts) == 0 {
-				return event.Changed(old.Query.String()).List()
+				return event.At(event.Changed(old.Query.String()).List(), r.inputs[old.Query].Address)
 			}
-			return v.Causes()
+			return event.At(v.Causes(), r.inputs[old.Query].Address)
 		}
 	}
 	return nil

@@ -97,3 +97,12 @@ func (n *node) generate(now time.Time) (keyring.Key, error) {
 	key.Private, err = pki.EncodeKey(private)
 	return key, err
 }
+
+// Facts implements [resource.Public].
+func (k *Keys) Facts() []resource.Fact {
+	all := []resource.Fact{{Name: "Signing key", Value: k.Ring.Active.ID}}
+	for _, key := range k.Ring.Keys() {
+		all = append(all, resource.Fact{Name: "Published key", Value: key.ID})
+	}
+	return all
+}

@@ -1,11 +1,19 @@
 package event
 
-import "errors"
+import (
+	"errors"
+	"slices"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+)
 
 // Cause is one step in the chain of what led to something. The zero value is none.
 type Cause struct {
 	Reason Reason
 	Text   string
+
+	// Address is the resource whose change this is, if it is one.
+	Address loop.Address
 }
 
 // The causes that many kinds of resource have.
@@ -50,6 +58,24 @@ func Texts(causes []Cause) (texts []string) {
 	return texts
 }
 
+// Addresses returns the address of each cause, or nil if none has one.
+func Addresses(causes []Cause) (addresses []loop.Address) {
+	if slices.ContainsFunc(causes, func(c Cause) bool { return c.Address != "" }) {
+		for _, c := range causes {
+			addresses = append(addresses, c.Address)
+		}
+	}
+	return addresses
+}
+
+// At gives the first causes their addresses, in place.
+func At(causes []Cause, addresses ...loop.Address) []Cause {
+	for i := range min(len(causes), len(addresses)) {
+		causes[i].Address = addresses[i]
+	}
+	return causes
+}
+
 // Split returns causes as records keep them: their texts, and beside those their reasons.
 func Split(causes []Cause) (texts []string, reasons []Reason) {
 	for _, c := range causes {
@@ -74,13 +100,16 @@ func Join(texts []string, reasons []Reason) (causes []Cause) {
 type Chain struct {
 	Texts   []string `json:"cause,omitempty"`
 	Reasons []Reason `json:"cause_reasons,omitempty"`
+
+	Addresses []loop.Address `json:"cause_addresses,omitempty"`
 }
 
 // ChainOf returns the stored form of causes.
 func ChainOf(causes ...Cause) (c Chain) {
 	c.Texts, c.Reasons = Split(causes)
+	c.Addresses = Addresses(causes)
 	return c
 }
 
 // Causes returns the causes of the chain.
-func (c Chain) Causes() []Cause { return Join(c.Texts, c.Reasons) }
+func (c Chain) Causes() []Cause { return At(Join(c.Texts, c.Reasons), c.Addresses...) }

@@ -145,12 +145,16 @@ type Record struct {
 	Causes []string `json:"causes,omitempty"`
 	Quoted bool     `json:"quoted,omitempty"`
 
+	// CauseAddresses has the resource of each cause, or "" where it is none.
+	CauseAddresses []loop.Address `json:"cause_addresses,omitempty"`
+
 	Delay time.Duration `json:"delay_ns,omitempty"`
 }
 
 // Record puts the event in words.
 func (e Event) Record() Record {
 	r := Record{Time: e.Time, Address: e.Address, Type: e.Type, Reason: e.Why(), Message: e.Headline(), Causes: Texts(e.Causes), Delay: e.Delay}
+	r.CauseAddresses = Addresses(e.Causes)
 	direct := e.Direct
 	if direct == nil {
 		direct = e.Causes[:min(1, len(e.Causes))]

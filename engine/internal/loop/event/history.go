@@ -62,6 +62,7 @@ func OpenHistory(dir string, trouble func(error)) *History {
 func (h *History) Add(e Record) {
 	e.Message = clip(e.Message)
 	e.Causes = slices.Clone(e.Causes[:min(len(e.Causes), maxCauses)])
+	e.CauseAddresses = e.CauseAddresses[:min(len(e.CauseAddresses), maxCauses)]
 	for i, cause := range e.Causes {
 		e.Causes[i] = clip(cause)
 	}

@@ -87,7 +87,7 @@ const (
 )
 
 // Because returns a cause that people read as text.
-func (r Reason) Because(text string) Cause { return Cause{r, text} }
+func (r Reason) Because(text string) Cause { return Cause{Reason: r, Text: text} }
 
 // Wrap returns an error that reads as err does, and has r for its [ReasonOf].
 func (r Reason) Wrap(err error) error { return reasoned{err, r} }

@@ -1,4 +1,4 @@
-package daemon
+package inspect
 
 import (
 	"context"
@@ -14,7 +14,6 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/engine/internal/files/watch"
-	"github.com/reconcile/reconcile/engine/internal/inspect"
 	"github.com/reconcile/reconcile/jobspec"
 	"github.com/reconcile/reconcile/plugins/host"
 )
@@ -26,19 +25,19 @@ func TestEditIsReportedOnlyOnceItsFilesHaveComeToRest(t *testing.T) {
 	must.NoError(t, err)
 	must.NoError(t, watcher.Close())
 	synctest.Test(t, func(t *testing.T) {
-		w := &editWatcher{given: []string{dir}, watcher: watcher, changed: make(chan struct{}, 1)}
+		w := &EditWatcher{given: []string{dir}, watcher: watcher, changed: make(chan struct{}, 1)}
 		keepWriting := func(name string) {
 			for i := range 20 {
 				must.NoError(t, os.WriteFile(filepath.Join(dir, name), fmt.Append(nil, i), 0o600))
-				w.markDirty()
+				w.MarkDirty()
 				time.Sleep(quietTime * 7 / 11)
 			}
 		}
-		w.beforeLoad()(&inspect.Loaded{})
+		w.BeforeLoad()(&Loaded{})
 		edited := make(chan bool, 1)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
-		go func() { edited <- w.awaitEdit(ctx) }()
+		go func() { edited <- w.AwaitEdit(ctx) }()
 
 		keepWriting("run.log")
 		time.Sleep(time.Minute)
@@ -72,11 +71,11 @@ func TestWatchFollowsAllThatFunctionsLookAt(t *testing.T) {
 			must.NoError(t, os.CopyFS(dir, fstest.MapFS{"job.hcl": {Data: []byte(job)}, "conf/a.txt": {Data: []byte("one")}, "conf/deep/x": {}}))
 			at := func(name string) string { return filepath.Join(dir, name) }
 			paths := []string{at("job.hcl")}
-			w, err := newEditWatcher(hclog.NewNullLogger(), paths)
+			w, err := NewEditWatcher(hclog.NewNullLogger(), paths)
 			must.NoError(t, err)
 			defer w.watcher.Close()
-			loaded := w.beforeLoad()
-			loaded(inspect.Load(t.Context(), paths, jobspec.Options{}, host.Config{}, inspect.Checks{AllowUnknownDrivers: true}))
+			loaded := w.BeforeLoad()
+			loaded(Load(t.Context(), paths, jobspec.Options{}, host.Config{}, Checks{AllowUnknownDrivers: true}))
 
 			must.NoError(t, os.WriteFile(at("conf/run.log"), nil, 0o600))
 			files, answers := w.look()
@@ -92,7 +91,7 @@ func TestWatchFollowsAllThatFunctionsLookAt(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
-			must.True(t, w.awaitEdit(ctx))
+			must.True(t, w.AwaitEdit(ctx))
 		})
 	}
 }

@@ -1,4 +1,4 @@
-package daemon
+package inspect
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/files/watch"
-	"github.com/reconcile/reconcile/engine/internal/inspect"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -30,9 +30,9 @@ const (
 // digests is the content of files, by absolute path. One that cannot be read is left out.
 type digests map[string][sha256.Size]byte
 
-// editWatcher knows whether the job files differ from what was last loaded. It
+// EditWatcher knows whether the job files differ from what was last loaded. It
 // compares content, so a log that is written beside them causes no reload.
-type editWatcher struct {
+type EditWatcher struct {
 	given   []string // job files, folders of them and variable files
 	watcher *watch.Watcher
 	changed chan struct{}
@@ -44,10 +44,11 @@ type editWatcher struct {
 	loaded   digests
 }
 
-func newEditWatcher(log hclog.Logger, paths []string) (*editWatcher, error) {
-	w := &editWatcher{given: absolute(paths), changed: make(chan struct{}, 1)}
+// NewEditWatcher watches job files, folders of them and variable files.
+func NewEditWatcher(log hclog.Logger, paths []string) (*EditWatcher, error) {
+	w := &EditWatcher{given: absolute(paths), changed: make(chan struct{}, 1)}
 	var err error
-	w.watcher, err = watch.New(log, func(string) { w.markDirty() })
+	w.watcher, err = watch.New(log, func(string) { w.MarkDirty() })
 	return w, err
 }
 
@@ -60,7 +61,11 @@ func absolute(paths []string) (all []string) {
 	return all
 }
 
-func (w *editWatcher) markDirty() {
+// Close stops the watching.
+func (w *EditWatcher) Close() error { return w.watcher.Close() }
+
+// MarkDirty has the files looked at again.
+func (w *EditWatcher) MarkDirty() {
 	select {
 	case w.changed <- struct{}{}:
 	default:
@@ -69,7 +74,7 @@ func (w *editWatcher) markDirty() {
 
 // look watches the files, and then reads them. It returns their content, and the
 // answers of the lookups that would now come out otherwise.
-func (w *editWatcher) look() (files, answers digests) {
+func (w *EditWatcher) look() (files, answers digests) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	paths := slices.Clone(w.included)
@@ -108,7 +113,7 @@ func (w *editWatcher) look() (files, answers digests) {
 	return files, answers
 }
 
-func (w *editWatcher) watchFolders(folders []string) {
+func (w *EditWatcher) watchFolders(folders []string) {
 	slices.Sort(folders)
 	for _, folder := range folders {
 		w.watcher.SetFolder(folder, folder)
@@ -119,7 +124,7 @@ func (w *editWatcher) watchFolders(folders []string) {
 		}
 	}
 	if !slices.Equal(folders, w.folders) {
-		w.markDirty() // one may have got a folder of its own before it was watched
+		w.MarkDirty() // one may have got a folder of its own before it was watched
 	}
 	w.folders = folders
 }
@@ -140,14 +145,14 @@ func (d digests) add(path string) {
 	}
 }
 
-// beforeLoad notes the files as they are, so that an edit made during the load is
+// BeforeLoad notes the files as they are, so that an edit made during the load is
 // not taken as loaded. Its result is to be called with what was loaded.
-func (w *editWatcher) beforeLoad() func(*inspect.Loaded) {
+func (w *EditWatcher) BeforeLoad() func(*Loaded) {
 	if w == nil {
-		return func(*inspect.Loaded) {}
+		return func(*Loaded) {}
 	}
 	before, _ := w.look()
-	return func(files *inspect.Loaded) {
+	return func(files *Loaded) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		for _, path := range files.Sources {
@@ -157,20 +162,20 @@ func (w *editWatcher) beforeLoad() func(*inspect.Loaded) {
 			}
 		}
 		w.loaded, w.set = before, files.Set
-		w.markDirty() // the next look watches what has been included
+		w.MarkDirty() // the next look watches what has been included
 	}
 }
 
-// forgetLoad has files that were read, and then not applied, count as edited.
-func (w *editWatcher) forgetLoad() {
+// ForgetLoad has files that were read, and then not applied, count as edited.
+func (w *EditWatcher) ForgetLoad() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.loaded = nil
-	w.markDirty()
+	w.MarkDirty()
 }
 
-// awaitEdit returns true once the files have changed and come to rest, or false if ctx ends.
-func (w *editWatcher) awaitEdit(ctx context.Context) bool {
+// AwaitEdit returns true once the files have changed and come to rest, or false if ctx ends.
+func (w *EditWatcher) AwaitEdit(ctx context.Context) bool {
 	var previous digests
 	for {
 		if previous == nil {
@@ -201,8 +206,19 @@ func (w *editWatcher) awaitEdit(ctx context.Context) bool {
 	}
 }
 
-func (r *runner) reloadOnEdit(ctx context.Context) {
-	for r.edits != nil && r.edits.awaitEdit(ctx) {
-		_, _ = r.reload(ctx, r.config.Prune) // an event tells how it went
+// Watch loads job files at once and after each edit, and passes on their graph and their report.
+func Watch(ctx context.Context, paths []string, load func() *Loaded, receive func(api.Graph, api.Report) error) error {
+	w, err := NewEditWatcher(hclog.NewNullLogger(), paths)
+	if err != nil {
+		return err
 	}
+	defer w.Close()
+	for more := true; more && err == nil; more = err == nil && w.AwaitEdit(ctx) {
+		loaded := w.BeforeLoad()
+		files := load()
+		loaded(files)
+		g, _ := files.Graph() // the report has the errors
+		err = receive(g, files.Report)
+	}
+	return err
 }

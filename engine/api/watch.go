@@ -1,0 +1,78 @@
+package api
+
+import (
+	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop"
+)
+
+// Update is how the resources of an engine have changed. The first of a watch has them all.
+type Update struct {
+	Engine  Engine   `json:"engine"`
+	Changed []Detail `json:"changed,omitempty"`
+	Removed []string `json:"removed,omitempty"`
+}
+
+// Detail is a resource with its place in the graph. It never holds a secret.
+type Detail struct {
+	Resource
+	Place Place `json:"place"`
+
+	// Absent says that a source was reached, and has no such thing.
+	Absent bool `json:"absent,omitempty"`
+
+	Facts  []Fact  `json:"facts,omitempty"`
+	Inputs []Input `json:"inputs,omitempty"`
+
+	// Version is when its content last changed. Only what a task is given has one, as a
+	// source's version is a digest that could confirm a guessed secret.
+	Version time.Time `json:"version,omitzero"`
+}
+
+// Place is an address, taken apart. What it does not have is empty.
+type Place struct {
+	Job   string `json:"job,omitempty"`
+	Group string `json:"group,omitempty"`
+	Index int    `json:"index,omitempty"`
+
+	// Task is the address of the task that it is or belongs to.
+	Task string `json:"task,omitempty"`
+
+	// Name is the last part of the address.
+	Name string `json:"name"`
+
+	// Family is the address that all the instances of its group have in common.
+	Family string `json:"family"`
+}
+
+// PlaceOf takes an address apart.
+func PlaceOf(address string) Place {
+	a := loop.Address(address)
+	parts := a.Parts()
+	p := Place{Job: parts.Job, Group: parts.Group, Index: parts.Index, Task: string(a.Task()), Name: address, Family: a.WithoutIndex()}
+	switch p.Task {
+	case "":
+	case address:
+		p.Name = parts.Task
+	default:
+		p.Name = a.Below(a.Task())
+	}
+	return p
+}
+
+// Fact is something about a resource that anyone may know, such as a certificate's serial.
+type Fact struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// Input is something that a resource needs.
+type Input struct {
+	Address string `json:"address"`
+
+	// Change is what a task gets when the input changes, such as "restart" or "signal SIGHUP".
+	Change string `json:"change,omitempty"`
+
+	// Given is the version that a task's process has.
+	Given time.Time `json:"given,omitzero"`
+}

@@ -18,7 +18,7 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 30s
 
 DEBIAN_PACKAGES := nginx-light haproxy dbus-daemon postgresql etcd-server etcd-client docker-registry \
-	skopeo podman crun busybox-static openssl curl iproute2 fish git knot
+	skopeo podman crun busybox-static openssl curl iproute2 fish git chromium fonts-dejavu-core knot
 CONDA_PACKAGES := vault=2.0.1 consul=1.7.3 golangci-lint=2.12.2 buf=1.66.0
 GO_PROGRAMS := github.com/letsencrypt/pebble/v2/cmd/pebble@v2.10.3
 
@@ -65,6 +65,11 @@ dist: ## Build static binaries and SHA256SUMS in dist/
 
 bench: build ## Measure reconcile against the floor and each installed peer
 	$(GO) run ./e2e/bench $(BENCHFLAGS)
+
+pictures: ## Save a picture of each web view in bin/pictures, and renew the README's
+	mkdir -p bin/pictures
+	$(GO) test ./e2e -run TestWebViewFitsEachWidth -count 1 -pictures "$(CURDIR)/bin/pictures"
+	cp bin/pictures/lifetimes-1200-light.png docs/ui.png
 
 soak: ## Kill the engine and its driver at random, for up to two hours
 	$(GO) test ./e2e -run TestSoak -soak -timeout 2h -v

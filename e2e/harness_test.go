@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 
 // site is a fresh folder in which a user runs reconcile.
 type site struct {
-	t   *testing.T
+	t   testing.TB
 	dir string
 	env []string // on top of a bare environment
 
@@ -60,7 +60,7 @@ type site struct {
 	runs []*run
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t testing.TB) *site {
 	t.Helper()
 	// Tasks of other users must be able to pass through it, which t.TempDir's forbids.
 	dir, err := os.MkdirTemp("", "site")

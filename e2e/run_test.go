@@ -18,7 +18,7 @@ import (
 // theTask is the address of the task "t" in a job from oneGroup.
 const theTask = "j/g.0/t"
 
-func examplePath(t *testing.T, name string) string {
+func examplePath(t testing.TB, name string) string {
 	t.Helper()
 	path, err := filepath.Abs(filepath.Join("../examples/jobs", name))
 	must.NoError(t, err)

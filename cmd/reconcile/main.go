@@ -69,6 +69,7 @@ func newApp() *cli.Command {
 			statusCommand(),
 			eventsCommand(),
 			logsCommand(),
+			uiCommand(),
 			reloadCommand(),
 			stopCommand(),
 			startCommand(),

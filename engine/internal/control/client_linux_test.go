@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -29,7 +30,7 @@ func TestClientSpeaksAsTheFirstReleaseExpects(t *testing.T) {
 	must.NoError(t, err)
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if reply, known := replies[r.URL.Path+" "+string(body)]; known {
+		if reply, known := replies[r.URL.Path+" "+strings.TrimSpace(string(body))]; known {
 			fmt.Fprintf(w, `{"reply": %s} {"done": true}`, reply)
 		} else {
 			http.NotFound(w, r)
@@ -60,5 +61,5 @@ func TestClientSpeaksAsTheFirstReleaseExpects(t *testing.T) {
 	must.NoError(t, err)
 	must.True(t, reply.Changed)
 	_, err = c.Backup(ctx)
-	must.ErrorContains(t, err, "it may be an older release")
+	must.ErrorContains(t, err, "is of an older release")
 }

@@ -17,6 +17,9 @@ import (
 // flushDelay gathers a flood of task output into large writes.
 const flushDelay = 10 * time.Millisecond
 
+// maxPrefixes bounds a cache that would otherwise keep every name that a task has had.
+const maxPrefixes = 4096
+
 // console shows a run: what tasks write on standard output, and what the engine
 // does on standard error.
 type console struct {
@@ -100,6 +103,9 @@ func (c *console) line(o api.Output) {
 
 func (c *console) prefix(task string) string {
 	if c.prefixes[task] == "" {
+		if len(c.prefixes) >= maxPrefixes {
+			clear(c.prefixes)
+		}
 		h := fnv.New32a()
 		_, _ = h.Write([]byte(task)) // never fails
 		shades := []style{"34", "35", "36", "94", "95", "96"}

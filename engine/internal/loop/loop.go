@@ -281,7 +281,9 @@ func (l *Loop) finish(e *entry, after View, r Result) {
 		e.node = nil
 		e.stopBackground()
 		if e.next == nil {
+			// What it read on its way out must not keep it, nor be kept for it.
 			e.static = nil
+			e.passes++
 		}
 		l.setTimer(e, time.Time{})
 	} else {

@@ -230,3 +230,58 @@ func TestDownstreamHidesWhatAReplacedNodeSaidUntilItsHeirHasRun(t *testing.T) {
 	r.drain()
 	must.Eq(t, []*int{nil, after}, seen)
 }
+
+func TestANodeThatIsGoneKeepsNothingThatItRead(t *testing.T) {
+	source := Demand{Address: "source", New: func() Node { return nodeFunc(func(*Pass) Result { return Result{} }) }}
+	r := newRig(t, spec("leaving", func(p *Pass) Result {
+		Observe[int](p, "undefined")
+		Need[int](p, source)
+		return Result{Gone: true}
+	}))
+	r.drain()
+	must.MapEmpty(t, r.entries)
+}
+
+func TestANewReaderDoesNotGetTheOutputOfAnAbandonedPass(t *testing.T) {
+	var during func()
+	source := Demand{Address: "source", New: func() Node {
+		return nodeFunc(func(*Pass) Result {
+			if during != nil {
+				during()
+			}
+			return Result{Output: new(int)}
+		})
+	}}
+	var seen *int
+	reader := spec("reader", func(p *Pass) Result {
+		seen = Need[int](p, source).Value
+		return Result{}
+	})
+	r := newRig(t, reader)
+	r.drain()
+	during = func() {
+		during = nil
+		r.Apply(nil)
+		r.drain()
+		r.Apply([]Spec{reader})
+		r.drain()
+		must.Nil(t, seen)
+	}
+	r.Poke("source")
+	r.drain()
+	must.NotNil(t, seen)
+}
+
+func TestBusyWakesWhenThePassHasEnded(t *testing.T) {
+	var r *rig
+	var seen []bool
+	r = newRig(t, spec("slow", func(*Pass) Result {
+		r.drain()
+		return Result{}
+	}), spec("waiter", func(p *Pass) Result {
+		seen = append(seen, p.Busy("slow"))
+		return Result{}
+	}))
+	r.drain()
+	must.Eq(t, []bool{true, false}, seen)
+}

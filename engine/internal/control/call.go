@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -65,7 +66,8 @@ func (m Method[Request, Reply]) converse(ctx context.Context, x *exchange, reque
 	} else if err == nil {
 		_, err = io.WriteString(x, "0\r\n\r\n")
 	}
-	if err != nil {
+	// An engine may answer and hang up before the last bytes are sent. The read will tell.
+	if err != nil && !errors.Is(err, syscall.EPIPE) {
 		return x.explain(ctx, fmt.Errorf("%w: %w", errCutOff, err), unsure)
 	}
 	x.mayBeSilent.Store(true) // as the first release is, for as long as a call takes

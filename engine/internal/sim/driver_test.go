@@ -280,7 +280,9 @@ func (c *connection) Stop(_ context.Context, id, signal string, _ time.Duration)
 		if p.status.Exit == nil {
 			w.checkStop(p)
 			w.checkOrder(p)
-			w.exit(p, driver.Exit{Code: -1, Signal: signal})
+			if w.exit(p, driver.Exit{Code: -1, Signal: signal}); w.full {
+				w.noteCrash(p.task) // which is all that the next engine can take it for
+			}
 		}
 		return nil
 	})

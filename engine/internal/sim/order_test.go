@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -42,6 +43,8 @@ type ending struct {
 	// due is the tick since which it must stop: for good if final is set, or else to restart.
 	due   int
 	final bool
+
+	deniedUnder *engine // the first to learn that its job was denied
 
 	listed      bool // its service is
 	withdrawnAt time.Time
@@ -104,7 +107,19 @@ func (w *world) leaderless(task string) bool {
 
 // mayHaveEnded reports whether a task with no process may be in no hurry to get one.
 func (w *world) mayHaveEnded(task string) bool {
-	return w.spec(task).runsOnce() || w.isDismissed(task) || w.leaderless(task)
+	g := w.spec(task)
+	return g.runsOnce() || w.isDismissed(task) || w.leaderless(task) ||
+		slices.ContainsFunc(w.current().tasks, func(t instance) bool { return t.ref() == g.after && w.leaderless(t.address) })
+}
+
+// noteDenial is for an engine that has been refused. It may store the stops that follow, and
+// leave them to the next engine.
+func (w *world) noteDenial(e event.Event) {
+	for _, p := range w.running() {
+		if job := e.Address.Job(); e.Why() == event.Denied && loop.Address(p.task).Job() == job && w.mayBeDenied(job) && p.deniedUnder == nil {
+			p.deniedUnder = w.engine
+		}
+	}
 }
 
 // awaitsOperator reports whether a task may stay down until it is started by hand.

@@ -262,6 +262,7 @@ func (e *engine) publish(ev event.Event) {
 		e.w.logf("event: %s", ev.Record().Message)
 		e.w.events = append(e.w.events, ev)
 		e.w.noteLagReport(ev)
+		e.w.noteDenial(ev)
 		e.w.checkPatience(ev)
 	}
 }

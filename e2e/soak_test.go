@@ -27,7 +27,7 @@ import (
 	"github.com/reconcile/reconcile/engine/api"
 )
 
-var soakInFull = flag.Bool("soak", false, "have TestSoak make over 1,000 kills among 50 tasks")
+var soakInFull = flag.Bool("soak", false, "have the soak tests make over 1,000 kills among 50 tasks, and 2,000 edits")
 
 // The lives leave a renewal 20 s, which covers a burst of kills on a busy machine.
 const (
@@ -249,7 +249,7 @@ func (s *soak) phase(name string, kills int, kill func(), survivor func() int) {
 type soakUsage struct{ pid, kib, fds int }
 
 // usage is the least of some samples, which leaves out what is held for a moment.
-func (s *soak) usage(pid int) soakUsage {
+func (s *site) usage(pid int) soakUsage {
 	least := soakUsage{pid, 1 << 30, 1 << 30}
 	for range 5 {
 		fds, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -94,6 +95,7 @@ func TestVaultSignsOnceForAllInstancesWithTheirLogin(t *testing.T) {
 	// The role has cut 30 days to 2 hours, and renewal follows that.
 	status := v.awaitState(corpLeaf, api.Ready)
 	must.Between(t, 75*time.Minute, status.NextAt.Sub(status.IssuedAt), 81*time.Minute)
+	must.StrContains(t, v.do("status", "signer.corp"), "check in")
 	must.StrContains(t, v.do("plan", "--until", "5h"), "renew")
 
 	r.kill()
@@ -276,4 +278,57 @@ func TestIssueAsksVaultWithTheCallersToken(t *testing.T) {
 	v.openssl("verify", "-purpose", "sslclient", "-CAfile", v.path("alice/ca.crt"), v.path("alice/tls.crt"))
 	must.Less(t, time.Hour+time.Second, time.Until(v.certs(v.path("alice/tls.crt"))[0].NotAfter))
 	v.eventually("the task trusts it", func() bool { return v.read(v.taskPath(theTask, "local/b.crt")) == v.read("alice/ca.crt") })
+}
+
+func TestTheKeyIsOfTheTypeThatTheRoleRequiresUnlessTheJobNamesOne(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, nil)
+	v.useEngineToken()
+	v.newRoot("pki", "one", "8760h")
+	v.vault.Write("pki/roles/web", vaultFields{"allow_any_name": true}) // and all else as Vault has it
+	v.write("job.hcl", oneGroup(corpSigner, witness("t", corpCertificate())))
+	v.start("run", "job.hcl")
+	v.quiesce(theTask)
+	leaf := v.leaf("c")
+	must.Eq(t, x509.RSA, leaf.PublicKeyAlgorithm)
+	v.do("rotate", corpLeaf)
+	leaf = v.nextLeaf(leaf)
+	must.Eq(t, 3, v.proxy.count(vaultSign)) // only the first was refused
+
+	for role, want := range map[string]x509.PublicKeyAlgorithm{"ec": x509.ECDSA, "ed25519": x509.Ed25519} {
+		v.vault.Write("pki/roles/web", vaultFields{"allow_any_name": true, "key_type": role, "key_bits": map[string]int{"ec": 384}[role]})
+		v.do("rotate", corpLeaf)
+		leaf = v.nextLeaf(leaf)
+		must.Eq(t, want, leaf.PublicKeyAlgorithm)
+		v.do("issue", "alice")
+		must.Eq(t, want, v.certs(v.path("alice/tls.crt"))[0].PublicKeyAlgorithm)
+	}
+	v.write("job.hcl", oneGroup(corpSigner, witness("t", corpCertificate(`key_type = "ecdsa-p256"`))))
+	v.do("reload")
+	v.awaitStale(corpLeaf, "role requires")
+	must.True(t, leaf.Equal(v.leaf("c")))
+}
+
+func TestANewVaultRootReachesEveryHostBeforeAnyUsesIt(t *testing.T) {
+	t.Parallel()
+	v, f := newPKISite(t, vaultFields{"allow_any_name": true}), newFleet(t)
+	v.useEngineToken()
+	v.newRoot("pki", "one", "8760h")
+	job := fleetJob(`vault { role = "web" }`, "", "")
+	renewing, other := f.host("renewing", job), f.host("other", job)
+	for _, h := range []*fleetHost{renewing, other} {
+		h.env = append(h.env, v.env...)
+		h.boot("--secret-refresh", "1h").expect("joined", 1)
+		h.quiesce(fleetTask)
+	}
+
+	other.engine.signal(syscall.SIGSTOP)
+	v.newRoot("pki", "two", "8760h")
+	renewing.do("rotate", "certificate.c")
+	renewing.await("signer.s", "waits for the other host", func(r api.Resource) bool { return strings.Contains(strings.Join(r.WaitingFor, " "), "other") })
+	must.Eq(t, "one", renewing.leaf().Issuer.CommonName)
+	other.engine.signal(syscall.SIGCONT)
+	renewing.eventually("the leaf moves", func() bool { return renewing.leaf().Issuer.CommonName == "two" })
+	must.SliceLen(t, 2, other.certificates("ca.crt"))
+	must.Eq(t, "one", other.leaf().Issuer.CommonName)
 }

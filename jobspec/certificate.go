@@ -81,7 +81,7 @@ func (d *decoder) certificate(n *node) *Certificate {
 	}
 	c.NamesFileRange = n.at("names_file")
 	c.TTL, c.RenewAfter = d.lifetime(n, 24*time.Hour)
-	c.Stated = Stated{TTL: n.duration("ttl", 0), RenewAfter: n.duration("renew_after", 0), Usages: n.has("usages")}
+	c.Stated = Stated{TTL: n.duration("ttl", 0), RenewAfter: n.duration("renew_after", 0), Usages: n.has("usages"), KeyType: n.has("key_type")}
 	if !n.attr("signer").failed() {
 		d.usesSigner(signerUse{name: c.Signer, at: n.at("signer"), cert: c, node: n})
 	}

@@ -41,7 +41,7 @@ certificate "tls" {
 	must.Eq(t, &Certificate{
 		Name: "tls", Signer: "default", Trust: []string{"default"}, CommonName: "a", DNSNames: []string{"a.test"},
 		IPAddresses: []netip.Addr{netip.IPv6Loopback()}, URIs: []string{"spiffe://a/b"}, NamesFile: "../alloc/names",
-		Client: true, KeyType: Ed25519, TTL: 10 * time.Second, RenewAfter: 8 * time.Second, Stated: Stated{TTL: 10 * time.Second, RenewAfter: 9 * time.Second, Usages: true}, PKCS12: &PKCS12{Password: "p"},
+		Client: true, KeyType: Ed25519, TTL: 10 * time.Second, RenewAfter: 8 * time.Second, Stated: Stated{TTL: 10 * time.Second, RenewAfter: 9 * time.Second, Usages: true, KeyType: true}, PKCS12: &PKCS12{Password: "p"},
 	}, task.Certificates[0], withoutRanges)
 }
 

@@ -25,7 +25,7 @@ var outsideBlocks = []nested{
 // asked for nothing else.
 type Stated struct {
 	TTL, RenewAfter time.Duration
-	Usages          bool
+	Usages, KeyType bool
 }
 
 var ruleSignerHasNoRoots = NewRule("signer-has-no-roots", "Signer has no roots")

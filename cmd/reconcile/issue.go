@@ -35,7 +35,7 @@ func issueCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "host", Usage: "make it good for a server at `NAME`, a DNS name or an IP address"},
 			&cli.StringSliceFlag{Name: "uri", Usage: "add `URI` to its names"},
 			durationFlag("ttl", "12h", "make it last `DURATION`, up to 30d"),
-			&cli.StringFlag{Name: "key-type", Value: string(jobspec.ECDSAP256), Usage: "make a key of `TYPE`: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048 or rsa-4096"},
+			&cli.StringFlag{Name: "key-type", Usage: "make a key of `TYPE`: ecdsa-p256, ecdsa-p384, ed25519, rsa-2048 or rsa-4096 (default: the first, or what a Vault role requires)"},
 			&cli.StringFlag{Name: "pkcs12-password-file", Usage: "also write PKCS #12 files, with the password in `FILE`", TakesFile: true},
 			&cli.StringFlag{Name: "out", Usage: "write the files to `DIR` (default: a folder called NAME)", TakesFile: true},
 			&cli.BoolFlag{Name: "force", Usage: "replace files that are not those of an earlier certificate for NAME"},

@@ -204,7 +204,7 @@ func next(r api.Resource, now time.Time) string {
 		what = "act"
 	case r.NextAt.Equal(r.ExpiresAt):
 		what = "expire"
-	case !r.ExpiresAt.IsZero():
+	case !r.ExpiresAt.IsZero() && !r.Outside:
 		what = "renew"
 	}
 	if !r.NextAt.After(now) {

@@ -34,7 +34,7 @@ type IssueRequest struct {
 	CommonName string          `json:"common_name"`
 	Hosts      []string        `json:"hosts,omitempty"` // DNS names and IP addresses
 	URIs       []string        `json:"uris,omitempty"`
-	KeyType    jobspec.KeyType `json:"key_type"`
+	KeyType    jobspec.KeyType `json:"key_type,omitempty"` // if empty, the CA may pick
 	TTL        time.Duration   `json:"ttl_ns"`
 
 	// Password, if set, asks for keystores too.

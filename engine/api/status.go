@@ -54,7 +54,10 @@ type Resource struct {
 	Step       string   `json:"step,omitempty"`
 	WaitingFor []string `json:"waiting_for,omitempty"`
 	Error      string   `json:"error,omitempty"`
-	Notes      []string `json:"notes,omitempty"` // about an outside signer
+
+	// Outside says that it is a signer whose keys another server has. Notes are about such a one.
+	Outside bool     `json:"outside,omitempty"`
+	Notes   []string `json:"notes,omitempty"`
 
 	// The rest is for tasks.
 	PID        int       `json:"pid,omitempty"`

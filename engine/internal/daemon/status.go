@@ -77,7 +77,8 @@ func describe(v loop.View, now time.Time) api.Resource {
 	}
 	if d, ok := v.Output.(resource.Describer); ok {
 		description := d.Describe()
-		r.IssuedAt, r.ExpiresAt, r.Step, r.Notes = description.IssuedAt, description.ExpiresAt, description.Step, description.Notes
+		r.IssuedAt, r.ExpiresAt, r.Step = description.IssuedAt, description.ExpiresAt, description.Step
+		r.Outside, r.Notes = description.Outside, description.Notes
 	}
 	switch {
 	case !r.ExpiresAt.IsZero() && !now.Before(r.ExpiresAt):

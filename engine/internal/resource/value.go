@@ -221,6 +221,9 @@ type Description struct {
 	// Step is where a rotation stands. While it is set, waiting is no fault.
 	Step string
 
+	// Outside says that another server renews it.
+	Outside bool
+
 	// Notes are what an operator should know, though nothing is amiss.
 	Notes []string
 }

@@ -1,6 +1,7 @@
 package certificate
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
@@ -43,11 +44,17 @@ func IssueByHand(ctx context.Context, env *resource.Env, ca *signer.Authority, q
 	if err != nil {
 		return api.Issued{}, err
 	}
-	if r.Key, err = env.NewKey(q.KeyType); err != nil {
-		return api.Issued{}, err
+	var chain []*x509.Certificate
+	for keyType, tried := cmp.Or(q.KeyType, jobspec.ECDSAP256), map[jobspec.KeyType]bool{}; !tried[keyType]; {
+		if r.Key, err = env.NewKey(keyType); err != nil {
+			return api.Issued{}, err
+		}
+		r.Now, tried[keyType] = env.Now(), true
+		chain, err = signByHand(ctx, ca, r, q.Token)
+		if wrongKey, ok := errors.AsType[signer.KeyTypeError](err); ok && q.KeyType == "" {
+			keyType = wrongKey.Needs
+		}
 	}
-	r.Now = env.Now()
-	chain, err := signByHand(ctx, ca, r, q.Token)
 	if err != nil {
 		return api.Issued{}, fmt.Errorf("%s: %w", ca.Address, err)
 	}

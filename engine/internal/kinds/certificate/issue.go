@@ -1,6 +1,7 @@
 package certificate
 
 import (
+	"cmp"
 	"crypto"
 	"fmt"
 	"slices"
@@ -50,7 +51,12 @@ func sortedSet(s []string) []string { return slices.Compact(slices.Sorted(slices
 
 // keyToReuse returns the key in use, in PEM, if the next leaf is to have it too.
 func (n *node) keyToReuse(want request) string {
-	if current, had := n.Current(); n.spec.ReuseKey && current.Version != 0 && had.Request.KeyType == want.KeyType {
+	current, had := n.Current()
+	has := had.Request.KeyType
+	if had.Leaf != nil && n.spec.Stated.KeyType {
+		has = cmp.Or(had.Leaf.KeyType, has)
+	}
+	if n.spec.ReuseKey && current.Version != 0 && has == want.KeyType {
 		return current.Answer.Certificate.Key
 	}
 	return ""

@@ -70,8 +70,10 @@ func (n *node) subject(want request, ca signer.CA, login signer.Login) order.Sub
 	if n.spec.Stated.Usages {
 		s.Server, s.Client = want.Server, want.Client
 	}
-	if _, private := ca.(signer.PrivateCA); private && len(s.Names)+len(s.URIs) == 0 {
-		s.CommonName = n.commonName(want)
+	if _, private := ca.(signer.PrivateCA); private {
+		if s.AnyKey = !n.spec.Stated.KeyType; len(s.Names)+len(s.URIs) == 0 {
+			s.CommonName = n.commonName(want)
+		}
 	}
 	return s
 }

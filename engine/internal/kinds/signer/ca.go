@@ -10,6 +10,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/resource/fields"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // CA is an outside signer: a server that signs our requests. It only speaks the server's
@@ -125,6 +126,16 @@ type Advice struct {
 	// AskAgain is when to ask next. Zero is never.
 	AskAgain time.Time `json:"ask_again,omitzero"`
 }
+
+// KeyTypeError is a refusal that names the type of key that the CA would sign for. Unless the
+// job wrote a type, Sign is called again with such a key.
+type KeyTypeError struct {
+	Needs jobspec.KeyType
+	Err   error
+}
+
+func (e KeyTypeError) Error() string { return e.Err.Error() }
+func (e KeyTypeError) Unwrap() error { return e.Err }
 
 // Free marks an error that has cost nothing at the CA, such as a port that is taken. It
 // is retried within seconds, and no back-off is stored.

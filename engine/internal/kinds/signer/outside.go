@@ -33,7 +33,7 @@ type Outside struct {
 }
 
 func (o *Outside) describe(d *resource.Description) {
-	d.Notes = slices.Clone(o.CA.Info().Notes)
+	d.Outside, d.Notes = true, slices.Clone(o.CA.Info().Notes)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.chain) == 0 {
@@ -203,8 +203,11 @@ func (n *outsideNode) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 
 // askEvery leaves the pace after a failure to the loop.
 func (n *outsideNode) askEvery() time.Duration {
-	if n.failure != nil {
+	switch {
+	case n.failure != nil:
 		return 0
+	case n.output != nil && awaitsRoot(n.output.Ring):
+		return min(n.Env.SecretRefresh, hastyGrace)
 	}
 	return n.Env.SecretRefresh
 }

@@ -1,6 +1,7 @@
 package order
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/x509"
@@ -45,7 +46,10 @@ func (n *node) sign(ctx context.Context, r record, w Want) error {
 	o.Routine = why.None() && o.Replaces != nil
 
 	answer, err := n.ca.Sign(ctx, o)
+	wrongKey, _ := errors.AsType[signer.KeyTypeError](err)
 	switch {
+	case wrongKey.Needs != "" && n.subject.AnyKey && w.Key == "" && (r.Open == nil || r.Open.KeyType != wrongKey.Needs):
+		return n.change(ctx, func(r *record) { r.Open = &open{KeyType: wrongKey.Needs} })
 	case errors.Is(err, resource.ErrNotAsked):
 		return n.suppose(ctx, r, o, why)
 	case err != nil && ctx.Err() != nil:
@@ -83,19 +87,21 @@ func (n *node) begin(ctx context.Context, r record, w Want) (*signer.Order, erro
 	switch {
 	case r.Open != nil:
 		next = *r.Open
-	case w.ReuseKey && r.Leaf != nil:
-		next.Key = r.Leaf.Key
+	case r.Leaf != nil:
+		if next.KeyType = r.Leaf.KeyType; w.ReuseKey {
+			next.Key = r.Leaf.Key
+		}
 	}
 	key, err := pki.DecodeKey([]byte(next.Key))
 	if err != nil || r.spoilt(next.Key) {
-		if key, err = n.env.NewKey(n.subject.KeyType); err != nil {
+		if key, err = n.env.NewKey(cmp.Or(next.KeyType, n.subject.KeyType)); err != nil {
 			return nil, err
 		}
 		encoded, err := pki.EncodeKey(key)
 		if err != nil {
 			return nil, err
 		}
-		next = open{Key: string(encoded)}
+		next = open{Key: string(encoded), KeyType: next.KeyType}
 	}
 	if next.State == nil {
 		next.Starts++
@@ -181,7 +187,7 @@ func (n *node) accept(ctx context.Context, o *signer.Order, chain []*x509.Certif
 	now := n.env.Now()
 	err := n.change(ctx, func(r *record) {
 		leaf := &Leaf{
-			Order: n.id, Version: versionOf(r.Leaf).Next(now), Certificates: string(pki.Encode(chain...)), Key: r.Open.Key,
+			Order: n.id, Version: versionOf(r.Leaf).Next(now), Certificates: string(pki.Encode(chain...)), Key: r.Open.Key, KeyType: r.Open.KeyType,
 			IssuedAt: now, NotBefore: chain[0].NotBefore, NotAfter: pki.End(chain), AskedTTL: o.TTL, Why: event.ChainOf(why.List()...),
 		}
 		// Another host may have revoked the last leaf meanwhile, and so a key that is reused.

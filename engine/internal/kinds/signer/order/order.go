@@ -33,6 +33,9 @@ type Subject struct {
 	Server     bool            `json:"server,omitempty"`
 	Client     bool            `json:"client,omitempty"`
 	KeyType    jobspec.KeyType `json:"key_type"`
+
+	// AnyKey lets the CA call for another type.
+	AnyKey bool `json:"any_key,omitempty"`
 }
 
 // ID names the order of a subject.
@@ -64,6 +67,9 @@ type Leaf struct {
 	// Certificates is the chain as far as the CA gave it, and Key the leaf's. Both are PEM.
 	Certificates string `json:"certificates"`
 	Key          string `json:"key"`
+
+	// KeyType is set if the CA called for it, in place of the subject's.
+	KeyType jobspec.KeyType `json:"key_type,omitempty"`
 
 	IssuedAt  time.Time     `json:"issued_at"`
 	NotBefore time.Time     `json:"not_before"`

@@ -9,6 +9,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // record is the stored state of an order.
@@ -37,8 +38,9 @@ type record struct {
 
 // open is a request that has yet to give a leaf.
 type open struct {
-	Key   string `json:"key"`
-	State []byte `json:"state,omitempty"` // the CA's own
+	Key     string          `json:"key"`
+	KeyType jobspec.KeyType `json:"key_type,omitempty"` // as in a [Leaf]
+	State   []byte          `json:"state,omitempty"`    // the CA's own
 
 	// Starts counts the calls in a row that began with no state and never returned.
 	Starts int `json:"starts,omitempty"`

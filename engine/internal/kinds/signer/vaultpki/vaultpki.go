@@ -161,6 +161,9 @@ func (c *ca) Sign(ctx context.Context, o *signer.Order) (signer.Answer, error) {
 		s.TTL, s.NotAfter = "", end.UTC().Format(time.RFC3339)
 		reply, err = c.write(ctx, o.Login, "sign at ", c.signPath(), s)
 	}
+	if needs := keyTypeNeeded(err); needs != "" {
+		err = signer.KeyTypeError{Needs: needs, Err: err}
+	}
 	if err != nil {
 		return nil, signer.Free(err)
 	}
@@ -169,6 +172,28 @@ func (c *ca) Sign(ctx context.Context, o *signer.Order) (signer.Answer, error) {
 		return nil, fmt.Errorf("the answer from %s in Vault: %w", c.signPath(), err)
 	}
 	return signer.Issued{Chain: chain}, nil
+}
+
+// keyTypeNeeded returns the type that a role has refused a key for lack of, if there is such
+// a type. Reading the role would take a right that few who may sign have.
+func keyTypeNeeded(err error) jobspec.KeyType {
+	if err == nil {
+		return ""
+	}
+	_, needs, _ := strings.Cut(err.Error(), "role requires ")
+	switch begins := func(text string) bool { return strings.HasPrefix(needs, text) }; {
+	case begins("keys of type rsa"):
+		return jobspec.RSA2048
+	case begins("keys of type ec"):
+		return jobspec.ECDSAP256
+	case begins("keys of type ed25519"):
+		return jobspec.Ed25519
+	case begins("a minimum of a 3072-bit"), begins("a minimum of a 4096-bit"):
+		return jobspec.RSA4096
+	case begins("a minimum of a 384-bit"):
+		return jobspec.ECDSAP384
+	}
+	return ""
 }
 
 // issuerEnd returns when the issuer expires, if Vault has refused a ttl that reaches past that.

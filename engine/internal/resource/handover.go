@@ -57,6 +57,9 @@ type Origin struct {
 	State Version
 }
 
+// UnknownOrigin stands for a source that has yet to answer, and so may be any.
+var UnknownOrigin Origin
+
 // Rerun is how far a task with rerun has come.
 type Rerun struct {
 	Succeeded bool // it has ended well at some time

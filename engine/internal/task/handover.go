@@ -2,6 +2,7 @@ package task
 
 import (
 	"slices"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -89,6 +90,19 @@ func (d *decision) restartOnNewFiles() command {
 	return d.beginRestart()
 }
 
+// restartOutOfTurn takes only the files that cannot wait, as a roll may have halted at the others.
+func (d *decision) restartOutOfTurn(expires time.Time) command {
+	urgent := slices.DeleteFunc(d.upcomingForRestart(), func(in input) bool { return !d.record.Process.Given[in.Address].ExpiresAt.Equal(expires) })
+	if len(urgent) == 0 {
+		return d.beginRestart()
+	}
+	if behind := d.behindReruns(urgent, false); len(behind) > 0 {
+		return d.whileHeldBack(loop.Result{Waiting: behind})
+	}
+	d.pass.taking = append(d.pass.taking, urgent...)
+	return d.delivered(loop.Result{})
+}
+
 // awaitFiles has a task that is about to start take what it may. It returns nil if there
 // is nothing to wait for.
 func (d *decision) awaitFiles() command {
@@ -108,7 +122,7 @@ func (d *decision) awaitFiles() command {
 
 // turnAnsweredWhileDown starts the task on the new files if it has a turn, and else on the old.
 func (d *decision) turnAnsweredWhileDown(granted bool) command {
-	if granted && d.take(d.record.Resume != nil) {
+	if granted && d.take(d.record.Backoff.Streak < 2) {
 		d.record.Backoff, d.dirty = backoff{}, true // they may be the cure
 	}
 	if next := d.awaitTaken(); next != nil {

@@ -96,7 +96,7 @@ func (d *decision) describeRerun() *resource.Rerun {
 	for _, in := range d.inputs {
 		switch v := in.current.Value; {
 		case in.Change.Mode == jobspec.Noop:
-		case v == nil:
+		case v == nil || slices.Contains(v.Origins, resource.UnknownOrigin):
 			s.CaughtUp, s.OriginsKnown = false, false
 		default:
 			s.CaughtUp, s.Origins = s.CaughtUp && !v.Outdated && v.Upcoming == nil, append(s.Origins, v.Origins...)

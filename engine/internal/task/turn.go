@@ -73,7 +73,7 @@ func (d *decision) turnAnswered(c takeTurn, o outcome) command {
 		return d.whileHeldBack(wait)
 	}
 	d.tell(event.Event{Type: event.Warning, Reason: event.OutOfTurn, Form: "{label} restarts out of turn: what it holds would expire"})
-	return d.restartOnNewFiles()
+	return d.restartOutOfTurn(expires)
 }
 
 // tendTurn gives a turn back once the restarted process has been healthy for long

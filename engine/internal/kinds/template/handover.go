@@ -21,6 +21,18 @@ func (h *heldRender) madeFrom(r rendering) bool {
 	return h != nil && h.from.Text == r.Text && h.from.Environ == r.Environ && slices.Equal(h.from.Reads, r.Reads)
 }
 
+// stillHeld reports whether nothing that a held render read has changed since.
+func (n *node) stillHeld(p *loop.Pass, held *heldRender) bool {
+	if held == nil {
+		return false
+	}
+	r := n.newReader(p)
+	for _, old := range held.from.Reads {
+		r.ask(old.Query)
+	}
+	return slices.Equal(r.reads(), held.from.Reads)
+}
+
 // earlierOutput is all that it takes to commit an output again.
 type earlierOutput struct {
 	Version resource.Version `json:"version"`
@@ -136,9 +148,11 @@ func (r *reader) origins(picks func(query.Query) bool) (all []resource.Origin) {
 	for _, q := range r.order {
 		switch in := r.inputs[q]; {
 		case picks != nil && !picks(q):
-		case in.Value != nil && in.Value.Origins != nil:
+		case in.Value == nil:
+			all = append(all, resource.UnknownOrigin)
+		case in.Value.Origins != nil:
 			all = append(all, in.Value.Origins...)
-		case in.Address != "":
+		default:
 			all = append(all, resource.Origin{Name: string(in.Address)})
 		}
 	}

@@ -136,6 +136,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		n.Amend(func(v *resource.Value) { v.ExpiresAt = expires })
 		content.ExpiresAt = expires
 		return n.keep(content, last, before.trouble(nil))
+	case n.stillHeld(p, held): // it has had its wait
 	default:
 		if until := n.holdUntil(p, before.reads(), current.ExpiresAt); !until.IsZero() {
 			// It may hold a lease that was revoked when its task last ended, and those who

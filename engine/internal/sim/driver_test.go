@@ -53,6 +53,7 @@ type process struct {
 	late     bool // its start took effect after the engine that asked was gone
 
 	doneAt time.Time // when a task that runs once will exit
+	doomed bool      // it has started on a bad value
 	ending
 
 	holds map[string]*content // by the address of the input
@@ -108,6 +109,7 @@ func (w *world) spawn(p *process) {
 		}
 	}
 	w.noteSpawn(p)
+	w.checkRolloutStart(p)
 	w.processes, w.actions = append(w.processes, p), append(w.actions, action{p.task, restart, w.now})
 	if w.checkTrust(); w.exitAtOnce {
 		w.exit(p, driver.Exit{Code: 1})

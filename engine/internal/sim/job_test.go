@@ -36,6 +36,8 @@ type group struct {
 	task  string // "t" if empty
 	part  part
 	delay time.Duration // its shutdown_delay; with one, it has a service too
+
+	rerun, autoRevert bool
 }
 
 // part is what a task is in the life of its group. The zero value is a main task.
@@ -46,12 +48,13 @@ const (
 	sidecar  part = "sidecar"
 	prestart part = "prestart"
 	poststop part = "poststop"
+	batch    part = "batch" // the only task of its job
 )
 
 func (g *group) taskName() string { return cmp.Or(g.task, "t") }
 func (g *group) ref() string      { return g.name + "." + g.taskName() }
 func (g *group) isMain() bool     { return g.part == "" || g.part == leader }
-func (g *group) runsOnce() bool   { return g.part == prestart || g.part == poststop }
+func (g *group) runsOnce() bool   { return g.part == prestart || g.part == poststop || g.part == batch }
 
 func (g *group) job() string {
 	if g.apart {
@@ -196,7 +199,9 @@ func (j *job) hcl() string {
 	line := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
 	for i, g := range j.groups {
 		if i == 0 || g.job() != j.groups[i-1].job() {
-			line("job %q {", g.job())
+			if line("job %q {", g.job()); g.part == batch {
+				line(`type = "batch"`)
+			}
 			for _, name := range j.signers() {
 				if isOutside(name) {
 					line("signer %q {\nvault { role = %q }\n}", name, name)
@@ -206,7 +211,7 @@ func (j *job) hcl() string {
 			}
 		}
 		if i == 0 || g.name != j.groups[i-1].name {
-			line("group %q {\ncount = %d", g.name, g.count)
+			line("group %q {\ncount = %d\nupdate { auto_revert = %t }", g.name, g.count, g.autoRevert)
 		}
 		line("task %q {\ndriver = %q\nenv { revision = %d }", g.taskName(), driverName, g.revision)
 		g.lifecycle(line)
@@ -227,10 +232,14 @@ func (g *group) lifecycle(line func(string, ...any)) {
 	if g.after != "" {
 		line("depends_on = [%q]", g.after)
 	}
+	if g.rerun {
+		line("rerun = true")
+	}
 	if g.delay > 0 {
 		line("shutdown_delay = %q\nservice {\nname = %q\n}", g.delay, g.taskName())
 	}
 	switch g.part {
+	case batch:
 	case leader:
 		line("leader = true\nrestart {\nattempts = 0\nmode = \"fail\"\n}")
 	case sidecar:

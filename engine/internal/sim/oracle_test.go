@@ -48,6 +48,7 @@ type oracle struct {
 
 	stops
 	pauses
+	rollouts
 	tally
 	trust
 }
@@ -186,6 +187,7 @@ func (w *world) written(address string, s *slot, files taskdir.Files) bool {
 	s.files, s.content = files, w.read(address, files)
 	w.checkIssuance(address, s, old)
 	w.leasesWritten(s.content)
+	w.checkHandover(s, old)
 	matters := old == nil || !w.same(old, s.content)
 	if p := w.processOf(s.task); p != nil {
 		if old != nil || !sameFiles(s.removed, files) {

@@ -94,7 +94,7 @@ func (w *world) runMachine() {
 	for _, p := range w.processes {
 		// Setting the clock back makes no work take longer.
 		if p.status.Exit == nil && !p.doneAt.IsZero() && (!w.now.Before(p.doneAt) || w.now.Before(p.status.StartedAt)) {
-			w.exit(p, driver.Exit{})
+			w.exit(p, driver.Exit{Code: w.finishWork(p)})
 		}
 	}
 }

@@ -93,8 +93,7 @@ func (w *world) asAsked(t instance, in input, c *content) bool {
 		!slices.ContainsFunc(c.roots, func(r *root) bool { return !slices.Contains(in.signers, r.signer) })
 }
 
-// settle ends all trouble, and gives the engine the time to recover from it.
-func (w *world) settle() {
+func (w *world) endTrouble() {
 	w.logf("* the world leaves the engine alone")
 	w.crashIn, w.hold = 0, nil
 	w.loseReply, w.loseRequest, w.exitAtOnce = false, false, false
@@ -125,6 +124,11 @@ func (w *world) settle() {
 	if w.now.Before(w.ca.quietAt) {
 		w.advance(w.ca.quietAt.Sub(w.now))
 	}
+}
+
+// settle ends all trouble, and gives the engine the time to recover from it.
+func (w *world) settle() {
+	w.endTrouble()
 	if w.broken == nil && w.awaitsOperator() {
 		w.await(w.unstopped)
 		for _, job := range []string{"j", "k"} {

@@ -23,7 +23,7 @@ func TestPasswordRotationsAcrossTwoJobsLeaveEveryAppOnAWorkingPassword(t *testin
 	pg, s := servers.StartPostgres(t), newSite(t)
 	s.env = []string{"PATH=" + pg.Bin + ":" + os.Getenv("PATH")}
 	pg.Query("create role shop login")
-	s.write("job.hcl", operateSource(t, "examples/jobs/rotate-password.hcl"))
+	s.write("job.hcl", strings.Replace(operateSource(t, "examples/jobs/rotate-password.hcl"), "sleep 0.2", "sleep 0.02", 1))
 	s.do("var", "put", "db/admin", "password="+pg.Password)
 	s.do("var", "put", "db/shop", "password=first")
 	args := []string{"run", "job.hcl", "--var", "pg_host=" + pg.Host, "--var", "pg_port=" + pg.Port}

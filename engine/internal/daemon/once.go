@@ -109,7 +109,8 @@ func (c *convergence) awaits(views []loop.View, now time.Time) (awaits bool) {
 			// A repeat that is due is the task's to wait for, as it may fail.
 			awaits = awaits || (!out.Presented && !out.Owed && out.Repeat.IsZero() && !c.unconfirmed[v.Address])
 		case *order.State:
-			if out.Pending && now.Sub(c.began) < orderPatience {
+			// A call that is due may be for the CA's advice, which is how a revocation is heard of.
+			if due := !v.NextAt.IsZero() && !v.NextAt.After(now); (due || out.Pending) && now.Sub(c.began) < orderPatience {
 				c.since, awaits = now, true
 			}
 		case *resource.TaskState:

@@ -36,16 +36,24 @@ func BenchmarkACME(b *testing.B) {
 	}
 	measure := func(client string, prepare func(b *testing.B, dir string) [][]string) {
 		b.Run(client, func(b *testing.B) {
-			var peak float64
+			peak, retries := 0.0, 0
 			for b.Loop() {
 				dir, before := b.TempDir(), w.Counts().Certificates
 				for _, argv := range prepare(b, dir) {
-					cmd := exec.Command(argv[0], argv[1:]...)
-					cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "LEGO_CA_CERTIFICATES=" + w.CAFile, "REQUESTS_CA_BUNDLE=" + w.CAFile}
-					peak = max(peak, peakMemory(b, cmd))
+					// A client may give up when the CA rejects two nonces in a row.
+					for ; ; retries++ {
+						cmd := exec.Command(argv[0], argv[1:]...)
+						cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "LEGO_CA_CERTIFICATES=" + w.CAFile, "REQUESTS_CA_BUNDLE=" + w.CAFile}
+						held, err := peakMemory(cmd)
+						if peak = max(peak, held); err == nil {
+							break
+						}
+						must.Less(b, 10, retries, must.Sprint(err))
+					}
 				}
-				must.Eq(b, len(names), w.Counts().Certificates-before)
+				must.Between(b, len(names), w.Counts().Certificates-before, len(names)+retries)
 			}
+			b.ReportMetric(float64(retries), "retries")
 			b.ReportMetric(peak, "peak-MiB")
 		})
 	}
@@ -77,10 +85,12 @@ func BenchmarkACME(b *testing.B) {
 }
 
 // peakMemory runs a command, and returns the most MiB that it and its children held together.
-func peakMemory(b *testing.B, cmd *exec.Cmd) (peak float64) {
+func peakMemory(cmd *exec.Cmd) (peak float64, err error) {
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
-	must.NoError(b, cmd.Start())
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
 	done := make(chan error)
 	go func() { done <- cmd.Wait() }()
 	for tick, last := time.Tick(25*time.Millisecond), 0.0; ; {
@@ -90,8 +100,10 @@ func peakMemory(b *testing.B, cmd *exec.Cmd) (peak float64) {
 			now := treeMemory(strconv.Itoa(cmd.Process.Pid))
 			peak, last = max(peak, min(last, now)), now
 		case err := <-done:
-			must.NoError(b, err, must.Sprint(output.String()))
-			return peak
+			if err != nil {
+				err = fmt.Errorf("%w: %s", err, &output)
+			}
+			return peak, err
 		}
 	}
 }

@@ -33,7 +33,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	stdin, err := readStdin(c.Paths, c.Options.Stdin) // kept for reloads
+	stdin, err := inspect.ReadStdin(c.Paths, c.Options.Stdin) // kept for reloads
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,8 @@ func Run(ctx context.Context, config Config) error {
 			c.Options.Stdin = bytes.NewReader(stdin)
 			return c.loadToRun(ctx)
 		},
-		Listen: c.Listen, Prune: c.Prune, KeepTasks: c.KeepTasks, Version: c.Version, Input: c.describe(stdin),
+		Listen: c.Listen, Prune: c.Prune, KeepTasks: c.KeepTasks, Version: c.Version,
+		Input:  inspect.Describe(c.Paths, c.Options, c.Drivers.PluginDir, stdin),
 		Reload: c.Reload, Stop: c.Stop, Kill: c.Kill, OnStop: c.OnStop, OnEvent: c.OnEvent, OnOutput: c.OnOutput,
 	}
 	d.Graph.Consul, d.Graph.Prober = consul.FromEnvironment(c.Logger), check.Network{}

@@ -32,7 +32,8 @@ func MakePlan(ctx context.Context, config Config, ahead time.Duration) (api.Plan
 	var only []string // the jobs that were asked about, if others are loaded too
 	switch {
 	case running != nil && running.Input != nil && (len(c.Paths) == 0 || !c.Prune):
-		c.Input, only = c.over(*running.Input)
+		c.Paths, only = inspect.Overlay(c.Paths, &c.Options, *running.Input)
+		c.Drivers.PluginDir = cmp.Or(c.Drivers.PluginDir, running.Input.PluginDir)
 	case len(c.Paths) == 0 && running == nil:
 		return api.Plan{}, api.ErrNoEngine
 	case len(c.Paths) == 0:

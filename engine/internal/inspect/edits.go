@@ -46,19 +46,11 @@ type EditWatcher struct {
 
 // NewEditWatcher watches job files, folders of them and variable files.
 func NewEditWatcher(log hclog.Logger, paths []string) (*EditWatcher, error) {
-	w := &EditWatcher{given: absolute(paths), changed: make(chan struct{}, 1)}
+	given := slices.DeleteFunc(absolute(paths), func(path string) bool { return !filepath.IsAbs(path) })
+	w := &EditWatcher{given: given, changed: make(chan struct{}, 1)}
 	var err error
 	w.watcher, err = watch.New(log, func(string) { w.MarkDirty() })
 	return w, err
-}
-
-func absolute(paths []string) (all []string) {
-	for _, path := range paths {
-		if abs, err := filepath.Abs(path); err == nil && path != "-" {
-			all = append(all, abs)
-		}
-	}
-	return all
 }
 
 // Close stops the watching.

@@ -1,8 +1,7 @@
-package engine
+package inspect
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -13,14 +12,14 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-// describe returns the input as another process, in another folder, can read it.
-func (in Input) describe(stdin []byte) *control.Input {
+// Describe returns what job files are read from, as a process in another folder can read it.
+func Describe(paths []string, o jobspec.Options, pluginDir string, stdin []byte) *control.Input {
 	d := &control.Input{
-		Paths: absolute(in.Paths), Stdin: stdin, Vars: in.Options.Vars, VarFiles: absolute(in.Options.VarFiles),
-		Environ: jobspec.Readable(in.Options.Environ),
+		Paths: absolute(paths), Stdin: stdin, Vars: o.Vars, VarFiles: absolute(o.VarFiles),
+		Environ: jobspec.Readable(o.Environ),
 	}
-	if in.Drivers.PluginDir != "" {
-		d.PluginDir = absolute([]string{in.Drivers.PluginDir})[0]
+	if pluginDir != "" {
+		d.PluginDir = absolute([]string{pluginDir})[0]
 	}
 	return d
 }
@@ -35,26 +34,24 @@ func absolute(paths []string) []string {
 	return paths
 }
 
-// over lays the input over a running engine's. Its variables come after the engine's, and
-// its files replace those that have the same jobs. If files of the engine's remain beside
-// its own, it also returns the names of its own jobs.
-func (in Input) over(running control.Input) (_ Input, own []string) {
-	o := &in.Options
-	in.Drivers.PluginDir = cmp.Or(in.Drivers.PluginDir, running.PluginDir)
+// Overlay lays job files over a running engine's, and returns all that are to be loaded. They
+// replace those that have the same jobs, and the engine's variables are put before those in o.
+// If files of the engine's remain, it also returns the names of the jobs in the given ones.
+func Overlay(paths []string, o *jobspec.Options, running control.Input) (all, own []string) {
 	o.Vars, o.VarFiles = slices.Concat(running.Vars, o.Vars), slices.Concat(running.VarFiles, o.VarFiles)
-	if len(in.Paths) == 0 {
-		in.Paths, o.Environ, o.Stdin = running.Paths, running.Environ, bytes.NewReader(running.Stdin)
-		return in, nil
+	if len(paths) == 0 {
+		o.Environ, o.Stdin = running.Environ, bytes.NewReader(running.Stdin)
+		return running.Paths, nil
 	}
 	o.Environ = slices.Concat(running.Environ, jobspec.VariablesIn(o.Environ))
 
-	given, _ := jobspec.Expand(in.Paths) // loading them reports what is missing
+	given, _ := jobspec.Expand(paths) // loading them reports what is missing
 	others, _ := jobspec.Expand(running.Paths)
 	others = slices.DeleteFunc(others, func(path string) bool { return !isRegular(path) || slices.Contains(absolute(given), path) })
 	if len(others) == 0 {
-		return in, nil
+		return paths, nil
 	}
-	stdin, err := readStdin(in.Paths, o.Stdin)
+	stdin, err := ReadStdin(paths, o.Stdin)
 	jobsIn := func(paths ...string) (names []string) {
 		o.Stdin = bytes.NewReader(stdin)
 		set, _ := jobspec.Load(paths, *o) // the whole is checked later
@@ -66,17 +63,16 @@ func (in Input) over(running control.Input) (_ Input, own []string) {
 	}
 	// A pipe can be read only once.
 	if err != nil || slices.ContainsFunc(given, func(path string) bool { return path != "-" && !isRegular(path) }) {
-		return in, nil
+		return paths, nil
 	}
-	own = jobsIn(in.Paths...)
+	own = jobsIn(paths...)
 	others = slices.DeleteFunc(others, func(path string) bool {
 		return slices.ContainsFunc(jobsIn(path), func(name string) bool { return slices.Contains(own, name) })
 	})
 	if len(others) == 0 || len(own) == 0 {
-		return in, nil
+		return paths, nil
 	}
-	in.Paths = slices.Concat(in.Paths, others)
-	return in, own
+	return slices.Concat(paths, others), own
 }
 
 func isRegular(path string) bool {
@@ -84,8 +80,8 @@ func isRegular(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// readStdin returns all of the standard input, if one of the paths stands for it.
-func readStdin(paths []string, stdin io.Reader) ([]byte, error) {
+// ReadStdin returns all of the standard input, if one of the paths stands for it.
+func ReadStdin(paths []string, stdin io.Reader) ([]byte, error) {
 	if stdin == nil || !slices.Contains(paths, "-") {
 		return nil, nil
 	}

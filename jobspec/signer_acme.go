@@ -55,8 +55,11 @@ type RFC2136 struct {
 	Server     string `json:"server"` // HOST:PORT
 	KeyName    string `json:"key_name"`
 	SecretFile string `json:"secret_file"`
-	Algorithm  string `json:"algorithm"`
+	Algorithm  string `json:"algorithm,omitempty"` // only if written, as the file may name it
 }
+
+// TSIGAlgorithms are those that an [RFC2136] key may have.
+var TSIGAlgorithms = []string{"hmac-sha1", "hmac-sha224", "hmac-sha256", "hmac-sha384", "hmac-sha512"}
 
 // DNSPersist01 answers challenges with a record that the user has published once.
 type DNSPersist01 struct {
@@ -73,7 +76,7 @@ var acmeSchema = &blockSchema{
 		{"dns_persist_01", &blockSchema{args: "resolvers:names"}},
 		{"dns_01", &blockSchema{args: "command:name resolvers:names timeout:duration", public: "command", blocks: []nested{
 			{"rfc2136", &blockSchema{
-				args:   "+server:name +key_name:name +secret_file:name algorithm:hmac-sha1|hmac-sha224|hmac-sha256|hmac-sha384|hmac-sha512",
+				args:   "+server:name +key_name:name +secret_file:name algorithm:" + strings.Join(TSIGAlgorithms, "|"),
 				public: "secret_file",
 			}},
 		}}},
@@ -146,7 +149,7 @@ func (l *loader) dns01(n *node) *DNS01 {
 	case b != nil && d.Command != "":
 		l.errorf(n.at("command"), ruleConflictingArguments, "dns_01 takes a command or an rfc2136 block, and not both.")
 	case b != nil:
-		d.RFC2136 = &RFC2136{KeyName: b.word("key_name", ""), SecretFile: l.hostPath(b, "secret_file"), Algorithm: b.word("algorithm", "hmac-sha256")}
+		d.RFC2136 = &RFC2136{KeyName: b.word("key_name", ""), SecretFile: l.hostPath(b, "secret_file"), Algorithm: b.word("algorithm", "")}
 		var ok bool
 		if d.RFC2136.Server, ok = nameServer(b.word("server", "")); !ok && b.attr("server").usable() {
 			l.errorf(b.at("server"), ruleInvalidValue, "server: a host is required, with or without a port, such as \"ns1.example.com:53\".")

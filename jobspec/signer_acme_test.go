@@ -72,7 +72,7 @@ func TestACMEDefaults(t *testing.T) {
 	must.Eq(t, &ACME{
 		Directory: "https://acme-v02.api.letsencrypt.org/directory", HTTP01: &HTTP01{Listen: ":80"}, TLSALPN01: &TLSALPN01{Listen: ":443"},
 		DNS01: &DNS01{
-			RFC2136:   &RFC2136{Server: "ns1.example.com:53", KeyName: "k", SecretFile: "/k", Algorithm: "hmac-sha256"},
+			RFC2136:   &RFC2136{Server: "ns1.example.com:53", KeyName: "k", SecretFile: "/k"},
 			Resolvers: []string{"[::1]:53"}, Timeout: 10 * time.Minute,
 		},
 	}, job.Signers[0].ACME)

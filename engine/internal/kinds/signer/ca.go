@@ -137,7 +137,7 @@ type KeyTypeError struct {
 func (e KeyTypeError) Error() string { return e.Err.Error() }
 func (e KeyTypeError) Unwrap() error { return e.Err }
 
-// Free marks an error that has cost nothing at the CA, such as a port that is taken. It
+// Free marks an error that has cost nothing at the CA, such as a file that is missing. It
 // is retried within seconds, and no back-off is stored.
 func Free(err error) error {
 	if err == nil {

@@ -5,11 +5,11 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/mholt/acmez/v3/acme"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/acme/keyfile"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/trust/pki"
@@ -111,12 +111,12 @@ func (c *CA) register(ctx context.Context, s *session, account acme.Account) (st
 		return "", err
 	}
 	if eab := c.spec.EAB; eab != nil {
-		key, err := readHMACKey(eab.HMACKeyFile)
+		key, err := keyfile.HMAC(eab.HMACKeyFile)
 		if err == nil {
-			err = account.SetExternalAccountBinding(ctx, s.client, acme.EAB{KeyID: eab.KeyID, MACKey: key})
+			err = account.SetExternalAccountBinding(ctx, s.client, acme.EAB{KeyID: eab.KeyID, MACKey: base64.RawURLEncoding.EncodeToString(key)})
 		}
 		if err != nil {
-			return "", signer.Free(fmt.Errorf("hmac_key_file: %w", err))
+			return "", signer.Free(err)
 		}
 	} else if directory.Meta != nil && directory.Meta.ExternalAccountRequired {
 		return "", errors.New("this CA takes only its customers; add an eab block with the key that it gave you")
@@ -130,22 +130,4 @@ func (c *CA) register(ctx context.Context, s *session, account acme.Account) (st
 		err = errors.New("the CA gave it no URL")
 	}
 	return account.Location, err
-}
-
-func readHMACKey(path string) (string, error) {
-	text, err := readText(path)
-	if err != nil {
-		return "", err
-	}
-	key, ok := parseHMACKey(string(text))
-	if !ok {
-		return "", fmt.Errorf("%s must hold only the key, in base64, as the CA gave it", path)
-	}
-	return key, nil
-}
-
-// parseHMACKey returns a key in base64url, from any kind of base64 that CAs hand out.
-func parseHMACKey(text string) (string, bool) {
-	raw, err := base64.RawURLEncoding.DecodeString(strings.NewReplacer("+", "-", "/", "_").Replace(strings.TrimRight(strings.TrimSpace(text), "=")))
-	return base64.RawURLEncoding.EncodeToString(raw), err == nil && len(raw) > 0
 }

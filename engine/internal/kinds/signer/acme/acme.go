@@ -3,6 +3,7 @@
 package acme
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -107,7 +108,8 @@ func (c *CA) Describe(s fields.Sheet) {
 
 // Sign implements [signer.CA].
 func (c *CA) Sign(ctx context.Context, o *signer.Order) (signer.Answer, error) {
-	if err := c.checkWebroot(); err != nil {
+	a := c.resume(o)
+	if err := cmp.Or(c.checkWebroot(), a.solvers.Check()); err != nil {
 		return nil, signer.Free(err)
 	}
 	leave, err := c.queue.enter(ctx, o.Names)
@@ -116,7 +118,6 @@ func (c *CA) Sign(ctx context.Context, o *signer.Order) (signer.Answer, error) {
 	}
 	defer leave()
 
-	a := c.resume(o)
 	if a.session, err = c.open(); err != nil {
 		return nil, signer.Free(err)
 	}
@@ -128,7 +129,8 @@ func (c *CA) Sign(ctx context.Context, o *signer.Order) (signer.Answer, error) {
 		return signer.NotBefore{Time: h.until, Why: err, Everyone: h.everyone}, nil
 	}
 	if err != nil {
-		if untidy != nil {
+		// What kept a proof from being placed is likely to keep it from being removed too.
+		if untidy != nil && !a.unplaced {
 			err = fmt.Errorf("%w; and %w", err, untidy)
 		}
 		return nil, err

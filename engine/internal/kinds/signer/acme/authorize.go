@@ -152,6 +152,7 @@ func (a *attempt) prove(ctx context.Context, z acme.Authorization) (validation, 
 		now := a.env.Now()
 		return validation{}, &hold{until: now.Add(min(max(now.Sub(a.state.Since)/4, 2*time.Second), 10*time.Minute)), why: first}
 	}
+	a.unplaced = true
 	return validation{}, first
 }
 
@@ -182,6 +183,9 @@ func (a *attempt) choices(z acme.Authorization) (all []validation) {
 }
 
 func (a *attempt) place(ctx context.Context, v *validation) (err error) {
+	if err := v.solver.Check(); err != nil {
+		return err
+	}
 	if v.proof, err = v.solver.Prepare(ctx, v.proof); err != nil {
 		return err
 	}

@@ -2,13 +2,10 @@ package acme
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"net/http"
-	"os"
 	"sync"
 
-	"github.com/reconcile/reconcile/jobspec"
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/acme/keyfile"
 )
 
 // connections lets the calls that overlap share their connections to the CA, and keeps
@@ -27,8 +24,8 @@ func (c *connections) use() (_ http.RoundTripper, release func(), err error) {
 	if c.users == 0 {
 		config := new(tls.Config)
 		if c.caFile != "" {
-			if config.RootCAs, err = readRoots(c.caFile); err != nil {
-				return nil, nil, fmt.Errorf("ca_file: %w", err)
+			if config.RootCAs, err = keyfile.Roots(c.caFile); err != nil {
+				return nil, nil, err
 			}
 		}
 		c.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, MaxIdleConnsPerHost: maxOrders}
@@ -44,24 +41,4 @@ func (c *connections) release() {
 		c.transport.CloseIdleConnections()
 		c.transport = nil
 	}
-}
-
-func readRoots(path string) (*x509.CertPool, error) {
-	text, err := readText(path)
-	if err != nil {
-		return nil, err
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(text) {
-		return nil, fmt.Errorf("%s holds no certificate in PEM", path)
-	}
-	return roots, nil
-}
-
-func readText(path string) ([]byte, error) {
-	saved, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return jobspec.DecodeText(saved)
 }

@@ -42,6 +42,9 @@ type attempt struct {
 
 	// lost says that the state could not be saved, so another host may have the order now.
 	lost bool
+
+	// unplaced says that the attempt ended as no proof of a name could be placed.
+	unplaced bool
 }
 
 func (c *CA) resume(o *signer.Order) *attempt {

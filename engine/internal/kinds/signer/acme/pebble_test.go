@@ -57,7 +57,7 @@ func (r *rig) byHTTP() *rig {
 
 func (r *rig) byDNS() *rig {
 	r.spec.DNS01 = &jobspec.DNS01{Resolvers: []string{r.knot.Address}, Timeout: time.Minute, RFC2136: &jobspec.RFC2136{
-		Server: r.knot.Address, KeyName: servers.KnotKey, SecretFile: r.file("\ufeff" + r.knot.Secret + "\r\n"), Algorithm: "hmac-sha256",
+		Server: r.knot.Address, KeyName: servers.KnotKey, SecretFile: r.file("\ufeff" + r.knot.Secret + "\r\n"),
 	}}
 	return r
 }
@@ -207,12 +207,37 @@ func TestWrongSecretIsNamedAndCostsNoValidation(t *testing.T) {
 	r := newRig(t, servers.PebbleOptions{}).byDNS()
 	validations, o, right := r.count(servers.PebbleChallenge), r.order("a.example.test"), r.spec.DNS01.RFC2136.SecretFile
 	r.spec.DNS01.RFC2136.SecretFile = r.file("d3Jvbmc=")
-	_ = r.fail(o, "the secret is wrong")
+	must.Eq(t, 1, strings.Count(r.fail(o, "the secret is wrong").Error(), "BADSIG"))
 	must.Zero(t, validations.Load())
 
 	r.spec.DNS01.RFC2136.SecretFile = right
 	r.issue(o)
 	must.Eq(t, 1, r.pebble.Counts().Orders)
+}
+
+func TestFaultThatShowsOnThisHostCostsTheCANothing(t *testing.T) {
+	r := newRig(t, servers.PebbleOptions{}).byDNS()
+	requests, update := r.count("/"), r.spec.DNS01.RFC2136
+	failsFree := func(why string) { must.True(t, signer.IsFree(r.fail(r.order("a.example.test"), why))) }
+	update.SecretFile += ".absent"
+	failsFree("does not exist")
+	update.SecretFile = r.file("hmac-md5:acme:" + r.knot.Secret)
+	failsFree("hmac-md5, which is not supported")
+	update.SecretFile, update.Algorithm = r.file("hmac-sha256:acme:"+r.knot.Secret), "hmac-sha512"
+	failsFree("algorithm says hmac-sha512")
+	r.spec.DNS01 = &jobspec.DNS01{Command: r.file("#!/bin/sh\r\n")}
+	failsFree("CRLF")
+	must.Zero(t, requests.Load())
+
+	// One challenge that can be answered is enough.
+	r.byHTTP().issue(r.order("a.example.test"))
+}
+
+func TestUpdateIsSignedWithTheAlgorithmInTheSecretFile(t *testing.T) {
+	r := newRig(t, servers.PebbleOptions{}).byDNS()
+	// The server has this secret for hmac-sha256 alone.
+	r.spec.DNS01.RFC2136.SecretFile = r.file(fmt.Sprintf("key \"acme\" { algorithm hmac-sha512; secret %q; };", r.knot.Secret))
+	_ = r.fail(r.order("a.example.test"), "BADKEY")
 }
 
 func TestCommandThatFailsIsCleanedUpAfterAndCostsNoValidation(t *testing.T) {

@@ -2,7 +2,6 @@ package acme
 
 import (
 	"crypto/x509"
-	"encoding/base64"
 	"errors"
 	"strings"
 	"testing"
@@ -63,18 +62,6 @@ func FuzzRefusal(f *testing.F) {
 		if err := s.refusal("ca", 400, body); err != nil {
 			must.False(t, strings.ContainsFunc(err.Error(), unicode.IsControl))
 			must.Less(t, 5*maxProblem, len(err.Error()))
-		}
-	})
-}
-
-func FuzzHMACKey(f *testing.F) {
-	f.Add([]byte("\xfb\xff"))
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		parseHMACKey(string(raw))
-		for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding, base64.RawURLEncoding} {
-			key, ok := parseHMACKey(encoding.EncodeToString(raw) + "\r\n")
-			must.Eq(t, len(raw) > 0, ok)
-			must.Eq(t, base64.RawURLEncoding.EncodeToString(raw), key)
 		}
 	})
 }

@@ -4,6 +4,7 @@ package challenge
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -52,6 +53,9 @@ func Identifier(name string) acme.Identifier {
 type Solver interface {
 	Type() string
 
+	// Check says why no proof could be placed, if that shows without asking any server.
+	Check() error
+
 	// Prepare works out where a proof goes, and changes nothing.
 	Prepare(ctx context.Context, p Proof) (Proof, error)
 
@@ -72,6 +76,17 @@ func (all Solvers) For(kind string) Solver {
 		return all[i]
 	}
 	return nil
+}
+
+// Check returns an error if none of the solvers could place a proof.
+func (all Solvers) Check() (err error) {
+	for _, s := range all {
+		if err = s.Check(); err == nil {
+			return nil
+		}
+		err = fmt.Errorf("%s: %w", s.Type(), err)
+	}
+	return err
 }
 
 // NewSolvers returns the solvers for an order with a signer.
@@ -95,5 +110,6 @@ func NewSolvers(env *resource.Env, spec *jobspec.ACME) (all Solvers) {
 // immediate is the part of a [Solver] whose proofs have one place, and show at once.
 type immediate struct{}
 
+func (immediate) Check() error                                      { return nil }
 func (immediate) Prepare(_ context.Context, p Proof) (Proof, error) { return p, nil }
 func (immediate) Await(context.Context, Proof) error                { return nil }

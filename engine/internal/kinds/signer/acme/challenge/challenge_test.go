@@ -1,7 +1,6 @@
 package challenge
 
 import (
-	"encoding/base64"
 	"fmt"
 	"net"
 	"net/http"
@@ -80,19 +79,6 @@ func FuzzStandingRecord(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value string) {
 		if grants(value, Proof{Account: "mine", Issuers: []string{"ca.test"}}, false, time.Unix(0, 0)) {
 			must.StrContains(t, value, "mine")
-		}
-	})
-}
-
-func FuzzSecretIsFoundInAKeyFile(f *testing.F) {
-	f.Add([]byte("\xfb\xffsecret"))
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		parseSecret(raw)
-		want := base64.StdEncoding.EncodeToString(append(raw, 1))
-		for _, form := range []string{"%s", "\ufeff%s\r\n", "key \"k\" {\n\talgorithm hmac-sha256;\n\tsecret \"%s\";\n};\n", "key:\n  - id: k\n    secret: %s\n"} {
-			secret, ok := parseSecret(fmt.Appendf(nil, form, want))
-			must.True(t, ok)
-			must.Eq(t, want, secret)
 		}
 	})
 }

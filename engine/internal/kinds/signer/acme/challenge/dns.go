@@ -13,6 +13,7 @@ import (
 
 // editor adds and removes one value of a TXT record, and leaves its other values alone.
 type editor interface {
+	check() error
 	add(ctx context.Context, p Proof) error
 	remove(ctx context.Context, p Proof) error
 }
@@ -36,6 +37,8 @@ func (p Proof) digest() string {
 }
 
 func (dnsSolver) Type() string { return acme.ChallengeTypeDNS01 }
+
+func (s dnsSolver) Check() error { return s.editor.check() }
 
 func (s dnsSolver) Prepare(ctx context.Context, p Proof) (_ Proof, err error) {
 	p.Record, p.Zone, err = s.lookup.locate(ctx, "_acme-challenge."+p.domain())

@@ -1,6 +1,7 @@
 package challenge
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 )
 
 const (
@@ -38,9 +42,37 @@ var hookRunning sync.Mutex
 func (h *hook) add(ctx context.Context, p Proof) error    { return h.run(ctx, "present", p) }
 func (h *hook) remove(ctx context.Context, p Proof) error { return h.run(ctx, "cleanup", p) }
 
-func (h *hook) run(ctx context.Context, verb string, p Proof) error {
+func (h *hook) check() error {
 	if slices.ContainsFunc(h.forbidden, func(dir string) bool { return within(dir, h.command) }) {
 		return fmt.Errorf("%s is in the data directory, where a task could change it; move it elsewhere", h.command)
+	}
+	if _, err := exec.LookPath(h.command); err != nil {
+		return fmt.Errorf("cannot run %s: %s", h.command, fault.Cause(errors.Unwrap(err)))
+	}
+	// For these the kernel would say that the file does not exist, or is no program.
+	switch line := firstLine(h.command); {
+	case strings.HasPrefix(line, "\ufeff"):
+		return fmt.Errorf("cannot run %s, as it starts with a byte order mark; save it without one", h.command)
+	case strings.HasPrefix(line, "#!") && strings.HasSuffix(line, "\r\n"):
+		return fmt.Errorf("cannot run %s, as its lines end in CRLF; save it with LF", h.command)
+	}
+	return nil
+}
+
+// firstLine returns "" for a program that cannot be read, which may run all the same.
+func firstLine(path string) string {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	line, _ := bufio.NewReader(file).ReadSlice('\n')
+	return string(line)
+}
+
+func (h *hook) run(ctx context.Context, verb string, p Proof) error {
+	if err := h.check(); err != nil {
+		return err
 	}
 	hookRunning.Lock()
 	defer hookRunning.Unlock()
@@ -51,6 +83,7 @@ func (h *hook) run(ctx context.Context, verb string, p Proof) error {
 	cmd := exec.CommandContext(ctx, h.command, verb, p.Record, p.digest())
 	cmd.Dir, cmd.Env = filepath.Dir(h.command), slices.DeleteFunc(os.Environ(), isEngines)
 	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	cancelAsGroup(cmd)
 	err := cmd.Run()
 	switch {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):

@@ -1,22 +1,23 @@
 package challenge
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
-	"os"
-	"regexp"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer/acme/keyfile"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
 const (
-	recordTTL  = 10 // seconds
+	recordTTL  = 10  // seconds
+	clockSlack = 300 // seconds, as RFC 8945 recommends
 	updateTime = 30 * time.Second
 )
 
@@ -26,20 +27,36 @@ type updater struct{ spec *jobspec.RFC2136 }
 func (u updater) add(ctx context.Context, p Proof) error    { return u.send(ctx, p, (*dns.Msg).Insert) }
 func (u updater) remove(ctx context.Context, p Proof) error { return u.send(ctx, p, (*dns.Msg).Remove) }
 
-func (u updater) send(ctx context.Context, p Proof, edit func(*dns.Msg, []dns.RR)) error {
-	saved, err := os.ReadFile(u.spec.SecretFile)
-	if err != nil {
-		return fmt.Errorf("secret_file: %w", err)
-	}
-	secret, ok := parseSecret(saved)
-	if !ok {
-		return fmt.Errorf("secret_file %s holds neither a secret in base64, nor one key as tsig-keygen or keymgr prints it", u.spec.SecretFile)
-	}
-	key, update := dns.CanonicalName(u.spec.KeyName), new(dns.Msg).SetUpdate(p.Zone)
-	edit(update, []dns.RR{&dns.TXT{Hdr: dns.RR_Header{Name: p.Record, Rrtype: dns.TypeTXT, Class: dns.ClassINET, Ttl: recordTTL}, Txt: []string{p.digest()}}})
-	update.SetTsig(key, dns.Fqdn(u.spec.Algorithm), 300, time.Now().Unix())
+func (u updater) check() error {
+	_, err := u.key()
+	return err
+}
 
-	reply, err := exchange(ctx, &dns.Client{Net: "tcp", Timeout: updateTime, TsigSecret: map[string]string{key: secret}}, update, u.spec.Server)
+// key returns the key in the secret file, with the algorithm that the file or the job names.
+func (u updater) key() (keyfile.TSIGKey, error) {
+	key, err := keyfile.TSIG(u.spec.SecretFile)
+	key.Algorithm = cmp.Or(key.Algorithm, u.spec.Algorithm, "hmac-sha256")
+	switch {
+	case err != nil:
+	case !slices.Contains(jobspec.TSIGAlgorithms, key.Algorithm):
+		err = fmt.Errorf("secret_file %s has a key for %s, which is not supported; make one for hmac-sha256", u.spec.SecretFile, key.Algorithm)
+	case u.spec.Algorithm != "" && u.spec.Algorithm != key.Algorithm:
+		err = fmt.Errorf("secret_file %s has a key for %s, and algorithm says %s", u.spec.SecretFile, key.Algorithm, u.spec.Algorithm)
+	}
+	return key, err
+}
+
+func (u updater) send(ctx context.Context, p Proof, edit func(*dns.Msg, []dns.RR)) error {
+	key, err := u.key()
+	if err != nil {
+		return err
+	}
+	name, update := dns.CanonicalName(u.spec.KeyName), new(dns.Msg).SetUpdate(p.Zone)
+	edit(update, []dns.RR{&dns.TXT{Hdr: dns.RR_Header{Name: p.Record, Rrtype: dns.TypeTXT, Class: dns.ClassINET, Ttl: recordTTL}, Txt: []string{p.digest()}}})
+	update.SetTsig(name, dns.Fqdn(key.Algorithm), clockSlack, time.Now().Unix())
+
+	client := &dns.Client{Net: "tcp", Timeout: updateTime, TsigSecret: map[string]string{name: base64.StdEncoding.EncodeToString(key.Secret)}}
+	reply, err := exchange(ctx, client, update, u.spec.Server)
 	switch {
 	case reply != nil && reply.Rcode != dns.RcodeSuccess:
 		return fmt.Errorf("%s refused to update the zone %s with the key %q: %s", u.spec.Server, p.Zone, u.spec.KeyName, refusal(reply))
@@ -61,20 +78,4 @@ func refusal(reply *dns.Msg) string {
 		}
 	}
 	return dns.RcodeToString[reply.Rcode]
-}
-
-// secretField finds the secret in a key of BIND's or Knot's configuration.
-var secretField = regexp.MustCompile(`\bsecret(?::\s*"?|\s+")([^"\s]+)`)
-
-// parseSecret returns a TSIG secret in base64.
-func parseSecret(saved []byte) (string, bool) {
-	text, err := jobspec.DecodeText(saved)
-	if err != nil {
-		return "", false
-	}
-	if fields := secretField.FindAllSubmatch(text, -1); len(fields) == 1 {
-		text = fields[0][1]
-	}
-	raw, err := base64.StdEncoding.DecodeString(strings.TrimSpace(string(text)))
-	return base64.StdEncoding.EncodeToString(raw), err == nil && len(raw) > 0
 }

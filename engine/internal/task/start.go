@@ -129,10 +129,8 @@ func (d *decision) lackingToStart() []input {
 
 func (d *decision) awaitInputs(lacking []input, timed bool) command {
 	var result loop.Result
-	var reasons []string
 	for _, in := range lacking {
 		result.Waiting = append(result.Waiting, string(in.Address))
-		reasons = append(reasons, d.def.Task.Shorten(in.Address)+whyLacking(in, d.now))
 	}
 	if !timed {
 		// What it waits for may well be made by the task that goes before it.
@@ -142,7 +140,7 @@ func (d *decision) awaitInputs(lacking []input, timed bool) command {
 	if d.lackingSince.IsZero() || d.now.Before(d.lackingSince) {
 		d.lackingSince = d.now
 	}
-	what, timeout := strings.Join(reasons, "; "), d.def.Task.Spec.InputTimeout
+	what, timeout := d.describeLacking(lacking), d.def.Task.Spec.InputTimeout
 	if waited := d.now.Sub(d.lackingSince); waited < timeout {
 		if result.WakeAt = d.lackingSince.Add(timeout); waited < quietWait {
 			result.WakeBy(d.lackingSince.Add(quietWait))
@@ -160,6 +158,26 @@ func (d *decision) awaitInputs(lacking []input, timed bool) command {
 	}
 	result.Err, result.Passive = err, true
 	return d.conclude(result)
+}
+
+// maxLackingNamed keeps the message of a task with very many inputs readable.
+const maxLackingNamed = 10
+
+// describeLacking puts the inputs that have failed first, as the others may only wait for them.
+func (d *decision) describeLacking(lacking []input) string {
+	var failed, waiting []string
+	for _, in := range lacking {
+		if reason := d.def.Task.Shorten(in.Address) + whyLacking(in, d.now); in.current.Err != nil {
+			failed = append(failed, reason)
+		} else {
+			waiting = append(waiting, reason)
+		}
+	}
+	reasons := slices.Concat(failed, waiting)
+	if more := len(reasons) - maxLackingNamed; more > 0 {
+		reasons = append(reasons[:maxLackingNamed], fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(reasons, "; ")
 }
 
 func whyLacking(in input, now time.Time) string {

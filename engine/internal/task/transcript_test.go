@@ -138,6 +138,8 @@ func (s *stage) change(w []string) {
 		next.Texts, in.Value, in.Err = []string{w[1] + " changed"}, next, nil
 	case "deny": // NAME
 		s.input(w[1]).Err = fault.ErrDenied
+	case "fail": // NAME
+		s.input(w[1]).Err = errors.New("out of order")
 	case "wait": // DURATION
 		d, err := time.ParseDuration(w[1])
 		must.NoError(s.t, err)

@@ -270,3 +270,35 @@ func TestACMEWebrootThatMayNotBeWrittenFailsTheFirstStart(t *testing.T) {
 	must.StrContains(t, output, "--allow-write")
 	must.Eq(t, servers.PebbleCounts{}, w.Counts())
 }
+
+func TestACMERetryAfterHoldsForARevocationAndForRenewalInformation(t *testing.T) {
+	t.Parallel()
+	s, w := newSite(t), newACMEWorld(t, 15*time.Second)
+	var checks, revocations atomic.Int32
+	w.Intercept(func(out http.ResponseWriter, r *http.Request, next http.Handler) {
+		switch {
+		case strings.HasPrefix(r.URL.Path, servers.PebbleRenewalInfo):
+			checks.Add(1)
+		case r.URL.Path == servers.PebbleRevoke:
+			revocations.Add(1)
+		default:
+			next.ServeHTTP(out, r)
+			return
+		}
+		out.Header().Set("Retry-After", "7200")
+		out.WriteHeader(http.StatusTooManyRequests)
+	})
+	s.write("job.hcl", w.job(w.byHTTP(), 1, "www.example.test"))
+	s.start("run", "job.hcl")
+	s.quiesce(theTask)
+
+	// With no time named, it would ask after each tenth of the leaf's life.
+	second := s.nextLeaf(s.leaf("c"))
+	must.Between(t, 1, checks.Load(), int32(w.Counts().Certificates))
+
+	s.do("revoke", "certificate.c")
+	s.nextLeaf(second)
+	s.do("rotate", "certificate.c") // which ends any wait that the CA did not name
+	s.eventually("the leaf is replaced", func() bool { return w.Counts().Certificates > 3 })
+	must.Eq(t, 1, revocations.Load())
+}

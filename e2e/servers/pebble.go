@@ -30,6 +30,7 @@ const (
 	PebbleOrder         = "/my-order/"
 	PebbleFinalize      = "/finalize-order/"
 	PebbleCertificate   = "/certZ/"
+	PebbleRevoke        = "/revoke-cert"
 	PebbleRenewalInfo   = "/draft-ietf-acme-ari-03/renewalInfo/"
 )
 

@@ -269,7 +269,10 @@ func (c caClient) Abandon(_ context.Context, o *signer.Order) error {
 func (c caClient) Advise(_ context.Context, l signer.Leaf) (advice signer.Advice, err error) {
 	if w := c.e.w; c.name == publicSigner {
 		err = c.call(func() {
-			advice = signer.Advice{Revoked: w.orderOf(l.Chain[0]).revoked, AskAgain: w.now.Add(w.ca.adviceGap)}
+			advice = signer.Advice{AskAgain: w.now.Add(w.ca.adviceGap)}
+			if leaf := l.Chain[0]; w.orderOf(leaf).revoked {
+				advice.Start, advice.End = leaf.NotBefore.Add(-time.Second), leaf.NotBefore
+			}
 		})
 		if err != nil {
 			w.ca.quietAt = latest(w.ca.quietAt, w.now.Add(min(time.Hour, l.Chain[0].NotAfter.Sub(l.Chain[0].NotBefore)/10)))

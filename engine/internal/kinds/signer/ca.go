@@ -116,12 +116,10 @@ type Leaf struct {
 
 // Advice is what a CA says of a leaf. The zero value leaves renewal to the life that was granted.
 type Advice struct {
-	// The leaf is renewed at some time from Start to End, or at once if End has passed.
+	// The leaf is renewed at some time from Start to End, or at once if End has passed,
+	// which is how a CA tells of a leaf that it has revoked.
 	Start time.Time `json:"start,omitzero"`
 	End   time.Time `json:"end,omitzero"`
-
-	// Revoked has it replaced at once, under a new key.
-	Revoked bool `json:"revoked,omitempty"`
 
 	// AskAgain is when to ask next. Zero is never.
 	AskAgain time.Time `json:"ask_again,omitzero"`

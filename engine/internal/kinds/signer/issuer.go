@@ -49,11 +49,15 @@ type Pending struct{ Until time.Time }
 
 // NotBefore says that a [CA] is not to be asked again until a time, and why. Nothing cuts
 // the wait short. It holds for one order, or if Everyone is set for all of the signer's.
+// It is also the error of any other call that the CA puts off.
 type NotBefore struct {
 	Time     time.Time
 	Why      error
 	Everyone bool
 }
+
+func (n NotBefore) Error() string { return n.Why.Error() }
+func (n NotBefore) Unwrap() error { return n.Why }
 
 func (Issued) answer()    {}
 func (Pending) answer()   {}

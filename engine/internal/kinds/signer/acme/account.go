@@ -123,8 +123,8 @@ func (c *CA) register(ctx context.Context, s *session, account acme.Account) (st
 	}
 	account.TermsOfServiceAgreed = true
 	account, err = call(ctx, s, func(ctx context.Context) (acme.Account, error) { return s.client.NewAccount(ctx, account) })
-	if h, held := errors.AsType[*hold](err); held {
-		h.everyone = true
+	if h, held := errors.AsType[signer.NotBefore](err); held {
+		err = signer.NotBefore{Time: h.Time, Why: h.Why, Everyone: true}
 	}
 	if err == nil && account.Location == "" {
 		err = errors.New("the CA gave it no URL")

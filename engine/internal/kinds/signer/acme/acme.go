@@ -125,8 +125,8 @@ func (c *CA) Sign(ctx context.Context, o *signer.Order) (signer.Answer, error) {
 	chain, err := a.run(ctx)
 	// What this leaves stays in the state, for the next call or for Abandon.
 	untidy := a.cleanUp(ctx)
-	if h, held := errors.AsType[*hold](err); held {
-		return signer.NotBefore{Time: h.until, Why: err, Everyone: h.everyone}, nil
+	if h, held := errors.AsType[signer.NotBefore](err); held {
+		return signer.NotBefore{Time: h.Time, Why: err, Everyone: h.Everyone}, nil
 	}
 	if err != nil {
 		// What kept a proof from being placed is likely to keep it from being removed too.

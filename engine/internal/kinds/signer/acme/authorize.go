@@ -10,6 +10,7 @@ import (
 
 	"github.com/mholt/acmez/v3/acme"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/acme/challenge"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
@@ -150,7 +151,7 @@ func (a *attempt) prove(ctx context.Context, z acme.Authorization) (validation, 
 	case errors.Is(first, challenge.ErrRecordNeeded):
 		// Someone who has just been shown the record is likely to add it soon.
 		now := a.env.Now()
-		return validation{}, &hold{until: now.Add(min(max(now.Sub(a.state.Since)/4, 2*time.Second), 10*time.Minute)), why: first}
+		return validation{}, signer.NotBefore{Time: now.Add(min(max(now.Sub(a.state.Since)/4, 2*time.Second), 10*time.Minute)), Why: first}
 	}
 	a.unplaced = true
 	return validation{}, first

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"time"
+
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 )
 
 // failures is an account's failed validations. Each order backs off by itself, but a CA
@@ -54,7 +56,7 @@ func (c *CA) failures() failures {
 	return f
 }
 
-// allow returns a [hold] if it is too soon for one of the names to fail again. A failure
+// allow returns a [signer.NotBefore] if it is too soon for one of the names to fail again. A failure
 // in the future means that the clock was set back, and holds nothing.
 func (f failures) allow(names []string, now time.Time) error {
 	for _, name := range names {
@@ -64,7 +66,7 @@ func (f failures) allow(names []string, now time.Time) error {
 		}
 		for _, until := range []time.Time{s.Last.Add(s.gap()), f.PaidAt.Add(-failureBurst * failurePeriod)} {
 			if until.After(now) {
-				return &hold{until: until, why: errors.New(s.Why)}
+				return signer.NotBefore{Time: until, Why: errors.New(s.Why)}
 			}
 		}
 	}

@@ -159,7 +159,7 @@ func (a *attempt) newOrder(ctx context.Context) (acme.Order, error) {
 
 	// CAs refuse a `replaces` that they do not like in many ways, some as their own failure.
 	p, refused := errors.AsType[problem](err)
-	if _, held := errors.AsType[*hold](err); refused && !held && p.Type != "" && want.Replaces != "" {
+	if _, held := errors.AsType[signer.NotBefore](err); refused && !held && p.Type != "" && want.Replaces != "" {
 		want.Replaces = ""
 		order, err = call(ctx, s, place)
 	}
@@ -234,7 +234,7 @@ func signingRequest(r signer.Request) *x509.CertificateRequest {
 // use up one more of the few certificates that a CA allows.
 func (a *attempt) download(ctx context.Context, order acme.Order) ([]*x509.Certificate, error) {
 	chains, err := call(ctx, a.session, func(ctx context.Context) ([]acme.Certificate, error) {
-		return a.session.client.GetCertificateChain(ctx, a.account, order.Certificate)
+		return a.session.getChains(ctx, a.account, order.Certificate)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("fetching the certificate: %w", err)

@@ -168,6 +168,13 @@ func TestRefusedReplacementIsOrderedAgainWithout(t *testing.T) {
 	must.Eq(t, servers.PebbleCounts{Accounts: 2, Orders: 4, Replacements: 1, Certificates: 4}, r.pebble.Counts())
 }
 
+func TestCertificateDoesNotWaitForRenewalInformation(t *testing.T) {
+	r := newRig(t, servers.PebbleOptions{}).byHTTP()
+	checks := r.count(servers.PebbleRenewalInfo)
+	r.issue(r.order("a.example.test"))
+	must.Zero(t, checks.Load())
+}
+
 func TestRevokedLeafIsDueAtTheNextCheck(t *testing.T) {
 	r := newRig(t, servers.PebbleOptions{}).byHTTP()
 	ca, leaf := New(r.env, r.spec), r.issue(r.order("a.example.test"))

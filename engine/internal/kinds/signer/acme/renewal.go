@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -77,6 +78,25 @@ func (s *session) renewalInfo(ctx context.Context, directory acme.Directory, lea
 		return info, errors.New("the CA's answer has no valid window")
 	}
 	return info, nil
+}
+
+// getChains keeps the library from asking for renewal information with each chain. That
+// would ask twice, and hold a certificate back for as long as the answer takes.
+func (s *session) getChains(ctx context.Context, account acme.Account, url string) ([]acme.Certificate, error) {
+	s.client.HTTPClient.Transport = anyWindow{s}
+	defer func() { s.client.HTTPClient.Transport = s }()
+	return s.client.GetCertificateChain(ctx, account, url)
+}
+
+// anyWindow answers a GET itself. In a download, only renewal information is fetched by one.
+type anyWindow struct{ http.RoundTripper }
+
+func (t anyWindow) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Method != http.MethodGet {
+		return t.RoundTripper.RoundTrip(r)
+	}
+	const window = `{"suggestedWindow": {"start": "2000-01-01T00:00:00Z", "end": "2000-01-02T00:00:00Z"}}`
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(window))}, nil
 }
 
 // narrow returns the part of a window that neither wastes most of a leaf's life nor leaves

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mholt/acmez/v3/acme"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 )
 
@@ -122,9 +123,9 @@ func (s *session) refusal(host string, status int, body []byte) error {
 		return nil
 	case s.retryAfter.After(s.now()):
 		// A limit may be on one name, and must not hold up the renewal of others.
-		return &hold{until: s.retryAfter, why: err, everyone: status == http.StatusServiceUnavailable}
+		return signer.NotBefore{Time: s.retryAfter, Why: err, Everyone: status == http.StatusServiceUnavailable}
 	case limited:
-		return &hold{until: s.now().Add(limitedFor), why: err}
+		return signer.NotBefore{Time: s.now().Add(limitedFor), Why: err}
 	}
 	return err
 }
@@ -145,7 +146,7 @@ func (s *session) poll(ctx context.Context, what string, done func() (bool, erro
 	for since, pause := time.Now(), 25*time.Millisecond; time.Since(since) < maxPoll; pause = min(2*pause, 5*time.Second) {
 		wait := max(pause, s.retryAfter.Sub(s.now()))
 		if wait > time.Minute {
-			return &hold{until: s.retryAfter, why: fmt.Errorf("the CA is still %s", what)}
+			return signer.NotBefore{Time: s.retryAfter, Why: fmt.Errorf("the CA is still %s", what)}
 		}
 		if err := sleep(ctx, wait); err != nil {
 			return err
@@ -165,16 +166,6 @@ func sleep(ctx context.Context, d time.Duration) error {
 		return ctx.Err()
 	}
 }
-
-// hold is an error that says when to try again.
-type hold struct {
-	until    time.Time
-	why      error
-	everyone bool
-}
-
-func (h *hold) Error() string { return h.why.Error() }
-func (h *hold) Unwrap() error { return h.why }
 
 // problem is the CA's own word on what went wrong.
 type problem acme.Problem

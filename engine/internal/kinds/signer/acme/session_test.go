@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 )
 
@@ -35,12 +36,12 @@ func TestRefusalSaysWhoMustWaitAndHowLong(t *testing.T) {
 		s := &session{now: func() time.Time { return epoch }, retryAfter: parseRetryAfter(c.retryAfter, epoch)}
 		err := s.refusal("ca", c.status, []byte(c.body))
 		must.Error(t, err)
-		h, held := errors.AsType[*hold](err)
+		h, held := errors.AsType[signer.NotBefore](err)
 		if !held {
-			h = &hold{until: epoch}
+			h = signer.NotBefore{Time: epoch}
 		}
-		must.Eq(t, c.wait, h.until.Sub(epoch), must.Sprint(c))
-		must.Eq(t, c.everyone, h.everyone, must.Sprint(c))
+		must.Eq(t, c.wait, h.Time.Sub(epoch), must.Sprint(c))
+		must.Eq(t, c.everyone, h.Everyone, must.Sprint(c))
 		must.Eq(t, c.unreachable, errors.Is(err, fault.ErrUnreachable), must.Sprint(c))
 	}
 }

@@ -78,7 +78,7 @@ func (n *node) sign(ctx context.Context, r record, w Want) error {
 
 // spoilt reports whether a key is that of a revoked leaf.
 func (r record) spoilt(key string) bool {
-	return (r.Revoked || r.Advice.Revoked) && r.Leaf != nil && r.Leaf.Key == key
+	return r.Revoked && r.Leaf != nil && r.Leaf.Key == key
 }
 
 // begin stores the key, and that an attempt is being made, before the CA hears of either.
@@ -145,6 +145,12 @@ func (n *node) failure(r record, err error, until time.Time) failure {
 		f.expires = r.Leaf.NotAfter
 	}
 	return f
+}
+
+// namedTime returns the time until which the CA has put a call off, or else zero.
+func namedTime(err error) time.Time {
+	wait, _ := errors.AsType[signer.NotBefore](err)
+	return wait.Time
 }
 
 // holdBack stores a back-off. Until is set if the CA named its end.
@@ -259,6 +265,9 @@ func (n *node) advise(ctx context.Context, r record, w Want) error {
 		n.env.Log.Debug("asking when to renew", "signer", n.subject.Signer, "error", err)
 		advice = r.Advice
 		advice.AskAgain = now.Add(max(time.Second, min(maxAdviceRetry, r.Leaf.life()/10)))
+		if named := namedTime(err); named.After(advice.AskAgain) {
+			advice.AskAgain = named
+		}
 	case !advice.AskAgain.IsZero():
 		advice.AskAgain = now.Add(max(time.Second, advice.AskAgain.Sub(now)))
 	}

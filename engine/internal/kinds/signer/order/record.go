@@ -73,8 +73,8 @@ func (r record) due(w Want, now time.Time) (event.Cause, bool) {
 		return event.HadExpired, true
 	case now.Before(r.renewAt(w)):
 		return event.Cause{}, false
-	case r.Advice.Revoked:
-		return event.Revoked.Because("its CA has revoked it"), true
+	case !r.Advice.End.IsZero() && now.After(r.Advice.End) && now.Sub(r.Leaf.IssuedAt) < r.Leaf.life()/3*2:
+		return event.InputChanged.Because("its CA wants it replaced early, and may have revoked it"), true
 	}
 	return event.Cause{}, true
 }
@@ -114,13 +114,10 @@ func (r record) renewAt(w Want) time.Time {
 // advisedAt returns when the CA wants the leaf replaced, or zero if it has not said.
 func (r record) advisedAt() time.Time {
 	l, a := r.Leaf, r.Advice
-	at := a.Start.Add(resource.Scale(max(0, a.End.Sub(a.Start)), l.luck()))
-	switch {
-	case a.Revoked:
-		at = l.IssuedAt
-	case a.Start.IsZero():
+	if a.Start.IsZero() {
 		return time.Time{}
 	}
+	at := a.Start.Add(resource.Scale(max(0, a.End.Sub(a.Start)), l.luck()))
 	if soonest := l.IssuedAt.Add(l.hastyGap()); r.Hasty >= maxHasty && at.Before(soonest) {
 		return soonest
 	}

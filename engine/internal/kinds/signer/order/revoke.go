@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -78,11 +77,13 @@ func (r record) kinOf(next *Leaf) []Leaf {
 func (n *node) revoke(ctx context.Context, r record, w Want) error {
 	for _, owed := range r.Revoking {
 		err := n.revokeOne(ctx, owed, w)
-		if n.revoking = n.revoking.after(err, n.env.Now()); signer.IsFree(err) || ctx.Err() != nil {
+		if signer.IsFree(err) || ctx.Err() != nil {
+			n.revoking = n.revoking.after(err, n.env.Now())
 			return nil
 		}
-		if n.revoking = (pause{}); err != nil {
-			f := n.failure(record{}, err, time.Time{})
+		n.revoking = pause{}
+		if err != nil {
+			f := n.failure(record{}, err, namedTime(err))
 			return n.ledger.update(ctx, n.id, func(r *record) error {
 				r.RevokeHold = r.RevokeHold.after(f)
 				return nil

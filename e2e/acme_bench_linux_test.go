@@ -5,15 +5,18 @@ import (
 	"flag"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reconcile/reconcile/e2e/servers"
 )
@@ -28,84 +31,132 @@ func BenchmarkACME(b *testing.B) {
 	for i := range *acmeCertificates {
 		names = append(names, fmt.Sprintf("n%d.example.test", i))
 	}
-	each := func(argv func(name string) []string) (commands [][]string) {
-		for _, name := range names {
-			commands = append(commands, argv(name))
-		}
-		return commands
-	}
-	measure := func(client string, prepare func(b *testing.B, dir string) [][]string) {
+	measure := func(client string, work func(b *testing.B, m *meter)) {
 		b.Run(client, func(b *testing.B) {
-			peak, retries := 0.0, 0
+			m := startMeter(b, "LEGO_CA_CERTIFICATES="+w.CAFile, "REQUESTS_CA_BUNDLE="+w.CAFile)
 			for b.Loop() {
-				dir, before := b.TempDir(), w.Counts().Certificates
-				for _, argv := range prepare(b, dir) {
-					// A client may give up when the CA rejects two nonces in a row.
-					for ; ; retries++ {
-						cmd := exec.Command(argv[0], argv[1:]...)
-						cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "LEGO_CA_CERTIFICATES=" + w.CAFile, "REQUESTS_CA_BUNDLE=" + w.CAFile}
-						held, err := peakMemory(cmd)
-						if peak = max(peak, held); err == nil {
-							break
-						}
-						must.Less(b, 10, retries, must.Sprint(err))
-					}
-				}
-				must.Between(b, len(names), w.Counts().Certificates-before, len(names)+retries)
+				m.dir = b.TempDir()
+				before := w.Counts().Certificates
+				work(b, m)
+				must.Between(b, len(names), w.Counts().Certificates-before, len(names)+m.retries)
 			}
-			b.ReportMetric(float64(retries), "retries")
-			b.ReportMetric(peak, "peak-MiB")
+			m.report(b)
 		})
 	}
+	legoArgs := func(name, option, value string) []string {
+		return []string{"--server", w.Directory, "--accept-tos", "--email", "ops@example.com", "--key-type", "ec256", "--domains", name, "--http", option, value, "run"}
+	}
 
-	measure("reconcile", func(b *testing.B, dir string) [][]string {
+	measure("reconcile", func(b *testing.B, m *meter) {
 		var blocks strings.Builder
 		for i, name := range names {
 			fmt.Fprintf(&blocks, "certificate \"c%d\" {\nsigner = \"public\"\ndns_names = [%q]\n}\n", i, name)
 		}
 		job := oneGroup("type = \"batch\"\n"+w.signer(w.byHTTP()), shellTask("t", "true", blocks.String()))
-		must.NoError(b, os.WriteFile(filepath.Join(dir, "job.hcl"), []byte(job), 0o600))
-		return [][]string{{binary, "run", "job.hcl"}}
+		must.NoError(b, os.WriteFile(filepath.Join(m.dir, "job.hcl"), []byte(job), 0o600))
+		must.NoError(b, m.run(binary, "run", "job.hcl"))
 	})
-	measure("lego", func(b *testing.B, _ string) [][]string {
+	// As many orders are under way as the engine has. Their processes cannot share a port.
+	measure("lego-10-at-once", func(b *testing.B, m *meter) {
 		lego := servers.Require(b, "lego")
-		return each(func(name string) []string {
-			return []string{lego, "--server", w.Directory, "--accept-tos", "--email", "ops@example.com", "--key-type", "ec256", "--http", "--http.port", w.HTTPAddress, "--domains", name, "run"}
-		})
+		l, err := net.Listen("tcp", w.HTTPAddress)
+		must.NoError(b, err)
+		server := &http.Server{Handler: http.FileServer(http.Dir(m.dir))}
+		defer server.Close()
+		go func() { _ = server.Serve(l) }()
+
+		must.NoError(b, m.run(lego, legoArgs(names[0], "--http.webroot", m.dir)...)) // which makes the account
+		var rest errgroup.Group
+		rest.SetLimit(10)
+		for _, name := range names[1:] {
+			rest.Go(func() error { return m.run(lego, legoArgs(name, "--http.webroot", m.dir)...) })
+		}
+		must.NoError(b, rest.Wait())
 	})
-	measure("certbot", func(b *testing.B, dir string) [][]string {
-		certbot := servers.Require(b, "certbot")
-		return each(func(name string) []string {
-			return []string{
-				certbot, "certonly", "--server", w.Directory, "--non-interactive", "--agree-tos", "--register-unsafely-without-email", "--key-type", "ecdsa",
-				"--config-dir", dir, "--work-dir", dir + "/work", "--logs-dir", dir + "/logs", "--standalone", "--http-01-address", host, "--http-01-port", port, "-d", name,
-			}
-		})
+	measure("lego", func(b *testing.B, m *meter) {
+		for _, name := range names {
+			must.NoError(b, m.run(servers.Require(b, "lego"), legoArgs(name, "--http.port", w.HTTPAddress)...))
+		}
+	})
+	// It locks its folder, and so runs once at a time.
+	measure("certbot", func(b *testing.B, m *meter) {
+		for _, name := range names {
+			must.NoError(b, m.run(servers.Require(b, "certbot"),
+				"certonly", "--server", w.Directory, "--non-interactive", "--agree-tos", "--register-unsafely-without-email", "--key-type", "ecdsa",
+				"--config-dir", m.dir, "--work-dir", "work", "--logs-dir", "logs", "--standalone", "--http-01-address", host, "--http-01-port", port, "-d", name))
+		}
 	})
 }
 
-// peakMemory runs a command, and returns the most MiB that it and its children held together.
-func peakMemory(cmd *exec.Cmd) (peak float64, err error) {
-	var output bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &output, &output
-	if err := cmd.Start(); err != nil {
-		return 0, err
-	}
-	done := make(chan error)
-	go func() { done <- cmd.Wait() }()
-	for tick, last := time.Tick(25*time.Millisecond), 0.0; ; {
-		select {
-		case <-tick:
-			// It takes two samples, as a child shows its parent's memory until its exec.
-			now := treeMemory(strconv.Itoa(cmd.Process.Pid))
-			peak, last = max(peak, min(last, now)), now
-		case err := <-done:
-			if err != nil {
-				err = fmt.Errorf("%w: %s", err, &output)
+// meter runs a client's commands, and adds up what they use.
+type meter struct {
+	dir string
+	env []string
+
+	mu      sync.Mutex
+	running map[int]bool // by process ID
+	cpu     time.Duration
+	peak    float64 // the most MiB that they and their children have held together
+	retries int
+}
+
+func startMeter(b *testing.B, env ...string) *meter {
+	m := &meter{env: append(env, "PATH="+os.Getenv("PATH")), running: map[int]bool{}}
+	go func() {
+		for tick, last := time.Tick(25*time.Millisecond), 0.0; b.Context().Err() == nil; <-tick {
+			m.mu.Lock()
+			now := 0.0
+			for pid := range m.running {
+				now += treeMemory(strconv.Itoa(pid))
 			}
-			return peak, err
+			// It takes two samples, as a child shows its parent's memory until its exec.
+			m.peak, last = max(m.peak, min(last, now)), now
+			m.mu.Unlock()
 		}
+	}()
+	return m
+}
+
+// run repeats a command that fails, as a client may give up when the CA rejects two nonces in a row.
+func (m *meter) run(program string, args ...string) (err error) {
+	for range 3 {
+		var output bytes.Buffer
+		cmd := exec.Command(program, args...)
+		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = m.dir, append([]string{"HOME=" + m.dir}, m.env...), &output, &output
+		if err = m.runOnce(cmd); err == nil {
+			return nil
+		}
+		err = fmt.Errorf("%w: %s", err, &output)
 	}
+	return err
+}
+
+func (m *meter) runOnce(cmd *exec.Cmd) error {
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	m.running[cmd.Process.Pid] = true
+	m.mu.Unlock()
+
+	err := cmd.Wait()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.running, cmd.Process.Pid)
+	m.cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	if err != nil {
+		m.retries++
+	}
+	return err
+}
+
+func (m *meter) report(b *testing.B) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	b.ReportMetric(m.cpu.Seconds()/float64(b.N), "cpu-s/op")
+	b.ReportMetric(m.peak, "peak-MiB")
+	b.ReportMetric(float64(m.retries), "retries")
 }
 
 // treeMemory returns the proportional set size of a process and its descendants, in MiB.

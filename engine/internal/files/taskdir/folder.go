@@ -10,14 +10,22 @@ import (
 	"strings"
 )
 
-// Names in a Folder that begin with reservedPrefix are ours, and so are links
-// into dataLink. Anything else there is left alone.
+// In a Folder, the two links and the versions are ours, and so are links into dataLink.
+// Anything else there is left alone.
 const (
 	reservedPrefix = ".."
 	dataLink       = reservedPrefix + "data"
 	asideLink      = reservedPrefix + "link"
 	versionPrefix  = reservedPrefix + "v"
 )
+
+func newVersionName() string { return versionPrefix + rand.Text()[:12] }
+
+func isVersionName(name string) bool {
+	const base32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
+	random, ok := strings.CutPrefix(name, versionPrefix)
+	return ok && random != "" && strings.Trim(random, base32) == ""
+}
 
 func putFolder(d Dir, s standing, rel string, files []placed) (wrote bool, err error) {
 	folder, err := d.makePath(s, rel, files[0].Owner)
@@ -32,7 +40,7 @@ func putFolder(d Dir, s standing, rel string, files []placed) (wrote bool, err e
 func switchFolder(folder *os.Root, files []placed) (wrote bool, err error) {
 	version, wrong := currentVersion(folder, files), unlinked(folder, files)
 	if version == "" {
-		version = versionPrefix + rand.Text()[:12]
+		version = newVersionName()
 		if err = writeVersion(folder, version, files); err == nil {
 			// New names dangle until the switch, so that they appear with it.
 			wrong = slices.DeleteFunc(wrong, func(name string) bool {
@@ -69,7 +77,7 @@ func lists(files []placed, name string) bool {
 // openVersion opens the version that is in use.
 func openVersion(folder *os.Root) (string, *os.Root, error) {
 	name, err := folder.Readlink(dataLink)
-	if err != nil || !strings.HasPrefix(name, versionPrefix) || strings.Contains(name, "/") {
+	if err != nil || !isVersionName(name) {
 		return "", nil, fs.ErrNotExist
 	}
 	version, err := enter(folder, name)
@@ -152,7 +160,7 @@ func relink(folder *os.Root, target, name string) error {
 func sweep(folder *os.Root, keep func(name string) bool) error {
 	names, err := listFolder(folder)
 	for _, name := range names {
-		if !keep(name) && (strings.HasPrefix(name, reservedPrefix) || linked(folder, name)) {
+		if !keep(name) && (name == dataLink || name == asideLink || isVersionName(name) || linked(folder, name)) {
 			err = errors.Join(err, folder.RemoveAll(name))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 )
@@ -48,6 +49,10 @@ func (h Host) Open(dir string) (*os.Root, error) {
 	defer root.Close()
 	rel, _ := below(top, dir)
 	if err := makeBelow(root, rel); err != nil {
+		if link := refusedLink(root, rel); link != "" {
+			return nil, fmt.Errorf("%w: %s is a link that is absolute or leads out of %s; to follow it, pass it with --allow-write",
+				fault.ErrDenied, filepath.Join(top, link), top)
+		}
 		return nil, failed("open", dir, err)
 	}
 	if err := h.checkResolved(dir); err != nil {
@@ -55,6 +60,20 @@ func (h Host) Open(dir string) (*os.Root, error) {
 	}
 	folder, err := root.OpenRoot(rel + "/.")
 	return folder, failed("open", dir, err)
+}
+
+// refusedLink returns the link on a clean path that root will not follow, or "".
+func refusedLink(root *os.Root, rel string) string {
+	for ; rel != "."; rel = filepath.Dir(rel) {
+		if _, err := root.Readlink(rel); err != nil {
+			continue
+		}
+		// The refusal has no exported error, but every other failure comes from the system.
+		if _, err := root.Stat(rel); err != nil && !errors.As(err, new(syscall.Errno)) {
+			return rel
+		}
+	}
+	return ""
 }
 
 // WriteFile puts a whole file at an allowed path, in place of any that is there.

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -24,7 +25,10 @@ func TestHostIsWrittenOnlyWhereAllowed(t *testing.T) {
 		must.ErrorIs(t, h.WriteFile(path, nil, 0o644), fault.ErrDenied)
 	}
 	for _, path := range []string{"absolute/f", "relative/f", "relative/new/f"} {
-		must.ErrorContains(t, h.WriteFile(filepath.Join(top, path), nil, 0o644), "escapes")
+		link, _, _ := strings.Cut(path, "/")
+		err := h.WriteFile(filepath.Join(top, path), nil, 0o644)
+		must.ErrorIs(t, err, fault.ErrDenied)
+		must.ErrorContains(t, err, filepath.Join(top, link)+" is a link")
 	}
 	for _, dir := range []string{outside, data} {
 		left, err := os.ReadDir(dir)

@@ -2,7 +2,6 @@ package taskdir
 
 import (
 	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,8 @@ import (
 	"strconv"
 	"syscall"
 )
+
+var errIsFolder = errors.New("it is a folder, and the path of a file is needed")
 
 // Installer keeps copies of a task's files at paths of the host. Every path is absolute.
 type Installer interface {
@@ -120,6 +121,8 @@ func backUp(folder *os.Root, name string) (made string, err error) {
 		target, err = folder.Readlink(name)
 	case seen.Mode().IsRegular():
 		f, err = readWithAccess(folder, name)
+	case seen.IsDir():
+		err = errIsFolder
 	default:
 		err = errNotRegular
 	}
@@ -153,7 +156,7 @@ func (h Host) Install(f Files) (wrote bool, err error) {
 			return false, err
 		}
 		if seen, err := folder.Lstat(filepath.Base(file.Path)); err == nil && seen.IsDir() {
-			return false, failed("install", file.Path, errors.New("it is a folder, and the path of a file is needed"))
+			return false, failed("install", file.Path, errIsFolder)
 		}
 		files[i] = placed{File: file}
 	}
@@ -171,7 +174,12 @@ func (h Host) Install(f Files) (wrote bool, err error) {
 // takeOver turns the files that a folder had before into a version, with no change for their
 // readers. The first switch is then of them all at once, as every later one is.
 func takeOver(folder *os.Root, files []placed) error {
-	if _, err := folder.Lstat(dataLink); !absent(err) {
+	if target, _ := folder.Readlink(dataLink); isVersionName(target) {
+		return nil
+	}
+	if _, err := folder.Lstat(dataLink); err == nil {
+		return fmt.Errorf("it has a %s that reconcile did not make; move that away", dataLink)
+	} else if !absent(err) {
 		return err
 	}
 	var before []placed
@@ -183,7 +191,7 @@ func takeOver(folder *os.Root, files []placed) error {
 	if len(before) == 0 {
 		return nil
 	}
-	version := versionPrefix + rand.Text()[:12]
+	version := newVersionName()
 	if err := writeVersion(folder, version, before); err != nil {
 		return fmt.Errorf("taking over its files: %w", errors.Join(cause(err), folder.RemoveAll(version)))
 	}

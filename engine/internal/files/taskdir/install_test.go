@@ -53,11 +53,34 @@ func TestInstallLeavesWhatIsNotItsOwn(t *testing.T) {
 	must.NoError(t, os.WriteFile(filepath.Join(top, "dhparam.pem"), []byte("theirs"), 0o644))
 
 	_, err := h.Install(Files{List: []File{{Path: filepath.Join(top, "folder"), Mode: 0o644, Owner: Engine}}})
-	must.ErrorContains(t, err, "it is a folder")
+	must.ErrorIs(t, err, errIsFolder)
+	_, err = h.BackUp(filepath.Join(top, "folder"))
+	must.ErrorIs(t, err, errIsFolder)
 	for _, text := range []string{"one", "two"} {
 		_, err = h.Install(Files{Folder: top, List: []File{{Path: filepath.Join(top, "tls.crt"), Data: []byte(text), Mode: 0o644, Owner: Engine}}})
 		must.NoError(t, err)
 	}
 	must.DirExists(t, filepath.Join(top, "folder", "inner"))
 	must.FileContains(t, filepath.Join(top, "dhparam.pem"), "theirs")
+}
+
+func TestInstallKeepsFilesThatAreNamedLikeItsOwn(t *testing.T) {
+	top := t.TempDir()
+	h := Host{Folders: []string{top}}
+	certificate := Files{Folder: top, List: []File{{Path: filepath.Join(top, "tls.crt"), Mode: 0o644, Owner: Engine}}}
+	must.NoError(t, os.Mkdir(filepath.Join(top, dataLink), 0o755))
+	for _, name := range []string{".vault-token", "..notes", dataLink + "/f"} {
+		must.NoError(t, os.WriteFile(filepath.Join(top, name), []byte("theirs"), 0o644))
+	}
+	backup, err := h.BackUp(filepath.Join(top, ".vault-token"))
+	must.NoError(t, err)
+
+	_, err = h.Install(certificate)
+	must.ErrorContains(t, err, "move that away")
+	must.NoError(t, os.Rename(filepath.Join(top, dataLink), filepath.Join(top, "moved")))
+	_, err = h.Install(certificate)
+	must.NoError(t, err)
+	for _, path := range []string{backup, filepath.Join(top, "..notes"), filepath.Join(top, "moved", "f")} {
+		must.FileContains(t, path, "theirs")
+	}
 }

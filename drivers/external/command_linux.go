@@ -137,6 +137,8 @@ func (d *externalDriver) restarter(task driver.Task, argv []string) func(context
 			return fmt.Errorf("restart_command: %w", err)
 		case result.Code == 0:
 			return nil
+		case result.Code < 0:
+			return errors.New("restart_command was killed")
 		}
 		// It may quote a secret from the service's files, so it goes in no error.
 		kept := filepath.Join(d.stateDir, "restart_command."+strings.ReplaceAll(task.Name, "/", ".")+".log")

@@ -55,6 +55,9 @@ func TestOnlyTheProcessThatAPIDFileWasWrittenForIsSignalled(t *testing.T) {
 		{name: "older than the process", text: "PID", down: "another program", alter: func(path string) error {
 			return os.Chtimes(path, time.Time{}, time.Now().Add(-time.Minute))
 		}},
+		{name: "from before the clock was set back", text: "PID", down: "dated in the future", alter: func(path string) error {
+			return os.Chtimes(path, time.Time{}, time.Now().Add(time.Hour))
+		}},
 		{name: "open to all", text: "PID", down: "any user may write", alter: func(path string) error { return os.Chmod(path, 0o666) }},
 		{name: "of another user", text: "PID", down: "belongs to user 12345", alter: func(path string) error { return os.Chown(path, 12345, -1) }},
 		{name: "a FIFO", down: "not a regular file", alter: func(path string) error {
@@ -135,4 +138,9 @@ func FuzzParsePID(f *testing.F) {
 			must.StrContains(t, string(text), strconv.Itoa(pid))
 		}
 	})
+}
+
+func TestARestartCommandThatHangsIsKilledAtTheTimeout(t *testing.T) {
+	d, _ := hold(t, `{"pid_file": "`+t.TempDir()+`/pid", "restart_command": ["sleep", "600"], "timeout": "50ms"}`)
+	must.EqError(t, d.Restart(t.Context(), "id"), "it took more than its timeout of 50ms: restart_command was killed")
 }

@@ -90,6 +90,10 @@ func (f *pidFile) vouchFor(pid int, written time.Time, owners []int) (process, e
 	if f.vouched.pid == p.pid && f.vouched.ticks == p.ticks {
 		return f.vouched, nil
 	}
+	// After a boot with the clock behind, every process would look older than a stale file.
+	if written.After(time.Now().Add(stampLag)) {
+		return p, errors.New("which may be another program, as the file is dated in the future")
+	}
 	if written.Nanosecond() == 0 {
 		written = written.Add(time.Second) // its file system may keep no more
 	}

@@ -109,3 +109,11 @@ func TestATokenFileIsWaitedForAndFollowed(t *testing.T) {
 	v.do("reload")
 	v.await(vaultTask+"/template.local/value", "may not read the token", func(r api.Resource) bool { return r.Reason == "denied" })
 }
+
+func TestNoTemplateReadsTheTokenFile(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("token", "s3cret")
+	s.write("job.hcl", oneGroup("", witness("t", s.valueFrom("token", `change_mode = "noop"`))))
+	must.StrContains(t, s.exits(1, "run", "--vault-token-file", "token", "job.hcl"), "file token is one of the engine's own")
+}

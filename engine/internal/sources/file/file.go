@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
@@ -174,6 +175,8 @@ func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 		value.Answer = query.Answer{Text: text, FromTask: n.scope.Task.Path != ""}
 	case errors.Is(err, fs.ErrNotExist):
 		value.Version, value.Answer.Absent = resource.AbsentVersion, true
+	case errors.Is(err, taskdir.ErrOutside) && slices.Contains(n.scope.Deny, n.path):
+		return loop.Result{Err: fmt.Errorf("%w: file %s is one of the engine's own, which no job may read", fault.ErrDenied, n.label)}
 	case errors.Is(err, taskdir.ErrOutside):
 		return loop.Result{Err: fmt.Errorf("%w: %w; pass its folder with --allow-read", fault.ErrDenied, err)}
 	case errors.Is(err, taskdir.ErrClosed):

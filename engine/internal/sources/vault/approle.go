@@ -181,7 +181,10 @@ func (n *appRole) update(ctx context.Context, p *loop.Pass) loop.Result {
 	return loop.Result{WakeAt: next.nextAt(onTime)}
 }
 
-func (l Login) appRolePath() string { return cmp.Or(strings.Trim(l.AppRolePath, "/"), "approle") }
+// appRolePath takes the mount with or without the auth/ that Vault Agent's mount_path has.
+func (l Login) appRolePath() string {
+	return cmp.Or(strings.TrimPrefix(strings.Trim(l.AppRolePath, "/"), "auth/"), "approle")
+}
 
 func (v *Vault) logInAsAppRole(ctx context.Context, roleID, secretID string) (token lease, _ error) {
 	path := "auth/" + v.config.Login.appRolePath() + "/login"

@@ -39,3 +39,9 @@ func TestLoginFlagsThatDoNotGoTogetherAreRefused(t *testing.T) {
 		must.ErrorContains(t, err, "--vault-role-id-file")
 	}
 }
+
+func TestTheAppRoleMountMayBeWrittenAsVaultAgentHasIt(t *testing.T) {
+	for written, want := range map[string]string{"": "approle", "hosts/": "hosts", "auth/approle": "approle", "/auth/a/b/": "a/b", "authors": "authors"} {
+		must.Eq(t, want, Login{AppRolePath: written}.appRolePath())
+	}
+}

@@ -266,3 +266,30 @@ func TestOnceRepeatsWhatFailedAndOtherwiseChangesNothing(t *testing.T) {
 	s.write("job.hcl", oneGroup("", witness("w", "")))
 	must.StrContains(t, once(1), "--once takes external tasks only")
 }
+
+func TestInstalledFileKeepsAChmodButNotTheModeOfAnOverwrite(t *testing.T) {
+	t.Parallel()
+	s := newOutsiderSite(t)
+	s.writeJob("", "")
+	path, once := s.path("etc/value"), []string{"run", "--once", "--allow-write", "etc", "job.hcl"}
+	s.do(once...)
+
+	must.NoError(t, os.Chmod(path, 0o640))
+	s.write("value", "two")
+	s.do(once...)
+	must.FileMode(t, path, 0o640)
+
+	s.write("etc/value", "drift")
+	must.NoError(t, os.Chmod(path, 0o644))
+	s.do(once...)
+	must.Eq(t, "two", s.read("etc/value"))
+	must.FileMode(t, path, 0o640)
+}
+
+func TestTwoInstallsToOneFileThroughALinkAreRefused(t *testing.T) {
+	t.Parallel()
+	s := newOutsiderSite(t)
+	must.NoError(t, os.Symlink("etc", s.path("alias")))
+	s.writeJob("", fmt.Sprintf("install { path = %q }\ninstall { path = %q }", s.path("alias/new/f"), s.path("etc/new/f")))
+	must.StrContains(t, s.exits(1, "validate", "job.hcl"), "etc/new/f is also installed at")
+}

@@ -36,12 +36,15 @@ func (in Install) Target(file string) string {
 	return in.Path
 }
 
-// access is the owner and mode that an installed file last had. A file that is deleted comes
-// back with them, or the service that it was once given to could no longer read it.
-type access struct {
-	Mode  fs.FileMode   `json:"mode"`
-	Owner taskdir.Owner `json:"owner"`
+// installed is what a file of the host last was. One that is deleted or overwritten comes back
+// with that owner and mode: the service can read it as before, and nobody else can.
+type installed struct {
+	Mode   fs.FileMode   `json:"mode"`
+	Owner  taskdir.Owner `json:"owner"`
+	Digest string        `json:"digest"`
 }
+
+func (o *Output[M]) digest(f taskdir.File) string { return o.Env.Store.Digest("install", f.Data) }
 
 // installPaths lists the copies of the current files.
 func (o *Output[M]) installPaths() (paths []string) {
@@ -61,7 +64,7 @@ func (o *Output[M]) install() error {
 		return nil
 	}
 	copies, next, differs := make([]taskdir.Files, len(installs)), o.record, false
-	next.Installed = map[string]access{}
+	next.Installed = map[string]installed{}
 	for i, in := range installs {
 		if in.Folder {
 			copies[i].Folder = in.Path
@@ -71,7 +74,8 @@ func (o *Output[M]) install() error {
 			if err != nil {
 				return err
 			}
-			copies[i].List, next.Installed[f.Path] = append(copies[i].List, f), access{f.Mode, f.Owner}
+			copies[i].List = append(copies[i].List, f)
+			next.Installed[f.Path] = installed{f.Mode, f.Owner, o.digest(f)}
 			differs = differs || found == nil || !bytes.Equal(found.Data, f.Data)
 		}
 	}
@@ -119,10 +123,11 @@ func (o *Output[M]) copyOf(source taskdir.File, in Install) (f taskdir.File, fou
 		return f, nil, err
 	}
 	last, known := o.record.Installed[f.Path]
-	if found != nil {
-		last, known = access{found.Mode, found.Owner}, true
-	}
-	if known {
+	switch {
+	case found != nil && (!known || o.digest(*found) == last.Digest):
+		// It was there before us, or it is ours and may have had a chown or chmod.
+		f.Mode, f.Owner, known = found.Mode, found.Owner, true
+	case known:
 		f.Mode, f.Owner = last.Mode, last.Owner
 	}
 	if in.PermsStated {

@@ -22,7 +22,7 @@ type record[M any] struct {
 	Meta M `json:"meta,omitzero"`
 
 	// Installed has the paths of the host at which a file is ours to replace.
-	Installed map[string]access `json:"installed,omitempty"`
+	Installed map[string]installed `json:"installed,omitempty"`
 }
 
 // Output holds one input of a task in the store and on disk, with whatever else

@@ -3,6 +3,7 @@ package validate
 import (
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
@@ -38,9 +39,10 @@ func (c *checker) installs(groups []*outline.Group) {
 		}
 	}
 	for _, f := range files {
-		switch first, taken := writers[f.path]; {
+		resolved := path.Join(withoutLinks(path.Dir(f.path)), path.Base(f.path))
+		switch first, taken := writers[resolved]; {
 		case !taken:
-			writers[f.path] = f.at
+			writers[f.path], writers[resolved] = f.at, f.at
 		case first == f.at:
 			report(f, "More than one instance or block installs %s from here. Give each its own path, as with ${NOMAD_ALLOC_INDEX}.", f.path)
 		default:
@@ -54,6 +56,17 @@ func (c *checker) installs(groups []*outline.Group) {
 			}
 		}
 	}
+}
+
+// withoutLinks returns where a folder is on this host, or would be made. /var/run is /run on most.
+func withoutLinks(dir string) string {
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		return filepath.ToSlash(resolved)
+	}
+	if dir == path.Dir(dir) {
+		return dir
+	}
+	return path.Join(withoutLinks(path.Dir(dir)), path.Base(dir))
 }
 
 // installedBy lists the files of every instance of a task.

@@ -12,6 +12,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/inspect"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/order"
 	"github.com/reconcile/reconcile/engine/internal/loop"
+	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/task"
 )
@@ -41,9 +42,12 @@ func checkOnce(files *inspect.Loaded) error {
 // convergence follows a run that is to end once there is nothing more to wait for.
 type convergence struct {
 	// The waits that have no limit of their own end when patience has passed since the run
-	// began, or since a CA was last at work.
+	// began, or since a CA or a rolling restart was last at work.
 	began, since time.Time
 	patience     time.Duration
+
+	// turns is how long it may take to judge a restart of every task, one after another.
+	turns time.Duration
 
 	// unconfirmed has the ports that have had their time in this run.
 	unconfirmed map[loop.Address]bool
@@ -53,14 +57,15 @@ type convergence struct {
 // up where it is, and no credential that a service uses is revoked in between.
 func (r *runner) converge(ctx context.Context) error {
 	defer r.end()
-	var longest time.Duration
+	c := convergence{began: r.env.Now(), since: r.env.Now(), unconfirmed: map[loop.Address]bool{}}
 	for _, def := range r.definitions() {
+		var splay time.Duration
 		for _, in := range def.Inputs {
-			longest = max(longest, def.Task.Spec.InputTimeout+in.Change.Splay)
+			splay = max(splay, in.Change.Splay)
 		}
-		longest = max(longest, def.Task.Spec.InputTimeout)
+		c.patience = max(c.patience, def.Task.Spec.InputTimeout+splay)
+		c.turns += def.Task.Group.Update.HealthyDeadline + def.Task.Group.Update.MinHealthyTime
 	}
-	c := convergence{began: r.env.Now(), since: r.env.Now(), patience: longest, unconfirmed: map[loop.Address]bool{}}
 	for quiet := 0; quiet < 2; {
 		select {
 		case <-ctx.Done():
@@ -114,6 +119,9 @@ func (c *convergence) awaits(views []loop.View, now time.Time) (awaits bool) {
 				c.since, awaits = now, true
 			}
 		case *resource.TaskState:
+			if onTrial(out, v.Err) && now.Sub(c.began) < orderPatience+c.turns { // an order may have come first
+				c.since, awaits = now, true
+			}
 			open = len(out.Owed) > 0 || out.Stopping || out.Leaving || (!out.Ready && !out.Ended && !failing[v.Address])
 		case *resource.Value:
 			open = out.Outdated || len(v.Waiting) > 0
@@ -124,6 +132,16 @@ func (c *convergence) awaits(views []loop.View, now time.Time) (awaits bool) {
 		awaits = awaits || (v.Kind != "" && v.Err == nil && (open || soon) && now.Sub(c.since) < c.patience)
 	}
 	return awaits
+}
+
+// onTrial reports whether a task's restart has yet to be judged, or undone. A run that left
+// that to the next would have the change blamed for any stop of the service in between.
+func onTrial(t *resource.TaskState, err error) bool {
+	if !t.InTurn || err == nil {
+		return t.InTurn
+	}
+	reason := event.CauseOf(err).Reason
+	return reason == event.ServiceDown || (reason == event.RollHalted && t.Stopping)
 }
 
 // notFresh returns an error that lists what a run has left undone, if anything.

@@ -51,6 +51,9 @@ type TaskState struct {
 	// process until the next is ready or has failed.
 	RestartDue, RestartBlocked, Restarting bool
 
+	// InTurn says that it has a turn in a rolling restart, and has yet to prove healthy.
+	InTurn bool
+
 	Dir   string
 	Ports map[string]int // by label
 

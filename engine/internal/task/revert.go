@@ -77,6 +77,13 @@ func (d *decision) whyNoRevert() string {
 	return ""
 }
 
+// awaitsWayBack reports whether an input has yet to say if it still has its good files, as when
+// the engine has just started.
+func (d *decision) awaitsWayBack() bool {
+	t := d.record.Trial
+	return t != nil && slices.ContainsFunc(d.inputs, func(in input) bool { return t.Good[in.Address] != 0 && !in.current.Passed })
+}
+
 // revert orders the last good files back, and reports whether it could.
 func (d *decision) revert(failure string) bool {
 	r := &d.record

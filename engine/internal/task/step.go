@@ -280,7 +280,7 @@ func (d *decision) describe() {
 	d.resumed = d.resumed && s.ProcessID != "" && !s.Ready && !s.Stopping
 	s.Restarting = d.resumed || r.Resume != nil || (s.Stopping && r.Process.Stop.Purpose == toRestart)
 	s.RestartDue = (s.RestartDue || (r.Process != nil && r.Process.Asked != 0 && !s.RestartBlocked)) && !s.Stopping
-	s.Completed = r.Ended && r.Failure == ""
+	s.Completed, s.InTurn = r.Ended && r.Failure == "", r.Turn != nil
 	if s.Leaving = d.def == nil || d.def.Leaving != NotDismissed; d.def != nil {
 		s.Dir, s.Ports = d.def.Task.Dir.Path, d.def.Task.Instance.Ports
 	}

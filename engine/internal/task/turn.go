@@ -144,6 +144,9 @@ func (d *decision) proveHealthy() (loop.Result, bool) {
 	if d.revert(why) {
 		return loop.Result{WakeAt: d.now}, false
 	}
+	if d.awaitsWayBack() {
+		return loop.Result{}, false
+	}
 	if update.AutoRevert {
 		why += "; it is not reverted, as " + d.whyNoRevert()
 	}

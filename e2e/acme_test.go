@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -207,8 +208,8 @@ func TestACMEStatusShowsTheStandingRecordAndThenTheCAsRefusal(t *testing.T) {
 	r := s.start("run", "job.hcl")
 	status := s.await(acmeLeaf, "names a record", func(r api.Resource) bool { return strings.Contains(r.Error, "IN TXT") })
 	must.StrContains(t, s.do("status"), "_validation-persist.example.test. IN TXT")
-	record := status.Error[strings.Index(status.Error, "_validation-persist"):]
-	w.knot.Add("example.test", record[:strings.LastIndex(record, `"`)+1])
+	record := regexp.MustCompile(`_validation-persist.*"`).FindString(status.Error)
+	w.knot.Add("example.test", record)
 	s.quiesce(theTask)
 	w.verify(s, "www.example.test")
 	leaf := s.leaf("c")

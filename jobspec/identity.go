@@ -87,11 +87,12 @@ func (d *decoder) identity(n *node) *Identity {
 		d.checkTokenInEnv(n, variable, id.Change)
 	}
 	inFile := n.flag("file", n.has("filepath") || len(id.Installs) > 0)
-	if inFile {
+	switch {
+	case inFile:
 		id.Path = d.destination(n, "filepath", path)
-	} else if len(id.Installs) > 0 {
+	case len(id.Installs) > 0:
 		d.errorf(n.at("file"), ruleInvalidInstall, "install copies the token's file, and with file = false there is none.")
-	} else if n.has("filepath") {
+	case n.has("filepath"):
 		d.warnf(n.at("filepath"), ruleSettingHasNoEffect, "filepath is not used with file = false.")
 	}
 	if id.Change.Mode != Noop && id.EnvName == "" && !inFile && !n.attr("file").failed() && !n.attr("env").failed() {

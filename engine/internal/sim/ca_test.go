@@ -143,8 +143,8 @@ func (w *world) revokeAtCA(o *caOrder) {
 }
 
 // replaceCA stands in for the client of a signer. A job names the signer in its role.
-func (e *engine) replaceCA(real signer.CA) signer.CA {
-	if strings.HasSuffix(real.Info().ID, privateSigner) {
+func (e *engine) replaceCA(ca signer.CA) signer.CA {
+	if strings.HasSuffix(ca.Info().ID, privateSigner) {
 		return privateCA{caClient{e, privateSigner}}
 	}
 	return caClient{e, publicSigner}

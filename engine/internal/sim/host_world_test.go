@@ -212,8 +212,8 @@ type hostEngine struct {
 	watches map[loop.Address][]string
 	holds   map[string]*driver.Exit // by ID
 
-	readings       int
-	next, reportAt time.Time
+	readings int
+	reportAt time.Time
 }
 
 func (w *hostWorld) boot() {

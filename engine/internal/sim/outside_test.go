@@ -66,7 +66,7 @@ func (w *world) subjectFor(in input) *subject {
 // An outage's is shortened if a leaf nears its end.
 func backoff(failures []attempt) time.Duration {
 	last := failures[len(failures)-1]
-	wait, factor, limit := 10*time.Second, time.Duration(6), 6*time.Hour
+	wait, factor, limit := 10*time.Second, 6, 6*time.Hour
 	switch last.mood {
 	case caLimits:
 		return last.named.Sub(last.at)
@@ -76,7 +76,7 @@ func backoff(failures []attempt) time.Duration {
 	}
 	for _, f := range failures[:len(failures)-1] {
 		if f.mood != caLimits && (f.mood == caDown) == (last.mood == caDown) {
-			wait = min(wait*factor, limit)
+			wait = min(wait*time.Duration(factor), limit)
 		}
 	}
 	return wait

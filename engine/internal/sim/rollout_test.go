@@ -137,8 +137,8 @@ func (r *rollout) write(source string, isBad bool) {
 func (r *rollout) change() {
 	t := pick(r.rng, r.job.tasks...)
 	switch choice := r.rng.IntN(10); {
-	case choice < 3 && r.rolloutPlan.password != "":
-		r.write(r.rolloutPlan.password, r.oneIn(4))
+	case choice < 3 && r.password != "":
+		r.write(r.password, r.oneIn(4))
 	case choice < 6:
 		r.write(r.config, r.oneIn(2))
 	case choice < 8:
@@ -174,7 +174,7 @@ func (r *rollout) upset() {
 // up on it, or have been reverted, and is told to try again.
 func (r *rollout) recover() {
 	r.endTrouble()
-	for _, source := range []string{r.config, r.rolloutPlan.password} {
+	for _, source := range []string{r.config, r.password} {
 		if strings.HasPrefix(r.values[source], bad) {
 			r.write(source, false)
 		}

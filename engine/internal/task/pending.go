@@ -128,11 +128,12 @@ func (a action) why() (event.Cause, []event.Cause) {
 		}
 	}
 	reason := event.InputChanged
-	if a.redefined {
+	switch {
+	case a.redefined:
 		reason = definitionChanged.Reason
-	} else if a.byHand {
+	case a.byHand:
 		reason = event.ByHand
-	} else if len(a.upcoming) == 0 && !slices.ContainsFunc(a.inputs, func(in input) bool { return !in.again }) {
+	case len(a.upcoming) == 0 && !slices.ContainsFunc(a.inputs, func(in input) bool { return !in.again }):
 		reason = event.Unconfirmed
 	}
 	return reason.Because(strings.Join(event.Texts(nearest), ", ")), causes

@@ -106,12 +106,13 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 
 // follow starts over when there is a new version, or the process has been acted on.
 func (n *node) follow(version resource.Version, d resource.Delivery) {
-	if version != n.version {
+	switch {
+	case version != n.version:
 		n.presented, n.repeated = false, 0
-	} else if d.At.Equal(n.delivery.At) {
+	case d.At.Equal(n.delivery.At):
 		n.delivery = d
 		return
-	} else if !n.delivery.At.IsZero() && n.delivery.Version == d.Version && !n.presented {
+	case !n.delivery.At.IsZero() && n.delivery.Version == d.Version && !n.presented:
 		n.repeated++
 	}
 	n.version, n.delivery, n.askedAt, n.pause, n.misses, n.muteSince = version, d, time.Time{}, 0, 0, time.Time{}

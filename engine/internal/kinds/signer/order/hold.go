@@ -105,9 +105,9 @@ func (h hold) after(f failure) hold {
 	return h
 }
 
-func grow(wait, factor time.Duration, times int, limit time.Duration) time.Duration {
+func grow(wait time.Duration, factor, times int, limit time.Duration) time.Duration {
 	for ; times > 0 && wait < limit; times-- {
-		wait *= factor
+		wait *= time.Duration(factor)
 	}
 	return min(wait, limit)
 }

@@ -115,6 +115,11 @@ func longLived(t *resource.Task) bool {
 	return l.Sidecar || (l.Hook == jobspec.Main && t.Job.Type == jobspec.Service)
 }
 
+// OneShot reports whether a task is meant to end by itself.
+func OneShot(job *jobspec.Job, spec *jobspec.Task) bool {
+	return !longLived(&resource.Task{Job: job, Spec: spec})
+}
+
 // request returns what the driver is asked to start.
 func (d *Definition) request(id string, inputs []input) (driver.Task, error) {
 	t := d.Task

@@ -252,27 +252,3 @@ func (n *node) save() error {
 	n.dirty, n.indexed = false, current
 	return nil
 }
-
-// Given returns the version of each input that a task's process has, as far as the store knows.
-func Given(s *store.Store, address loop.Address) map[loop.Address]resource.Version {
-	versions := map[loop.Address]resource.Version{}
-	if r, _, err := loadRecord(s, address); err == nil && r.Process != nil {
-		for input, had := range r.Process.Given {
-			versions[input] = had.Version
-		}
-	}
-	return versions
-}
-
-// LatestRun returns the highest run that any task has been part of.
-func LatestRun(s *store.Store) (uint64, error) {
-	keys, err := s.Keys(RecordPrefix)
-	var latest uint64
-	for _, key := range keys {
-		var r record
-		if _, err := s.Get(key, &r); err == nil {
-			latest = max(latest, r.Run)
-		}
-	}
-	return latest, err
-}

@@ -340,6 +340,19 @@ func TestSuccessorWaitsForAStaticPort(t *testing.T) {
 	must.Eq(t, []string{"5s stop j/old.0/t", "5s start j/new.0/t"}, w.log)
 }
 
+func TestRenamedTaskWaitsForThePortsOfItsOldSelf(t *testing.T) {
+	job := func(name string) string {
+		return jobOf(groupOf("g", 1, staticPort("8080"), taskOf(name, `shutdown_delay = "5s"`)))
+	}
+	// Either may have its pass first.
+	for _, name := range []string{"a", "z"} {
+		w := newWorld(t, job("old"))
+		w.edit(job(name))
+		w.wait(time.Minute)
+		must.Eq(t, []string{"5s stop j/g.0/old", "5s start j/g.0/" + name}, w.log)
+	}
+}
+
 func TestDynamicPortGivesWayToAStaticOne(t *testing.T) {
 	dynamic := groupOf("a", 1, block("network", `port "p" {}`), taskOf("t", `shutdown_delay = "5s"`))
 	w := newWorld(t, jobOf(dynamic))

@@ -158,3 +158,8 @@ func (d *Definition) stopsAfter(other *Definition, seen map[*Definition]bool) bo
 func (d *Definition) sharesInstance(other *Definition) bool {
 	return d.Task.Address.Instance() == other.Task.Address.Instance()
 }
+
+// staysWith reports whether a task is one that d's job has in d's instance.
+func (d *Definition) staysWith(task loop.Address) bool {
+	return slices.ContainsFunc(d.Task.Group.Tasks, func(t *jobspec.Task) bool { return d.Task.Address.TaskNamed(t.Name) == task })
+}

@@ -185,13 +185,12 @@ func (d *decision) aheadInStopping(purpose purpose) (ahead []string) {
 }
 
 // portsTaken lists the tasks whose processes hold a port that this one is to have, and
-// that must let go of it first. The tasks of one instance share theirs.
+// that must let go of it first. The tasks that the job has in one instance share theirs.
 func (d *decision) portsTaken() (by []string) {
 	for _, port := range d.def.hostPorts() {
 		for _, holder := range d.portHolders(port) {
-			s := d.peer(holder)
-			foreign := holder.Instance() != d.def.Task.Address.Instance() || s.Leaving
-			if foreign && holder != d.def.Task.Address && d.def.Leaving == NotDismissed && d.pacing.Awaits() {
+			if !d.def.staysWith(holder) && d.def.Leaving == NotDismissed && d.pacing.Awaits() {
+				d.peer(holder) // to be woken when it lets go
 				by = append(by, fmt.Sprintf("port %d, which %s holds", port, holder))
 			}
 		}

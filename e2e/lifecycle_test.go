@@ -91,3 +91,49 @@ func TestCrashLoopFailsTheCheckWhileTheTaskIsUp(t *testing.T) {
 	})
 	s.await(theTask, "has outlived the loop", func(r api.Resource) bool { return r.State == api.Running && !r.Troubled() })
 }
+
+func TestChangeScriptHoldsUpNoStop(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	script := "change_mode = \"script\"\nchange_script {\ncommand = \"sh\"\nargs = [\"-c\", \"touch began; exec sleep 3600\"]\ntimeout = \"1h\"\n}"
+	scripted := func(blocks string) string { return witness("w", s.valueFrom("value", script)+blocks) }
+	ends := func(blocks string) string {
+		return shellTask("ends", "exec sleep 3600", "restart { attempts = 0 }\n"+blocks)
+	}
+	groups := map[string]string{
+		"stopped": scripted(""), "restarted": scripted(""), "removed": scripted(""),
+		"led": scripted("") + ends("leader = true"), "serving": scripted(hook("prestart", true)) + ends(""),
+	}
+	write := func() {
+		var job strings.Builder
+		for name, tasks := range groups {
+			fmt.Fprintf(&job, "group %q {\n%s}\n", name, tasks)
+		}
+		s.write("job.hcl", "job \"j\" {\n"+job.String()+"}\n")
+	}
+	s.write("value", "one")
+	write()
+	s.start("run", "job.hcl")
+	pids := map[string]int{}
+	for name := range groups {
+		pids[name] = s.awaitState("j/"+name+".0/w", api.Running).PID
+	}
+	s.write("value", "two")
+	for name := range groups {
+		s.eventually(name+" runs its script", func() bool {
+			_, err := os.Stat(s.taskPath("j/"+name+".0/w", "began"))
+			return err == nil
+		})
+	}
+
+	s.do("restart", "restarted")
+	s.do("signal", "led/ends", "KILL")
+	s.do("signal", "serving/ends", "KILL")
+	delete(groups, "removed")
+	write()
+	s.do("reload")
+	s.do("stop", "stopped")
+	for name, pid := range pids {
+		s.eventually(name+" has stopped", func() bool { return !alive(pid) })
+	}
+}

@@ -215,6 +215,7 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 	}
 	g.Tasks.Expect(c.tasks)
 	g.Loop.Apply(slices.Concat(c.specs, g.replaceRemovals(c), g.extra, []loop.Spec{newSweeper(g.env, g.Loop, g.vault), g.vault.Discards()}))
+	g.Tasks.Applied(c.definitions)
 	return nil
 }
 

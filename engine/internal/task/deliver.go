@@ -262,6 +262,13 @@ func (d *decision) acted(o outcome) command {
 	}
 	if d.pass.failures = append(d.pass.failures, o.err); !o.done {
 		d.pass.status.Owed = append(d.pass.status.Owed, a.String())
+		if _, isScript := o.of.(script); isScript && o.err == nil {
+			// The process has gone, or is to stop. The next pass sees to that first.
+			for _, a := range d.pass.actions {
+				d.pass.status.Owed = append(d.pass.status.Owed, a.String())
+			}
+			d.pass.actions = nil
+		}
 		return d.notify()
 	}
 	d.record.Process.give(a.inputs)

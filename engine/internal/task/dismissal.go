@@ -108,6 +108,7 @@ func (s *Supervisor) editRules(edit func(stopRules) stopRules) error {
 	wake := s.reopen()
 	s.mu.Unlock()
 	s.Loop.Poke(wake...)
+	s.interruptScripts(func(d *Definition) bool { return next.dismissal(d) != old.dismissal(d) })
 	return nil
 }
 

@@ -149,6 +149,7 @@ func (n *node) rest(p *loop.Pass, f facts) loop.Result {
 			n.pass.status.Orders = n.published.Orders // an order must not be ahead of the record
 		}
 	}
+	wasEnded := n.published != nil && n.published.Ended
 	status := n.publish(p)
 	result.Output = status
 	n.sup.setDenial(n.address, n.denied)
@@ -158,6 +159,9 @@ func (n *node) rest(p *loop.Pass, f facts) loop.Result {
 	awaited := status.Dismissed && !status.Leaving && f.phase == Running
 	awaited = awaited || (status.Standby && !n.def.isHook())
 	n.sup.report(n.address, (!status.Ended || awaited) && !status.Denied && !letGo, false)
+	if status.Ended && !wasEnded && !awaited && !status.Dismissed {
+		n.sup.interruptFollowers(n.address)
+	}
 	return result
 }
 

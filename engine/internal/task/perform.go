@@ -141,7 +141,7 @@ func (n *node) storeDecision(restarts bool) error {
 func (n *node) terminate(ctx context.Context, c terminate) (err error) {
 	proc := n.record.Process
 	defer n.sup.invalidate(proc.Driver, proc.ID)
-	orderly, done := n.sup.until(ctx, Killing, n.address)
+	orderly, done := n.sup.during(ctx, n.address, call{until: Killing})
 	defer done()
 	if orderly.Err() == nil {
 		err = n.sup.Driver(proc.Driver).Stop(orderly, proc.ID, c.signal, c.timeout)
@@ -154,7 +154,7 @@ func (n *node) terminate(ctx context.Context, c terminate) (err error) {
 
 func (n *node) script(ctx context.Context, p *loop.Pass, c jobspec.Command) (ran bool, err error) {
 	proc := n.record.Process
-	wanted, done := n.sup.until(ctx, Stopping, n.address)
+	wanted, done := n.sup.during(ctx, n.address, call{until: Stopping, script: n.def})
 	defer done()
 	var result driver.ScriptResult
 	p.Blocking(func() {

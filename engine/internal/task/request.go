@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 )
@@ -67,6 +68,9 @@ func (s *Supervisor) Ask(ctx context.Context, r Request, tasks ...loop.Address) 
 				}
 			},
 		})
+	}
+	if r.Verb == Restart {
+		s.interruptScripts(func(d *Definition) bool { return slices.Contains(tasks, d.Task.Address) })
 	}
 	return answers
 }

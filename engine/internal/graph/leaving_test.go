@@ -112,6 +112,20 @@ func TestPoststopOfARemovedInstanceRunsOnceWhicheverWriteIsTheLast(t *testing.T)
 	}
 }
 
+func TestPoststopThatHangsOnItsWayOutCanBeSignalledAndStopped(t *testing.T) {
+	w := newWorld(t, jobOf(bystander, groupOf("web", 1, taskOf("main"), taskOf("post", hook("poststop", false)))))
+	w.edit(jobOf(bystander))
+	w.wait(time.Hour)
+	w.mark()
+	answer := w.Tasks.Ask(t.Context(), task.Request{Verb: task.Signal, Signal: "SIGUSR1"}, "j/web.0/post")[0]
+	w.wait(time.Second)
+	must.NoError(t, <-answer)
+	must.NoError(t, w.Tasks.SetStopped(task.Selector{Job: "j", Group: "web", Task: "post"}, true))
+	w.wait(time.Second)
+	must.Eq(t, []string{"0s signal j/web.0/post", "1s stop j/web.0/post"}, w.log)
+	w.mustHaveForgotten("j/web.0")
+}
+
 func TestLeavingTaskKeepsItsRenewals(t *testing.T) {
 	w := newWorld(t, jobOf(bystander, `signer "own" {}`, groupOf("g", 1, taskOf("t", `shutdown_delay = "3h"`,
 		block(`identity "id"`, `file = true`, `ttl = "1h"`), block(`certificate "tls"`, `signer = "own"`, `dns_names = ["a.test"]`, `ttl = "1h"`)))))

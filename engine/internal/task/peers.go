@@ -16,11 +16,13 @@ var (
 
 // dismissal says whether a task has left its job or was stopped by hand, and why.
 func (d *decision) dismissal(def *Definition) (Dismissal, event.Cause) {
-	if def.Leaving != NotDismissed {
+	switch byHand := d.stopped.dismissal(def); {
+	case byHand == Alone && def.isPoststop(): // also one that is leaving, as it may hang
+		return Alone, stoppedByHand
+	case def.Leaving != NotDismissed:
 		return def.Leaving, event.NotInJob
-	}
-	if how := d.stopped.dismissal(def); how != NotDismissed {
-		return how, stoppedByHand
+	case byHand != NotDismissed:
+		return byHand, stoppedByHand
 	}
 	return NotDismissed, event.Cause{}
 }

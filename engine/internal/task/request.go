@@ -50,7 +50,7 @@ func (s *Supervisor) Ask(ctx context.Context, r Request, tasks ...loop.Address) 
 		var at int
 		answers[i] = s.Loop.Do(ctx, address, loop.Call{
 			Before: func(of loop.Node) error {
-				if n, _ = of.(*node); n == nil || n.def == nil || n.def.Leaving != NotDismissed {
+				if n, _ = of.(*node); n == nil || n.def == nil || (n.def.Leaving != NotDismissed && r.Verb != Signal) {
 					return errors.New("it is not a task of a loaded job")
 				}
 				at, n.incoming = len(n.incoming), append(n.incoming, request{Request: r})
@@ -135,7 +135,9 @@ func wantsUp(r Request) bool   { return r.Verb != Signal }
 // takeRequests answers what can be answered at once, and has what it grants stored.
 func (d *decision) takeRequests() command {
 	r, proc := &d.record, d.record.Process
-	if r.state() != running {
+	if r.state() == stopping {
+		d.answer(errors.New("it is being stopped"), isSignal)
+	} else if r.state() != running {
 		d.answer(errors.New("it is not running"), isSignal)
 	}
 	if d.asked(wantsUp) == nil {

@@ -14,6 +14,9 @@ const (
 	minDelay = time.Second
 	maxDelay = 30 * time.Second
 
+	// minEndlessDelay keeps a block with no delay from restarting a task without pause.
+	minEndlessDelay = 100 * time.Millisecond
+
 	jitterShare = 0.25
 )
 
@@ -46,6 +49,11 @@ type policy struct {
 	lifecycle  jobspec.Lifecycle
 }
 
+// endless reports whether the task restarts for ever unless its block sets a limit.
+func (p policy) endless() bool {
+	return p.lifecycle.Sidecar || (p.jobType == jobspec.Service && p.lifecycle.Hook != jobspec.Poststop)
+}
+
 // after returns the state after one more failure, and whether to start again.
 func (b backoff) after(p policy, now time.Time, lived time.Duration, random float64) (_ backoff, again bool) {
 	// A task that runs for minutes between failures has trouble, but is in no loop.
@@ -63,7 +71,6 @@ func (b backoff) after(p policy, now time.Time, lived time.Duration, random floa
 
 func (b backoff) restart(p policy, now time.Time, lived time.Duration, random float64) (backoff, bool) {
 	jittered := func(d time.Duration) time.Duration { return resource.Scale(d, 1+jitterShare*random) }
-	forEver := p.lifecycle.Sidecar || (p.jobType == jobspec.Service && p.lifecycle.Hook != jobspec.Poststop)
 	if p.restart == nil {
 		if lived >= maxDelay {
 			b.Attempts = 0
@@ -71,14 +78,18 @@ func (b backoff) restart(p policy, now time.Time, lived time.Duration, random fl
 		// The cap leaves room for the jitter, so that tasks at the cap still spread out.
 		b.Delay = jittered(min(minDelay<<min(b.Attempts, 8), resource.Scale(maxDelay, 1/(1+jitterShare))))
 		b.Attempts++
-		return b, forEver
+		return b, p.endless()
 	}
 
 	if resource.Elapsed(now, b.Since, p.restart.Interval) {
 		b.Attempts, b.Since = 0, now
 	}
-	if b.Attempts++; b.Attempts <= p.restart.Attempts || (forEver && !p.restart.Limited) {
+	if b.Attempts++; b.Attempts <= p.restart.Attempts {
 		b.Delay = jittered(p.restart.Delay)
+		return b, true
+	}
+	if p.endless() && !p.restart.Limited {
+		b.Delay = jittered(max(p.restart.Delay, minEndlessDelay))
 		return b, true
 	}
 	b.Delay = max(b.Since.Add(p.restart.Interval).Sub(now), p.restart.Delay)

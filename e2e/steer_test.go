@@ -267,3 +267,23 @@ func TestStalledReaderOfARunHoldsUpNoCommand(t *testing.T) {
 		})
 	}
 }
+
+func TestWaitFailsWithAHookThatWouldBeRetriedForEver(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	job := func(more string) { s.write("job.hcl", oneGroup("", witness("w", "")+more)) }
+	job("")
+	s.start("run", "job.hcl")
+	s.awaitState("j/g.0/w", api.Running)
+
+	job(shellTask("migrate", "exit 4", hook("prestart", false)))
+	must.StrContains(t, s.exits(1, "reload", "--wait"), "it exited with status 4")
+
+	// One that can give up gets its attempts.
+	limited := hook("prestart", false) + "restart {\n attempts = 5\n delay = \"10ms\"\n}\n"
+	job(shellTask("migrate", "test -e tried || { touch tried; exit 4; }", limited))
+	must.StrContains(t, s.do("reload", "--wait"), "completed j/g.0/migrate\n")
+
+	job(shellTask("migrate", "exit 5", limited))
+	must.StrContains(t, s.do("reload", "--wait"), "completed j/g.0/migrate: it had finished before, and did not run again\n")
+}

@@ -50,6 +50,7 @@ type awaited struct {
 	// one of the old version, which the command may be there to mend.
 	touched bool
 	failure string
+	exited  bool // during the wait
 
 	process    string // the one that has been healthy for healthyFor
 	healthyFor time.Duration
@@ -185,11 +186,16 @@ func (w *wait) look(m moment) (outcomes []api.Outcome, over bool) {
 	return append(outcomes, api.Outcome{Address: string(cause), Result: api.Unhealthy, Detail: why}), true
 }
 
-// noteEvents finds the failures of services, which may be over by the next look.
+// noteEvents finds the failures that may be over by the next look. A task that runs once is
+// left its further attempts, if those come to an end.
 func (w *wait) noteEvents(m moment) {
 	for _, e := range m.events {
 		t, def := w.tasks[e.Address], m.definitions[e.Address]
-		if t == nil || def == nil || w.goal == untilDown || def.Leaving != task.NotDismissed || task.OneShot(def.Task.Job, def.Task.Spec) {
+		if t == nil || def == nil || w.goal == untilDown || def.Leaving != task.NotDismissed {
+			continue
+		}
+		t.exited = t.exited || e.Type == event.Exited
+		if task.OneShot(def.Task.Job, def.Task.Spec) && (def.MayGiveUp() || e.Reason == event.Completed) {
 			continue
 		}
 		switch e.Type {
@@ -208,6 +214,8 @@ func (w *wait) judge(a loop.Address, t *awaited, m moment) verdict {
 	v, exists := m.views[a]
 	s, def := m.views.state(a), m.definitions[a]
 	switch {
+	case (!exists || s.Leaving) && def != nil && def.Leaving == task.NotDismissed && !m.finished:
+		return verdict{} // it is back in its job and has yet to learn so, or is about to be forgotten
 	case !exists && w.goal == untilRunning, s.Leaving && w.goal == untilRunning:
 		return failed("it was removed from its job")
 	case !exists && w.goal == untilRolled, s.Leaving && w.goal == untilRolled:
@@ -277,6 +285,8 @@ func (w *wait) judgeProgress(a loop.Address, t *awaited, m moment) verdict {
 	}
 	oneShot := task.OneShot(spec.Job, spec.Spec)
 	switch {
+	case s.Completed && !t.exited:
+		return verdict{Outcome: api.Outcome{Result: api.Completed, Detail: "it had finished before, and did not run again"}}
 	case s.Ended:
 		return reached(api.Completed)
 	case s.Behind && spec.Spec.Lifecycle.Hook == jobspec.Poststop:

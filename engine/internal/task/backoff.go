@@ -49,6 +49,23 @@ type policy struct {
 	lifecycle  jobspec.Lifecycle
 }
 
+func (d *Definition) policy() policy {
+	t := d.Task
+	return policy{t.Spec.Restart, t.Group.Reschedule, t.Job.Type, t.Spec.Lifecycle}
+}
+
+// MayGiveUp reports whether a task that keeps failing comes to an end.
+func (d *Definition) MayGiveUp() bool {
+	switch p := d.policy(); {
+	case p.reschedule != nil && p.reschedule.Unlimited:
+		return false
+	case p.restart != nil && p.restart.Limited:
+		return p.restart.Fail
+	default:
+		return !p.endless()
+	}
+}
+
 // endless reports whether the task restarts for ever unless its block sets a limit.
 func (p policy) endless() bool {
 	return p.lifecycle.Sidecar || (p.jobType == jobspec.Service && p.lifecycle.Hook != jobspec.Poststop)

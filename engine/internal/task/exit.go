@@ -150,10 +150,9 @@ func (p *process) diedOfOurSignal(e exit) bool {
 
 // failed applies the restart policy to a process that lived for so long.
 func (d *decision) failed(why event.Cause, lived time.Duration) {
-	t := d.def.Task
 	// It is stored, and may be shown when the job has other sensitive values.
-	why.Text = t.Job.Sensitive.Hide(why.Text)
-	next, retry := d.record.Backoff.after(policy{t.Spec.Restart, t.Group.Reschedule, t.Job.Type, t.Spec.Lifecycle}, d.now, lived, d.chance.Fraction())
+	why.Text = d.def.Task.Job.Sensitive.Hide(why.Text)
+	next, retry := d.record.Backoff.after(d.def.policy(), d.now, lived, d.chance.Fraction())
 	if !retry || d.windingDown() {
 		d.stopTrying(why)
 		return

@@ -84,8 +84,9 @@ func (c *console) line(o api.Output) {
 		if o.Stderr {
 			stream = "stderr"
 		}
-		c.stderr.awaitRoom()
-		c.log.Info(string(o.Text), "type", "output", "task", o.Task, "stream", stream)
+		if c.stderr.awaitRoom(); !c.stderr.isAbandoned() {
+			c.log.Info(string(o.Text), "type", "output", "task", o.Task, "stream", stream)
+		}
 		return
 	}
 	text := taskText(o.Text)

@@ -75,6 +75,13 @@ func (s *stream) takeDropped() (n int) {
 	return n
 }
 
+// isAbandoned reports whether the reader was given up on, so that nothing is worth formatting.
+func (s *stream) isAbandoned() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.abandoned
+}
+
 func (s *stream) awaitRoom() { s.awaitAtMost(batchSize) }
 func (s *stream) flush()     { s.awaitAtMost(0) }
 

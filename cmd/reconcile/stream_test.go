@@ -7,7 +7,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/engine/api"
 )
 
 func TestStalledReaderHoldsUpNoWriteAndLosesNothingThatFits(t *testing.T) {
@@ -51,4 +54,11 @@ func TestRunThatIsLeavingGivesUpOnAStalledOrSlowReader(t *testing.T) {
 			must.Eq(t, want, time.Since(began))
 		})
 	}
+}
+
+func TestOutputIsNotFormattedForAReaderThatWasGivenUpOn(t *testing.T) {
+	c := newConsole(hclog.Info, true, nil)
+	c.stderr.abandoned = true
+	c.line(api.Output{Task: "t", Text: []byte("x")})
+	must.Zero(t, c.stderr.takeDropped())
 }

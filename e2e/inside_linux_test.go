@@ -109,6 +109,12 @@ func TestLogsOfManyTasksComeInOrderOfTime(t *testing.T) {
 	stamp := regexp.MustCompile(`(?m)^(\S+Z) out$`).FindStringSubmatch(s.do("logs", "--timestamps", "g.1/w"))
 	must.Len(t, 2, stamp)
 	must.Eq(t, "j/g.1/w | out\nj/g.0/w | err\n", s.do("logs", "--since", stamp[1], "w"))
+
+	s.write("job.hcl", strings.Replace(s.read("job.hcl"), "count = 2", "count = 1", 1))
+	s.do("reload", "--wait")
+	s.eventually("the instance is forgotten", func() bool { return s.status()["j/g.1/w"].Kind == "" })
+	must.StrHasPrefix(t, "up\nerr\nout\n", s.do("logs", "g.1/w"))
+	must.StrNotContains(t, s.do("logs", "w"), "j/g.1/w")
 }
 
 // No service manager is started: the test sends the signals that the unit names.

@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -75,18 +75,24 @@ func logs(ctx context.Context, c *cli.Command) (err error) {
 	})
 }
 
+var unixTime = regexp.MustCompile(`^\d+(\.\d+)?$`)
+
 // parseSince takes what docker does: a duration, a Unix time, or a date with as much of
 // a time as the user cares for. With no zone, that is local.
 func parseSince(text string, now time.Time) (time.Time, error) {
 	if d, err := jobspec.ParseDuration(text); err == nil && d >= 0 {
 		return now.Add(-d), nil
 	}
-	if seconds, err := strconv.ParseUint(text, 10, 40); err == nil {
-		return time.Unix(int64(seconds), 0), nil
+	if unixTime.MatchString(text) {
+		if d, err := time.ParseDuration(text + "s"); err == nil {
+			return time.Unix(0, 0).Add(d), nil
+		}
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), now.Location()); err == nil {
-			return t, nil
+	for _, clock := range []string{"T15:04:05", "T15:04", "T15", ""} {
+		for _, zone := range []string{"", "Z07:00"} {
+			if t, err := time.ParseInLocation(time.DateOnly+clock+zone, strings.Replace(text, " ", "T", 1), now.Location()); err == nil {
+				return t, nil
+			}
 		}
 	}
 	return time.Time{}, fmt.Errorf("--since takes a duration such as 10m, or a time such as 2030-01-02T15:04:05, and not %q", text)

@@ -41,7 +41,8 @@ func TestSinceTakesDurationsAndTimes(t *testing.T) {
 	now := time.Date(2030, 1, 2, 12, 0, 0, 0, time.FixedZone("", 3600))
 	for text, ago := range map[string]time.Duration{
 		"10m": 10 * time.Minute, "2d": 48 * time.Hour, "2030-01-02": 12 * time.Hour, "2030-01-02 11:30": 30 * time.Minute,
-		"2030-01-02T10:00:00.5Z": time.Hour - time.Second/2, "1893581940": time.Minute,
+		"2030-01-02T10:00:00.5Z": time.Hour - time.Second/2, "1893581940": time.Minute, "1893581999.75": time.Second / 4,
+		"2030-01-02T09": 3 * time.Hour, "2030-01-02T10:30Z": 30 * time.Minute, "2030-01-02+02:00": 13 * time.Hour,
 	} {
 		got, err := parseSince(text, now)
 		must.NoError(t, err)

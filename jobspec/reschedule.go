@@ -62,6 +62,14 @@ func (l *loader) reschedule(typ Type, job, group *node) *Reschedule {
 		r.MaxDelay = n.duration("max_delay", r.MaxDelay)
 		r.Growth = Growth(n.word("delay_function", string(r.Growth)))
 	}
+	for _, n := range []*node{job, group} {
+		if n.has("attempts") && n.flag("unlimited", false) && r.Unlimited && r.Attempts > 0 {
+			l.warnf(n.at("attempts"), ruleSettingHasNoEffect, "attempts sets no limit, as unlimited is true.")
+		}
+		if n.has("max_delay") && r.Growth != Constant && r.MaxDelay > 0 && r.MaxDelay < r.Delay {
+			l.warnf(n.at("max_delay"), ruleSettingHasNoEffect, "max_delay is shorter than the first delay of %s, so every wait is as long as that one.", r.Delay)
+		}
+	}
 	// Either as zero would restart a failing task without pause, or without end.
 	r.Delay, r.Interval = max(r.Delay, 100*time.Millisecond), cmp.Or(r.Interval, 24*time.Hour)
 	return r

@@ -42,6 +42,9 @@ func TestRescheduleIsDecodedOverItsJobsAndTheDefaults(t *testing.T) {
 	runChecks(t, []check{
 		{"attempts", inGroup(app + of("attempts = -1 # here")), "error: attempts"},
 		{"delay_function", inGroup(app + of(`delay_function = "linear" # here`)), "error: fibonacci"},
+		{"attempts without limit", inGroup(app + of("attempts = 3 # here", "unlimited = true")), "warning: sets no limit"},
+		{"max_delay", inGroup(app + of(`delay = "1h"`, `max_delay = "1m" # here`)), "warning: shorter than the first delay"},
+		{"restarts that never run out", inTask(block("restart", "attempts = 10 # here", `delay = "1m"`, `interval = "5m"`)), "warning: never gives up"},
 	})
 }
 

@@ -1,6 +1,9 @@
 package jobspec
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Restart is a restart block, with Nomad's defaults for what it leaves out.
 type Restart struct {
@@ -32,6 +35,10 @@ func (l *loader) restart(typ Type, group, task *node) *Restart {
 		if mode := n.word("mode", ""); mode != "" {
 			r.Fail = mode == "fail"
 		}
+	}
+	if r.Limited && r.Fail && r.Attempts > 0 && r.Delay > r.Interval/time.Duration(r.Attempts) {
+		l.warnf(cmp.Or(task, group).at("attempts"), ruleSettingHasNoEffect,
+			"The task never gives up: %d attempts with a delay of %s do not fit in an interval of %s. Make the interval longer.", r.Attempts, r.Delay, r.Interval)
 	}
 	return r
 }

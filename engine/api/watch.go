@@ -1,6 +1,7 @@
 package api
 
 import (
+	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -27,6 +28,23 @@ type Detail struct {
 	// Version is when its content last changed. Only what a task is given has one, as a
 	// source's version is a digest that could confirm a guessed secret.
 	Version time.Time `json:"version,omitzero"`
+
+	// Held says that newer content is ready, and waits for its task to take it.
+	Held bool `json:"held,omitempty"`
+
+	// Installs are the paths of the host that get a copy.
+	Installs []string `json:"installs,omitempty"`
+
+	// External says that it is, or belongs to, a task whose service others start.
+	External bool `json:"external,omitempty"`
+
+	// GaveUp says that it is a task that has failed, and is not tried again.
+	GaveUp bool `json:"gave_up,omitempty"`
+}
+
+// Needs reports whether one of its inputs is of a kind that the whole host shares.
+func (d Detail) Needs(kind string) bool {
+	return slices.ContainsFunc(d.Inputs, func(in Input) bool { return loop.Address(in.Address).HasKind(kind) })
 }
 
 // Place is an address, taken apart. What it does not have is empty.

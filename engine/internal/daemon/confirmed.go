@@ -10,14 +10,19 @@ import (
 // owedConfirmation stands for an action that was taken, and has yet to show on a port.
 const owedConfirmation = "confirmation"
 
-// unconfirmed has what is wrong with each certificate that a port does not present.
-type unconfirmed map[loop.Address]error
+// unconfirmed is the certificates that a port does not present, and their tasks.
+type unconfirmed struct {
+	ports map[loop.Address]loop.View // by certificate, the first of its confirm blocks that fails
+	tasks map[loop.Address]bool
+}
 
 func unconfirmedIn(views []loop.View) unconfirmed {
-	found := unconfirmed{}
+	found := unconfirmed{map[loop.Address]loop.View{}, map[loop.Address]bool{}}
 	for _, v := range views {
-		if c, ok := v.Output.(*resource.Confirmation); ok && v.Err != nil && found[c.Of] == nil {
-			found[c.Of] = v.Err
+		if c, ok := v.Output.(*resource.Confirmation); ok && v.Err != nil {
+			if first, known := found.ports[c.Of]; !known || v.Address < first.Address {
+				found.ports[c.Of], found.tasks[c.Of.Task()] = v, true
+			}
 		}
 	}
 	return found
@@ -26,16 +31,14 @@ func unconfirmedIn(views []loop.View) unconfirmed {
 // mark makes such a certificate stale, and keeps its task owed.
 func (u unconfirmed) mark(r api.Resource) api.Resource {
 	address := loop.Address(r.Address)
-	if err := u[address]; err != nil && r.State == api.Ready {
+	if err := u.ports[address].Err; err != nil && r.State == api.Ready {
 		r.State, r.Reason, r.Error = api.Stale, string(event.Unconfirmed), err.Error()
 	} else if err != nil && r.Error != "" {
 		r.Error += "; " + err.Error()
 	}
-	for certificate := range u {
-		if certificate.Task() == address && len(r.Owed) == 0 {
-			if r.Owed = []string{owedConfirmation}; r.Error == "" {
-				r.Reason = string(event.Unconfirmed)
-			}
+	if u.tasks[address] && len(r.Owed) == 0 {
+		if r.Owed = []string{owedConfirmation}; r.Error == "" {
+			r.Reason = string(event.Unconfirmed)
 		}
 	}
 	return r

@@ -39,8 +39,8 @@ func (r *runner) handleWatch(ctx context.Context, _ control.None, send func(api.
 	w := watcher{runner: r}
 	for first := true; ctx.Err() == nil; first = false {
 		began := time.Now()
-		nodes, passed := r.graph.Loop.Survey()
-		update := w.update(nodes)
+		nodes, kindless, passed := r.graph.Loop.Survey()
+		update := w.update(nodes, unconfirmedIn(kindless))
 		rest := max(watchGap, 2*time.Since(began))
 		if first || len(update.Changed)+len(update.Removed) > 0 {
 			if err := send(update); err != nil {
@@ -61,7 +61,7 @@ func (r *runner) handleWatch(ctx context.Context, _ control.None, send func(api.
 }
 
 // update returns what differs from the last one.
-func (w *watcher) update(nodes []loop.Wired) api.Update {
+func (w *watcher) update(nodes []loop.Wired, ports unconfirmed) api.Update {
 	owners := map[loop.Address]*resource.TaskState{}
 	for _, n := range nodes {
 		if t, ok := n.Output.(*resource.TaskState); ok {
@@ -85,7 +85,7 @@ func (w *watcher) update(nodes []loop.Wired) api.Update {
 		w.sent[n.Address] = next
 	}
 	for _, n := range nodes {
-		note(n, resourceOf(n.View, owners[n.Address.Task()], now))
+		note(n, ports.mark(resourceOf(n.View, owners[n.Address.Task()], now)))
 	}
 	for _, row := range w.ownTroubles() {
 		note(loop.Wired{View: loop.View{Address: loop.Address(row.Address)}}, row)
@@ -118,11 +118,18 @@ func (w *watcher) detail(n loop.Wired, row api.Resource, last watched) api.Detai
 		}
 		d.Inputs = append(d.Inputs, in)
 	}
-	if v, ok := n.Output.(*resource.Value); ok {
-		if d.Absent = v.Answer.Absent; inputOf(def, n.Address) != nil {
-			d.Version = v.Version.Time()
+	switch output := n.Output.(type) {
+	case *resource.Value:
+		if d.Absent = output.Answer.Absent; inputOf(def, n.Address) != nil {
+			d.Version, d.Held = output.Version.Time(), output.Upcoming != nil
+			for _, in := range def.Task.Installs[n.Address] {
+				d.Installs = append(d.Installs, in.Path)
+			}
 		}
+	case *resource.TaskState:
+		d.GaveUp = output.Failed && !output.Denied
 	}
+	d.External = def != nil && def.External
 	return d
 }
 

@@ -97,7 +97,7 @@ func (r Redactor) Resource(x api.Resource) api.Resource {
 // Detail returns a resource's details without the values.
 func (r Redactor) Detail(d api.Detail) api.Detail {
 	d.Resource, d.Inputs, d.Facts = r.Resource(d.Resource), slices.Clone(d.Inputs), slices.Clone(d.Facts)
-	d.Place = api.PlaceOf(d.Address)
+	d.Place, d.Installs = api.PlaceOf(d.Address), r.texts(d.Installs)
 	for i, in := range d.Inputs {
 		d.Inputs[i].Address = r.address(in.Address)
 	}

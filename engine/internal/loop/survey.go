@@ -14,14 +14,18 @@ type Wired struct {
 	Revision uint64
 }
 
-// Survey returns every node that has a kind, in no order, and a channel that is closed
-// when another pass has ended.
-func (l *Loop) Survey() ([]Wired, <-chan struct{}) {
+// Survey returns the nodes that have a kind and those that have none, in no order, and a
+// channel that is closed when one with a kind has ended another pass.
+func (l *Loop) Survey() (all []Wired, kindless []View, passed <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	all := make([]Wired, 0, len(l.entries))
+	all = make([]Wired, 0, len(l.entries))
 	for _, e := range l.entries {
-		if e.defined() && e.view.Kind != "" {
+		switch {
+		case !e.defined():
+		case e.view.Kind == "":
+			kindless = append(kindless, e.view)
+		default:
 			l.walk++
 			inputs := l.appendInputs(nil, e)
 			slices.Sort(inputs)
@@ -31,7 +35,7 @@ func (l *Loop) Survey() ([]Wired, <-chan struct{}) {
 	if l.finished == nil {
 		l.finished = make(chan struct{})
 	}
-	return all, l.finished
+	return all, kindless, l.finished
 }
 
 func (l *Loop) appendInputs(inputs []Address, e *entry) []Address {

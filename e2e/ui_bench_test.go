@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/shoenig/test/must"
-
-	"github.com/reconcile/reconcile/e2e/servers"
 )
 
 // BenchmarkWebView has 1,000 tasks with three inputs each. It times the overview's load,
@@ -24,7 +22,8 @@ func BenchmarkWebView(b *testing.B) {
 		shellTask("app", "exec sleep 600", inputs+s.valueFrom("shared", "")), shellTask("app", "exec sleep 600", inputs+s.valueFrom("value", ""))))
 	s.start("run", "job.hcl").expect("started ", 1000)
 	p := s.openUI()
-	p.Do("Emulation.setDeviceMetricsOverride", servers.Params{"width": 1200, "height": 800, "deviceScaleFactor": 1, "mobile": false})
+	p.resize(1200, 800)
+	p.Do("Network.disable", nil) // or the browser copies each message to this test
 	p.await(".verdict", "(?s)All is well.*1,000 of 1,000")
 
 	var loads, changes []time.Duration

@@ -33,6 +33,8 @@ func pictureJob() string {
 		shellTask("mailer", serve, template("secrets/smtp.env", "restart", "shop/smtp")) + "}\n}\n"
 }
 
+const selectionIsInView = "[...document.querySelectorAll('.node.selected')].map(n => n.getBoundingClientRect()).every(r => r.left >= 0 && r.right <= innerWidth)"
+
 // TestWebViewFitsEachWidth also makes the pictures: see `make pictures`.
 func TestWebViewFitsEachWidth(t *testing.T) {
 	t.Parallel()
@@ -55,15 +57,30 @@ func TestWebViewFitsEachWidth(t *testing.T) {
 		"task":        {resourcePath(task), "(?s)Starts and stops.*cache is cold"},
 		"certificate": {resourcePath(task + "/certificate.api"), "(?s)has the current version.*created"},
 	} {
-		p.visit(view.path)
-		p.await("main", view.last)
-		for width, height := range map[int]int{390: 1100, 1200: 760} {
-			p.Do("Emulation.setDeviceMetricsOverride", servers.Params{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false})
+		check := func(width int) {
 			must.Eq(t, fmt.Sprint(width), p.eval("document.documentElement.scrollWidth"), must.Sprint(name))
+			must.Eq(t, "true", p.eval(selectionIsInView), must.Sprint(name))
 			if *pictures != "" {
 				p.savePictures(fmt.Sprint(name, "-", width))
 			}
 		}
+		p.resize(390, 1100)
+		p.visit(view.path)
+		p.await("main", view.last)
+		check(390)
+		p.resize(1200, 760)
+		check(1200)
+	}
+
+	t.Log("a node is brought into view each time that a link leads to it")
+	p.resize(390, 1100)
+	p.visit(resourcePath(task))
+	for range 2 {
+		p.follow("Show in the graph")
+		p.await(".selection", "needs")
+		must.Eq(t, "true", p.eval(selectionIsInView))
+		p.follow("shop/api/server")
+		p.await("h1", task)
 	}
 }
 

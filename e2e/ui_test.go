@@ -58,6 +58,10 @@ func (p *page) visit(path string) {
 	})
 }
 
+func (p *page) resize(width, height int) {
+	p.Do("Emulation.setDeviceMetricsOverride", servers.Params{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false})
+}
+
 func resourcePath(address string) string { return "/resource?address=" + url.QueryEscape(address) }
 
 // text returns what the first element that a selector matches shows, or nothing.
@@ -168,6 +172,14 @@ func TestWebViewFollowsAnEngine(t *testing.T) {
 	p.await(".log", "restored")
 	s.eventually("the notice goes", func() bool { return p.text(".notice") == "" })
 	must.Eq(t, "?kind=tasks&q=restored,restored", p.eval("[location.search, document.activeElement.value]"))
+
+	t.Log("a page that is hidden stops following, and does not take its data for current")
+	const setHidden = "Object.defineProperty(document, 'hidden', {value: %t, configurable: true}), document.dispatchEvent(new Event('visibilitychange'))"
+	p.follow("Overview")
+	p.eval(fmt.Sprintf(setHidden, true))
+	p.await("h1", "not known")
+	p.eval(fmt.Sprintf(setHidden, false))
+	p.await("h1", "All is well")
 
 	t.Log("no secret was sent")
 	sent := p.streamed() + p.eval("fetch('/data/forecast?until=1d&key=' + localStorage.getItem('key')).then(r => r.text())")

@@ -29,6 +29,7 @@ their diagnostics, graph and forecast.
 		Flags: slices.Concat(inputFlags(), locationFlags(), []cli.Flag{
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:0", Usage: "serve the page on `HOST:PORT`; port 0 is any free one"},
 			allowReadFlag(),
+			allowWriteFlag(),
 		}),
 		Action: serveUI,
 	}
@@ -43,7 +44,7 @@ func serveUI(ctx context.Context, c *cli.Command) error {
 		return usagef(c, "ui reads its files again when they change, so it cannot take standard input")
 	}
 	client := engine.NewClient(dataDir(c))
-	planning := engine.Config{Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read")}
+	planning := engine.Config{Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"), AllowWrite: c.StringSlice("allow-write")}
 	config := ui.Config{
 		Engine: client, DataDir: client.DataDir,
 		Forecast: func(ctx context.Context, ahead time.Duration) (api.Plan, error) {

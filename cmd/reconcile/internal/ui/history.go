@@ -3,7 +3,7 @@ package ui
 import (
 	"bytes"
 	"context"
-	"net/url"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// The page is sent at most this many of the past, and of what comes within one batch.
+	// Each bounds both the past that a page is sent, and one batch of what is new.
 	maxEvents = 500
 	maxStarts = 30
-	maxLines  = 500
+	maxLines  = 1000
 
 	maxLineSize = 4 << 10
 
@@ -45,6 +45,30 @@ type line struct {
 	Time   time.Time `json:"time"`
 	Stderr bool      `json:"stderr,omitempty"`
 	Text   string    `json:"text"`
+
+	// Continues says that Text goes on the end of the last line of its stream.
+	Continues bool `json:"continues,omitempty"`
+}
+
+// splitter makes printable lines of one stream's chunks, which may end within a line.
+type splitter struct {
+	size int // of the line so far
+}
+
+func (s *splitter) split(chunk api.LogChunk, add func(line)) {
+	for piece := range bytes.Lines(chunk.Text) {
+		text := bytes.TrimRight(piece, "\r\n")
+		if room := maxLineSize - s.size; room >= 0 {
+			shown := api.Printable(string(text[:min(len(text), room)]))
+			if len(text) > room {
+				shown += "…"
+			}
+			add(line{Time: chunk.Time, Stderr: chunk.Stderr, Text: shown, Continues: s.size > 0})
+		}
+		if s.size += len(text); bytes.HasSuffix(piece, []byte("\n")) {
+			s.size = 0
+		}
+	}
 }
 
 // batch is the latest of some items, so that a flood costs the browser nothing.
@@ -79,19 +103,23 @@ func (b *batch[T]) flush(out *stream, name string) {
 	}
 }
 
-// sendHistory streams the events of an address, and for a task also its starts and its output.
-func (s *Server) sendHistory(ctx context.Context, q url.Values, out *stream) {
+func (s *Server) serveHistory(w http.ResponseWriter, r *http.Request) {
+	q := r.URL.Query()
 	query := api.EventQuery{Address: q.Get("address"), Types: q["type"], Tail: maxEvents, Follow: true}
 	if err := query.Validate(); err != nil {
-		_ = send(out, "refused", err.Error())
-		<-ctx.Done() // or the browser would ask again
+		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
+	s.streaming(func(ctx context.Context, out *stream) { s.sendHistory(ctx, query, q.Has("task"), out) })(w, r)
+}
+
+// sendHistory streams the events of an address, and for a task also its starts and its output.
+func (s *Server) sendHistory(ctx context.Context, query api.EventQuery, isTask bool, out *stream) {
 	events, starts, lines := &batch[event]{limit: maxEvents}, &batch[event]{limit: maxStarts}, &batch[line]{limit: maxLines}
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() { s.followEvents(ctx, query, events) })
-	if q.Has("task") {
+	if isTask {
 		group.Go(func() {
 			s.followEvents(ctx, api.EventQuery{Address: query.Address, Types: startTypes, Tail: maxStarts, Follow: true}, starts)
 		})
@@ -104,7 +132,8 @@ func (s *Server) sendHistory(ctx context.Context, q url.Values, out *stream) {
 	}
 }
 
-// followEvents is begun again only until there is a history, which it then follows through restarts.
+// followEvents keeps trying until the data directory has a history. From then on, the client
+// follows that through restarts of the engine by itself.
 func (s *Server) followEvents(ctx context.Context, query api.EventQuery, to *batch[event]) {
 	keepTrying(ctx, func() {
 		_ = s.config.Engine.Events(ctx, query, func(e api.Event) error { // the state's stream tells of a missing engine
@@ -117,16 +146,14 @@ func (s *Server) followEvents(ctx context.Context, query api.EventQuery, to *bat
 
 func (s *Server) followLogs(ctx context.Context, task string, to *batch[line]) {
 	query := api.LogQuery{Address: task, Stdout: true, Stderr: true, Tail: maxLines, Follow: true}
+	var stdout, stderr splitter
 	keepTrying(ctx, func() {
 		_ = s.config.Engine.Logs(ctx, query, func(chunk api.LogChunk) error { // the task may have yet to start
 			query.Tail = 0
-			for text := range bytes.Lines(chunk.Text) {
-				text = bytes.TrimRight(text, "\r\n")
-				shown := api.Printable(string(text[:min(len(text), maxLineSize)]))
-				if len(text) > maxLineSize {
-					shown += "…"
-				}
-				to.add(line{chunk.Time, chunk.Stderr, shown})
+			if chunk.Stderr {
+				stderr.split(chunk, to.add)
+			} else {
+				stdout.split(chunk, to.add)
 			}
 			return nil
 		})

@@ -3,7 +3,6 @@ package ui
 import (
 	"context"
 	"errors"
-	"net/url"
 	"sync"
 
 	"github.com/reconcile/reconcile/engine/api"
@@ -46,7 +45,7 @@ type diagnostic struct {
 }
 
 // sendState streams the engine's resources, and those of the job files.
-func (s *Server) sendState(ctx context.Context, _ url.Values, out *stream) {
+func (s *Server) sendState(ctx context.Context, out *stream) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	if s.config.WatchFiles != nil {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/url"
 	"sync"
 	"time"
 )
@@ -31,7 +30,7 @@ type stream struct {
 
 // streaming returns a handler whose response lasts until fill returns. The context of
 // fill ends when the browser has gone.
-func (s *Server) streaming(fill func(context.Context, url.Values, *stream)) http.HandlerFunc {
+func (s *Server) streaming(fill func(context.Context, *stream)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		select {
 		case s.streams <- struct{}{}:
@@ -45,7 +44,7 @@ func (s *Server) streaming(fill func(context.Context, url.Values, *stream)) http
 		w.Header().Set("Content-Type", "text/event-stream")
 		out := &stream{end: cancel, w: w}
 		if send(out, "hello", time.Now()) == nil { // the page measures its clock against ours
-			fill(ctx, r.URL.Query(), out)
+			fill(ctx, out)
 		}
 	}
 }

@@ -92,7 +92,7 @@ func (s *Server) routes() http.Handler {
 	}
 	mux.Handle("GET /assets/{file}", http.FileServerFS(assets))
 	mux.HandleFunc("GET "+dataPath+"state", s.streaming(s.sendState))
-	mux.HandleFunc("GET "+dataPath+"history", s.streaming(s.sendHistory))
+	mux.HandleFunc("GET "+dataPath+"history", s.serveHistory)
 	mux.HandleFunc("GET "+dataPath+"forecast", s.serveForecast)
 	return mux
 }

@@ -50,6 +50,7 @@ func TestOnlyTheHolderOfTheTokenIsAnswered(t *testing.T) {
 		"another port as an origin": {path: data, cookie: cookie, origin: "http://127.0.0.1:1", want: 403},
 		"a write":                   {method: "POST", path: data, cookie: cookie, want: 405},
 		"a forecast too far ahead":  {path: strings.Replace(data, "1h", "401d", 1), cookie: cookie, want: 400},
+		"an unknown type of event":  {path: "/data/history?type=x&key=" + s.guard.key, cookie: cookie, want: 400},
 		"the token":                 {path: u.RequestURI(), want: 303},
 		"a page":                    {path: "/graph", cookie: cookie, want: 200},
 		"data":                      {path: data, cookie: cookie, origin: "http://" + u.Host, want: 200},
@@ -100,4 +101,14 @@ func TestBatchKeepsTheLatestAndCountsTheRest(t *testing.T) {
 	}
 	must.Eq(t, []int{3, 4}, b.items)
 	must.Eq(t, 3, b.skipped)
+}
+
+func TestLineIsCutOnceWhateverChunksItComesIn(t *testing.T) {
+	var s splitter
+	var got []line
+	long := strings.Repeat("x", maxLineSize-1)
+	for _, text := range []string{"a", "b\r\n\n" + long, "yz", "lost\nc\n"} {
+		s.split(api.LogChunk{Text: []byte(text)}, func(l line) { got = append(got, l) })
+	}
+	must.Eq(t, []line{{Text: "a"}, {Text: "b", Continues: true}, {}, {Text: long}, {Text: "y…", Continues: true}, {Text: "c"}}, got)
 }

@@ -7,8 +7,8 @@ import { choice, empty, link, linkIfKnown, matches, params, search, when } from 
 const groups = {
   trouble: ['Failures and warnings', 'failed', 'warning', 'waiting', 'recovered'],
   tasks: ['Starts and stops', 'started', 'restarted', 'restored', 'stopped', 'exited', 'ready'],
-  actions: ['Signals, scripts and restarts', 'signalled', 'scripted', 'restarted'],
-  renewals: ['Renewals and updates', 'created', 'renewed', 'updated', 'repaired', 'removed'],
+  actions: ['Signals, reloads and restarts', 'signalled', 'scripted', 'reloaded', 'restarted'],
+  renewals: ['Renewals and updates', 'created', 'renewed', 'updated', 'repaired', 'installed', 'signed', 'removed'],
   rotations: ['Key rotations', 'rotation'],
   engine: ['The engine', 'engine'],
 };

@@ -46,11 +46,11 @@ function arranged(nodes) {
 
 let revealed = null;
 
-// reveal scrolls to a node once, when it has been selected, as a shared link's may be out of view.
-function reveal(id) {
-  if (revealed === id) return;
-  revealed = id;
-  queueMicrotask(() => document.querySelector('.node.selected')?.scrollIntoView({ block: 'nearest', inline: 'nearest' }));
+// reveal scrolls to the selected node when it is first drawn, as that of a link may be out of view.
+function reveal() {
+  const node = document.querySelector('.node.selected');
+  if (node !== revealed) node?.scrollIntoView({ block: 'nearest', inline: 'nearest' });
+  revealed = node;
 }
 
 function caption({ r, instances }) {
@@ -82,7 +82,7 @@ export function graph() {
   }
 
   const { width, height, places, routes } = arranged(nodes);
-  reveal(selected?.id);
+  queueMicrotask(reveal); // once this is on the page
   const roleOf = (...ends) => {
     if (!selected) return '';
     if (ends.every(id => id === selected.id)) return 'selected';

@@ -3,8 +3,8 @@
 import { h } from './dom.js';
 import { derived, forecast, live, now, showsFiles } from './live.js';
 import {
-  badge, compare, count, empty, exact, expiry, joined, limited, link, linkIfKnown, lookOf, matches, nextStep, params, search, section, some, span,
-  when, withParams,
+  badge, compare, count, empty, exact, expiry, hasLifetime, joined, limited, link, linkIfKnown, lookOf, matches, nextStep, params, plannedRenewal,
+  search, section, some, span, when, withParams,
 } from './parts.js';
 
 const minute = 60_000, hour = 60 * minute, day = 24 * hour;
@@ -16,15 +16,16 @@ const past = 0.25;
 // Closer than this share of the width, renewals are drawn as a band.
 const leastGap = 0.012;
 
+const worstFirst = (a, b) => (b.severity ?? 0) - (a.severity ?? 0);
+const soonestFirst = (a, b) => Date.parse(a.expires_at) - Date.parse(b.expires_at);
+const sharedFirst = (a, b) => Boolean(a.place.task) - Boolean(b.place.task);
+
 // families has one entry for all the instances of a credential: the one that is worst off.
 const families = derived(() => {
-  const expiring = [...live.resources.values()].filter(r => r.issued_at && r.expires_at && r.kind !== 'template');
+  const expiring = [...live.resources.values()].filter(hasLifetime);
   return [...Map.groupBy(expiring, r => r.place.family).values()]
-    .map(all => ({
-      r: all.reduce((a, b) => ((b.severity ?? 0) - (a.severity ?? 0) || Date.parse(a.expires_at) - Date.parse(b.expires_at)) > 0 ? b : a),
-      instances: all.length,
-    }))
-    .sort(({ r: a }, { r: b }) => (b.severity ?? 0) - (a.severity ?? 0) || !!a.place.task - !!b.place.task || compare(a.place.family, b.place.family));
+    .map(all => ({ r: all.sort((a, b) => worstFirst(a, b) || soonestFirst(a, b))[0], instances: all.length }))
+    .sort(({ r: a }, { r: b }) => worstFirst(a, b) || sharedFirst(a, b) || compare(a.place.family, b.place.family));
 });
 
 // fittingHorizon is the shortest that shows a typical credential's whole life.
@@ -49,7 +50,7 @@ function renewals(tally, at) {
 }
 
 function track(r, tallies, milestones, at, through) {
-  const planned = r?.next_at && r.next_at !== r.expires_at && at(r.next_at) <= 1;
+  const planned = r && plannedRenewal(r) && at(r.next_at) <= 1;
   const continues = tallies.length + milestones.length > 0;
   return h('div', { class: 'track', 'aria-hidden': 'true' },
     continues && h('i', { class: 'future', vars: between(r ? at(r.expires_at) : past, at(through)) }),

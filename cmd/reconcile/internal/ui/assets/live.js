@@ -5,7 +5,7 @@ export const live = {
   engine: null, // set once an engine has been seen
   offline: null, // set while there is none
   lost: null, // why the server itself cannot be reached
-  oldSince: 0,
+  oldSince: 0, // from when the resources have not been kept current
   files: null,
   revision: 0, // grows whenever the resources or the files change
 };
@@ -23,8 +23,9 @@ function dataURL(path, query) {
 }
 
 // listen keeps a stream open while the page is in view. A browser has only six connections
-// to a server for all its tabs. It returns a function that ends the stream.
-function listen(path, query, handlers) {
+// to a server for all its tabs. Each handler gets the messages of its name. onGap is told why
+// the stream has paused: "hidden", "refused" or "unreachable". It returns a function that ends the stream.
+function listen(path, query, handlers, onGap = () => {}) {
   let source, retry;
   const close = () => {
     clearTimeout(retry);
@@ -32,15 +33,17 @@ function listen(path, query, handlers) {
   };
   const open = () => {
     close();
-    if (document.hidden) return;
+    if (document.hidden) return onGap('hidden');
     source = new EventSource(dataURL(path, query));
     for (const [name, handle] of Object.entries(handlers)) {
       source.addEventListener(name, e => {
-        handle(e.data ? JSON.parse(e.data) : source.readyState === EventSource.CLOSED);
+        handle(JSON.parse(e.data));
         redraw();
       });
     }
     source.addEventListener('error', () => {
+      onGap(source.readyState === EventSource.CLOSED ? 'refused' : 'unreachable');
+      redraw();
       close();
       retry = setTimeout(open, 1000);
     });
@@ -79,10 +82,9 @@ export function connect(onChange) {
       const resources = new Map((files.resources ?? []).map(r => [r.address, r]));
       Object.assign(live, { files: { ...files, resources, at: now() }, revision: live.revision + 1 });
     },
-    error(refused) {
-      live.lost = refused ? 'refused' : 'unreachable';
-      live.oldSince ||= now();
-    },
+  }, why => {
+    if (why !== 'hidden') live.lost = why;
+    live.oldSince ||= now();
   });
 }
 
@@ -109,16 +111,20 @@ export function follow(query) {
   if (followed?.id === id) return followed;
   followed?.stop();
   if (!query) return (followed = null);
-  const f = (followed = { id, events: [], starts: [], lines: [], refused: '' });
+  const f = (followed = { id, events: [], starts: [], lines: [] });
   let again = new Set(); // a new connection begins with the past, which replaces what is there
   const append = name => ({ items, skipped }) => {
     if (again.delete(name)) f[name] = [];
     else if (skipped && name === 'lines') items.unshift({ text: `… ${skipped} lines came too fast to show …`, note: true });
-    f[name] = f[name].concat(items.map(item => ({ ...item, id: serial++ }))).slice(-kept[name]);
+    for (const item of items) {
+      const begun = item.continues && f[name].findLast(line => line.note || line.stderr === item.stderr);
+      if (begun && !begun.note) begun.text += item.text;
+      else f[name].push({ ...item, id: serial++ });
+    }
+    f[name] = f[name].slice(-kept[name]);
   };
   f.stop = listen('history', query, {
     hello: () => (again = new Set(Object.keys(kept))),
-    refused: why => (f.refused = why),
     events: append('events'),
     starts: append('starts'),
     lines: append('lines'),

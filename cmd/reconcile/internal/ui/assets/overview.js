@@ -3,8 +3,8 @@
 import { h } from './dom.js';
 import { derived, live, now, showsFiles } from './live.js';
 import {
-  badge, choice, commands, compare, count, empty, expiry, joined, limited, link, linkIfKnown, lookOf, matches, nextStep, params,
-  search, section, some, span, urlOf, when, worse,
+  badge, choice, commands, compare, count, empty, expiry, hasLifetime, joined, lastExit, limited, link, linkIfKnown, lookOf, matches, nextStep,
+  params, plannedRenewal, search, section, some, span, urlOf, when, worse,
 } from './parts.js';
 
 // rootOf follows a trouble upstream, for as long as it is only passed on.
@@ -44,7 +44,7 @@ const tasks = derived(() => {
   return [...byAddress.values()].sort((a, b) => compare(a.task.address, b.task.address));
 });
 
-const credentials = derived(() => [...live.resources.values()].filter(r => r.issued_at && r.expires_at && r.kind !== 'template'));
+const credentials = derived(() => [...live.resources.values()].filter(hasLifetime));
 
 function verdict(tone, shape, title, detail) {
   return h('div', { class: `verdict ${tone}` }, h('span', { class: 'shape', 'aria-hidden': 'true' }, shape),
@@ -53,7 +53,7 @@ function verdict(tone, shape, title, detail) {
 
 function headline() {
   const all = problems(), running = tasks().filter(t => t.task.state === 'running').length;
-  const next = credentials().reduce((t, r) => Math.min(t, Date.parse(r.next_at) || Infinity), Infinity);
+  const next = credentials().reduce((t, r) => Math.min(t, Date.parse(plannedRenewal(r)) || Infinity), Infinity);
   const detail = joined([
     `${running.toLocaleString('en')} of ${count(tasks().length, 'task')} running`,
     credentials().length && count(credentials().length, 'credential'),
@@ -75,11 +75,12 @@ function problem({ key, root, roots, affected, worst, ends }) {
     commands(root));
 }
 
-function process(t) {
-  const ended = t.exit_signal ? `killed by ${t.exit_signal}` : t.exit_code !== undefined && `status ${t.exit_code}`;
+function aboutProcess(t) {
+  const ended = t.state === 'stopped' ? 'by hand' : lastExit(t);
   return joined([
     t.state === 'running' ? t.started_at && `up ${span(now() - Date.parse(t.started_at))}` : ended,
     t.restarts && count(t.restarts, 'restart'), t.leaving && 'leaving its job', t.owed && `pending: ${t.owed.join(', ')}`,
+    !t.severity && t.waiting_for && ['waits for ', some(t.waiting_for, 2, text => linkIfKnown(text))],
   ]);
 }
 
@@ -88,7 +89,7 @@ function taskRow({ task, own, ends }, replicated) {
   return h('li', { key: task.address, class: 'task' },
     h('span', null, link(task.address, task.place.name), replicated && h('span', { class: 'quiet' }, ` #${task.place.index ?? 0}`)),
     badge(task),
-    h('span', { class: 'quiet' }, process(task)),
+    h('span', { class: 'quiet' }, aboutProcess(task)),
     troubled.length
       ? h('span', { class: 'inputs' }, badge(troubled.reduce(worse)), ' ', some(troubled, 1, r => link(r.address, r.place.name)))
       : h('span', { class: 'inputs quiet' }, ends < Infinity && ['first expiry ', when(ends)]));

@@ -78,12 +78,24 @@ export function badge(r) {
 
 export const worse = (a, b) => ((b.severity ?? 0) > (a.severity ?? 0) ? b : a);
 
-// nextStep says what the engine will do next for a resource.
-export function nextStep(r) {
-  if (!r.next_at || (r.owed && r.waiting_for && !r.error)) return null;
-  const what = r.error ? 'Next attempt' : r.step ? 'Next step' : r.owed ? 'Acts' : r.next_at === r.expires_at ? 'Ends' : r.expires_at ? 'Renews' : 'Next check';
-  return [`${what} `, when(Math.max(Date.parse(r.next_at), now()))];
+// nextAction names what the engine will do for a resource at its next_at, if that is known.
+function nextAction(r) {
+  if (!r.next_at) return null;
+  if (r.error && r.reason !== 'unconfirmed') return 'Next attempt'; // a port is asked again sooner
+  if (r.step) return 'Next step';
+  if (r.owed) return r.waiting_for ? null : 'Acts';
+  if (r.next_at === r.expires_at) return 'Ends';
+  return r.expires_at && !r.outside ? 'Renews' : 'Next check';
 }
+
+export const nextStep = r => nextAction(r) && [`${nextAction(r)} `, when(Math.max(Date.parse(r.next_at), now()))];
+
+// plannedRenewal is null where next_at is the time of something else, such as a retry.
+export const plannedRenewal = r => (nextAction(r) === 'Renews' ? r.next_at : null);
+
+export const hasLifetime = r => r.issued_at && r.expires_at && r.kind !== 'template';
+
+export const lastExit = r => (r.exit_signal ? `killed by ${r.exit_signal}` : r.exit_code !== undefined && `status ${r.exit_code}`);
 
 export const expiry = r => r.expires_at && [Date.parse(r.expires_at) > now() ? 'Expires ' : 'Expired ', when(r.expires_at)];
 

@@ -4,7 +4,8 @@ import { h } from './dom.js';
 import { derived, follow, resources, showsFiles } from './live.js';
 import { eventList } from './events.js';
 import {
-  badge, clock, commands, compare, empty, exact, expiry, joined, limited, link, linkIfKnown, lookOf, nextStep, params, section, some, urlOf, when,
+  badge, clock, commands, compare, empty, exact, expiry, joined, lastExit, limited, link, linkIfKnown, lookOf, nextStep, params, section, some,
+  urlOf, when,
 } from './parts.js';
 
 const readers = derived(() => {
@@ -15,12 +16,13 @@ const readers = derived(() => {
 const timed = time => time && [when(time), h('span', { class: 'quiet' }, ` · ${exact(time)}`)];
 
 function facts(r) {
-  const exit = r.exit_signal ? `killed by ${r.exit_signal}` : r.exit_code !== undefined && `status ${r.exit_code}`;
   const all = [
     ['Kind', r.kind], ['Reason', r.reason], ['Task', r.kind !== 'task' && r.place.task && link(r.place.task)],
     ...(r.facts ?? []).map(f => [f.name, f.value]),
+    ...(r.installs ?? []).map(path => ['Installed at', path]),
+    ...(r.notes ?? []).map(note => ['Note', note]),
     ['Issued', timed(r.issued_at)], ['Expires', timed(r.expires_at)], ['Version', timed(r.version)], ['Rotation', r.step],
-    ['Started', timed(r.started_at)], ['PID', r.pid], ['Restarts', r.restarts], ['Last exit', exit], ['Pending', r.owed?.join(', ')],
+    ['Started', timed(r.started_at)], ['PID', r.pid], ['Restarts', r.restarts], ['Last exit', lastExit(r)], ['Pending', r.owed?.join(', ')],
     ['Ports', joined(Object.entries(r.ports ?? {}).map(([label, port]) => `${label} ${port}`), ', ')], ['Folder', r.dir],
   ];
   return h('dl', { class: 'panel' }, all.filter(([, value]) => value && value.length !== 0).map(([name, value]) =>
@@ -29,11 +31,13 @@ function facts(r) {
 
 // delivered says which version of an input a task's process has.
 function delivered(task, { change, given, address }) {
-  const version = resources().get(address)?.version;
+  const { version, held, reason } = resources().get(address) ?? {};
   if (!change || !version || task.state !== 'running') return null;
+  if (reason === 'unconfirmed') return h('strong', null, '▲ its port does not present the current version');
   if (change === 'noop') return 'reads the current file by itself';
-  if (given === version) return ['✓ has the current version, from ', when(version)];
-  return h('strong', null, given ? ['◔ still has the version from ', when(given)] : '◔ has no version yet');
+  if (!given) return h('strong', null, '◔ has no version yet');
+  if (given === version && !held) return ['✓ has the current version, from ', when(version)];
+  return h('strong', null, '◔ still has the version from ', when(given), held && '; a newer one is held back');
 }
 
 function edges(title, all, own) {

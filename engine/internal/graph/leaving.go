@@ -228,13 +228,13 @@ func (c *compiler) unfinished(tasks []*task.Definition) (bool, error) {
 		if c.running[def.Task.Address] {
 			return true, nil
 		}
-		started, ended, err := c.Tasks.Progress(def.Task.Address)
-		if err != nil {
-			return false, err
+		p, err := c.Tasks.Progress(def.Task.Address)
+		if err != nil || p.Starting {
+			return p.Starting, err
 		}
 		hook := def.Task.Spec.Lifecycle.Hook
-		ran = ran || (started && hook == jobspec.Main)
-		cleanupDue = cleanupDue || (!ended && hook == jobspec.Poststop && def.Leaving == task.WithInstance)
+		ran = ran || (p.Started && hook == jobspec.Main)
+		cleanupDue = cleanupDue || (!p.Ended && hook == jobspec.Poststop && def.Leaving == task.WithInstance)
 	}
 	return ran && cleanupDue, nil
 }

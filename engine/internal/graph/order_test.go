@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -105,4 +106,55 @@ func TestGroupThatIsStartedByHandKeepsTheOrderOfStarts(t *testing.T) {
 		w.wait(time.Minute)
 	}
 	must.Eq(t, []string{"0s start j/g.0/c", "1s exit j/g.0/c", "1s start j/g.0/b", "1s start j/g.0/a"}, w.log)
+}
+
+var wholeJob = task.Selector{Job: "j", Index: task.AnyIndex}
+
+func TestSidecarDoesNotWaitForAMainTaskThatIsStartedAlone(t *testing.T) {
+	w := newWorld(t, jobOf(groupOf("g", 1, taskOf("leader", "leader = true", `shutdown_delay = "2s"`), taskOf("main"), taskOf("side", hook("prestart", true)))))
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, true))
+	w.wait(time.Second)
+	must.NoError(t, w.Tasks.SetStopped(task.Selector{Job: "j", Group: "g", Index: task.AnyIndex, Task: "main"}, false))
+	w.wait(time.Minute)
+	must.Eq(t, []string{"2s stop j/g.0/leader", "2s stop j/g.0/side"}, w.log)
+}
+
+func TestTaskThatFailsDuringAStopIsRetriedIfTheRunGoesOn(t *testing.T) {
+	job := jobOf(groupOf("g", 1, taskOf("prepare", hook("prestart", false)), taskOf("main")))
+	w := newWorld(t, job)
+	w.Tasks.Advance(task.Stopping)
+	w.exit("j/g.0/prepare", 1)
+	w.wait(time.Minute)
+	must.Nil(t, w.process("j/g.0/prepare"))
+	w.crash()
+	w.edit(job)
+	w.wait(time.Minute)
+	must.NotNil(t, w.process("j/g.0/prepare"))
+}
+
+func TestTaskThatIsRemovedAsItStartsAgainKeepsItsDelay(t *testing.T) {
+	w := newWorld(t, jobOf(bystander, groupOf("g", 1, taskOf("t", `shutdown_delay = "2s"`))))
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, true))
+	w.wait(time.Minute)
+	w.mark()
+	w.onStart = func(task string) {
+		if task == "j/g.0/t" {
+			w.edit(jobOf(bystander))
+		}
+	}
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, false))
+	w.wait(time.Minute)
+	must.SliceContains(t, w.log, "2s stop j/g.0/t")
+}
+
+func TestPoststopWhoseStartWasLostDoesNotRunBesideItsMainTask(t *testing.T) {
+	w := newWorld(t, jobOf(groupOf("g", 1, taskOf("main"), taskOf("cleanup", hook("poststop", false), runsBriefly))))
+	w.startErr = errors.New("the driver does not answer")
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, true))
+	w.wait(time.Minute)
+	w.mark()
+	w.startErr = nil
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, false))
+	w.wait(time.Minute)
+	must.Eq(t, []string{"0s start j/g.0/main"}, w.log)
 }

@@ -39,6 +39,9 @@ type world struct {
 
 	// onStart and onStop, if set, are called in the middle of those calls to the driver.
 	onStart, onStop func(task string)
+
+	// startErr, if set, is the driver's answer to each start.
+	startErr error
 }
 
 // process is one of the model driver's. With RUNS in its environment, it ends well after so long.
@@ -220,6 +223,9 @@ func (d modelDriver) find(id string) *process {
 }
 
 func (d modelDriver) Start(_ context.Context, t driver.Task) (driver.Status, error) {
+	if d.w.startErr != nil {
+		return driver.Status{}, d.w.startErr
+	}
 	w := d.w
 	if w.onStart != nil {
 		w.onStart(t.Name)

@@ -153,8 +153,12 @@ func (d *decision) failed(why event.Cause, lived time.Duration) {
 	// It is stored, and may be shown when the job has other sensitive values.
 	why.Text = d.def.Task.Job.Sensitive.Hide(why.Text)
 	next, retry := d.record.Backoff.after(d.def.policy(), d.now, lived, d.chance.Fraction())
-	if !retry || d.windingDown() {
-		d.stopTrying(why)
+	if !retry || d.windingDown(d.def) {
+		if d.stopTrying(why); retry && d.phase != Running && !d.def.isPoststop() {
+			// If the engine dies before it has stopped, the run goes on, and the task has attempts left.
+			d.revive()
+			d.refused = why.Err()
+		}
 		return
 	}
 	next.Why, next.Reason = why.Text, why.Reason

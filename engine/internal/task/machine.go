@@ -38,7 +38,7 @@ type machine struct {
 
 	memory
 
-	// refused is why the driver would not start the task, and denied the denial that
+	// refused is why this engine starts the task no more, and denied the denial that
 	// keeps it from its first start. A reload clears both.
 	refused, denied error
 

@@ -27,18 +27,18 @@ func (d *decision) dismissal(def *Definition) (Dismissal, event.Cause) {
 	return NotDismissed, event.Cause{}
 }
 
-// windingDown reports whether the task's whole instance is on its way out.
-func (d *decision) windingDown() bool {
-	how, _ := d.dismissal(d.def)
+// windingDown reports whether a task is on its way out with its whole instance.
+func (d *decision) windingDown(def *Definition) bool {
+	how, _ := d.dismissal(def)
 	return d.phase != Running || how == WithInstance
 }
 
-// hasEnded reports whether another task has ended, as far as this one is concerned. One
+// hasEnded reports whether another task has ended, as far as def is concerned. One
 // that was stopped by hand may well come back, and takes no other task with it. Nor does a
 // main task that waits to be run again.
-func (d *decision) hasEnded(other *Definition) bool {
+func (d *decision) hasEnded(def, other *Definition) bool {
 	s := d.peer(other.Task.Address)
-	return s.Ended && (!s.Dismissed || d.windingDown()) && (!s.Standby || other.isHook())
+	return s.Ended && (!s.Dismissed || d.windingDown(def)) && (!s.Standby || other.isHook())
 }
 
 // causeToEnd says why a task should not run any more, if that is so. Each task can work
@@ -55,9 +55,9 @@ func (d *decision) causeToEnd(def *Definition) event.Cause {
 		return why
 	case d.phase != Running:
 		return engineStopping
-	case o.leader != nil && d.hasEnded(o.leader):
+	case o.leader != nil && d.hasEnded(def, o.leader):
 		return event.DependencyEnded.Because("its leader ended")
-	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(main *Definition) bool { return !d.hasEnded(main) }):
+	case len(o.serves) > 0 && !slices.ContainsFunc(o.serves, func(main *Definition) bool { return !d.hasEnded(def, main) }):
 		return event.DependencyEnded.Because("its main tasks ended")
 	}
 	return event.Cause{}
@@ -84,7 +84,7 @@ func (d *decision) noMainRan() bool {
 	var mains bool
 	for _, g := range d.def.order.startAfter {
 		if g.until == ended && g.lifecycle().Hook == jobspec.Main {
-			if mains = true; d.peer(g.Task.Address).Started || !d.hasEnded(g.Definition) {
+			if mains = true; d.peer(g.Task.Address).Started || !d.hasEnded(d.def, g.Definition) {
 				return false
 			}
 		}
@@ -99,7 +99,7 @@ func (d *decision) gates() (waiting []string, err error) {
 		if d.startsAheadOf(g) {
 			continue
 		}
-		s, over := d.peer(g.Task.Address), d.hasEnded(g.Definition)
+		s, over := d.peer(g.Task.Address), d.hasEnded(d.def, g.Definition)
 		how, _ := d.dismissal(g.Definition)
 		switch {
 		case g.until != ended && !d.pacing.Awaits():
@@ -116,7 +116,7 @@ func (d *decision) gates() (waiting []string, err error) {
 		}
 	}
 	for _, cleanup := range d.def.order.cleanups {
-		if s := d.peer(cleanup.Task.Address); s.ProcessID != "" || (s.Unknown && d.record.Started) {
+		if s := d.peer(cleanup.Task.Address); s.MayRun() || (s.Unknown && d.record.Started) {
 			waiting = append(waiting, string(cleanup.Task.Address))
 		}
 	}
@@ -139,6 +139,21 @@ func (d *decision) hasStarted(main *Definition, s resource.TaskState) bool {
 		return s.ProcessID != "" && !s.Stopping && !d.restartsSoon(main, s)
 	}
 	return s.Started && !s.Dismissed && !s.Behind
+}
+
+// instanceIsBack reports whether a poststop task whose start is still open has been overtaken
+// by a task that it was to follow. It lists those of them that have yet to say.
+func (d *decision) instanceIsBack() (back bool, unknown []string) {
+	for _, g := range d.def.order.startAfter {
+		switch {
+		case g.until != ended || d.record.Resume != nil:
+		case d.peer(g.Task.Address).Unknown:
+			unknown = append(unknown, string(g.Task.Address))
+		case !d.hasEnded(d.def, g.Definition):
+			return true, nil
+		}
+	}
+	return false, unknown
 }
 
 // mainRunsAgain reports whether a poststop task that has ended has more to clean up after.

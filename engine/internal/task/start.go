@@ -152,7 +152,7 @@ func (d *decision) awaitInputs(lacking []input, timed bool) command {
 
 	err := event.InputMissing.Wrap(fmt.Errorf("after %s it still lacks %s", timeout, what))
 	d.tell(event.Event{Type: event.Failed, Form: "{label} cannot start: {error}", Err: err})
-	if d.def.Task.Job.Type == jobspec.Batch || d.windingDown() {
+	if d.def.Task.Job.Type == jobspec.Batch || d.windingDown(d.def) {
 		d.giveUp(event.CauseOf(err))
 		return d.end(err)
 	}
@@ -233,6 +233,12 @@ func (d *decision) whileStarting() command {
 	if !d.unwanted().None() || proc.BootID != d.bootID || proc.Spec != d.def.digest() || len(d.lackingToStart()) > 0 {
 		d.dropProcess()
 		return d.whileDown()
+	}
+	if back, unknown := d.instanceIsBack(); back {
+		d.dropProcess()
+		return d.whileDown()
+	} else if len(unknown) > 0 {
+		return d.conclude(loop.Result{Waiting: unknown})
 	}
 	if until := d.settle(time.Time{}); !until.IsZero() {
 		return d.wakeAt(until)

@@ -41,11 +41,16 @@ func StoredProcesses(s *store.Store) (map[string]Stored, error) {
 	return processes, nil
 }
 
-// Progress reports whether the store has a task as started, and as ended for good, in this run.
-func (s *Supervisor) Progress(address loop.Address) (started, ended bool, err error) {
+// Progress is how far a task has come in this run. Starting says that a start is under way.
+type Progress struct{ Starting, Started, Ended bool }
+
+// Progress returns what the store has of a task, which may be ahead of what it has published.
+func (s *Supervisor) Progress(address loop.Address) (Progress, error) {
 	r, _, err := loadRecord(s.Env.Store, address)
-	current := r.Run == s.Env.Run
-	return current && r.Started, current && r.Ended, err
+	if r.Run != s.Env.Run {
+		return Progress{}, err
+	}
+	return Progress{Starting: r.state() == starting, Started: r.Started, Ended: r.Ended}, err
 }
 
 // Given returns the version of each input that a task's process has, as far as the store knows.

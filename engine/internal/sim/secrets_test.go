@@ -131,3 +131,14 @@ func TestANewRunDoesNotStartATaskOnTheLeaseOfTheLast(t *testing.T) {
 	must.Positive(t, calls)
 	must.True(t, w.inProcess(first, in).leases[0] == w.vault.leases[1])
 }
+
+func TestARollingGroupStartsOnNoRevokedLeaseWhileAnotherSourceIsDown(t *testing.T) {
+	in := input{kind: template, name: "both", mode: restart, reads: []string{fromRemote, fromLease}}
+	w := settled(t, oneGroup(2, vaultBlock, in))
+	w.stop()
+	must.SliceEmpty(t, w.liveLeases())
+	w.setOutage(true)
+	w.boot()
+	w.advance(10 * time.Second)
+	must.False(t, w.inProcess(first, in).leases[0].revoked)
+}

@@ -132,10 +132,11 @@ func (d *decision) turnAnsweredWhileDown(granted bool) command {
 }
 
 // awaitTaken does not wait for an input that is failing, as the old files are better than none.
+// A start that needs current files does wait, as the old ones may hold a revoked lease.
 func (d *decision) awaitTaken() command {
 	var waiting []string
 	for _, in := range d.inputs {
-		if in.current.Err == nil && (d.takes(in) || d.reverts(in)) {
+		if (in.current.Err == nil || d.needsCurrent()) && (d.takes(in) || d.reverts(in)) {
 			waiting = append(waiting, string(in.Address))
 		}
 	}

@@ -117,11 +117,13 @@ func (d *decision) lacking(needCurrent bool) []input {
 	})
 }
 
+func (d *decision) needsCurrent() bool { return !d.record.Started || d.record.Released }
+
 // lackingToStart is lacking for the next start. An external service runs on what is on disk
 // in any case. Once it has had its files, one that cannot be made must not keep the others from it.
 func (d *decision) lackingToStart() []input {
 	if !d.def.External {
-		return d.lacking(!d.record.Started || d.record.Released)
+		return d.lacking(d.needsCurrent())
 	}
 	known := d.record.Service.Config != ""
 	return slices.DeleteFunc(d.lacking(false), func(in input) bool { return known && !in.InEnv && in.current.Passed })

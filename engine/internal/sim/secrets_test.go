@@ -10,6 +10,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
+	"github.com/reconcile/reconcile/engine/internal/task"
 )
 
 var vaultBlock = input{kind: login, name: "vault", mode: noop}
@@ -141,4 +142,18 @@ func TestARollingGroupStartsOnNoRevokedLeaseWhileAnotherSourceIsDown(t *testing.
 	w.boot()
 	w.advance(10 * time.Second)
 	must.False(t, w.inProcess(first, in).leases[0].revoked)
+}
+
+func TestATemplateThatReturnsToALeaseThatWasGivenUpGetsANewOne(t *testing.T) {
+	shared, other := reading(fromLease, hup), reading(fromLease, hup)
+	other.reads = []string{fromFile}
+	j := twoGroups([]input{shared}, []input{shared})
+	w := settled(t, j)
+	w.stopByHand(task.Selector{Job: "j", Group: "other", Index: task.AnyIndex})
+	w.edit(j.edited(func(j *job) { j.groups[0].inputs = []input{other} }))
+	w.advance(10 * time.Second)
+	must.SliceEmpty(t, w.liveLeases())
+	w.edit(j.edited(func(*job) {}))
+	w.advance(10 * time.Second)
+	must.False(t, w.inProcess(first, shared).leases[0].revoked)
 }

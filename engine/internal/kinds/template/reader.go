@@ -132,6 +132,19 @@ func (r *reader) changed(was []read) []event.Cause {
 	return nil
 }
 
+// givenUp lists the leases that were revoked before the template came to read them, and has
+// their nodes look again at who needs one.
+func (r *reader) givenUp(was []read) (addresses []string) {
+	for _, q := range r.order {
+		in := r.inputs[q]
+		if v := in.Value; v != nil && v.Revoked && !slices.ContainsFunc(was, func(old read) bool { return old.Query == q && old.Version == v.Version }) {
+			r.pass.Nudge(in.Address)
+			addresses = append(addresses, string(in.Address))
+		}
+	}
+	return addresses
+}
+
 // renewedEnd returns when an output from earlier reads now expires, or zero if any
 // of what expires in it has been replaced, and so is not being renewed.
 func (r *reader) renewedEnd(was []read) (end time.Time) {

@@ -90,13 +90,16 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	result := r.trouble(out.Waiting)
 	n.tried = r.order
 	u := resource.Update[rendering]{Type: event.Updated, Verb: "rendered", Why: d.why, Meta: d.meta}
-	switch {
+	switch revoked := r.givenUp(last.Reads); {
 	case r.unknown != "":
 		u.Why = append(slices.Clone(d.why), event.UnknownUntilRead(r.unknown))
 		out.Text, result = fmt.Appendf(nil, "# unknown %d\n", d.meta.Text), loop.Result{}
 	case err != nil && !errors.Is(result.Err, fault.ErrDenied):
 		return loop.Result{Err: d.explain(err)}
 	case err != nil || len(out.Waiting) > 0:
+		return result
+	case revoked != nil:
+		result.Waiting = append(result.Waiting, revoked...)
 		return result
 	case d.stillHolds != nil:
 		same, waiting := d.stillHolds(r.asked)

@@ -158,3 +158,26 @@ func TestPoststopWhoseStartWasLostDoesNotRunBesideItsMainTask(t *testing.T) {
 	w.wait(time.Minute)
 	must.Eq(t, []string{"0s start j/g.0/main"}, w.log)
 }
+
+func TestPoststopFollowsAMainTaskThatIsRenamedDuringItsStop(t *testing.T) {
+	job := func(main string) string {
+		return jobOf(groupOf("g", 1, taskOf(main, `shutdown_delay = "2s"`), taskOf("cleanup", hook("poststop", false), runsBriefly)))
+	}
+	w := newWorld(t, job("old"))
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, true))
+	w.wait(time.Second)
+	w.edit(job("new"))
+	w.wait(time.Minute)
+	must.Eq(t, []string{"2s stop j/g.0/old", "2s start j/g.0/cleanup", "3s exit j/g.0/cleanup"}, w.log)
+}
+
+func TestMainTaskWaitsForAPoststopTaskThatIsRestarted(t *testing.T) {
+	w := newWorld(t, jobOf(groupOf("g", 1, taskOf("main"), taskOf("cleanup", hook("poststop", false), runsBriefly))))
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, true))
+	w.wait(0)
+	w.mark()
+	must.NoError(t, w.Tasks.SetStopped(wholeJob, false))
+	w.Tasks.Ask(t.Context(), task.Request{Verb: task.Restart}, "j/g.0/cleanup")
+	w.wait(time.Minute)
+	must.Eq(t, []string{"0s stop j/g.0/cleanup", "0s start j/g.0/cleanup", "1s exit j/g.0/cleanup", "1s start j/g.0/main"}, w.log)
+}

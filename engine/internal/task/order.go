@@ -35,6 +35,9 @@ type order struct {
 	// cleanups are the poststop tasks, which must not be at work when it starts again.
 	cleanups []*Definition
 
+	// formerMains are the main tasks that have left the job of a poststop task.
+	formerMains []*Definition
+
 	// reruns are the tasks with rerun among startAfter. For a task that has rerun itself,
 	// mains are the main tasks of its instance.
 	reruns, mains []*Definition
@@ -96,7 +99,7 @@ func (d *Definition) endsWith(other *Definition) bool {
 }
 
 // ignores reports whether other is leaving a job in which d stays. Nothing but the
-// order of stops joins the two.
+// order of stops, which ends with the poststop tasks, joins the two.
 func (d *Definition) ignores(other *Definition) bool {
 	return other.Leaving != NotDismissed && d.Leaving == NotDismissed
 }
@@ -110,6 +113,9 @@ func (d *Definition) placeBeside(other *Definition) {
 		d.order.cleanups = append(d.order.cleanups, other)
 	}
 	if d.ignores(other) {
+		if d.isPoststop() && theirs.Hook == jobspec.Main {
+			d.order.formerMains = append(d.order.formerMains, other)
+		}
 		return
 	}
 	if other.Task.Spec.Leader && mine.Hook != jobspec.Poststop {

@@ -74,13 +74,32 @@ func (d *decision) unwanted() event.Cause {
 	if d.heldByDenial() {
 		return jobDenied
 	}
-	if d.def.isPoststop() && d.record.state() == down && d.noMainRan() {
+	if d.def.isPoststop() && d.record.state() == down && !d.record.MainRan && d.noMainRan() {
 		return event.NotNeeded.Because("no main task ran")
 	}
 	return event.Cause{}
 }
 
+// noteMains has a poststop task remember that a main task has run.
+func (d *decision) noteMains() {
+	ran := func(main *Definition) bool {
+		return main.lifecycle().Hook == jobspec.Main && d.peer(main.Task.Address).Started
+	}
+	if o := d.def.order; d.def.isPoststop() && !d.record.MainRan &&
+		(slices.ContainsFunc(o.formerMains, ran) || slices.ContainsFunc(o.startAfter, func(g gate) bool { return g.until == ended && ran(g.Definition) })) {
+		d.record.MainRan, d.dirty = true, true
+	}
+}
+
+func (d *decision) mayStillRun(other *Definition) bool {
+	s := d.peer(other.Task.Address)
+	return s.Unknown || s.MayRun()
+}
+
 func (d *decision) noMainRan() bool {
+	if slices.ContainsFunc(d.def.order.formerMains, d.mayStillRun) {
+		return false
+	}
 	var mains bool
 	for _, g := range d.def.order.startAfter {
 		if g.until == ended && g.lifecycle().Hook == jobspec.Main {
@@ -115,8 +134,13 @@ func (d *decision) gates() (waiting []string, err error) {
 			waiting = append(waiting, string(g.Task.Address))
 		}
 	}
+	for _, main := range d.def.order.formerMains {
+		if d.mayStillRun(main) {
+			waiting = append(waiting, string(main.Task.Address))
+		}
+	}
 	for _, cleanup := range d.def.order.cleanups {
-		if s := d.peer(cleanup.Task.Address); s.MayRun() || (s.Unknown && d.record.Started) {
+		if s := d.peer(cleanup.Task.Address); s.MayRun() || (s.Restarting && d.record.Resume == nil) || (s.Unknown && d.record.Started) {
 			waiting = append(waiting, string(cleanup.Task.Address))
 		}
 	}

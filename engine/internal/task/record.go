@@ -53,6 +53,10 @@ type record struct {
 	FailedFor  event.Reason `json:"failed_for,omitempty"`
 	FailedSpec string       `json:"failed_spec,omitempty"`
 
+	// MainRan says of a poststop task that it has a main task to clean up after, even if an
+	// edit has since renamed that.
+	MainRan bool `json:"main_ran,omitempty"`
+
 	// Dismissed is how the task was last known to be dismissed.
 	Dismissed Dismissal `json:"dismissed,omitempty"`
 

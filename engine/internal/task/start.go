@@ -41,6 +41,7 @@ func (d *decision) considerStart() command {
 		d.revive()
 	}
 	if d.def != nil {
+		d.noteMains()
 		d.revertAfterFailure()
 		d.rerunIfDue()
 	}

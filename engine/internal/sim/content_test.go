@@ -134,6 +134,9 @@ func keyOf(text string, l *leaf) bool {
 	return public.(interface{ Equal(crypto.PublicKey) bool }).Equal(l.PublicKey)
 }
 
+// tokenPrefix is `{"alg"` in base64, and too long to turn up in a random key.
+const tokenPrefix = "eyJhbGci"
+
 func (w *world) parse(text string) *content {
 	const begin, end = "-----BEGIN CERTIFICATE-----\n", "-----END CERTIFICATE-----\n"
 	c := &content{text: text}
@@ -154,7 +157,7 @@ func (w *world) parse(text string) *content {
 		}
 	}
 	for line := range strings.Lines(c.plain) {
-		if i := strings.Index(line, "eyJ"); i >= 0 {
+		if i := strings.Index(line, tokenPrefix); i >= 0 {
 			c.tokens = append(c.tokens, w.token(strings.TrimSpace(line[i:])))
 		} else if i := strings.Index(line, leasePrefix); i >= 0 {
 			c.leases = append(c.leases, w.vault.leasesBy[strings.TrimSpace(line[i:])])
@@ -207,7 +210,7 @@ func (w *world) token(text string) *token {
 		t.keyID, err = t.signed.Headers[0].KeyID, t.signed.UnsafeClaimsWithoutVerification(&t.Claims)
 	}
 	if w.tokens[text] = t; err != nil {
-		w.violate(wholeFiles, "a token does not parse: %v", err)
+		w.violate(wholeFiles, "the token %q does not parse: %v", text, err)
 	}
 	if t.credential = (credential{key: w.keys[t.keyID], from: t.NotBefore.Time(), to: t.Expiry.Time()}); t.key == nil {
 		t.key = &key{}

@@ -232,15 +232,15 @@ func (w *world) land() {
 	w.inFlight = nil
 }
 
-func (c *connection) Signal(_ context.Context, id, signal string) error {
-	return c.deliver(id, mode(signal))
+func (c *connection) Signal(ctx context.Context, id, signal string) error {
+	return c.deliver(ctx, id, mode(signal))
 }
 
-func (c *connection) Script(_ context.Context, id string, _ []string, _ time.Duration) (driver.ScriptResult, error) {
-	return driver.ScriptResult{}, c.deliver(id, script)
+func (c *connection) Script(ctx context.Context, id string, _ []string, _ time.Duration) (driver.ScriptResult, error) {
+	return driver.ScriptResult{}, c.deliver(ctx, id, script)
 }
 
-func (c *connection) deliver(id string, m mode) error {
+func (c *connection) deliver(ctx context.Context, id string, m mode) error {
 	w := c.e.w
 	var inputs []string
 	if p := w.byID(id); p != nil && !c.e.dead() {
@@ -261,7 +261,8 @@ func (c *connection) deliver(id string, m mode) error {
 		w.checkTrust()
 		return nil
 	})
-	if p := w.byID(id); err == nil && p != nil {
+	// A script that the engine cut short may not have done its work.
+	if p := w.byID(id); err == nil && p != nil && ctx.Err() == nil {
 		for _, address := range inputs {
 			// If a reload has just changed its mode, this action may not have been its.
 			if !slices.ContainsFunc(w.inputsOf(p.task), func(in input) bool { return in.mode != m && in.address(p.task) == address }) {

@@ -17,6 +17,7 @@ type leaseNotes struct {
 	// storedEnd is the end that the engine has had the chance to store, or zero. unheard
 	// says that the reply with a later one was lost, or died with the engine.
 	storedEnd time.Time
+	inTransit time.Duration // of the last request for it, as the engine counts a life from when it asked
 	unheard   bool
 
 	unstored bool // it came while the disk was full, and has reached no file
@@ -105,7 +106,7 @@ func (w *world) checkNewLease(l *lease) {
 		}
 		// It is replaced when a third of its TTL is left, plus some jitter.
 		switch {
-		case !old.live(l.issued) || old.parent != l.parent || ends.Sub(l.issued) < old.ttl*2/5:
+		case !old.live(l.issued) || old.parent != l.parent || ends.Sub(l.issued)-old.inTransit < old.ttl*2/5:
 		case old.forgotten(l.issued):
 			w.excuse(neverHeard)
 		case w.open(old.released):

@@ -185,7 +185,8 @@ func (w *world) dismiss(how task.Dismissal, picks func(task string) bool) {
 		if w.noteCauseAt(p, tick); !p.final {
 			p.due, p.final = tick, true
 		}
-		if how != task.WithInstance || !w.spec(p.task).isMain() {
+		// The engine may never hear of a start that came late.
+		if how != task.WithInstance || !w.spec(p.task).isMain() || p.late {
 			continue
 		}
 		for _, t := range w.current().tasks {

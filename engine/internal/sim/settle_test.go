@@ -155,9 +155,10 @@ func (w *world) await(amiss func() (promise, string)) {
 // checkRestartIsSilent kills an engine that has nothing to do, and starts another.
 func (w *world) checkRestartIsSilent() {
 	const patience = 10 * time.Minute
-	// A restart rightly replaces a lease that has ended unseen, so that is waited out.
+	// A restart rightly replaces a lease that has ended unseen, or reads a secret that has
+	// changed since the last poll, so those are waited out.
 	if !w.until(patience, func() bool {
-		return w.broken != nil || ((w.engine.next.IsZero() || w.engine.next.Sub(w.now) > retryCap) && w.leasesLive())
+		return w.broken != nil || ((w.engine.next.IsZero() || w.engine.next.Sub(w.now) > retryCap) && w.leasesLive() && w.seen >= w.kvPolledBy)
 	}) {
 		w.violate(converges, "in %s with no trouble, the engine never rests for %s", patience, retryCap)
 	}

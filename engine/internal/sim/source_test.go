@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -30,6 +31,8 @@ type sources struct {
 
 	outage    bool // of the remote source, which is a key in Consul
 	kvVersion int
+
+	kvPolledBy time.Duration // the time seen by which the engine has read the last version
 }
 
 // set changes a source. Any name but those of the other sources is a file's.
@@ -40,6 +43,7 @@ func (w *world) set(name, value string) {
 		defer w.reportRemote()
 	case fromKV:
 		w.kvVersion++
+		w.kvPolledBy = w.seen + secretRefresh
 	case fromVariable:
 		if !w.putVariable(value) {
 			return

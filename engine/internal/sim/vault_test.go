@@ -128,6 +128,9 @@ func (s vaultServer) Do(_ context.Context, r vault.Request) (reply vault.Reply, 
 		}
 		return vault.Reply{}, errVaultDown
 	}
+	if l := w.vault.granted; l != nil {
+		l.inTransit = max(0, w.now.Sub(sent))
+	}
 	if s.e.pause("vault reply"); s.e.dead() {
 		return vault.Reply{}, errCrashed
 	}

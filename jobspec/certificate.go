@@ -69,7 +69,7 @@ func (d *decoder) certificate(n *node) *Certificate {
 		Signer:     n.word("signer", defaultName),
 		Trust:      d.usesSigners(n, "trust"),
 		CommonName: d.text(n, "common_name", forInputs),
-		DNSNames:   d.texts(n, "dns_names", forInputs),
+		DNSNames:   d.dnsNames(n),
 		URIs:       d.texts(n, "uris", forInputs),
 		NamesFile:  readPath(d.text(n, "names_file", forPaths)),
 		KeyType:    KeyType(n.word("key_type", string(ECDSAP256))),
@@ -101,12 +101,6 @@ func (d *decoder) certificate(n *node) *Certificate {
 			}
 		}
 	}
-	for i, name := range c.DNSNames {
-		if !d.pending(n, "dns_names", name) {
-			c.DNSNames[i] = inASCII(name)
-		}
-	}
-	each("dns_names", ruleInvalidDNSName, c.DNSNames, checkDNSName)
 	each("uris", ruleInvalidURI, c.URIs, CheckURI)
 	each("ip_addresses", ruleInvalidIPAddress, d.texts(n, "ip_addresses", forInputs), func(text string) error {
 		addr, err := netip.ParseAddr(text)
@@ -123,6 +117,20 @@ func (d *decoder) certificate(n *node) *Certificate {
 	}
 	d.writesFolder(n, "secrets/"+c.Name)
 	return c
+}
+
+func (d *decoder) dnsNames(n *node) []string {
+	all := d.texts(n, "dns_names", forInputs)
+	for i, name := range all {
+		if d.pending(n, "dns_names", name) {
+			continue
+		}
+		all[i] = inASCII(name)
+		if err := checkDNSName(all[i]); err != nil {
+			d.errorf(n.itemAt("dns_names", i), ruleInvalidDNSName, "%q %s", all[i], clause(err))
+		}
+	}
+	return all
 }
 
 func (r *report) checkKeystorePassword(at hcl.Range, password string) {

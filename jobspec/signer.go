@@ -98,6 +98,9 @@ type signerUse struct {
 	// The certificate that it is to sign, if any, and its block.
 	cert *Certificate
 	node *node
+
+	// svid is set if that certificate is a spiffe block's.
+	svid *SPIFFE
 }
 
 // usesSigners records the signers in a list. They are checked once all files are loaded.
@@ -153,6 +156,7 @@ func checkSigners(jobs []*Job, complete bool, r *report) {
 		builtIn.TTL, builtIn.RenewAfter = r.lifetime(nil, signerTTL)
 		declared[defaultName] = builtIn
 	}
+	domains := trustDomains{}
 	for _, job := range jobs {
 		needsBuiltIn := false
 		for _, g := range job.Groups {
@@ -160,6 +164,7 @@ func checkSigners(jobs []*Job, complete bool, r *report) {
 				for _, use := range t.source.claims.signers {
 					s := declared[use.name]
 					use.check(s, r)
+					domains.check(use, r)
 					if s == nil && complete {
 						r.errorf(use.at, ruleUnknownSigner, "No job declares a signer %q.%s", use.name, r.suggest(use.name, maps.Keys(declared)))
 					}

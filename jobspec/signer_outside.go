@@ -57,6 +57,10 @@ func (use signerUse) checkOutside(s *Signer, r *report) {
 		}
 		return
 	}
+	if use.svid != nil && !s.HasRoots() {
+		r.errorf(use.at, ruleSignerHasNoRoots, "The signer %q does not publish its roots, and a trust domain needs them. Use a built-in signer, a CA of your own, or Vault.", s.Name)
+		return
+	}
 	if s.ACME != nil {
 		s.ACME.checkCertificate(use, r)
 	}

@@ -129,6 +129,12 @@ func describeRow(r api.Resource, now time.Time) statusRow {
 	for _, text := range r.Notes {
 		note(cyan, "note", text)
 	}
+	if s := r.Socket; s != nil {
+		note(dim, "socket", s.ID+" at "+s.Path)
+		for _, text := range s.Summary() {
+			note(dim, "streams", text)
+		}
+	}
 	note(cyan, "owed", strings.Join(r.Owed, ", "))
 	note(yellow, "waits for", waiting)
 	for line := range strings.Lines(r.Error) {

@@ -23,6 +23,7 @@ const (
 	referABI    = 2 // allow a rename or link from one folder to another
 	truncateABI = 3 // refuse to truncate a file
 	scopeABI    = 6 // keep signals and abstract sockets within the sandbox
+	socketABI   = 9 // refuse to connect to a socket by its path
 )
 
 // landlockABI returns the kernel's version of Landlock. Tests have it claim an older one.
@@ -47,6 +48,7 @@ var rights = map[rune]uint64{
 	'r': unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR,
 	'w': unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_TRUNCATE,
 	'x': unix.LANDLOCK_ACCESS_FS_EXECUTE,
+	's': unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX, // for the task's own directories alone
 	'c': unix.LANDLOCK_ACCESS_FS_MAKE_REG | unix.LANDLOCK_ACCESS_FS_MAKE_DIR | unix.LANDLOCK_ACCESS_FS_MAKE_SYM |
 		unix.LANDLOCK_ACCESS_FS_MAKE_FIFO | unix.LANDLOCK_ACCESS_FS_MAKE_SOCK | unix.LANDLOCK_ACCESS_FS_REFER |
 		unix.LANDLOCK_ACCESS_FS_REMOVE_FILE | unix.LANDLOCK_ACCESS_FS_REMOVE_DIR,
@@ -97,14 +99,19 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 		return process.Sandbox{}, driver.Errorf(driver.ErrFatal, "this kernel cannot confine a task (Landlock: %w): "+
 			"exec needs Linux 5.13 or later with Landlock enabled, and raw_exec runs a task unconfined", errno)
 	}
-	// Landlock has no say in who connects to a socket, and file modes stop only
-	// another, unprivileged user.
-	filter, err := seccompFilter(abi, p.unixSockets || launch.UID != 0 && launch.UID != os.Geteuid())
+	// File modes keep only another, unprivileged user from the engine's sockets. The rest get
+	// no Unix sockets, unless they need their own and Landlock can tell that from the others.
+	anySocket := p.unixSockets || launch.UID != 0 && launch.UID != os.Geteuid()
+	ownSockets := !anySocket && p.workloadAPI && abi >= socketABI
+	filter, err := seccompFilter(abi, anySocket || ownSockets)
 	if err != nil {
 		return process.Sandbox{}, err
 	}
 
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: handledBy(abi)}
+	if ownSockets {
+		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+	}
 	if abi >= scopeABI {
 		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
 	}
@@ -129,7 +136,7 @@ func (p policy) fill(r ruleset, launch process.Launch) error {
 		}
 	}
 	for _, dir := range p.own {
-		if err := r.allow(grant{modes: "rwxc", path: dir}, nil); err != nil {
+		if err := r.allow(grant{modes: "rwxcs", path: dir}, nil); err != nil {
 			return err
 		}
 	}

@@ -58,11 +58,15 @@ func command(task driver.Task) (process.Command, error) {
 	if err != nil {
 		return process.Command{}, err
 	}
-	p := policy{own: []string{task.Dir, task.AllocDir}, unveiled: unveiled, unixSockets: c.UnixSockets}
+	p := policy{own: []string{task.Dir, task.AllocDir}, unveiled: unveiled, unixSockets: c.UnixSockets, workloadAPI: sets(task, "SPIFFE_ENDPOINT_SOCKET")}
 	cmd := process.Command{Path: c.Command, Args: c.Args, Dir: c.WorkDir, Confine: p.confine}
 	// Programs would otherwise try /tmp, which is closed.
-	if !slices.ContainsFunc(task.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") }) {
+	if !sets(task, "TMPDIR") {
 		cmd.Env = []string{"TMPDIR=" + filepath.Join(task.Dir, "tmp")}
 	}
 	return cmd, nil
+}
+
+func sets(task driver.Task, variable string) bool {
+	return slices.ContainsFunc(task.Env, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
 }

@@ -12,6 +12,9 @@ type policy struct {
 	own         []string
 	unveiled    []grant
 	unixSockets bool
+
+	// workloadAPI says that the task has a SPIFFE socket in its own directories.
+	workloadAPI bool
 }
 
 // grant opens a file, or a folder and all below it. Its modes are r to read, w to

@@ -59,6 +59,9 @@ type Resource struct {
 	Outside bool     `json:"outside,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
 
+	// Socket is set for a spiffe block.
+	Socket *Socket `json:"socket,omitempty"`
+
 	// The rest is for tasks.
 	PID        int       `json:"pid,omitempty"`
 	StartedAt  time.Time `json:"started_at,omitzero"`
@@ -74,6 +77,12 @@ type Resource struct {
 	Dir      string         `json:"dir,omitempty"`
 	Ports    map[string]int `json:"ports,omitempty"` // of the host, by label
 }
+
+// The parts of a [Resource] that a task fetches from a socket.
+type (
+	Socket = resource.Socket
+	Stream = resource.Stream
+)
 
 // Credential reports whether a resource is something that was issued, and can be again.
 func (r Resource) Credential() bool { return !r.IssuedAt.IsZero() }

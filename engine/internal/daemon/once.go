@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/reconcile/reconcile/engine/api"
+	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/order"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -32,6 +33,11 @@ func checkOnce(files *inspect.Loaded) error {
 			for _, t := range group.Tasks {
 				if !files.IsExternal(t.Driver) {
 					return fmt.Errorf("--once takes external tasks only, and %s has the driver %s", loop.AnyInstance(job.Name, group.Name, t.Name), t.Driver)
+				}
+				for _, d := range graph.Declare(t) {
+					if d.Served {
+						return fmt.Errorf("--once exits, and the %s block of %s needs an engine to serve its socket", d.Kind, loop.AnyInstance(job.Name, group.Name, t.Name))
+					}
 				}
 			}
 		}

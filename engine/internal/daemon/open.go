@@ -9,6 +9,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/files/logs"
 	"github.com/reconcile/reconcile/engine/internal/files/watch"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe/workload"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -49,6 +50,9 @@ func (r *runner) open(jobs []*jobspec.Job) (err error) {
 	c.Graph.ProcessFiles = task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Sealer: sealer}
 	c.Graph.Driver = func(name string) task.Driver { return r.drivers.Driver(name) }
 	c.Graph.OnForget = r.forget
+	workloads := workload.New()
+	r.onClose(workloads.Close)
+	c.Graph.SPIFFE = workloads
 	r.graph = graph.New(r.env, c.Graph)
 	r.openMonitors()
 	r.dir.Store.OnMend(r.tellMended)

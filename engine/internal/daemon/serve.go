@@ -58,6 +58,7 @@ func (r *runner) listen() (net.Listener, error) {
 func (r *runner) servePublic(l net.Listener) {
 	mux := http.NewServeMux()
 	r.serveMonitors(mux)
+	r.graph.Sockets.ServeBundles(mux)
 	tokenkey.Serve(mux, r.env.Shared, r.env.IssuerURL)
 	r.serve(l, &http.Server{Handler: http.MaxBytesHandler(mux, 4<<10), WriteTimeout: 30 * time.Second})
 }

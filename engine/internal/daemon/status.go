@@ -78,7 +78,7 @@ func describe(v loop.View, now time.Time) api.Resource {
 	if d, ok := v.Output.(resource.Describer); ok {
 		description := d.Describe()
 		r.IssuedAt, r.ExpiresAt, r.Step = description.IssuedAt, description.ExpiresAt, description.Step
-		r.Outside, r.Notes = description.Outside, description.Notes
+		r.Outside, r.Notes, r.Socket = description.Outside, description.Notes, description.Socket
 	}
 	switch {
 	case !r.ExpiresAt.IsZero() && !now.Before(r.ExpiresAt):

@@ -114,7 +114,7 @@ func (w *watcher) detail(n loop.Wired, row api.Resource, last watched) api.Detai
 	for _, address := range n.Inputs {
 		in := api.Input{Address: string(address)}
 		if own := inputOf(def, address); own != nil && given != nil {
-			in.Change, in.Given = draw.Change(own.Change), given[address].Time()
+			in.Change, in.Given = draw.Change(own.Change, own.Served), given[address].Time()
 		}
 		d.Inputs = append(d.Inputs, in)
 	}

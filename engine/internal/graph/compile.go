@@ -55,7 +55,7 @@ func (c *compiler) compile() (err error) {
 		return err
 	}
 	c.writers, c.summaries = map[string]loop.Address{}, summary.NewBuilder(c.jobs.Files)
-	c.kinds, c.settings = kinds(c.vault), map[*jobspec.Task]*summary.Settings{}
+	c.kinds, c.settings = kinds(c.vault, c.Sockets), map[*jobspec.Task]*summary.Settings{}
 	c.folders, c.defined = map[loop.Address]*taskdir.Group{}, map[loop.Address]*task.Definition{}
 	for _, job := range c.jobs.List {
 		if err := c.addJob(job); err != nil {
@@ -129,6 +129,7 @@ func (c *compiler) addTask(def *task.Definition) error {
 func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
 	t, spec := def.Task, def.Task.Spec
 	def.Schema, def.Container = info.Schema, info.Capabilities.Container
+	t.Container, t.Confined = def.Container, info.Confined
 	def.LogDir, def.Initial = datadir.Logs(c.config.DataDir, t.Address), !c.applied
 	t.Label, t.Dir, t.Runner = c.label(def), taskdir.Dir{Path: datadir.Task(c.config.DataDir, t.Address)}, def
 	in := &t.Instance

@@ -11,7 +11,7 @@ import (
 
 // Declare describes a task's inputs, of every kind. It needs no store, and the task may
 // have errors. Only a [Graph] can build their nodes.
-func Declare(t *jobspec.Task) []*resource.Declaration { return declare(kinds(nil), t) }
+func Declare(t *jobspec.Task) []*resource.Declaration { return declare(kinds(nil, nil), t) }
 
 func declare(kinds []resource.Kind, t *jobspec.Task) (all []*resource.Declaration) {
 	for _, kind := range kinds {
@@ -26,7 +26,7 @@ func declare(kinds []resource.Kind, t *jobspec.Task) (all []*resource.Declaratio
 
 // NamesBlock reports whether a query asks for one of the task's own blocks.
 func NamesBlock(q query.Query) bool {
-	return slices.ContainsFunc(kinds(nil), func(k resource.Kind) bool { return k.Name == string(q.Kind) })
+	return slices.ContainsFunc(kinds(nil, nil), func(k resource.Kind) bool { return k.Name == string(q.Kind) })
 }
 
 // blockSource answers a query that names a block.
@@ -39,7 +39,7 @@ func newInput(env *resource.Env, t *resource.Task, d *resource.Declaration) reso
 	address := t.Child(d.Kind, d.Name)
 	in := resource.Input{
 		Spec:  loop.Spec{Address: address, Kind: d.Kind, Node: d.NewNode(env, t, address)},
-		Paths: d.Files, ForDriver: d.ForDriver, Confirms: d.Confirms, EnvName: d.EnvName, InEnv: d.EnvName != "" || (d.Template != nil && d.Template.Env),
+		Paths: d.Files, ForDriver: d.ForDriver, Served: d.Served, Confirms: d.Confirms, EnvName: d.EnvName, InEnv: d.EnvName != "" || (d.Template != nil && d.Template.Env),
 	}
 	if len(d.Installs) > 0 {
 		if t.Installs == nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
+	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
@@ -42,6 +43,7 @@ type Config struct {
 	Consul consul.Server
 	Prober check.Prober
 	Dialer confirm.Dialer
+	SPIFFE spiffe.Network
 
 	// ReplaceCA, if set, returns what stands in for the client of an outside signer.
 	ReplaceCA func(signer.CA) signer.CA
@@ -73,8 +75,9 @@ type DriverInfo struct {
 // Graph is the loop, with the tasks in it. Call Restore, then Apply, and then
 // drive the loop. Apply may be called again, but by one caller at a time.
 type Graph struct {
-	Loop  *loop.Loop
-	Tasks *task.Supervisor
+	Loop    *loop.Loop
+	Tasks   *task.Supervisor
+	Sockets *spiffe.Sockets
 
 	env    *resource.Env
 	config Config
@@ -123,6 +126,7 @@ func New(env *resource.Env, config Config) *Graph {
 	g.active = make(chan struct{}, 1)
 	g.Loop = loop.New(env.Now, g.observe)
 	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Loop: g.Loop}
+	g.Sockets = spiffe.NewSockets(env, config.SPIFFE, g.Loop.Poke)
 	g.vault = vault.New(env, config.Vault, vault.Graph{Tasks: g.Tasks.Known, Wake: g.Loop.Poke})
 	return g
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/acme"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/order"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/vaultpki"
+	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
 	"github.com/reconcile/reconcile/engine/internal/kinds/template"
 	"github.com/reconcile/reconcile/engine/internal/kinds/tokenkey"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -29,11 +30,12 @@ import (
 
 // kinds is every kind of input that a task can have. Where two set the same
 // variable, the later wins.
-func kinds(v *vault.Vault) []resource.Kind {
+func kinds(v *vault.Vault, sockets *spiffe.Sockets) []resource.Kind {
 	return []resource.Kind{
 		identity.Kind,
 		certificate.Kind,
 		bundle.Kind,
+		spiffe.Kind(sockets),
 		vault.Kind(v),
 		registryauth.Kind,
 		template.Kind,
@@ -64,7 +66,7 @@ func (c *compiler) sharedNodes() (specs []loop.Spec) {
 				declared[address] = true
 			}
 		}
-		if len(def.Task.Spec.Identities) > 0 {
+		if tokenkey.UsedBy(def.Task.Spec) {
 			withTokens.Tasks = append(withTokens.Tasks, def.Task.Spec)
 		}
 	}
@@ -139,7 +141,7 @@ func (g *Graph) addSources() {
 	for _, kind := range vault.Queries {
 		env.Sources[kind] = v.Source
 	}
-	for _, kind := range kinds(v) {
+	for _, kind := range kinds(v, g.Sockets) {
 		env.Sources[query.Kind(kind.Name)] = blockSource
 	}
 }

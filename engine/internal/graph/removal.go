@@ -178,8 +178,9 @@ func (r *removal) forget() error {
 // that task, if it stays.
 func (g *Graph) retireInput(address loop.Address, writers map[string]loop.Address, def *task.Definition) loop.Spec {
 	owner := address.Task()
-	return loop.Spec{Address: address, Kind: address.Parts().Kind, Node: g.vault.Retire(address, &resource.Retired{
+	retired := &resource.Retired{
 		Env: g.env, Address: address, Task: owner, Dir: taskdir.Dir{Path: datadir.Task(g.config.DataDir, owner)}, Writers: writers,
 		Outdates: func(s *resource.TaskState) bool { return def == nil || def.Outdates(s) },
-	})}
+	}
+	return loop.Spec{Address: address, Kind: address.Parts().Kind, Node: g.vault.Retire(address, g.Sockets.Retire(retired))}
 }

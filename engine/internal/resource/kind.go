@@ -62,6 +62,10 @@ type Declaration struct {
 	// ForDriver says that its files are registry credentials, which the driver is given.
 	ForDriver bool
 
+	// Served says that the task fetches it from a socket, which its variable only names.
+	// Its [Value] has a Socket.
+	Served bool
+
 	// Confirms are the ports that must present the certificate in its answer.
 	Confirms []jobspec.Confirm
 

@@ -24,6 +24,9 @@ type Retired struct {
 
 	// Writers is as in [Task]. A file that another resource now writes is left to it.
 	Writers map[string]loop.Address
+
+	// Release, if set, lets go of what else the input had. It may be called more than once.
+	Release func() error
 }
 
 // Reconcile implements [loop.Node].
@@ -33,6 +36,11 @@ func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	task := loop.ObserveCurrent[TaskState](p, r.Task)
 	if s := task.Value; task.Defined && (s == nil || (s.MayRun() && r.Outdates(s))) {
 		return loop.Result{Withdraw: true, Waiting: []string{string(r.Task)}}
+	}
+	if r.Release != nil {
+		if err := r.Release(); err != nil {
+			return loop.Result{Err: err}
+		}
 	}
 	var old Value
 	if found, err := r.Env.Store.Get(OutputPrefix+string(r.Address), &old); !found && !errors.Is(err, store.ErrDamaged) {

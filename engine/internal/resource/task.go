@@ -28,6 +28,9 @@ type Task struct {
 	Dir   taskdir.Dir
 	Owner taskdir.Owner
 
+	// These are as its driver says.
+	Container, Confined bool
+
 	// Login holds HOME, USER and LOGNAME, which the job's variables override.
 	Login map[string]string
 
@@ -62,6 +65,7 @@ type Input struct {
 
 	// These are as in its [Declaration].
 	ForDriver bool
+	Served    bool
 	Confirms  []jobspec.Confirm
 
 	// InEnv is set if it adds to the task's environment, and EnvName if it adds

@@ -69,6 +69,10 @@ type Value struct {
 	// that would itself be restarted, and so change the value again.
 	Steady *Value `json:"-"`
 
+	// Socket is set for what a task fetches from one. Its Marks are then those of what the
+	// task's streams have, and neither they nor its end apply to its variables.
+	Socket *Socket `json:"-"`
+
 	Handover `json:"-"`
 }
 
@@ -226,9 +230,11 @@ type Description struct {
 
 	// Notes are what an operator should know, though nothing is amiss.
 	Notes []string
+
+	Socket *Socket
 }
 
 // Describe implements [Describer].
 func (v *Value) Describe() Description {
-	return Description{IssuedAt: v.IssuedAt, ExpiresAt: v.ExpiresAt}
+	return Description{IssuedAt: v.IssuedAt, ExpiresAt: v.ExpiresAt, Socket: v.Socket}
 }

@@ -25,7 +25,7 @@ func (p *process) addToEnvironment(inputs []input) (changed bool) {
 	}
 	e := p.Environment
 	for _, in := range inputs {
-		if !in.InEnv {
+		if !in.InEnv || in.Served {
 			continue
 		}
 		marks := resource.MergeMarks(e.Marks, in.current.Value.Marks)
@@ -48,7 +48,7 @@ func (p *process) inferEnvironment(inputs []input) (changed bool) {
 	p.Environment = &environment{}
 	for _, in := range inputs {
 		switch had, v := p.Given[in.Address], in.current.Value; {
-		case !in.InEnv:
+		case !in.InEnv || in.Served:
 		case v != nil && (v.Version == had.Version || had.Version == 0):
 			changed = p.addToEnvironment([]input{in}) || changed
 		default:

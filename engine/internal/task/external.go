@@ -95,7 +95,7 @@ func present(inputs []input) []input {
 // variables returns the versions of the inputs that are in the environment of the task's commands.
 func (d *decision) variables() (versions map[loop.Address]resource.Version) {
 	for _, in := range d.inputs {
-		if !in.InEnv {
+		if !in.InEnv || in.Served {
 			continue
 		}
 		if versions == nil {

@@ -103,6 +103,7 @@ var (
 	expiry    = prometheus.NewDesc("reconcile_expiry_timestamp_seconds", "When a resource expires.", byAddress, nil)
 	attempt   = prometheus.NewDesc("reconcile_next_attempt_timestamp_seconds", "When a resource that is in trouble is next tried.", byAddress, nil)
 	certError = prometheus.NewDesc("reconcile_certificate_error", "Present while a certificate has an error.", []string{"address", "reason", "error"}, nil)
+	streams   = prometheus.NewDesc("reconcile_spiffe_streams", "Streams of a task's Workload API socket, by state.", []string{"address", "state"}, nil)
 	taskOwed  = prometheus.NewDesc("reconcile_task_actions_owed", "Actions that a task is owed.", byAddress[:1], nil)
 	restarts  = prometheus.NewDesc("reconcile_task_restarts_total", "Times that a task was started again in this run.", byAddress[:1], nil)
 )
@@ -111,7 +112,7 @@ var (
 type collector struct{ *Metrics }
 
 func (c collector) Describe(to chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{resources, owed, omitted, troubled, issued, expiry, attempt, certError, taskOwed, restarts} {
+	for _, d := range []*prometheus.Desc{resources, owed, omitted, troubled, issued, expiry, attempt, certError, streams, taskOwed, restarts} {
 		to <- d
 	}
 	c.renewals.Describe(to)
@@ -162,6 +163,11 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		}
 		if !r.ExpiresAt.IsZero() {
 			send(expiry, prometheus.GaugeValue, float64(r.ExpiresAt.Unix()), address, r.Kind)
+		}
+		if r.Socket != nil {
+			for state, n := range r.Socket.Count() {
+				send(streams, prometheus.GaugeValue, float64(n), address, string(state))
+			}
 		}
 		if r.Kind == resource.TaskKind {
 			send(taskOwed, prometheus.GaugeValue, float64(len(r.Owed)), address)

@@ -5,6 +5,7 @@ package taskdir
 import (
 	"errors"
 	"io/fs"
+	"net"
 	"os"
 )
 
@@ -25,3 +26,7 @@ func setReaders(*os.File, fs.FileMode, guests) error { return writable() }
 func hasReaders(*os.File, fs.FileMode, guests) (bool, error) { return false, errNoACL }
 
 func permits(*os.File, *rights, fs.FileMode) (bool, error) { return true, nil }
+
+func listenIn(*os.Root, string) (*net.UnixListener, error) { return nil, writable() }
+
+func move(_, _ *os.Root, _ string) error { return writable() }

@@ -53,7 +53,7 @@ func (b *builder) task(t *outline.Task) {
 	address := b.node(resource.TaskKind, "", t.Address())
 	for _, block := range t.Blocks {
 		self := b.block(block)
-		b.edge(self, address, Change(block.Change))
+		b.edge(self, address, Change(block.Change, block.Served))
 		for _, n := range block.Reads {
 			b.edge(b.need(t, n), self, "")
 		}
@@ -110,8 +110,11 @@ func (b *builder) source(t *outline.Task, q query.Query, owner, name string) str
 	return address
 }
 
-// Change returns a change mode as the label of an edge.
-func Change(c jobspec.ChangeMode) string {
+// Change returns how a task is told of a change, as the label of an edge.
+func Change(c jobspec.ChangeMode, served bool) string {
+	if served {
+		return "stream"
+	}
 	switch c.Mode {
 	case jobspec.Noop:
 		return "noop"

@@ -8,6 +8,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
+	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/sources/consul"
@@ -18,7 +19,7 @@ import (
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
-// offline is the Vault, the Consul and the prober of a plan. It asks no one.
+// offline is the Vault, the Consul, the prober and the sockets of a plan. It asks no one.
 type offline struct{}
 
 func (offline) Do(context.Context, vault.Request) (vault.Reply, error) {
@@ -36,6 +37,17 @@ func (offline) Probe(context.Context, check.Probe) check.Outcome {
 }
 
 func (offline) Leaf(context.Context, confirm.Target) (*x509.Certificate, error) {
+	return nil, resource.ErrNotAsked
+}
+
+func (offline) Listen(*spiffe.Endpoint, *resource.Task) (spiffe.Listener, error) {
+	return offline{}, nil
+}
+func (offline) Ensure(*resource.Task) (bool, error) { return false, nil }
+func (offline) Close()                              {}
+func (offline) Runs(int) bool                       { return false }
+
+func (offline) Fetch(context.Context, spiffe.BundleEndpoint) ([]byte, error) {
 	return nil, resource.ErrNotAsked
 }
 

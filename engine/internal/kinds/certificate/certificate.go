@@ -42,7 +42,25 @@ type node struct {
 	resource.Output[issuance]
 	spec *jobspec.Certificate
 
+	// inMemory says that it writes no files.
+	inMemory bool
+
 	following following
+}
+
+// Leaf is the node of a certificate, for another kind to embed.
+type Leaf interface {
+	loop.Node
+	loop.Heir
+	loop.Dropper
+	resource.Rotator
+	Rotating() bool
+}
+
+// InMemory returns a node that keeps a leaf fresh and stored, and writes no file. Its
+// value's answer has the leaf, the key and the roots.
+func InMemory(env *resource.Env, t *resource.Task, address loop.Address, spec *jobspec.Certificate) Leaf {
+	return &node{Output: resource.NewOutput[issuance](env, t, address), spec: spec, inMemory: true}
 }
 
 // Inherit implements [loop.Heir], so that a reload is no news to an order.

@@ -44,6 +44,9 @@ func samePassword(a, b *string) bool {
 
 // files lays out one issuance.
 func (n *node) files(pair query.Keypair) (taskdir.Files, error) {
+	if n.inMemory {
+		return taskdir.Files{}, nil
+	}
 	t, in := n.Task, func(name string) string { return path.Join(folder(n.spec), name) }
 	files := taskdir.Files{Folder: folder(n.spec), List: []taskdir.File{
 		t.Public(in(certFile), []byte(pair.Cert)),

@@ -26,6 +26,9 @@ type Authority struct {
 	// wait do so, and so bundles come first.
 	BehindSince time.Time
 
+	// Notice is as [keyring.Manager.Notice], or zero for an outside signer.
+	Notice time.Duration
+
 	roots []*x509.Certificate
 	phase func() string
 }

@@ -96,7 +96,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		if err != nil {
 			return loop.Result{Err: errors.Join(result.Err, err)}
 		}
-		n.output, output.BehindSince = output, n.BehindSince()
+		n.output, output.BehindSince, output.Notice = output, n.BehindSince(), n.Notice(ring)
 	}
 	result.Output = n.output
 	return result

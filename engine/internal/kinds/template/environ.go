@@ -132,6 +132,11 @@ func (r *reader) setBy(spec *jobspec.Template, parsed *dialect.Template, name st
 
 // narrow makes the answer of an input one of the variables that it sets.
 func narrow(in loop.Input[resource.Value], name string) loop.Input[resource.Value] {
+	if v := in.Value; v != nil && v.Socket != nil {
+		// Where a socket is has nothing to do with what it serves.
+		in.Value = &resource.Value{Version: resource.VersionOf([]byte(v.Env[name])), Content: resource.Content{Env: v.Env}}
+		in.Err, in.Waiting = nil, nil
+	}
 	if in.Value != nil {
 		value := *in.Value
 		text, set := value.Env[name]

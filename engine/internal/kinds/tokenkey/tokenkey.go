@@ -27,7 +27,11 @@ func Address(alg jobspec.Algorithm) loop.Address { return loop.NewAddress(Kind, 
 type Keys struct {
 	Ring   keyring.Ring
 	Signer jose.Signer
-	phase  func() string
+
+	// Notice is as [keyring.Manager.Notice].
+	Notice time.Duration
+
+	phase func() string
 }
 
 // Describe implements [resource.Describer].
@@ -62,7 +66,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		if err != nil {
 			return loop.Result{Err: fmt.Errorf("stored key %s: %w", ring.Active.ID, err)}
 		}
-		n.output = &Keys{Ring: ring, Signer: signer, phase: n.Phase}
+		n.output = &Keys{Ring: ring, Signer: signer, Notice: n.Notice(ring), phase: n.Phase}
 	}
 	result.Output = n.output
 	return result

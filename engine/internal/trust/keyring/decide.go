@@ -109,7 +109,7 @@ func decideNext(r Ring, f facts) step {
 	}
 
 	overlap := min(r.Active.NotAfter.Sub(r.Next.CreatedAt), f.renewAt(r.Next).Sub(r.Next.CreatedAt))
-	grace, patience := min(overlap/10, maxGrace), overlap/4*3
+	grace, patience := graceOf(overlap), overlap/4*3
 	if r.Active.Revoked {
 		grace, patience = min(grace, revokedGrace), min(patience, revokedPatience)
 	}
@@ -136,6 +136,9 @@ func decideNext(r Ring, f facts) step {
 	}
 	return s
 }
+
+// graceOf returns how long a next key that everyone trusts waits before it signs.
+func graceOf(overlap time.Duration) time.Duration { return min(overlap/10, maxGrace) }
 
 func decideOld(r Ring, f facts) step {
 	var s step

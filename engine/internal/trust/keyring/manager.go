@@ -75,6 +75,16 @@ func (m *Manager) Phase() string {
 	return m.phase
 }
 
+// Notice returns how long, at least, a ring in use publishes its next key before that signs,
+// if the rotation begins on time.
+func (m *Manager) Notice(r Ring) time.Duration {
+	life := r.Active.NotAfter.Sub(r.Active.CreatedAt)
+	if r.Active.Imported {
+		return graceOf(life)
+	}
+	return graceOf(resource.Scale(life, min(m.RenewShare, 1-m.RenewShare)))
+}
+
 // BehindSince is zero unless this host is catching up with the others: it has yet
 // to hear from them, or to give its tasks the key that they now sign with.
 func (m *Manager) BehindSince() time.Time { return m.behindSince }

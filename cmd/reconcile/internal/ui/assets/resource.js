@@ -35,6 +35,7 @@ function delivered(task, { change, given, address }) {
   if (!change || !version || task.state !== 'running') return null;
   if (reason === 'unconfirmed') return h('strong', null, '▲ its port does not present the current version');
   if (change === 'noop') return 'reads the current file by itself';
+  if (change === 'stream') return 'fetches it from the socket';
   if (!given) return h('strong', null, '◔ has no version yet');
   if (given === version && !held) return ['✓ has the current version, from ', when(version)];
   return h('strong', null, '◔ still has the version from ', when(given), held && '; a newer one is held back');

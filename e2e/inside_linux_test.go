@@ -128,6 +128,7 @@ func TestExampleUnitKeepsTheTasksOnRestartAndStopsThemOnStop(t *testing.T) {
 	}
 	must.Eq(t, "process", setting("KillMode"))
 	must.Eq(t, "", setting("ExecStop"))
+	must.StrContains(t, unit, "\nAfter=docker.service\n")
 	s := newSite(t)
 	s.write("jobs/job.hcl", oneGroup("", witness("w", "")))
 	command := strings.Fields(strings.NewReplacer("/etc/reconcile/", "", ":4650", ":0").Replace(setting("ExecStart")))[1:]

@@ -24,7 +24,7 @@ GO_PROGRAMS := github.com/letsencrypt/pebble/v2/cmd/pebble@v2.10.3
 
 need = command -v $(1) >/dev/null || { echo '$(1) is missing: run `make tools`' >&2; exit 1; }
 
-.PHONY: build check test lint tools generate dist bench soak fuzz clean help
+.PHONY: build check test test-vm lint tools generate dist bench soak fuzz clean help
 
 build: ## Build bin/reconcile
 	$(BUILD) -o bin/reconcile ./cmd/reconcile
@@ -36,6 +36,11 @@ check: ## Run the quick tests, which need no server; for use between commits
 test: ## Run all tests with the race detector; those that need `make tools` skip without it
 	$(GO) test -race -parallel 8 ./...
 	$(GO) test ./engine/internal/sim -run TestRandomHistories
+
+test-vm: ## Test under systemd and Docker Engine, and through power cuts, in a Debian guest; needs root once
+	@bash .ci/install-debian qemu-system-x86 mmdebstrap e2fsprogs
+	@bash e2e/vm/make-image "$(TOOLS)/vm"
+	PATH="$$PATH:/usr/sbin" $(GO) test ./e2e/vm -image "$(TOOLS)/vm" -count 1 -timeout 2h -v $(VMFLAGS)
 
 lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-lint
 	@$(call need,golangci-lint)
@@ -87,4 +92,4 @@ clean: ## Remove bin/ and dist/
 	rm -rf bin dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,23 +14,15 @@ import (
 	"github.com/reconcile/reconcile/engine/api"
 )
 
-// releasedCommit is the release that wrote store format 1.
-const releasedCommit = "bc52d55ae6e47e7e1c6462f6fadc63814f8b621f"
-
 var buildRelease = sync.OnceValues(func() (string, error) {
-	dir := filepath.Join(filepath.Dir(binary), "release")
-	const script = `mkdir "$1" && git -C .. archive "$0" | tar -x -C "$1" && go build -C "$1" -o reconcile ./cmd/reconcile`
-	if output, err := exec.Command("sh", "-c", script, releasedCommit, dir).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building the release: %w\n%s", err, output)
-	}
-	return filepath.Join(dir, "reconcile"), nil
+	return servers.BuildRelease(filepath.Join(filepath.Dir(binary), "release"))
 })
 
 // startRelease starts a command of the released build.
 func (s *site) startRelease(args ...string) *run {
 	s.t.Helper()
 	git := servers.Require(s.t, "git")
-	if exec.Command(git, "cat-file", "-e", releasedCommit).Run() != nil && os.Getenv("CI") != "true" {
+	if exec.Command(git, "cat-file", "-e", servers.ReleasedCommit).Run() != nil && os.Getenv("CI") != "true" {
 		s.t.Skip("the release is not in this copy's history: use a full git clone")
 	}
 	released, err := buildRelease()

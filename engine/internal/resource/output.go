@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -41,7 +42,8 @@ type Output[M any] struct {
 	published *Value
 	fresh     bool // stored in this process, and not yet written
 	rotate    bool
-	deferred  bool // this pass has put off an update
+	storedEnd time.Time // the ExpiresAt that the store has
+	deferred  bool      // this pass has put off an update
 }
 
 // NewOutput returns the output of one of a task's inputs.
@@ -114,7 +116,7 @@ func (o *Output[M]) load() error {
 		o.Env.Emit(event.Event{Address: o.Address, Type: event.Warning, Reason: event.RecordDamaged, Form: "making {label} afresh: {error}", Label: o.label(), Err: err})
 		o.record, err = record[M]{}, nil
 	}
-	o.loaded, o.record.Outdated = err == nil, true
+	o.loaded, o.record.Outdated, o.storedEnd = err == nil, true, o.record.ExpiresAt
 	return err
 }
 
@@ -176,7 +178,9 @@ func (o *Output[M]) Commit(u Update[M]) error {
 		next.Chain = event.ChainOf(slices.Insert(slices.Clone(u.Why), 0, event.InputChanged.Because(o.Task.Shorten(o.Address)+" "+u.Verb))...)
 	}
 	old.Outdated, old.Unknown = false, false
-	if !reflect.DeepEqual(old, next) {
+	// An end that has moved closer is stored, as after a crash the later one would count.
+	shortened := !next.ExpiresAt.IsZero() && next.ExpiresAt.Add(time.Minute).Before(o.storedEnd)
+	if shortened || !reflect.DeepEqual(old, next) {
 		// Removing first is safe: a crash now has the old record put them back.
 		if err := o.Env.Files.Remove(o.Task.Dir, abandoned(old.Files, next.Files)); err != nil {
 			return err
@@ -184,7 +188,7 @@ func (o *Output[M]) Commit(u Update[M]) error {
 		if err := o.Env.Store.Put(OutputPrefix+string(o.Address), next); err != nil {
 			return err
 		}
-		o.fresh = true
+		o.fresh, o.storedEnd = true, next.ExpiresAt
 	}
 	o.record, o.rotate = next, false
 	if !changed {

@@ -180,3 +180,16 @@ func TestRareHistories(t *testing.T) {
 		w.settle()
 	})
 }
+
+// These take too many steps to build by hand. A change to how histories are generated
+// makes other histories of them.
+func TestSeedsThatReachARareState(t *testing.T) {
+	for name, seed := range map[string]uint64{
+		"a file is taken out of turn on a full disk":               40522,
+		"a lease is renewed after the clock was set back":          46270,
+		"a second key is revoked while a task is held in its stop": 46398,
+		"a secret is read again after its token was revoked":       52788,
+	} {
+		t.Run(name, func(t *testing.T) { must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken) })
+	}
+}

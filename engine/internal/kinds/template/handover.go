@@ -69,9 +69,10 @@ func (n *node) handOver(p *loop.Pass, r *reader, u *resource.Update[rendering], 
 			Why: append(event.InputChanged.Because(n.Task.Shorten(n.Address)+" changed").List(), u.Why...),
 		}}
 	}
+	// Also if the commit fails, or the task would withdraw its order, and then give it again.
+	n.Amend(func(v *resource.Value) { v.Outdated = false })
 	order, _ := n.order(p)
 	if order.Take != n.held.ID {
-		n.Amend(func(v *resource.Value) { v.Outdated = false })
 		return false
 	}
 	if order.Good == current.Version {

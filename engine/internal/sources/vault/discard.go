@@ -150,6 +150,13 @@ func (v *Vault) resume(address loop.Address) (record, error) {
 			return record{}, err
 		}
 		if r := d.Resumable; r != nil && d.Subject == address && !d.Lease.ended(v.env.Now()) {
+			if ownerOf(address) != "" {
+				if _, stands, err := v.callerFor(&d); err != nil {
+					return record{}, err
+				} else if !stands {
+					continue // it was revoked with its token
+				}
+			}
 			r.Lease = d.Lease
 			return *r, v.apply(store.Write{Key: key}, store.Write{Key: resource.SourcePrefix + string(address), Record: r})
 		}

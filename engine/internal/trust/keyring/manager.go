@@ -117,7 +117,7 @@ func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Rin
 	var putOff bool
 	defer func() { m.byHand, m.revoke = m.byHand && putOff, m.revoke && putOff }()
 	m.Env.Shared.Watch(m.Address, m.Key, reportPrefix(m.Address), shared.Clocks)
-	h := holdings{subject: m.Address, holders: sync.OnceValue(func() resource.Holders { return resource.PastAndPresentHoldersOf(p) })}
+	h := holdings{subject: m.Address, busy: p.Busy, holders: sync.OnceValue(func() resource.Holders { return resource.PastAndPresentHoldersOf(p) })}
 
 	var ring Ring
 	for range maxSteps {
@@ -128,7 +128,7 @@ func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Rin
 		} else if err != nil {
 			return Ring{}, loop.Result{Err: fmt.Errorf("%w; restore a backup, or start afresh with `reconcile rotate %s`", err, m.Address)}
 		}
-		h.peers = peerReports(m.Env, m.Address)
+		h.peers, h.active = peerReports(m.Env, m.Address), ring.Active
 		health := m.Env.Shared.Health()
 		own := h.report(ring, m.Spec)
 		m.noteBehind(errors.Is(health, shared.ErrSyncing) || own.Behind)

@@ -36,6 +36,9 @@ type holdings struct {
 	holders func() resource.Holders // costs a walk of the graph, so only a rotation asks
 	peers   map[string]Report       // by node
 	clock   clockStatus
+
+	busy   func(task loop.Address) bool
+	active *Key
 }
 
 func reportPrefix(subject loop.Address) string { return shared.Reports + string(subject) + "/" }
@@ -57,7 +60,22 @@ func (h holdings) lacking(id string) []string {
 }
 
 func (h holdings) using(id string) []string {
-	return append(loop.Strings(h.holders().Using(h.subject, id)), h.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
+	return append(loop.Strings(h.tasksUsing(id)), h.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
+}
+
+// tasksUsing also counts a task that is held up in a call, and last named an older key than the
+// one that signs. Its files may have had any key since.
+func (h holdings) tasksUsing(id string) []loop.Address {
+	tasks := h.holders().Using(h.subject, id)
+	isOld := func(m resource.Mark) bool {
+		return m.Subject == h.subject && m.Role == resource.Uses && h.active != nil && m.ID != h.active.ID
+	}
+	for _, t := range h.holders() {
+		if t.Value != nil && !slices.Contains(tasks, t.Address) && slices.ContainsFunc(t.Value.Holds, isOld) && h.busy(t.Address) {
+			tasks = append(tasks, t.Address)
+		}
+	}
+	return tasks
 }
 
 func (h holdings) disagreeing(spec string) []string {
@@ -90,7 +108,7 @@ func (h holdings) report(r Ring, spec string) Report {
 		}
 	}
 	for _, k := range r.Old {
-		if k.Revoked && len(h.holders().Using(h.subject, k.ID)) == 0 {
+		if k.Revoked && len(h.tasksUsing(k.ID)) == 0 {
 			report.Released = append(report.Released, k.ID)
 		}
 	}

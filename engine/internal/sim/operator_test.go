@@ -122,6 +122,9 @@ func (w *world) stop() {
 		}
 	}
 	ended := w.until(time.Minute, idle)
+	if !ended && max(w.paused, w.disturbed) > began {
+		ended = w.until(time.Minute, idle) // trouble may have used up the first
+	}
 	for _, p := range w.running() {
 		if w.askedToStop(p.task); !e.dead() && (ended || w.healthy()) {
 			w.violate(converges, "%s runs on after a stop", p.task)

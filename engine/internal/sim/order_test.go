@@ -118,6 +118,7 @@ func (w *world) noteDenial(e event.Event) {
 	for _, p := range w.running() {
 		if job := e.Address.Job(); e.Why() == event.Denied && loop.Address(p.task).Job() == job && w.mayBeDenied(job) && p.deniedUnder == nil {
 			p.deniedUnder = w.engine
+			w.noteCause(p)
 		}
 	}
 }
@@ -271,6 +272,7 @@ func (w *world) noteSpawn(p *process) {
 	}
 	if w.crashed[p.task] {
 		delete(w.crashed, p.task)
+		w.stopped = w.tick() // those that ended with it have yet to start
 		for _, t := range w.current().tasks {
 			if instanceOf(t.address) == instanceOf(p.task) && t.address != p.task {
 				w.mayStop[t.address] = w.tick()

@@ -105,6 +105,7 @@ func (w *world) checkPatience(e event.Event) {
 		return
 	}
 	w.checked(pausesHarmless)
+	delete(w.cleanupDue, string(e.Address))
 	if waited := w.seen - max(w.bootSeen, w.downSeen[string(e.Address)]); waited < inputTimeout-time.Second {
 		w.violate(pausesHarmless, "%s has run out of input_timeout, of which the engine saw %s", e.Address, waited)
 	}

@@ -166,9 +166,14 @@ func (w *world) checkRestartIsSilent() {
 		return
 	}
 	writes, actions, leases, renewals := w.writes, len(w.actions), len(w.vault.leases), w.vault.renewals
+	at := w.vaultNow()
 	w.kill()
 	w.boot()
 	w.advance(retryCap / 2) // past any splay or wait block
+	// The renewal at its start may show that a lease has reached its maximum, and is due.
+	if slices.ContainsFunc(w.vault.leases[:leases], func(l *lease) bool { return l.live(at) && l.issued.Add(l.most).Sub(at) < l.ttl*2/5 }) {
+		return
+	}
 	made := w.writes.minus(writes)
 	if w.vault.renewals > renewals {
 		made.records = 0 // each lease is renewed to see that it stands, and has a new end to store

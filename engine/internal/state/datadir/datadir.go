@@ -119,7 +119,10 @@ func create(path string) error {
 		}
 	}
 	ignore := filepath.Join(path, ".gitignore")
-	if _, err := os.Lstat(ignore); !errors.Is(err, fs.ErrNotExist) {
+	// It is not synced, so a power cut can leave it empty.
+	if info, err := os.Lstat(ignore); err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
+		return nil
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return os.WriteFile(ignore, []byte("*\n"), 0o644)

@@ -82,3 +82,15 @@ func TestSnapshotWritesNothing(t *testing.T) {
 		must.NoError(t, copied.Put("k", "changed"))
 	}
 }
+
+func TestEmptyGitignoreIsWrittenAgain(t *testing.T) {
+	dir := t.TempDir()
+	ignore := filepath.Join(dir, ".gitignore")
+	for before, after := range map[string]string{"": "*\n", "mine\n": "mine\n"} {
+		must.NoError(t, os.WriteFile(ignore, []byte(before), 0o644))
+		must.NoError(t, create(dir))
+		text, err := os.ReadFile(ignore)
+		must.NoError(t, err)
+		must.Eq(t, after, string(text))
+	}
+}

@@ -11,6 +11,3 @@ import (
 func open(driver.Env, string, func(driver.Task) (Command, error)) (driver.Driver, error) {
 	return nil, errors.New("tasks run on Linux only")
 }
-
-// LineageOf returns the lineage of a process, or an error if it has gone.
-func LineageOf(int) (Lineage, error) { return Lineage{}, errors.ErrUnsupported }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 // reaper kills trees of processes. All who ask while it is reading /proc share
@@ -149,10 +150,10 @@ func (r *reaper) run(ctx context.Context) {
 // scan answers searches. Where nothing is found, as is usual, it reads no
 // process's files.
 func (r *reaper) scan(batch []*search) error {
-	byMark, bySession := make(map[mark][]*search), make(map[int][]*search)
+	byMark, bySession := make(map[lineage.Mark][]*search), make(map[int][]*search)
 	for _, s := range batch {
-		if s.tree.mark.valid() {
-			byMark[s.tree.mark.task()] = append(byMark[s.tree.mark.task()], s)
+		if s.tree.mark.Valid() {
+			byMark[s.tree.mark.Task()] = append(byMark[s.tree.mark.Task()], s)
 		}
 		bySession[s.tree.session] = append(bySession[s.tree.session], s)
 	}
@@ -170,7 +171,7 @@ func (r *reaper) scan(batch []*search) error {
 			continue
 		}
 		m, claimed := markOf(pid), false
-		for _, s := range slices.Concat(byMark[m.task()], bySession[session]) {
+		for _, s := range slices.Concat(byMark[m.Task()], bySession[session]) {
 			if n := len(s.found); n > 0 && s.found[n-1].pid == pid || !s.tree.holds(pid, session, m) {
 				continue
 			}

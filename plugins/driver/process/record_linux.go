@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 // format is that of records and handles.
@@ -35,14 +36,14 @@ var (
 
 // handle is enough to find a task again when its record is lost.
 type handle struct {
-	Format    int        `json:"format"`
-	ID        string     `json:"id"`
-	PID       int        `json:"pid"`
-	Start     uint64     `json:"start"` // in clock ticks since boot
-	Boot      string     `json:"boot"`
-	Mark      mark       `json:"mark"`
-	StartedAt time.Time  `json:"started_at"`
-	Logs      storedLogs `json:"logs"`
+	Format    int          `json:"format"`
+	ID        string       `json:"id"`
+	PID       int          `json:"pid"`
+	Start     uint64       `json:"start"` // in clock ticks since boot
+	Boot      string       `json:"boot"`
+	Mark      lineage.Mark `json:"mark"`
+	StartedAt time.Time    `json:"started_at"`
+	Logs      storedLogs   `json:"logs"`
 
 	// Key opens the config and environment in the record. The engine keeps the one
 	// and the driver the other, so that neither can read them alone.
@@ -59,11 +60,11 @@ type record struct {
 }
 
 type header struct {
-	Format    int        `json:"format"`
-	Boot      string     `json:"boot"`
-	Mark      mark       `json:"mark"`
-	StartedAt time.Time  `json:"started_at"`
-	Logs      storedLogs `json:"logs"`
+	Format    int          `json:"format"`
+	Boot      string       `json:"boot"`
+	Mark      lineage.Mark `json:"mark"`
+	StartedAt time.Time    `json:"started_at"`
+	Logs      storedLogs   `json:"logs"`
 
 	// What scripts need.
 	Name     string       `json:"name"`

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 // relay lets a sandboxed script signal its task, and nothing else.
@@ -24,7 +25,7 @@ import (
 // ever adds to what the sandbox allows, so a script gains nothing by evading it.
 type relay struct {
 	task   tree
-	script mark
+	script lineage.Mark
 }
 
 // notification is struct seccomp_notif.
@@ -70,7 +71,7 @@ func planRelay(c *child, pins *runtime.Pinner, socket uintptr) {
 }
 
 // startRelay serves a script that has just started, until none of its processes is left.
-func (t *task) startRelay(socket int, script mark) {
+func (t *task) startRelay(socket int, script lineage.Mark) {
 	listener, err := receiveFile(socket)
 	if err != nil {
 		t.s.log.Warn("a script will not be able to signal its task, as seccomp gave no listener", "id", t.id, "error", err)

@@ -13,6 +13,7 @@ import (
 	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 // runSuffix ends the name of a record that lasts as long as a call of Run.
@@ -26,7 +27,7 @@ func (s *supervisor) Run(ctx context.Context, spec driver.Task, c driver.Command
 		return driver.RunResult{}, err
 	}
 
-	record, m := s.recordPath(spec.ID)+runSuffix, newMark()
+	record, m := s.recordPath(spec.ID)+runSuffix, lineage.NewMark()
 	defer os.Remove(record)
 	child, err := s.startRun(spec, c, record, m, conn.stdio)
 	if err != nil {
@@ -53,7 +54,7 @@ func (s *supervisor) Run(ctx context.Context, spec driver.Task, c driver.Command
 	return driver.RunResult{}, err
 }
 
-func (s *supervisor) startRun(spec driver.Task, c driver.Command, record string, m mark, stdio [3]*os.File) (*proc.Handle, error) {
+func (s *supervisor) startRun(spec driver.Task, c driver.Command, record string, m lineage.Mark, stdio [3]*os.File) (*proc.Handle, error) {
 	spec.User = cmp.Or(spec.User, s.defaultUser)
 	command, err := s.command(spec)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/reconcile/reconcile/plugins/capped"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 const maxScriptOutput = 4096
@@ -44,7 +45,7 @@ func (s *supervisor) runInside(ctx context.Context, id string, argv []string, co
 	if t.exited() {
 		return none, errExited
 	}
-	m := t.handle.Mark.script(t.scripts.Add(1))
+	m := t.handle.Mark.Script(t.scripts.Add(1))
 	child, err := t.startInside(argv, m, conn)
 	if err != nil {
 		return none, err
@@ -69,7 +70,7 @@ func (s *supervisor) runInside(ctx context.Context, id string, argv []string, co
 	return driver.RunResult{Code: code, Signal: signal}, nil
 }
 
-func (t *task) startInside(argv []string, m mark, conn *connection) (*proc.Handle, error) {
+func (t *task) startInside(argv []string, m lineage.Mark, conn *connection) (*proc.Handle, error) {
 	spec, err := t.spec()
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 // program is a process to be started.
@@ -25,7 +26,7 @@ type program struct {
 	stdio     [3]*os.File
 	user      *syscall.Credential
 	userName  string
-	mark      mark
+	mark      lineage.Mark
 	sandbox   *Sandbox
 	binds     *bindMounts
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 // start starts a task of which there is no record.
@@ -26,7 +27,7 @@ func (s *supervisor) start(spec driver.Task) (_ *task, err error) {
 	}
 
 	t := s.newTask(handle{
-		Format: format, ID: spec.ID, Boot: s.boot, Mark: newMark(), Key: s.keyFor(spec.ID),
+		Format: format, ID: spec.ID, Boot: s.boot, Mark: lineage.NewMark(), Key: s.keyFor(spec.ID),
 		StartedAt: time.Now().UTC(), Logs: storeLogs(spec.Logs),
 	})
 	t.child = true

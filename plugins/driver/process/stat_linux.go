@@ -3,17 +3,14 @@ package process
 import (
 	"bytes"
 	"errors"
-	"os"
 	"strconv"
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 )
 
-// maxStat holds any /proc/PID/stat or /proc/PID/limits.
+// maxStat holds any /proc/PID/stat.
 const maxStat = 2048
 
 // stat is what is needed of /proc/PID/stat.
@@ -44,28 +41,11 @@ func (st stat) ignores(sig syscall.Signal) bool { return st.ignored>>(sig-1)&1 !
 
 func readStat(pid int) (stat, error) {
 	var buf [maxStat]byte
-	data, err := readProc(pid, "stat", buf[:])
+	data, err := proc.Read(pid, "stat", buf[:])
 	if err != nil {
 		return stat{}, err
 	}
 	return parseStat(data)
-}
-
-func readProc(pid int, name string, buf []byte) ([]byte, error) {
-	name = "/proc/" + strconv.Itoa(pid) + "/" + name
-	n := 0
-	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		n, err = unix.Read(fd, buf)
-		_ = unix.Close(fd)
-	}
-	switch {
-	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ESRCH):
-		return nil, proc.ErrNoProcess
-	case err != nil:
-		return nil, &os.PathError{Op: "read", Path: name, Err: err}
-	}
-	return buf[:n], nil
 }
 
 func parseStat(line []byte) (stat, error) {

@@ -260,7 +260,7 @@ func readsPipe(pid int) bool { return strings.HasPrefix(stdinOf(pid), "pipe:") }
 // is /dev/null for reading and writing. A job in the background gets it for reading only.
 func inForeground(pid int) bool {
 	var buf [maxStat]byte
-	info, _ := readProc(pid, "fdinfo/0", buf[:])
+	info, _ := proc.Read(pid, "fdinfo/0", buf[:])
 	_, rest, _ := strings.Cut(string(info), "flags:\t")
 	octal, _, _ := strings.Cut(rest, "\n")
 	flags, _ := strconv.ParseUint(octal, 8, 32)

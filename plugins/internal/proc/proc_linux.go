@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strconv"
 	"syscall"
 	"time"
 	"unsafe"
@@ -116,6 +117,24 @@ func (h *Handle) waitid(flags int) (syscall.WaitStatus, bool) {
 		return syscall.WaitStatus(child.status << 8), true
 	}
 	return syscall.WaitStatus(child.status), true
+}
+
+// Read reads the start of a file in /proc/PID into buf.
+func Read(pid int, name string, buf []byte) ([]byte, error) {
+	name = "/proc/" + strconv.Itoa(pid) + "/" + name
+	n := 0
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		n, err = unix.Read(fd, buf)
+		_ = unix.Close(fd)
+	}
+	switch {
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ESRCH):
+		return nil, ErrNoProcess
+	case err != nil:
+		return nil, &os.PathError{Op: "read", Path: name, Err: err}
+	}
+	return buf[:n], nil
 }
 
 // Peer returns the process that listens at the other end of a Unix socket.

@@ -30,6 +30,27 @@ func (c storedClient) equal(o storedClient) bool {
 	return c.Call == o.Call && c.PID == o.PID && slices.Equal(c.Marks, o.Marks)
 }
 
+// storedClients is a client and those that are just like it. The record is written whenever a
+// stream opens, and a process may have a hundred.
+type storedClients struct {
+	storedClient
+	More int `json:"more,omitempty"`
+}
+
+func (c storedClients) equal(o storedClients) bool {
+	return c.More == o.More && c.storedClient.equal(o.storedClient)
+}
+
+func addStored(all []storedClients, c storedClient) []storedClients {
+	for i := range all {
+		if c.equal(all[i].storedClient) {
+			all[i].More++
+			return all
+		}
+	}
+	return append(all, storedClients{storedClient: c})
+}
+
 // client outlasts its stream, as a process goes on using what it was sent. Its endpoint's lock guards it.
 type client struct {
 	storedClient
@@ -46,12 +67,14 @@ func (c *client) lacksKeys(m *Message) bool {
 }
 
 // expect adds the clients of the last engine, which now have their time to come back.
-func (e *Endpoint) expect(stored []storedClient) {
+func (e *Endpoint) expect(stored []storedClients) {
 	now := e.env.Now()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range stored {
-		e.clients = append(e.clients, &client{storedClient: c, leftAt: now})
+		for range 1 + c.More {
+			e.clients = append(e.clients, &client{storedClient: c.storedClient, leftAt: now})
+		}
 	}
 }
 
@@ -84,7 +107,7 @@ type census struct {
 	marks []resource.Mark
 
 	streams []resource.Stream
-	stored  []storedClient
+	stored  []storedClients
 	pending []*Stream // not yet admitted
 	next    time.Time // when time alone may change this
 }
@@ -93,7 +116,7 @@ func (e *Endpoint) census() census {
 	now := e.env.Now()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	all := census{streams: make([]resource.Stream, 0, len(e.clients)), stored: make([]storedClient, 0, len(e.clients))}
+	all := census{streams: make([]resource.Stream, 0, len(e.clients))}
 	for _, call := range calls {
 		if m := e.offer.messages[call]; m != nil {
 			all.marks = resource.MergeMarks(all.marks, m.marks)
@@ -111,7 +134,8 @@ func (e *Endpoint) census() census {
 		if m == nil || !slices.Equal(c.Marks, m.marks) {
 			all.marks = resource.MergeMarks(all.marks, c.holds(m, now))
 		}
-		all.stored, all.next = append(all.stored, c.storedClient), resource.Earliest(all.next, next)
+		all.stored = addStored(all.stored, c.storedClient)
+		all.next = resource.Earliest(all.next, next)
 	}
 	return all
 }

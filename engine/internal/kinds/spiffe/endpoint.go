@@ -192,7 +192,8 @@ func (s *Stream) Delivered() {
 	e.mu.Lock()
 	s.read = s.sent
 	s.client.Marks, s.client.has, s.client.behindSince = s.read.marks, s.read.summary, time.Time{}
-	// One pass does for all the streams of an update: the last of them asks for it, or else it comes when that one lags.
+	// One pass of the node does for all the streams of an update, so only the last to read it asks
+	// for one. If that stream never reads, the pass comes when it is due to be reported as lagging.
 	last := !slices.ContainsFunc(e.clients, func(c *client) bool { return c.stream != nil && now.Before(c.behindSince.Add(lagAfter)) })
 	e.mu.Unlock()
 	if last {

@@ -155,7 +155,9 @@ func (f *federation) fetch(ctx context.Context, p *loop.Pass) error {
 	if err == nil {
 		err = f.take(text)
 	}
-	if f.byHand, f.record.TriedAt, f.record.Failed = false, f.env.Now(), err != nil; err != nil {
+	f.byHand = false
+	f.record.TriedAt, f.record.Failed = f.env.Now(), err != nil
+	if err != nil {
 		err = fmt.Errorf("fetching the bundle of %s: %w", f.domain, err)
 	}
 	if f.output == nil {

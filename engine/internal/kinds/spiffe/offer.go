@@ -76,11 +76,15 @@ func newOffer(spec *jobspec.SPIFFE, from sources) (*offer, error) {
 	}
 	maps.Copy(o.bundles, from.foreign)
 	o.bundles[o.domain] = own
-	if err := o.addX509(chain, pair.Key, from.leaf.Marks); err != nil || from.keys == nil {
-		return o, err
+	if err := o.addX509(chain, pair.Key, from.leaf.Marks); err != nil {
+		return nil, err
 	}
-	if own.refresh = refreshHint(from.keys.Notice); from.ca != nil {
-		own.refresh = refreshHint(from.keys.Notice, from.ca.Notice)
+	if from.keys == nil {
+		return o, nil
+	}
+	own.refresh = refreshHint(from.keys.Notice)
+	if from.ca != nil {
+		own.refresh = min(own.refresh, refreshHint(from.ca.Notice))
 	}
 	return o, o.addJWT(from.keys)
 }

@@ -127,12 +127,10 @@ func (s *Sockets) bundleOf(domain string) (all *bundle) {
 // refreshHint returns how often another trust domain should fetch a bundle whose keys are
 // published for some time before they sign. Federation asks for three fetches in that time,
 // and the fourth allows for a rotation that begins late.
-func refreshHint(notices ...time.Duration) time.Duration {
+func refreshHint(notice time.Duration) time.Duration {
 	hint := defaultRefresh / 2
-	for _, notice := range notices {
-		if notice > 0 {
-			hint = min(hint, notice/4)
-		}
+	if notice > 0 {
+		hint = min(hint, notice/4)
 	}
 	return max(hint.Truncate(time.Second), time.Second)
 }

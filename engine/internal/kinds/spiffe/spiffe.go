@@ -28,7 +28,7 @@ const recordPrefix = "socket/"
 // record is what the next engine must know of a socket.
 type record struct {
 	// Clients keep what they were sent, and come back for more.
-	Clients []storedClient `json:"clients,omitempty"`
+	Clients []storedClients `json:"clients,omitempty"`
 
 	// Files has the last good content of each file that a federate block names, by its path.
 	Files map[string][]byte `json:"files,omitempty"`
@@ -111,7 +111,8 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	add(&result, foreign.result)
 	add(&result, loop.Result{Err: errors.Join(listenErr, storeErr)})
 	add(&result, n.reportLag(e, clients))
-	result.Output = n.publish(leaf, clients, e.listener == nil || listenErr != nil || keys.Value == nil || len(foreign.bundles) < len(n.spec.Federations))
+	incomplete := e.listener == nil || listenErr != nil || keys.Value == nil || len(foreign.bundles) < len(n.spec.Federations)
+	result.Output = n.publish(leaf, clients, incomplete)
 	return result
 }
 
@@ -122,7 +123,8 @@ func add(to *loop.Result, r loop.Result) {
 		to.Err = errors.Join(to.Err, r.Err)
 	}
 	to.Waiting = slices.Concat(to.Waiting, r.Waiting)
-	if to.WakeBy(r.WakeAt); !r.WakeAt.IsZero() && to.WakeAt.Equal(r.WakeAt) {
+	to.WakeBy(r.WakeAt)
+	if !r.WakeAt.IsZero() && to.WakeAt.Equal(r.WakeAt) {
 		to.Renewal = false
 	}
 }
@@ -146,7 +148,7 @@ func (n *node) load(e *Endpoint) error {
 }
 
 func (n *node) save(e *Endpoint, r record) error {
-	if slices.EqualFunc(r.Clients, e.stored.Clients, storedClient.equal) && maps.EqualFunc(r.Files, e.stored.Files, bytes.Equal) {
+	if slices.EqualFunc(r.Clients, e.stored.Clients, storedClients.equal) && maps.EqualFunc(r.Files, e.stored.Files, bytes.Equal) {
 		return nil
 	}
 	err := n.env.Store.Put(recordPrefix+string(n.address), r)

@@ -13,16 +13,32 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/reconcile/reconcile/plugins/driver/process"
+	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 // securityHeader keeps a program that can be made to send requests from being pointed at its socket.
 const securityHeader = "workload.spiffe.io"
 
 // startPatience is how long a call waits for the engine to hear of the process that it has just started.
-const startPatience = 5 * time.Second
+const startPatience = 30 * time.Second
 
 var errOtherTask = status.Error(codes.PermissionDenied, "this socket is for the processes of another task")
+
+// call is one that was under way when it was last looked at.
+type call struct {
+	task lineage.Mark
+	done <-chan struct{}
+}
+
+func (c call) hasEnded() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
 
 // countCall runs before a call has a goroutine, which one that never sends its request would keep.
 func countCall(ctx context.Context, _ *tap.Info) (context.Context, error) {
@@ -30,14 +46,17 @@ func countCall(ctx context.Context, _ *tap.Info) (context.Context, error) {
 	s := c.socket
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.calls.take(c, maxCalls) {
+	s.calls = slices.DeleteFunc(s.calls, call.hasEnded)
+	var underWay int
+	for _, other := range s.calls {
+		if other.task == c.lineage.Task {
+			underWay++
+		}
+	}
+	if underWay >= maxCalls {
 		return nil, status.Errorf(codes.ResourceExhausted, "a task may have %d calls under way", maxCalls)
 	}
-	context.AfterFunc(ctx, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.calls.release(c)
-	})
+	s.calls = append(s.calls, call{c.lineage.Task, ctx.Done()})
 	return ctx, nil
 }
 
@@ -49,10 +68,10 @@ func guardCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle
 }
 
 func guardStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	if err := guard(stream.Context()); err != nil {
+	if err := aside(func() error { return guard(stream.Context()) }); err != nil {
 		return err
 	}
-	return handle(service, stream)
+	return handle(service, shallowStream{stream})
 }
 
 func guard(ctx context.Context) error {
@@ -73,15 +92,14 @@ func (c *conn) authorise(ctx context.Context) error {
 	var timeout <-chan time.Time
 	for {
 		task, changed := c.socket.endpoint.Process()
-		// Only the container can reach its socket. And a process of no task that has got this far
-		// could read the task's files too, but under exec that may be a task on a host with no marks.
-		if task.Container || (c.lineage.Task() == 0 && (!task.Confined || c.uid == 0 || c.uid == os.Geteuid())) {
+		if c.needsNoProof(task) {
 			return nil
 		}
-		if own, err := process.LineageOf(task.PID); err == nil && own.SameTask(c.lineage) {
+		if own, err := lineage.Of(task.PID); err == nil {
+			if !own.SameTask(c.lineage) {
+				return errOtherTask
+			}
 			return nil
-		} else if err == nil {
-			return errOtherTask
 		}
 		if timeout == nil {
 			timeout = time.After(startPatience)
@@ -94,4 +112,18 @@ func (c *conn) authorise(ctx context.Context) error {
 			return status.FromContextError(ctx.Err()).Err()
 		}
 	}
+}
+
+// needsNoProof reports whether it is enough that the caller could open the socket.
+func (c *conn) needsNoProof(task spiffe.Process) bool {
+	switch {
+	case task.Container:
+		return true // nothing else on the host can reach its socket
+	case c.lineage.Task != 0:
+		return false
+	case task.Confined:
+		// On a host with no room for marks, any other user's process may be another task under exec.
+		return c.uid == 0 || c.uid == os.Geteuid()
+	}
+	return true // a process of no task that has got this far could read the task's files too
 }

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,7 +35,16 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// The test binary is also a process that connects and ends.
+func TestMain(m *testing.M) {
+	if len(os.Args) == 3 && os.Args[1] == "dial" {
+		if _, err := net.Dial("unix", os.Args[2]); err != nil {
+			syscall.Exit(1)
+		}
+		syscall.Exit(0) // os.Exit lingers for a second under the race detector
+	}
+	goleak.VerifyTestMain(m)
+}
 
 const address = "j/g.0/t/spiffe"
 
@@ -45,6 +56,7 @@ type rig struct {
 	job     *jobspec.Job
 	task    *resource.Task
 	sockets *spiffe.Sockets
+	network *Network
 	stop    func()
 
 	mu    sync.Mutex
@@ -87,6 +99,7 @@ func (r *rig) start() {
 	r.env.Shared, err = shared.OpenEmbedded(r.env.Store, r.loop.Poke)
 	must.NoError(r.t, err)
 	network := New()
+	r.network = network
 	r.sockets = spiffe.NewSockets(r.env, network, r.loop.Poke)
 	node := spiffe.Kind(r.sockets).Declare(r.task.Spec)[0].NewNode(r.env, r.task, address)
 	r.loop.Apply(append(tokenkey.Nodes(r.env, []*jobspec.Job{job}, 24*time.Hour), signer.New(r.env, job.Signers[0]), loop.Spec{Address: address, Kind: "spiffe", Node: node}))

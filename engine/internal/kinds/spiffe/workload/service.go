@@ -49,7 +49,8 @@ func follow(call spiffe.Call, to grpc.ServerStream) error {
 		return err
 	}
 	defer stream.Close()
-	for first := true; ; {
+	first := true
+	for {
 		select {
 		case <-ctx.Done():
 			return status.FromContextError(ctx.Err()).Err()
@@ -59,25 +60,25 @@ func follow(call spiffe.Call, to grpc.ServerStream) error {
 		if m == nil {
 			continue
 		}
-		err := c.deliver(to, m.Bytes)
+		p := &parcel{message: m.Bytes, written: make(chan struct{})}
+		if err := to.SendMsg(p); err != nil {
+			return err
+		}
+		err := c.awaitRead(ctx, p)
 		// A client that polls hangs up on its answer, too soon for it to be seen reading.
 		if err == nil || (first && status.Code(err) == codes.Canceled) {
 			stream.Delivered()
 		}
-		if first = false; err != nil {
+		if err != nil {
 			return err
 		}
+		first = false
 	}
 }
 
-// deliver returns when the client has read a message. SendMsg says only that gRPC has queued it,
+// awaitRead returns when the client has read a message. SendMsg says only that gRPC has queued it,
 // and the socket's buffer would take hundreds for a process that is frozen.
-func (c *conn) deliver(to grpc.ServerStream, message []byte) error {
-	ctx := to.Context()
-	p := &parcel{message: message, written: make(chan struct{})}
-	if err := to.SendMsg(p); err != nil {
-		return err
-	}
+func (c *conn) awaitRead(ctx context.Context, p *parcel) error {
 	select {
 	case <-p.written:
 	case <-ctx.Done():

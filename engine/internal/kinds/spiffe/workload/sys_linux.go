@@ -3,6 +3,7 @@ package workload
 import (
 	"errors"
 	"net"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,6 +28,27 @@ func peerOf(c *net.UnixConn) (pid, uid int, err error) {
 		return err
 	})
 	return pid, uid, err
+}
+
+// checkPeerLives fails if the process that made a connection has ended. Linux tells that from 6.5 on.
+func checkPeerLives(c *net.UnixConn) error {
+	return control(c, func(fd int) error {
+		pidfd, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEERPIDFD)
+		if errors.Is(err, unix.ENOPROTOOPT) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer unix.Close(pidfd)
+		for {
+			ended, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
+			if ended > 0 {
+				return os.ErrProcessDone
+			} else if !errors.Is(err, unix.EINTR) {
+				return err
+			}
+		}
+	})
 }
 
 // isDrained reports whether the other end has read all that was written to it.

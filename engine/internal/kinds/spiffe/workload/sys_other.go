@@ -9,4 +9,6 @@ import (
 
 func peerOf(*net.UnixConn) (pid, uid int, err error) { return 0, 0, errors.ErrUnsupported }
 
+func checkPeerLives(*net.UnixConn) error { return errors.ErrUnsupported }
+
 func isDrained(*net.UnixConn) (bool, error) { return false, errors.ErrUnsupported }

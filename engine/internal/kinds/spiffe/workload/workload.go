@@ -15,7 +15,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/jobspec"
-	"github.com/reconcile/reconcile/plugins/driver/process"
+	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
 const (
@@ -45,6 +45,7 @@ func newServer() *grpc.Server {
 		// Buffers would be most of what an idle stream costs. And with none for writes, a message
 		// that gRPC has let go of is in the socket.
 		grpc.ReadBufferSize(0), grpc.WriteBufferSize(0),
+		grpc.HeaderTableSize(0), // most connections make one call, and would keep its headers for good
 		grpc.StaticStreamWindowSize(maxRequest), grpc.StaticConnWindowSize(maxRequest),
 		grpc.WaitForHandlers(true),
 	)
@@ -55,7 +56,7 @@ func newServer() *grpc.Server {
 
 // Listen implements [spiffe.Network].
 func (n *Network) Listen(e *spiffe.Endpoint, t *resource.Task) (spiffe.Listener, error) {
-	s := &socket{network: n, endpoint: e, conns: map[*conn]bool{}, connections: tally{}, calls: tally{}}
+	s := &socket{network: n, endpoint: e, conns: map[*conn]bool{}, connections: map[lineage.Mark]int{}}
 	if _, err := s.Ensure(t); err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func (n *Network) serve(s *socket, file *taskdir.Socket) {
 
 // Runs implements [spiffe.Network].
 func (*Network) Runs(pid int) bool {
-	_, err := process.LineageOf(pid)
+	_, err := lineage.Of(pid)
 	return err == nil || pid == 0 // which is a process that this one cannot see
 }
 
@@ -105,24 +106,9 @@ type socket struct {
 	mu    sync.Mutex
 	conns map[*conn]bool // nil once closed
 
-	connections, calls tally
-}
-
-// tally counts by the task that calls, so that one task cannot use up what another may have.
-type tally map[uint64]int
-
-func (t tally) take(c *conn, limit int) bool {
-	if t[c.lineage.Task()] >= limit {
-		return false
-	}
-	t[c.lineage.Task()]++
-	return true
-}
-
-func (t tally) release(c *conn) {
-	if t[c.lineage.Task()]--; t[c.lineage.Task()] == 0 {
-		delete(t, c.lineage.Task())
-	}
+	// These go by the task that calls, so that one task cannot use up what another may have.
+	connections map[lineage.Mark]int
+	calls       []call
 }
 
 // Ensure implements [spiffe.Listener].
@@ -162,10 +148,11 @@ func (s *socket) Close() {
 func (s *socket) add(c *conn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.conns == nil || !s.connections.take(c, maxConnections) {
+	if s.conns == nil || s.connections[c.lineage.Task] >= maxConnections {
 		return false
 	}
 	s.conns[c] = true
+	s.connections[c.lineage.Task]++
 	return true
 }
 
@@ -174,7 +161,10 @@ func (s *socket) remove(c *conn) {
 	defer s.mu.Unlock()
 	if s.conns[c] {
 		delete(s.conns, c)
-		s.connections.release(c)
+		s.connections[c.lineage.Task]--
+		if s.connections[c.lineage.Task] == 0 {
+			delete(s.connections, c.lineage.Task)
+		}
 	}
 }
 
@@ -191,10 +181,7 @@ func (l listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		c := &conn{Conn: raw, unix: raw, socket: l.socket}
-		if c.pid, c.uid, err = peerOf(raw); err == nil && c.pid != 0 {
-			c.lineage, err = process.LineageOf(c.pid)
-		}
-		if err == nil && l.socket.add(c) {
+		if c.identify() == nil && l.socket.add(c) {
 			return c, nil
 		}
 		_ = raw.Close()
@@ -208,7 +195,18 @@ type conn struct {
 	socket *socket
 
 	pid, uid int
-	lineage  process.Lineage
+	lineage  lineage.Lineage
+}
+
+func (c *conn) identify() (err error) {
+	if c.pid, c.uid, err = peerOf(c.unix); err != nil || c.pid == 0 {
+		return err
+	}
+	if c.lineage, err = lineage.Of(c.pid); err != nil {
+		return err
+	}
+	// A connection outlives the process that made it, whose PID may by now be another's.
+	return checkPeerLives(c.unix)
 }
 
 func (c *conn) RemoteAddr() net.Addr { return c }

@@ -102,7 +102,12 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 	// File modes keep only another, unprivileged user from the engine's sockets. The rest get
 	// no Unix sockets, unless they need their own and Landlock can tell that from the others.
 	anySocket := p.unixSockets || launch.UID != 0 && launch.UID != os.Geteuid()
-	ownSockets := !anySocket && p.workloadAPI && abi >= socketABI
+	ownSockets := !anySocket && p.workloadAPI != "" && abi >= socketABI
+	if !anySocket && !ownSockets && !launch.Script && p.ownsWorkloadAPI() {
+		return process.Sandbox{}, driver.Errorf(driver.ErrFatal, "the task could not reach its SPIFFE socket: it runs as root or as the engine's user, "+
+			"and this kernel cannot open that socket to it without the engine's too (it has Landlock %d, and that takes %d); "+
+			"run the engine as root and the task as another user, or set unix_sockets = true, which lets the task escape its sandbox", abi, socketABI)
+	}
 	filter, err := seccompFilter(abi, anySocket || ownSockets)
 	if err != nil {
 		return process.Sandbox{}, err
@@ -127,6 +132,15 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 		return process.Sandbox{}, errors.Join(err, r.file.Close())
 	}
 	return process.Sandbox{Ruleset: r.file, Filter: filter, RelaySignals: abi >= scopeABI}, nil
+}
+
+// ownsWorkloadAPI reports whether that socket is in the task's directories, where a spiffe block puts it.
+func (p policy) ownsWorkloadAPI() bool {
+	socket, err := filepath.EvalSymlinks(strings.TrimPrefix(p.workloadAPI, "unix://"))
+	return err == nil && slices.ContainsFunc(p.own, func(dir string) bool {
+		dir, err := filepath.EvalSymlinks(dir)
+		return err == nil && within(socket, dir)
+	})
 }
 
 func (p policy) fill(r ruleset, launch process.Launch) error {

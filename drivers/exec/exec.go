@@ -5,7 +5,6 @@ package exec
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -58,15 +57,21 @@ func command(task driver.Task) (process.Command, error) {
 	if err != nil {
 		return process.Command{}, err
 	}
-	p := policy{own: []string{task.Dir, task.AllocDir}, unveiled: unveiled, unixSockets: c.UnixSockets, workloadAPI: sets(task, "SPIFFE_ENDPOINT_SOCKET")}
+	p := policy{own: []string{task.Dir, task.AllocDir}, unveiled: unveiled, unixSockets: c.UnixSockets}
+	p.workloadAPI, _ = lookupEnv(task, "SPIFFE_ENDPOINT_SOCKET")
 	cmd := process.Command{Path: c.Command, Args: c.Args, Dir: c.WorkDir, Confine: p.confine}
 	// Programs would otherwise try /tmp, which is closed.
-	if !sets(task, "TMPDIR") {
+	if _, set := lookupEnv(task, "TMPDIR"); !set {
 		cmd.Env = []string{"TMPDIR=" + filepath.Join(task.Dir, "tmp")}
 	}
 	return cmd, nil
 }
 
-func sets(task driver.Task, variable string) bool {
-	return slices.ContainsFunc(task.Env, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
+func lookupEnv(task driver.Task, name string) (value string, set bool) {
+	for _, entry := range task.Env {
+		if value, set = strings.CutPrefix(entry, name+"="); set {
+			return value, true
+		}
+	}
+	return "", false
 }

@@ -73,6 +73,7 @@ type world struct {
 	self   string // the test binary
 	client *host.Client
 	tasks  int
+	env    []string // for each task from now on
 }
 
 func newWorld(t *testing.T) *world {
@@ -133,7 +134,7 @@ func (w *world) task(user, script string, c config) driver.Task {
 	id := strconv.Itoa(w.tasks)
 	w.tasks++
 	return driver.Task{
-		ID: id, User: user, Config: raw, Env: []string{"PATH=/usr/bin:/bin", "ROOT=" + w.root},
+		ID: id, User: user, Config: raw, Env: append([]string{"PATH=/usr/bin:/bin", "ROOT=" + w.root}, w.env...),
 		Dir: w.path("data/task"), AllocDir: w.path("data/alloc"), Logs: driver.Logs{Dir: w.path("data/logs/" + id)},
 	}
 }

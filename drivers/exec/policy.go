@@ -13,8 +13,8 @@ type policy struct {
 	unveiled    []grant
 	unixSockets bool
 
-	// workloadAPI says that the task has a SPIFFE socket in its own directories.
-	workloadAPI bool
+	// workloadAPI is the address of the task's SPIFFE socket, if it has one.
+	workloadAPI string
 }
 
 // grant opens a file, or a folder and all below it. Its modes are r to read, w to

@@ -5,6 +5,7 @@ package exec
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"strconv"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
 
+	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/driver/drivertest"
 )
 
@@ -75,6 +77,37 @@ func TestWhatDiffersWithOldVersionsOfLandlock(t *testing.T) {
 
 func TestWithoutScopesATaskCannotSignalEveryone(t *testing.T) {
 	newWorldOf(t, scopeABI-1).cannot(engineUser, "kill -0 -1", config{})
+}
+
+// giveWorkloadAPI names a socket as the engine does one whose path is long, and returns a script that dials it.
+func (w *world) giveWorkloadAPI(name string) string {
+	must.NoError(w.t, os.Chmod(w.listen("unix", w.path(name)), 0o777))
+	must.NoError(w.t, os.RemoveAll(w.path("link")))
+	must.NoError(w.t, os.Symlink(w.path(name), w.path("link")))
+	w.env = []string{"SPIFFE_ENDPOINT_SOCKET=unix://" + w.path("link")}
+	return "./tool dial unix $ROOT/link"
+}
+
+func TestTaskOfTheEnginesUserReachesItsSPIFFESocketAndNoOther(t *testing.T) {
+	w := newWorldOf(t, socketABI)
+	w.can(engineUser, w.giveWorkloadAPI("data/task/secrets/spiffe.sock"), config{})
+	w.cannot(engineUser, w.giveWorkloadAPI("data/neighbour/secrets/spiffe.sock"), config{})
+}
+
+func TestTaskThatCouldNotReachItsSPIFFESocketIsRefused(t *testing.T) {
+	w := newWorldOf(t, 1)
+	dial := w.giveWorkloadAPI("data/task/secrets/spiffe.sock")
+	_, err := w.client.Start(t.Context(), w.task(engineUser, dial, config{}))
+	must.ErrorIs(t, err, driver.ErrFatal)
+	must.ErrorContains(t, err, "could not reach its SPIFFE socket")
+	must.ErrorContains(t, err, "unix_sockets = true")
+
+	w.can(engineUser, dial, config{UnixSockets: true})
+	if os.Geteuid() == 0 {
+		w.can("", dial, config{})
+	}
+	// A variable of the job's own, for some other server, keeps no task from starting.
+	w.cannot(engineUser, w.giveWorkloadAPI("srv/agent.sock"), config{})
 }
 
 func TestConformanceWithTheFirstVersionOfLandlock(t *testing.T) {

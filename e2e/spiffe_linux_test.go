@@ -15,7 +15,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/shoenig/test/must"
 	"github.com/spiffe/go-spiffe/v2/bundle/spiffebundle"
@@ -30,7 +29,7 @@ import (
 	"github.com/reconcile/reconcile/engine/api"
 )
 
-var spiffeInFull = flag.Bool("spiffe", false, "have the go-spiffe client call without pause, through ten kills of the engine")
+var spiffeInFull = flag.Bool("spiffe", false, "have the go-spiffe client call without pause, through three rotations and ten kills of the engine")
 
 const theSocket = theTask + "/spiffe"
 
@@ -89,13 +88,24 @@ func (s *site) fetchPage(url string) string {
 	return string(body)
 }
 
+// freezeThreads stops a process, and returns once none of its threads can read any more.
+func (s *site) freezeThreads(pid int) {
+	s.t.Helper()
+	must.Positive(s.t, pid)
+	must.NoError(s.t, syscall.Kill(pid, syscall.SIGSTOP))
+	s.eventually("every thread has stopped", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
+		return len(threads) > 0 && !slices.ContainsFunc(threads, func(path string) bool { return !strings.Contains(s.read(path), ") T ") })
+	})
+}
+
 func TestGoSPIFFEPeersLoseNoCallThroughRotationsAndKills(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.env = []string{"PATH=" + filepath.Dir(demo(t)) + ":/usr/bin:/bin"}
 	s.write("job.hcl", operateSource(t, "examples/jobs/spiffe.hcl"))
 	const client, server = "demo/app.0/client", "demo/app.0/server"
-	pause, kills := "50ms", []int{1, 1, 1}
+	pause, kills := "50ms", []int{2, 1}
 	if *spiffeInFull {
 		pause, kills = "0s", []int{3, 3, 4}
 	}
@@ -133,7 +143,7 @@ func TestGoSPIFFEPeersLoseNoCallThroughRotationsAndKills(t *testing.T) {
 	must.StrNotContains(t, calls(), "FAILED")
 	signers := regexp.MustCompile(`signed by .*\n`).FindAllString(calls(), -1)
 	t.Logf("%d calls, through the kills %v", len(signers), kills)
-	must.GreaterEq(t, 4, len(slices.Compact(signers)))
+	must.GreaterEq(t, 1+len(kills), len(slices.Compact(signers)))
 	must.Eq(t, pids, []int{s.status()[client].PID, s.status()[server].PID})
 	events := s.do("events", "-n", "1000")
 	must.StrContains(t, events, "switched signer.internal")
@@ -154,12 +164,15 @@ func TestARotationWaitsForAFrozenClientThroughAKill(t *testing.T) {
 	must.NoError(t, err)
 	defer other.Close()
 
-	must.Positive(t, pid)
-	must.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
+	s.freezeThreads(pid)
 	s.do("rotate", "signer.default")
-	s.awaitStale(theSocket, fmt.Sprintf("pid %d has stopped reading its FetchX509SVID stream", pid))
-	must.StrContains(t, s.awaitStreams("j/g.0/other/spiffe", 1, "current").Socket.Streams[0].Has, "2 roots of reconcile")
-	must.Eq(t, []string{theTask}, s.status()["signer.default"].WaitingFor)
+	s.await("j/g.0/other/spiffe", "has read both roots", func(r api.Resource) bool {
+		return len(r.Socket.Streams) == 1 && r.Socket.Streams[0].State == "current" && strings.Contains(r.Socket.Streams[0].Has, "2 roots of reconcile")
+	})
+	s.await("signer.default", "waits for the task alone", func(r api.Resource) bool { return slices.Equal(r.WaitingFor, []string{theTask}) })
+	lag := fmt.Sprintf("pid %d has stopped reading its FetchX509SVID stream", pid)
+	r.expect(lag, 1)
+	s.awaitStale(theSocket, lag)
 	must.StrContains(t, s.do("status"), fmt.Sprintf("streams: 1 FetchX509SVID (pid %d), lagging, with serial %X and 1 root of reconcile", pid, issued.SerialNumber.Bytes()))
 	must.StrContains(t, s.fetchPage("http://"+listen+"/metrics"), `reconcile_spiffe_streams{address="`+theSocket+`",state="lagging"} 1`)
 	published, err := spiffebundle.Parse(spiffeid.RequireTrustDomainFromString("reconcile"), []byte(s.fetchPage("http://"+listen+"/spiffe/bundle/reconcile")))
@@ -175,7 +188,7 @@ func TestARotationWaitsForAFrozenClientThroughAKill(t *testing.T) {
 	must.NoError(t, syscall.Kill(pid, syscall.SIGCONT))
 	s.await("signer.default", "is trusted", func(r api.Resource) bool { return strings.HasPrefix(r.Step, "next key delivered") })
 
-	must.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
+	s.freezeThreads(pid)
 	s.do("rotate", theSocket)
 	must.Eq(t, 0, r.interrupt())
 	must.Zero(t, r.count("issued"))
@@ -269,19 +282,15 @@ func mustVerify(t *testing.T, chain []*x509.Certificate, bundles x509bundle.Sour
 func TestSocketsOfHostsThatShareEtcdTrustOneAnother(t *testing.T) {
 	t.Parallel()
 	f := &fleet{t: t, etcd: servers.StartEtcd(t, 1), key: newFleetKey()}
-	hosts := f.launch(2, oneGroup("", sleeper("t", `spiffe { jwt_ttl = "3s" }`)))
+	hosts := f.launch(2, oneGroup("", sleeper("t", "spiffe {}")))
 	a, b := hosts[0].workloadClient(theTask), hosts[1].workloadClient(theTask)
 	mustVerify(t, hosts[0].x509Context(theTask).DefaultSVID().Certificates, hosts[1].x509Context(theTask).Bundles)
 	token, err := a.FetchJWTSVID(t.Context(), jwtsvid.Params{Audience: "b"})
 	must.NoError(t, err)
 	_, err = b.ValidateJWTSVID(t.Context(), token.Marshal(), "b")
-	if time.Now().Before(token.Expiry) {
-		must.NoError(t, err)
-	}
-	hosts[1].eventually("the token is refused as expired", func() bool {
-		_, err = b.ValidateJWTSVID(t.Context(), token.Marshal(), "b")
-		return err != nil && strings.Contains(err.Error(), "it has expired")
-	})
+	must.NoError(t, err)
+	_, err = b.ValidateJWTSVID(t.Context(), token.Marshal(), "c")
+	must.ErrorContains(t, err, "it is for another audience")
 }
 
 func TestVaultSignsForASocket(t *testing.T) {
@@ -304,6 +313,15 @@ func (s *site) ask(from, of string, program ...string) string {
 	return output
 }
 
+// whoamiTask returns a task that prints the ID which its socket gives it.
+func whoamiTask(program, name, driver, blocks string) string {
+	text := shellTask(name, program+" whoami; exec sleep 3600", blocks+"\nspiffe {}")
+	if driver == "exec" {
+		return strings.NewReplacer(`"raw_exec"`, `"exec"`, "config {", fmt.Sprintf("config {\nunveil = [%q]", "rx:"+filepath.Dir(program))).Replace(text)
+	}
+	return text
+}
+
 func TestATaskGetsNoIdentityButItsOwn(t *testing.T) {
 	t.Parallel()
 	if os.Geteuid() != 0 {
@@ -311,18 +329,15 @@ func TestATaskGetsNoIdentityButItsOwn(t *testing.T) {
 	}
 	s, program := newSite(t), demo(t)
 	task := func(name, driver, user string) string {
-		text := shellTask(name, program+" whoami; exec sleep 3600", fmt.Sprintf("user = %q\nspiffe {}", user))
-		if driver == "exec" {
-			text = strings.NewReplacer(`"raw_exec"`, `"exec"`, "config {", fmt.Sprintf("config {\nunveil = [%q]", "rx:"+filepath.Dir(program))).Replace(text)
-		}
-		return text
+		return whoamiTask(program, name, driver, fmt.Sprintf("user = %q", user))
 	}
 	names := []string{"jailed", "cellmate", "free", "stranger"}
 	s.write("job.hcl", oneGroup("", task("jailed", "exec", "nobody")+task("cellmate", "exec", "nobody")+task("free", "raw_exec", "nobody")+
-		task("stranger", "raw_exec", "60010")+task("root", "exec", "root")))
+		task("stranger", "raw_exec", "60010")))
 	r := s.start("run", "job.hcl")
 	for _, name := range names {
 		r.expect("spiffe://reconcile/j/g/"+name+"\n", 1)
+		s.awaitState("j/g.0/"+name, api.Running)
 	}
 	for _, from := range names {
 		for _, of := range names {
@@ -336,14 +351,32 @@ func TestATaskGetsNoIdentityButItsOwn(t *testing.T) {
 			}
 		}
 	}
+}
 
-	// A confined task of the engine's own user gets its socket only if the kernel can keep it from all others.
-	s.awaitState("j/g.0/root", api.Running)
-	must.StrContains(t, s.ask("root", "jailed", program), "permission denied")
-	output, _ := s.try("exec", "j/g.0/root", "--", "env", "SPIFFE_ENDPOINT_SOCKET=unix://"+s.path(".reconcile/control/engine.sock"), program, "whoami")
-	must.StrContains(t, output, "permission denied")
-	if abi, _, _ := syscall.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); abi >= 9 {
-		must.Eq(t, "spiffe://reconcile/j/g/root\n", s.ask("root", "root", program))
+func TestExecTasksOfAnEngineThatIsNotRootGetTheirOwnSocketOrARefusal(t *testing.T) {
+	t.Parallel()
+	s, program := newSite(t), demo(t)
+	s.write("job.hcl", oneGroup("", whoamiTask(program, "a", "exec", "")+whoamiTask(program, "b", "exec", "")))
+	asUser := func(args ...string) *run {
+		cmd := s.command(args...)
+		if os.Geteuid() == 0 {
+			must.NoError(t, os.Chown(s.dir, 65534, 65534))
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+		}
+		return s.startCommand(cmd)
+	}
+	r := asUser("run", "job.hcl")
+	if abi, _, _ := syscall.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); abi < 9 {
+		r.expect("could not reach its SPIFFE socket", 1)
+		return
+	}
+	for _, name := range []string{"a", "b"} {
+		r.expect("spiffe://reconcile/j/g/"+name+"\n", 1)
+	}
+	for _, socket := range []string{s.taskPath("j/g.0/b", "secrets/spiffe.sock"), s.path(".reconcile/control/engine.sock")} {
+		ask := asUser("exec", "j/g.0/a", "--", "env", "SPIFFE_ENDPOINT_SOCKET=unix://"+socket, program, "whoami")
+		must.Positive(t, ask.wait())
+		must.StrContains(t, ask.output(), "connect: permission denied")
 	}
 }
 

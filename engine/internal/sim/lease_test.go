@@ -131,11 +131,14 @@ func (w *world) releaseLeases(role string) {
 func (w *world) checkRevocation(l *lease) {
 	w.checked(heldLeasesLive)
 	replaced := slices.ContainsFunc(w.vault.leases, func(o *lease) bool { return o.holder == l.holder && o.token == l.token && o.issued.After(l.issued) })
+	readersEnded := slices.ContainsFunc(w.current().tasks, func(t instance) bool {
+		return w.processOf(t.address) == nil && slices.ContainsFunc(t.addresses, func(address string) bool { return w.slot(address).content.uses(l) })
+	})
 	for _, p := range w.running() {
 		for _, address := range slices.Sorted(maps.Keys(p.holds)) {
 			switch {
 			case !p.holds[address].uses(l), slices.Contains(p.unread, address) && !w.current().has(address):
-			case replaced && !w.current().has(address) && !w.leavesWith(address):
+			case (replaced || readersEnded) && !w.current().has(address) && !w.leavesWith(address):
 				w.excuse(neverToBeReplaced)
 			default:
 				w.violate(heldLeasesLive, "%s is revoked, and a process has it from %s", l.name, address)

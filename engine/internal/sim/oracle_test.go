@@ -292,7 +292,7 @@ func (w *world) checkStop(p *process) {
 	switch w.checked(noNeedlessAction); {
 	case w.stopping || w.mayStop[p.task] > p.born || w.isDismissed(p.task) || w.leaderless(p.task):
 	case w.mayBeDenied(loop.Address(p.task).Job()) && len(w.engine.Tasks.Denials()) > 0:
-	case p.deniedUnder != nil && (p.deniedUnder != w.engine || w.spec(p.task).delay > 0 && w.mayBeDenied(loop.Address(p.task).Job())):
+	case p.deniedUnder != nil && (p.deniedUnder != w.engine || w.spec(p.task).delay > 0 && w.open(p.cause)):
 	case slices.ContainsFunc(w.inputsOf(p.task), func(in input) bool { return in.mode == restart && w.changedFor(p, in.address(p.task)) }):
 	case w.edited[p.task] > max(p.born, w.recovered) && w.anyChangedSince(p):
 		w.excuse(decidedBeforeEdit)

@@ -189,6 +189,7 @@ func TestSeedsThatReachARareState(t *testing.T) {
 		"a lease is renewed after the clock was set back":          46270,
 		"a second key is revoked while a task is held in its stop": 46398,
 		"a secret is read again after its token was revoked":       52788,
+		"the clock is set back after a token was revoked":          72232,
 	} {
 		t.Run(name, func(t *testing.T) { must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken) })
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"flag"
 	"math/rand/v2"
 	"runtime/debug"
@@ -11,7 +12,7 @@ import (
 )
 
 var (
-	histories = flag.Uint64("histories", 0, "how many random histories to run; by default 1,000, or 100 with -short or -race")
+	histories = flag.Uint64("histories", 0, "how many random histories to run; by default 1,000, or 300 of rollouts")
 	firstSeed = flag.Uint64("first", 1, "the seed of the first history")
 	tracing   = flag.Bool("trace", false, "print all that happens in the directed tests")
 	onlySeed  = flag.Uint64("seed", 0, "replay the history with this seed, and print it")
@@ -20,11 +21,17 @@ var (
 const (
 	steps = 12
 
-	shortHistories = 100
-
 	// Parsing costs more than a history does, so this many seeds in a row share their jobs.
 	seedsPerFamily = 16
 )
+
+// sample returns how many histories to run, where a flag that is zero asks for the usual number.
+func sample(asked, usual, short uint64) uint64 {
+	if testing.Short() {
+		usual = short
+	}
+	return cmp.Or(asked, usual)
+}
 
 func TestRandomHistories(t *testing.T) {
 	if *onlySeed != 0 {
@@ -32,16 +39,12 @@ func TestRandomHistories(t *testing.T) {
 		must.NoError(t, w.broken)
 		return
 	}
-	if *histories == 0 {
-		if *histories = defaultHistories; testing.Short() {
-			*histories = shortHistories
-		}
-	}
+	count := sample(*histories, 1000, 100)
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var h historian
 	total := newTally()
 	var effects, crashes, actions, failures int
-	for seed := *firstSeed; seed < *firstSeed+*histories && failures < 20; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+count && failures < 20; seed++ {
 		w := h.live(seed, func(*world) {})
 		effects, crashes, actions = effects+w.effects, crashes+w.crashes, actions+len(w.actions)
 		if total.add(w.tally); w.broken != nil {
@@ -49,10 +52,10 @@ func TestRandomHistories(t *testing.T) {
 			t.Errorf("%v\nreplay: go test ./engine/internal/sim -run TestRandomHistories -seed %d", w.broken, seed)
 		}
 	}
-	t.Logf("%d histories: %d writes and driver calls, %d kills of the engine, %d starts, signals and scripts", *histories, effects, crashes, actions)
+	t.Logf("%d histories: %d writes and driver calls, %d kills of the engine, %d starts, signals and scripts", count, effects, crashes, actions)
 	t.Logf("\n%s", total)
 	// In a smaller sample, a few long outages decide the share.
-	if *histories >= 1000 {
+	if count >= 1000 {
 		must.Less(t, total.checks[trustFirst], 100*total.excusedOf(trustFirst), must.Sprint("under 1% of the trust checks may be excused"))
 	}
 }

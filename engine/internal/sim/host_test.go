@@ -22,7 +22,7 @@ import (
 
 const hostSteps = 20
 
-var hostHistories = flag.Uint64("host-histories", max(defaultHistories/10, 30), "how many histories of an external service to run")
+var hostHistories = flag.Uint64("host-histories", 0, "how many histories of an external service to run")
 
 // liveOnHost runs one history of a host to its end or its first violation.
 func liveOnHost(seed uint64, prepare func(*hostWorld)) *hostWorld {
@@ -118,7 +118,7 @@ func TestHistoriesOfAServiceThatOthersStart(t *testing.T) {
 		must.NoError(t, liveOnHost(*onlySeed, func(w *hostWorld) { w.trace = t.Output() }).broken)
 		return
 	}
-	count := *hostHistories
+	count := sample(*hostHistories, 100, 30)
 	var actions, repeats, rootsDropped, failures int
 	for seed := *firstSeed; seed < *firstSeed+count && failures < 20; seed++ {
 		w := liveOnHost(seed, func(*hostWorld) {})

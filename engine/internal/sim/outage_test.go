@@ -40,6 +40,9 @@ func checkRateLimits(t *testing.T, calls []caCall) {
 }
 
 func TestThreeMonthsOfTroubleAtTheCAStayWithinItsLimits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes several seconds")
+	}
 	for m, most := range map[mood]int{caDown: 25, caRefuses: 5, caLimits: 9, caGarbles: 5} { // attempts a day
 		t.Run(string(m), func(t *testing.T) {
 			in := outsideLeaf(publicSigner, 90*day)

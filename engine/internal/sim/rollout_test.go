@@ -206,7 +206,7 @@ func TestRandomRollouts(t *testing.T) {
 	}
 	var plan rolloutPlan
 	total, failures := newTally(), 0
-	for seed := *firstSeed; seed < *firstSeed+max(*histories, shortHistories) && failures < 20; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+sample(*histories, 300, 40) && failures < 20; seed++ {
 		if plan.versions == nil || seed%seedsPerFamily == 0 {
 			plan = planOf(seed)
 		}

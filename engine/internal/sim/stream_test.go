@@ -38,7 +38,7 @@ const (
 	leastPatience = 5 * time.Minute
 )
 
-var streamHistories = flag.Uint64("stream-histories", max(defaultHistories/50, 5), "how many histories of Workload API streams to run")
+var streamHistories = flag.Uint64("stream-histories", 0, "how many histories of Workload API streams to run")
 
 type streamCounts struct{ switches, checks, excused int }
 
@@ -333,14 +333,15 @@ func TestHistoriesOfStreams(t *testing.T) {
 		return
 	}
 	var total streamCounts
-	for seed, failures := *firstSeed, 0; seed < *firstSeed+*streamHistories && failures < 20; seed++ {
+	count := sample(*streamHistories, 20, 5)
+	for seed, failures := *firstSeed, 0; seed < *firstSeed+count && failures < 20; seed++ {
 		w := liveWithStreams(seed, func(*streamWorld) {})
 		if total = (streamCounts{total.switches + w.switches, total.checks + w.checks, total.excused + w.excused}); w.broken != nil {
 			failures++
 			t.Errorf("%v\nreplay: go test ./engine/internal/sim -run %s -seed %d", w.broken, t.Name(), seed)
 		}
 	}
-	t.Logf("%d histories: %d switches of a key, %d checks of a leaf, %d failed checks excused", *streamHistories, total.switches, total.checks, total.excused)
+	t.Logf("%d histories: %d switches of a key, %d checks of a leaf, %d failed checks excused", count, total.switches, total.checks, total.excused)
 	must.Positive(t, min(total.switches, total.checks))
 }
 

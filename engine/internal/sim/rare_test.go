@@ -190,6 +190,9 @@ func TestSeedsThatReachARareState(t *testing.T) {
 		"a second key is revoked while a task is held in its stop": 46398,
 		"a secret is read again after its token was revoked":       52788,
 		"the clock is set back after a token was revoked":          72232,
+		"a key is revoked while a stopped task starts again":       75898,
+		"a task leaves during a stop, with its driver paused":      76174,
+		"the engine dies just after it got a lease":                76209,
 	} {
 		t.Run(name, func(t *testing.T) { must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken) })
 	}

@@ -166,12 +166,15 @@ func (n *node) rest(p *loop.Pass, f facts) loop.Result {
 }
 
 func (n *node) vanish(p *loop.Pass) loop.Result {
-	writes := []store.Write{{Key: RecordPrefix + string(n.address)}}
-	if n.indexed.ID != "" {
-		writes = append(writes, store.Write{Key: n.indexed.indexKey(n.address)})
-	}
-	if err := n.env.Store.Apply(writes...); err != nil {
-		return loop.Result{Err: err}
+	// An engine that is stopping does not wait for a driver. The record has the next one clear up.
+	if n.record.Leftover == nil {
+		writes := []store.Write{{Key: RecordPrefix + string(n.address)}}
+		if n.indexed.ID != "" {
+			writes = append(writes, store.Write{Key: n.indexed.indexKey(n.address)})
+		}
+		if err := n.env.Store.Apply(writes...); err != nil {
+			return loop.Result{Err: err}
+		}
 	}
 	n.publish(p)
 	n.machine, n.loaded, n.indexed, n.published = machine{}, false, ref{}, nil

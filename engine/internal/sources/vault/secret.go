@@ -249,9 +249,13 @@ func (n *secret) update(ctx context.Context, p *loop.Pass, token loop.Input[reso
 		return resource.Blocked(token)
 	}
 	as, l := part[caller](token.Value.Answer.Text), &n.record.Lease
-	if l.Parent == as.ID && !token.Value.ExpiresAt.IsZero() {
-		l.ParentEnds = token.Value.ExpiresAt
+	noteParent := func() {
+		if l.Parent == as.ID && !token.Value.ExpiresAt.IsZero() {
+			l.ParentEnds = token.Value.ExpiresAt
+		}
 	}
+	noteParent()
+	defer noteParent() // for a new lease, before it is stored
 	// A token from before the vault block changed may renew, but may not ask for more.
 	outdated := token.Value.Outdated
 	if n.logsIn() && (token.Value.Expired(n.env.Now()) || n.refused == as.ID || (outdated && !l.tracked())) {

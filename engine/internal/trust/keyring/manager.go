@@ -117,7 +117,7 @@ func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Rin
 	var putOff bool
 	defer func() { m.byHand, m.revoke = m.byHand && putOff, m.revoke && putOff }()
 	m.Env.Shared.Watch(m.Address, m.Key, reportPrefix(m.Address), shared.Clocks)
-	h := holdings{subject: m.Address, busy: p.Busy, holders: sync.OnceValue(func() resource.Holders { return resource.PastAndPresentHoldersOf(p) })}
+	h := holdings{subject: m.Address, busy: p.Busy, holders: sync.OnceValue(func() resource.Holders { return holdersOf(p) })}
 
 	var ring Ring
 	for range maxSteps {

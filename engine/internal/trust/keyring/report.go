@@ -41,6 +41,18 @@ type holdings struct {
 	active *Key
 }
 
+// holdersOf takes nothing for known of a task that had ended and is now in a pass, as it
+// may be starting.
+func holdersOf(p *loop.Pass) resource.Holders {
+	holders := resource.PastAndPresentHoldersOf(p)
+	for i, t := range holders {
+		if t.Value != nil && t.Value.Ended && p.Busy(t.Address) {
+			holders[i].Value = nil
+		}
+	}
+	return holders
+}
+
 func reportPrefix(subject loop.Address) string { return shared.Reports + string(subject) + "/" }
 
 func peerReports(env *resource.Env, subject loop.Address) map[string]Report {

@@ -193,6 +193,7 @@ func TestSeedsThatReachARareState(t *testing.T) {
 		"a key is revoked while a stopped task starts again":       75898,
 		"a task leaves during a stop, with its driver paused":      76174,
 		"the engine dies just after it got a lease":                76209,
+		"an instance comes back while its poststop task starts":    98851,
 	} {
 		t.Run(name, func(t *testing.T) { must.NoError(t, (&historian{}).live(seed, func(*world) {}).broken) })
 	}

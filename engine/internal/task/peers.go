@@ -140,7 +140,8 @@ func (d *decision) gates() (waiting []string, err error) {
 		}
 	}
 	for _, cleanup := range d.def.order.cleanups {
-		if s := d.peer(cleanup.Task.Address); s.MayRun() || (s.Restarting && d.record.Resume == nil) || (s.Unknown && d.record.Started) {
+		mayBeStarting := d.record.Started && d.busy(cleanup.Task.Address)
+		if s := d.peer(cleanup.Task.Address); mayBeStarting || s.MayRun() || (s.Restarting && d.record.Resume == nil) || (s.Unknown && d.record.Started) {
 			waiting = append(waiting, string(cleanup.Task.Address))
 		}
 	}

@@ -78,11 +78,11 @@ type Resource struct {
 	Ports    map[string]int `json:"ports,omitempty"` // of the host, by label
 }
 
-// The parts of a [Resource] that a task fetches from a socket.
-type (
-	Socket = resource.Socket
-	Stream = resource.Stream
-)
+// Socket is the part of a [Resource] that a task fetches from a socket.
+type Socket = resource.Socket
+
+// Stream is one client of a [Socket].
+type Stream = resource.Stream
 
 // Credential reports whether a resource is something that was issued, and can be again.
 func (r Resource) Credential() bool { return !r.IssuedAt.IsZero() }

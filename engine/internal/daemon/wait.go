@@ -224,10 +224,10 @@ func (w *wait) judge(a loop.Address, t *awaited, m moment) verdict {
 		return reached(api.Removed)
 	case w.goal == untilDown:
 		return judgeStop(v, s)
-	case t.failure != "":
-		return failed(t.failure)
 	case !m.settled[a] && !m.finished:
 		return verdict{moving: s.Stopping || s.Leaving || (s.ProcessID != "" && len(s.Owed) > 0 && !s.RestartBlocked)}
+	case t.failure != "": // only now do its status and events show all that came of that
+		return failed(t.failure)
 	}
 	halted := v.Err != nil && event.ReasonOf(v.Err) == event.RollHalted
 	if w.goal == untilRolled && !t.touched {

@@ -12,14 +12,17 @@ import (
 const (
 	burstEvents = 100
 	burstQuiet  = time.Second
+
+	// gcPercent is below Go's 100, as an engine is mostly idle and its memory counts for more.
+	gcPercent = 70
 )
 
 // delayFirstCollection lets the heap grow to some 30 MiB before it is first collected,
 // which spares a start-up several collections. A GOGC of the user's stands.
 func delayFirstCollection() {
 	if os.Getenv("GOGC") == "" {
-		garbage := new([64]byte)
-		runtime.AddCleanup(garbage, func(usual int) { debug.SetGCPercent(usual) }, debug.SetGCPercent(800))
+		debug.SetGCPercent(800)
+		runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, gcPercent)
 	}
 }
 

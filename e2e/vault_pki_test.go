@@ -100,6 +100,7 @@ func TestVaultSignsOnceForAllInstancesWithTheirLogin(t *testing.T) {
 
 	r.kill()
 	v.run()
+	v.awaitState(theTask, api.Running)
 	v.do("reload")
 	v.awaitState(corpLeaf, api.Ready)
 	must.Eq(t, 1, v.proxy.count(vaultSign))

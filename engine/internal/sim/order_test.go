@@ -280,6 +280,10 @@ func (w *world) noteSpawn(p *process) {
 		}
 	}
 	delete(w.cleanupDue, p.task)
+	if w.engine != nil && w.mayBeDenied(loop.Address(p.task).Job()) && len(w.engine.Tasks.Denials()) > 0 {
+		p.deniedUnder = w.engine
+		w.noteCause(p)
+	}
 	// It may have been asked for before something that now calls for its stop.
 	if w.stopping || w.isDismissed(p.task) || w.leaderless(p.task) || max(w.mayStop[p.task], w.edited[p.task]) > p.born || w.anyChangedSince(p) {
 		w.noteCauseAt(p, w.tick())

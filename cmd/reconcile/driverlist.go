@@ -50,9 +50,9 @@ func listDrivers(ctx context.Context, c *cli.Command) error {
 	for _, f := range found {
 		d := listedDriver{Name: f.Name, Builtin: f.Builtin, Version: f.Info.Version}
 		can := f.Info.Capabilities
-		for i, has := range []bool{can.Signals, can.Scripts, can.Container} {
+		for i, has := range []bool{can.Signals, can.Scripts, can.Container, can.Mounts, can.Limits, can.Network} {
 			if has {
-				d.Can = append(d.Can, []string{"signals", "scripts", "container"}[i])
+				d.Can = append(d.Can, []string{"signals", "scripts", "container", "mounts", "limits", "network"}[i])
 			}
 		}
 		for _, o := range f.Info.Options {

@@ -147,6 +147,10 @@ type Capabilities struct {
 	// does. Stop is then given an empty signal, and not SIGTERM, if the job names none.
 	StopSignal bool
 
+	// Mounts, Limits and Network say that the driver heeds the fields of [Task] that
+	// have these names.
+	Mounts, Limits, Network bool
+
 	// External says that a task stands for a service that others start, and that the driver
 	// is a [Controller]. Start takes the service up and Stop lets go of it; neither touches
 	// it. The task lasts through the service's restarts, so Wait also returns when the
@@ -209,6 +213,14 @@ type Task struct {
 
 	// RegistryAuth holds the paths of the task's Docker config.json files.
 	RegistryAuth []string
+
+	// Address is the host's IP address on which Ports are reached. Empty means 127.0.0.1.
+	Address string
+
+	// Each of these is set only for a driver that has the capability of its name.
+	Mounts  []Mount
+	Limits  Limits
+	Network *Network
 }
 
 // Port is a host port that the task's group was given.
@@ -257,6 +269,9 @@ type Exit struct {
 
 	// Forced says that the timeout of a Stop passed, and some process had to be killed.
 	Forced bool
+
+	// OutOfMemory says that the kernel killed the task for want of memory.
+	OutOfMemory bool
 }
 
 // ScriptResult is how a script ended.

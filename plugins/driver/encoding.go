@@ -38,6 +38,9 @@ func encodeInfo(info Info) *wire.InfoResponse {
 			Exec:       info.Capabilities.Exec,
 			Container:  info.Capabilities.Container,
 			StopSignal: info.Capabilities.StopSignal,
+			Mounts:     info.Capabilities.Mounts,
+			Limits:     info.Capabilities.Limits,
+			Network:    info.Capabilities.Network,
 			External:   info.Capabilities.External,
 
 			ScriptTimeout: true,
@@ -72,6 +75,7 @@ func encodeStatus(s Status) *wire.Status {
 	out := &wire.Status{Handle: s.Handle, Pid: int64(s.PID), StartedAt: wire.Timestamp(s.StartedAt), Down: s.Down}
 	if s.Exit != nil {
 		out.Exit = &wire.Exit{Code: int64(s.Exit.Code), Signal: s.Exit.Signal, At: wire.Timestamp(s.Exit.At), Forced: s.Exit.Forced}
+		out.Exit.OutOfMemory = s.Exit.OutOfMemory
 	}
 	return out
 }
@@ -99,6 +103,7 @@ func decodeTask(req *wire.StartRequest) Task {
 	for _, p := range req.GetPorts() {
 		task.Ports = append(task.Ports, Port{Label: p.GetLabel(), Host: int(p.GetHost()), To: int(p.GetTo())})
 	}
+	task.decodeIsolation(req)
 	for _, writable := range []string{task.Dir, task.AllocDir} {
 		if rel, err := filepath.Rel(writable, task.Logs.Dir); err == nil && filepath.IsLocal(rel) {
 			task.Logs.Root = writable

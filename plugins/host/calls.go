@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -26,7 +27,11 @@ func (c *Client) Start(ctx context.Context, task driver.Task) (status driver.Sta
 	c.retire()
 	err = c.use(ctx, func(s *session) error {
 		return c.call(ctx, s, c.host.limits.start, func(ctx context.Context) error {
-			reply, err := s.rpc.Start(ctx, encodeTask(task))
+			req := encodeTask(task)
+			if err := c.fit(ctx, s, req, codes.Aborted); err != nil {
+				return err
+			}
+			reply, err := s.rpc.Start(ctx, req)
 			if err == nil {
 				status = c.note(s, task.ID, reply.GetStatus())
 			}

@@ -33,6 +33,9 @@ func decodeInfo(r *wire.InfoResponse) driver.Info {
 			Exec:       r.GetCapabilities().GetExec(),
 			Container:  r.GetCapabilities().GetContainer(),
 			StopSignal: r.GetCapabilities().GetStopSignal(),
+			Mounts:     r.GetCapabilities().GetMounts(),
+			Limits:     r.GetCapabilities().GetLimits(),
+			Network:    r.GetCapabilities().GetNetwork(),
 			External:   r.GetCapabilities().GetExternal(),
 		},
 		Options:     decodeOptions(r.GetOptions()),
@@ -65,6 +68,7 @@ func decodeStatus(s *wire.Status) driver.Status {
 	out := driver.Status{Handle: s.GetHandle(), PID: int(s.GetPid()), StartedAt: wire.Time(s.GetStartedAt()), Down: s.GetDown()}
 	if exit := s.GetExit(); exit != nil {
 		out.Exit = &driver.Exit{Code: int(exit.GetCode()), Signal: exit.GetSignal(), At: wire.Time(exit.GetAt()), Forced: exit.GetForced()}
+		out.Exit.OutOfMemory = exit.GetOutOfMemory()
 	}
 	return out
 }
@@ -88,5 +92,6 @@ func encodeTask(task driver.Task) *wire.StartRequest {
 	for _, p := range task.Ports {
 		req.Ports = append(req.Ports, &wire.Port{Label: p.Label, Host: int32(p.Host), To: int32(p.To)})
 	}
+	encodeIsolation(req, task)
 	return req
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -23,6 +24,9 @@ func (c *Client) Run(ctx context.Context, task driver.Task, command driver.Comma
 	var superseded bool
 	err = c.use(ctx, func(s *session) error {
 		err := c.call(ctx, s, c.host.limits.start+command.Timeout, func(ctx context.Context) error {
+			if err := c.fit(ctx, s, req.GetTask(), codes.Unimplemented); err != nil {
+				return err
+			}
 			stream, err := s.rpc.Run(ctx, req)
 			if err == nil {
 				result, err = receive(stream.Recv, command.Stdout, command.Stderr)

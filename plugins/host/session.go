@@ -41,6 +41,8 @@ type session struct {
 
 	info atomic.Pointer[wire.InfoResponse] // nil until it is needed
 
+	unlimited sync.Once // says that the process enforces no limits
+
 	// known holds the IDs of the tasks that this process has reported on.
 	known sync.Map
 

@@ -267,7 +267,7 @@ func judgeStop(v loop.View, s resource.TaskState) verdict {
 func gaveUp(v loop.View, s resource.TaskState, def *task.Definition) verdict {
 	out := failed(obstacle(v))
 	reason := event.ReasonOf(v.Err)
-	if exit := s.LastExit; exit != nil && def.Task.Job.Type == jobspec.Batch && reason == event.Crashed {
+	if exit := s.LastExit; exit != nil && def.Task.Job.Type == jobspec.Batch && (reason == event.Crashed || reason == event.OutOfMemory) {
 		out.ExitStatus = shellStatus(exit.Code, exit.Signal)
 	}
 	return out

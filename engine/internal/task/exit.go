@@ -60,7 +60,7 @@ func (d *decision) observe(status driver.Status) {
 		d.ran = true
 	}
 	if status.Exit != nil {
-		d.exited(exit{Code: status.Exit.Code, Signal: status.Exit.Signal, At: status.Exit.At})
+		d.exited(exit{Code: status.Exit.Code, Signal: status.Exit.Signal, At: status.Exit.At, OutOfMemory: status.Exit.OutOfMemory})
 	}
 }
 

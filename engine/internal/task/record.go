@@ -171,24 +171,28 @@ type exit struct {
 	Signal string    `json:"signal,omitempty"`
 	At     time.Time `json:"at"`
 	Forced bool      `json:"forced,omitempty"`
+
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
 }
 
 func (e exit) public() *driver.Exit { return &driver.Exit{Code: e.Code, Signal: e.Signal, At: e.At} }
 
 func (e exit) failure() event.Cause {
-	if e.lost() {
-		return event.StatusLost.Because("it " + e.String())
+	if e.lost() || e.OutOfMemory {
+		return e.reason().Because("it " + e.String())
 	}
 	return event.Crashed.Because("it " + e.String())
 }
 
 // lost reports whether nobody knows how the process ended.
-func (e exit) lost() bool { return e.Code < 0 && e.Signal == "" }
+func (e exit) lost() bool { return e.Code < 0 && e.Signal == "" && !e.OutOfMemory }
 
 func (e exit) reason() event.Reason {
 	switch {
 	case e.Code == 0:
 		return event.Completed
+	case e.OutOfMemory:
+		return event.OutOfMemory
 	case e.lost():
 		return event.StatusLost
 	}
@@ -197,6 +201,8 @@ func (e exit) reason() event.Reason {
 
 func (e exit) String() string {
 	switch {
+	case e.OutOfMemory:
+		return "ran out of memory and was killed"
 	case e.Signal != "":
 		return "was killed by " + e.Signal
 	case e.lost():

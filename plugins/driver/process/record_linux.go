@@ -97,6 +97,8 @@ type storedExit struct {
 	Signal string    `json:"signal,omitempty"`
 	At     time.Time `json:"at"`
 	Forced bool      `json:"forced,omitempty"`
+
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
 }
 
 // rawPath keeps its bytes in JSON, where a string must be UTF-8.

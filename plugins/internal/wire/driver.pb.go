@@ -89,6 +89,57 @@ func (Kind) EnumDescriptor() ([]byte, []int) {
 	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{0}
 }
 
+// Which way the mounts that are made below a Mount later are passed on.
+type Propagation int32
+
+const (
+	// Neither way.
+	Propagation_PROPAGATION_UNSPECIFIED   Propagation = 0
+	Propagation_PROPAGATION_HOST_TO_TASK  Propagation = 1
+	Propagation_PROPAGATION_BIDIRECTIONAL Propagation = 2
+)
+
+// Enum value maps for Propagation.
+var (
+	Propagation_name = map[int32]string{
+		0: "PROPAGATION_UNSPECIFIED",
+		1: "PROPAGATION_HOST_TO_TASK",
+		2: "PROPAGATION_BIDIRECTIONAL",
+	}
+	Propagation_value = map[string]int32{
+		"PROPAGATION_UNSPECIFIED":   0,
+		"PROPAGATION_HOST_TO_TASK":  1,
+		"PROPAGATION_BIDIRECTIONAL": 2,
+	}
+)
+
+func (x Propagation) Enum() *Propagation {
+	p := new(Propagation)
+	*p = x
+	return p
+}
+
+func (x Propagation) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Propagation) Descriptor() protoreflect.EnumDescriptor {
+	return file_reconcile_driver_v1_driver_proto_enumTypes[1].Descriptor()
+}
+
+func (Propagation) Type() protoreflect.EnumType {
+	return &file_reconcile_driver_v1_driver_proto_enumTypes[1]
+}
+
+func (x Propagation) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Propagation.Descriptor instead.
+func (Propagation) EnumDescriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{1}
+}
+
 type InfoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -306,6 +357,10 @@ type Capabilities struct {
 	// The driver heeds ScriptRequest.timeout.
 	ScriptTimeout bool `protobuf:"varint,7,opt,name=script_timeout,json=scriptTimeout,proto3" json:"script_timeout,omitempty"`
 	CheckConfig   bool `protobuf:"varint,8,opt,name=check_config,json=checkConfig,proto3" json:"check_config,omitempty"`
+	// The driver heeds the fields of StartRequest that have these names.
+	Mounts  bool `protobuf:"varint,40,opt,name=mounts,proto3" json:"mounts,omitempty"`
+	Limits  bool `protobuf:"varint,41,opt,name=limits,proto3" json:"limits,omitempty"`
+	Network bool `protobuf:"varint,42,opt,name=network,proto3" json:"network,omitempty"`
 	// Tasks stand for services that others start. Start and Stop only take one up and
 	// let go of it, and the driver has Reload and Restart.
 	External      bool `protobuf:"varint,9,opt,name=external,proto3" json:"external,omitempty"`
@@ -395,6 +450,27 @@ func (x *Capabilities) GetScriptTimeout() bool {
 func (x *Capabilities) GetCheckConfig() bool {
 	if x != nil {
 		return x.CheckConfig
+	}
+	return false
+}
+
+func (x *Capabilities) GetMounts() bool {
+	if x != nil {
+		return x.Mounts
+	}
+	return false
+}
+
+func (x *Capabilities) GetLimits() bool {
+	if x != nil {
+		return x.Limits
+	}
+	return false
+}
+
+func (x *Capabilities) GetNetwork() bool {
+	if x != nil {
+		return x.Network
 	}
 	return false
 }
@@ -886,7 +962,13 @@ type StartRequest struct {
 	Ports    []*Port  `protobuf:"bytes,8,rep,name=ports,proto3" json:"ports,omitempty"`
 	Logs     *Logs    `protobuf:"bytes,9,opt,name=logs,proto3" json:"logs,omitempty"`
 	// Paths of Docker config.json files.
-	RegistryAuth  [][]byte `protobuf:"bytes,10,rep,name=registry_auth,json=registryAuth,proto3" json:"registry_auth,omitempty"`
+	RegistryAuth [][]byte `protobuf:"bytes,10,rep,name=registry_auth,json=registryAuth,proto3" json:"registry_auth,omitempty"`
+	// A driver is sent each of these three only if it has the capability.
+	Mounts  []*Mount `protobuf:"bytes,40,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	Limits  *Limits  `protobuf:"bytes,41,opt,name=limits,proto3" json:"limits,omitempty"`
+	Network *Network `protobuf:"bytes,42,opt,name=network,proto3" json:"network,omitempty"`
+	// The host's IP address on which the ports are reached. Empty means 127.0.0.1.
+	Address       string `protobuf:"bytes,43,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -991,6 +1073,335 @@ func (x *StartRequest) GetRegistryAuth() [][]byte {
 	return nil
 }
 
+func (x *StartRequest) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *StartRequest) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *StartRequest) GetNetwork() *Network {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *StartRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+// A file or folder of the host, which the driver must never delete.
+type Mount struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Source []byte                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// Where the task sees it: a clean, absolute path.
+	Target      []byte      `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	ReadOnly    bool        `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	Propagation Propagation `protobuf:"varint,4,opt,name=propagation,proto3,enum=reconcile.driver.v1.Propagation" json:"propagation,omitempty"`
+	// "z" or "Z", to relabel the source as docker does, or empty.
+	SelinuxLabel  string `protobuf:"bytes,5,opt,name=selinux_label,json=selinuxLabel,proto3" json:"selinux_label,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Mount) GetSource() []byte {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Mount) GetTarget() []byte {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *Mount) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *Mount) GetPropagation() Propagation {
+	if x != nil {
+		return x.Propagation
+	}
+	return Propagation_PROPAGATION_UNSPECIFIED
+}
+
+func (x *Mount) GetSelinuxLabel() string {
+	if x != nil {
+		return x.SelinuxLabel
+	}
+	return ""
+}
+
+// Zero or empty sets no limit.
+type Limits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The task is killed if it needs more, swap included.
+	MemoryBytes int64 `protobuf:"varint,1,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// What the task keeps when the host is short of memory.
+	ReservedMemoryBytes int64 `protobuf:"varint,2,opt,name=reserved_memory_bytes,json=reservedMemoryBytes,proto3" json:"reserved_memory_bytes,omitempty"`
+	// Its weight against other tasks when the CPUs are busy.
+	CpuShares int64 `protobuf:"varint,3,opt,name=cpu_shares,json=cpuShares,proto3" json:"cpu_shares,omitempty"`
+	// The CPUs that it may run on.
+	Cpus          []int32 `protobuf:"varint,4,rep,packed,name=cpus,proto3" json:"cpus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Limits) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetReservedMemoryBytes() int64 {
+	if x != nil {
+		return x.ReservedMemoryBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetCpuShares() int64 {
+	if x != nil {
+		return x.CpuShares
+	}
+	return 0
+}
+
+func (x *Limits) GetCpus() []int32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return nil
+}
+
+type Network struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Tasks with the same ID share one network namespace, into which all of their
+	// ports lead. It holds letters, digits and dashes. If it is empty, only dns applies.
+	Id       string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Hostname string `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	Dns      *DNS   `protobuf:"bytes,3,opt,name=dns,proto3" json:"dns,omitempty"`
+	// The network that the namespace is attached to. Empty means the default bridge.
+	Name string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	// The namespace's addresses on that network. Empty leaves each to be chosen.
+	Mac           string `protobuf:"bytes,5,opt,name=mac,proto3" json:"mac,omitempty"`
+	Ip            string `protobuf:"bytes,6,opt,name=ip,proto3" json:"ip,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Network) Reset() {
+	*x = Network{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Network) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Network) ProtoMessage() {}
+
+func (x *Network) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Network.ProtoReflect.Descriptor instead.
+func (*Network) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Network) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Network) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
+}
+
+func (x *Network) GetDns() *DNS {
+	if x != nil {
+		return x.Dns
+	}
+	return nil
+}
+
+func (x *Network) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Network) GetMac() string {
+	if x != nil {
+		return x.Mac
+	}
+	return ""
+}
+
+func (x *Network) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+// An empty list leaves the host's in place.
+type DNS struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Servers       []string               `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
+	Searches      []string               `protobuf:"bytes,2,rep,name=searches,proto3" json:"searches,omitempty"`
+	Options       []string               `protobuf:"bytes,3,rep,name=options,proto3" json:"options,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DNS) Reset() {
+	*x = DNS{}
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DNS) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DNS) ProtoMessage() {}
+
+func (x *DNS) ProtoReflect() protoreflect.Message {
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DNS.ProtoReflect.Descriptor instead.
+func (*DNS) Descriptor() ([]byte, []int) {
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *DNS) GetServers() []string {
+	if x != nil {
+		return x.Servers
+	}
+	return nil
+}
+
+func (x *DNS) GetSearches() []string {
+	if x != nil {
+		return x.Searches
+	}
+	return nil
+}
+
+func (x *DNS) GetOptions() []string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
 type Port struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Label string                 `protobuf:"bytes,1,opt,name=label,proto3" json:"label,omitempty"`
@@ -1003,7 +1414,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1426,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[14]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1439,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Port) GetLabel() string {
@@ -1064,7 +1475,7 @@ type Logs struct {
 
 func (x *Logs) Reset() {
 	*x = Logs{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1487,7 @@ func (x *Logs) String() string {
 func (*Logs) ProtoMessage() {}
 
 func (x *Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[15]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1500,7 @@ func (x *Logs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logs.ProtoReflect.Descriptor instead.
 func (*Logs) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Logs) GetDir() []byte {
@@ -1122,7 +1533,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1545,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[16]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1558,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StartResponse) GetStatus() *Status {
@@ -1172,7 +1583,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1595,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[17]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1608,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Status) GetHandle() []byte {
@@ -1242,14 +1653,16 @@ type Exit struct {
 	Signal string                 `protobuf:"bytes,2,opt,name=signal,proto3" json:"signal,omitempty"`
 	At     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
 	// The timeout of a Stop passed, and some process of the task had to be killed.
-	Forced        bool `protobuf:"varint,4,opt,name=forced,proto3" json:"forced,omitempty"`
+	Forced bool `protobuf:"varint,4,opt,name=forced,proto3" json:"forced,omitempty"`
+	// The kernel killed it for want of memory.
+	OutOfMemory   bool `protobuf:"varint,40,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1261,7 +1674,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[18]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1274,7 +1687,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Exit) GetCode() int64 {
@@ -1305,6 +1718,13 @@ func (x *Exit) GetForced() bool {
 	return false
 }
 
+func (x *Exit) GetOutOfMemory() bool {
+	if x != nil {
+		return x.OutOfMemory
+	}
+	return false
+}
+
 type RecoverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1316,7 +1736,7 @@ type RecoverRequest struct {
 
 func (x *RecoverRequest) Reset() {
 	*x = RecoverRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1328,7 +1748,7 @@ func (x *RecoverRequest) String() string {
 func (*RecoverRequest) ProtoMessage() {}
 
 func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[19]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1341,7 +1761,7 @@ func (x *RecoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverRequest.ProtoReflect.Descriptor instead.
 func (*RecoverRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RecoverRequest) GetId() string {
@@ -1367,7 +1787,7 @@ type RecoverResponse struct {
 
 func (x *RecoverResponse) Reset() {
 	*x = RecoverResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1379,7 +1799,7 @@ func (x *RecoverResponse) String() string {
 func (*RecoverResponse) ProtoMessage() {}
 
 func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[20]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1812,7 @@ func (x *RecoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverResponse.ProtoReflect.Descriptor instead.
 func (*RecoverResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RecoverResponse) GetStatus() *Status {
@@ -1413,7 +1833,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1845,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[21]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1858,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SignalRequest) GetId() string {
@@ -1463,7 +1883,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1895,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[22]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1908,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 type StopRequest struct {
@@ -1506,7 +1926,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1938,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[23]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1951,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StopRequest) GetId() string {
@@ -1570,7 +1990,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +2002,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[24]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +2015,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 type ForgetRequest struct {
@@ -1607,7 +2027,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +2039,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[25]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +2052,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ForgetRequest) GetId() string {
@@ -1650,7 +2070,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +2082,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[26]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +2095,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 type ScriptRequest struct {
@@ -1690,7 +2110,7 @@ type ScriptRequest struct {
 
 func (x *ScriptRequest) Reset() {
 	*x = ScriptRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +2122,7 @@ func (x *ScriptRequest) String() string {
 func (*ScriptRequest) ProtoMessage() {}
 
 func (x *ScriptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[27]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +2135,7 @@ func (x *ScriptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScriptRequest.ProtoReflect.Descriptor instead.
 func (*ScriptRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ScriptRequest) GetId() string {
@@ -1751,7 +2171,7 @@ type ScriptResponse struct {
 
 func (x *ScriptResponse) Reset() {
 	*x = ScriptResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1763,7 +2183,7 @@ func (x *ScriptResponse) String() string {
 func (*ScriptResponse) ProtoMessage() {}
 
 func (x *ScriptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[28]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1776,7 +2196,7 @@ func (x *ScriptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScriptResponse.ProtoReflect.Descriptor instead.
 func (*ScriptResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ScriptResponse) GetCode() int64 {
@@ -1814,7 +2234,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +2246,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[29]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +2259,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ExecRequest) GetStart() *ExecStart {
@@ -1882,7 +2302,7 @@ type ExecStart struct {
 
 func (x *ExecStart) Reset() {
 	*x = ExecStart{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1894,7 +2314,7 @@ func (x *ExecStart) String() string {
 func (*ExecStart) ProtoMessage() {}
 
 func (x *ExecStart) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[30]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1907,7 +2327,7 @@ func (x *ExecStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecStart.ProtoReflect.Descriptor instead.
 func (*ExecStart) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ExecStart) GetId() string {
@@ -1942,7 +2362,7 @@ type Terminal struct {
 
 func (x *Terminal) Reset() {
 	*x = Terminal{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1954,7 +2374,7 @@ func (x *Terminal) String() string {
 func (*Terminal) ProtoMessage() {}
 
 func (x *Terminal) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[31]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1967,7 +2387,7 @@ func (x *Terminal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terminal.ProtoReflect.Descriptor instead.
 func (*Terminal) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{31}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Terminal) GetName() string {
@@ -1994,7 +2414,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2426,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[32]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2439,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{32}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -2048,7 +2468,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +2480,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[33]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2493,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{33}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExecResponse) GetStdout() []byte {
@@ -2111,7 +2531,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2543,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[34]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2556,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{34}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RunRequest) GetTask() *StartRequest {
@@ -2180,7 +2600,7 @@ type Staged struct {
 
 func (x *Staged) Reset() {
 	*x = Staged{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2192,7 +2612,7 @@ func (x *Staged) String() string {
 func (*Staged) ProtoMessage() {}
 
 func (x *Staged) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[35]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2205,7 +2625,7 @@ func (x *Staged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Staged.ProtoReflect.Descriptor instead.
 func (*Staged) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{35}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Staged) GetPath() []byte {
@@ -2234,7 +2654,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2246,7 +2666,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[36]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2259,7 +2679,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{36}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RunResponse) GetStdout() []byte {
@@ -2295,7 +2715,7 @@ type RunResult struct {
 
 func (x *RunResult) Reset() {
 	*x = RunResult{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2727,7 @@ func (x *RunResult) String() string {
 func (*RunResult) ProtoMessage() {}
 
 func (x *RunResult) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[37]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2740,7 @@ func (x *RunResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResult.ProtoReflect.Descriptor instead.
 func (*RunResult) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{37}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RunResult) GetCode() int64 {
@@ -2353,7 +2773,7 @@ type ResolveUserRequest struct {
 
 func (x *ResolveUserRequest) Reset() {
 	*x = ResolveUserRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2785,7 @@ func (x *ResolveUserRequest) String() string {
 func (*ResolveUserRequest) ProtoMessage() {}
 
 func (x *ResolveUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[38]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2798,7 @@ func (x *ResolveUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveUserRequest.ProtoReflect.Descriptor instead.
 func (*ResolveUserRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{38}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ResolveUserRequest) GetTask() *StartRequest {
@@ -2399,7 +2819,7 @@ type ResolveUserResponse struct {
 
 func (x *ResolveUserResponse) Reset() {
 	*x = ResolveUserResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2411,7 +2831,7 @@ func (x *ResolveUserResponse) String() string {
 func (*ResolveUserResponse) ProtoMessage() {}
 
 func (x *ResolveUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[39]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2424,7 +2844,7 @@ func (x *ResolveUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveUserResponse.ProtoReflect.Descriptor instead.
 func (*ResolveUserResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{39}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ResolveUserResponse) GetUid() int64 {
@@ -2450,7 +2870,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +2882,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[40]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +2895,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{40}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReloadRequest) GetId() string {
@@ -2493,7 +2913,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +2925,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[41]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2938,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{41}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{45}
 }
 
 type RestartRequest struct {
@@ -2530,7 +2950,7 @@ type RestartRequest struct {
 
 func (x *RestartRequest) Reset() {
 	*x = RestartRequest{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2542,7 +2962,7 @@ func (x *RestartRequest) String() string {
 func (*RestartRequest) ProtoMessage() {}
 
 func (x *RestartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[42]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2555,7 +2975,7 @@ func (x *RestartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
 func (*RestartRequest) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{42}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RestartRequest) GetId() string {
@@ -2573,7 +2993,7 @@ type RestartResponse struct {
 
 func (x *RestartResponse) Reset() {
 	*x = RestartResponse{}
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[43]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +3005,7 @@ func (x *RestartResponse) String() string {
 func (*RestartResponse) ProtoMessage() {}
 
 func (x *RestartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[43]
+	mi := &file_reconcile_driver_v1_driver_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +3018,7 @@ func (x *RestartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartResponse.ProtoReflect.Descriptor instead.
 func (*RestartResponse) Descriptor() ([]byte, []int) {
-	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{43}
+	return file_reconcile_driver_v1_driver_proto_rawDescGZIP(), []int{47}
 }
 
 var File_reconcile_driver_v1_driver_proto protoreflect.FileDescriptor
@@ -2619,7 +3039,7 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\frequirements\x18\t \x03(\v2 .reconcile.driver.v1.RequirementR\frequirements\"?\n" +
 	"\vRequirement\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x18\n" +
-	"\aoptions\x18\x02 \x03(\tR\aoptions\"\x8d\x02\n" +
+	"\aoptions\x18\x02 \x03(\tR\aoptions\"\xd7\x02\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asignals\x18\x01 \x01(\bR\asignals\x12\x18\n" +
 	"\ascripts\x18\x02 \x01(\bR\ascripts\x12\x1c\n" +
@@ -2629,7 +3049,10 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x03run\x18\x05 \x01(\bR\x03run\x12\x12\n" +
 	"\x04exec\x18\x06 \x01(\bR\x04exec\x12%\n" +
 	"\x0escript_timeout\x18\a \x01(\bR\rscriptTimeout\x12!\n" +
-	"\fcheck_config\x18\b \x01(\bR\vcheckConfig\x12\x1a\n" +
+	"\fcheck_config\x18\b \x01(\bR\vcheckConfig\x12\x16\n" +
+	"\x06mounts\x18( \x01(\bR\x06mounts\x12\x16\n" +
+	"\x06limits\x18) \x01(\bR\x06limits\x12\x18\n" +
+	"\anetwork\x18* \x01(\bR\anetwork\x12\x1a\n" +
 	"\bexternal\x18\t \x01(\bR\bexternal\"g\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
@@ -2655,7 +3078,7 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x10\n" +
 	"\x0eReleaseRequest\"+\n" +
 	"\x0fReleaseResponse\x12\x18\n" +
-	"\aexiting\x18\x01 \x01(\bR\aexiting\"\xa4\x02\n" +
+	"\aexiting\x18\x01 \x01(\bR\aexiting\"\xdf\x03\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -2667,7 +3090,34 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x05ports\x18\b \x03(\v2\x19.reconcile.driver.v1.PortR\x05ports\x12-\n" +
 	"\x04logs\x18\t \x01(\v2\x19.reconcile.driver.v1.LogsR\x04logs\x12#\n" +
 	"\rregistry_auth\x18\n" +
-	" \x03(\fR\fregistryAuth\"@\n" +
+	" \x03(\fR\fregistryAuth\x122\n" +
+	"\x06mounts\x18( \x03(\v2\x1a.reconcile.driver.v1.MountR\x06mounts\x123\n" +
+	"\x06limits\x18) \x01(\v2\x1b.reconcile.driver.v1.LimitsR\x06limits\x126\n" +
+	"\anetwork\x18* \x01(\v2\x1c.reconcile.driver.v1.NetworkR\anetwork\x12\x18\n" +
+	"\aaddress\x18+ \x01(\tR\aaddress\"\xbd\x01\n" +
+	"\x05Mount\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\fR\x06source\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\fR\x06target\x12\x1b\n" +
+	"\tread_only\x18\x03 \x01(\bR\breadOnly\x12B\n" +
+	"\vpropagation\x18\x04 \x01(\x0e2 .reconcile.driver.v1.PropagationR\vpropagation\x12#\n" +
+	"\rselinux_label\x18\x05 \x01(\tR\fselinuxLabel\"\x92\x01\n" +
+	"\x06Limits\x12!\n" +
+	"\fmemory_bytes\x18\x01 \x01(\x03R\vmemoryBytes\x122\n" +
+	"\x15reserved_memory_bytes\x18\x02 \x01(\x03R\x13reservedMemoryBytes\x12\x1d\n" +
+	"\n" +
+	"cpu_shares\x18\x03 \x01(\x03R\tcpuShares\x12\x12\n" +
+	"\x04cpus\x18\x04 \x03(\x05R\x04cpus\"\x97\x01\n" +
+	"\aNetwork\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
+	"\bhostname\x18\x02 \x01(\tR\bhostname\x12*\n" +
+	"\x03dns\x18\x03 \x01(\v2\x18.reconcile.driver.v1.DNSR\x03dns\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x10\n" +
+	"\x03mac\x18\x05 \x01(\tR\x03mac\x12\x0e\n" +
+	"\x02ip\x18\x06 \x01(\tR\x02ip\"U\n" +
+	"\x03DNS\x12\x18\n" +
+	"\aservers\x18\x01 \x03(\tR\aservers\x12\x1a\n" +
+	"\bsearches\x18\x02 \x03(\tR\bsearches\x12\x18\n" +
+	"\aoptions\x18\x03 \x03(\tR\aoptions\"@\n" +
 	"\x04Port\x12\x14\n" +
 	"\x05label\x18\x01 \x01(\tR\x05label\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\x05R\x04host\x12\x0e\n" +
@@ -2684,12 +3134,13 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12-\n" +
 	"\x04exit\x18\x04 \x01(\v2\x19.reconcile.driver.v1.ExitR\x04exit\x12\x12\n" +
-	"\x04down\x18\x05 \x01(\tR\x04down\"v\n" +
+	"\x04down\x18\x05 \x01(\tR\x04down\"\x9a\x01\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x03R\x04code\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\x12*\n" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x16\n" +
-	"\x06forced\x18\x04 \x01(\bR\x06forced\"8\n" +
+	"\x06forced\x18\x04 \x01(\bR\x06forced\x12\"\n" +
+	"\rout_of_memory\x18( \x01(\bR\voutOfMemory\"8\n" +
 	"\x0eRecoverRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\fR\x06handle\"F\n" +
@@ -2770,7 +3221,11 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\tKIND_BOOL\x10\x03\x12\r\n" +
 	"\tKIND_LIST\x10\x04\x12\f\n" +
 	"\bKIND_MAP\x10\x05\x12\x0f\n" +
-	"\vKIND_OBJECT\x10\x062\xfd\t\n" +
+	"\vKIND_OBJECT\x10\x06*g\n" +
+	"\vPropagation\x12\x1b\n" +
+	"\x17PROPAGATION_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18PROPAGATION_HOST_TO_TASK\x10\x01\x12\x1d\n" +
+	"\x19PROPAGATION_BIDIRECTIONAL\x10\x022\xfd\t\n" +
 	"\rDriverService\x12K\n" +
 	"\x04Info\x12 .reconcile.driver.v1.InfoRequest\x1a!.reconcile.driver.v1.InfoResponse\x12`\n" +
 	"\vCheckConfig\x12'.reconcile.driver.v1.CheckConfigRequest\x1a(.reconcile.driver.v1.CheckConfigResponse\x12S\n" +
@@ -2800,120 +3255,130 @@ func file_reconcile_driver_v1_driver_proto_rawDescGZIP() []byte {
 	return file_reconcile_driver_v1_driver_proto_rawDescData
 }
 
-var file_reconcile_driver_v1_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_reconcile_driver_v1_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_reconcile_driver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_reconcile_driver_v1_driver_proto_goTypes = []any{
 	(Kind)(0),                     // 0: reconcile.driver.v1.Kind
-	(*InfoRequest)(nil),           // 1: reconcile.driver.v1.InfoRequest
-	(*InfoResponse)(nil),          // 2: reconcile.driver.v1.InfoResponse
-	(*Requirement)(nil),           // 3: reconcile.driver.v1.Requirement
-	(*Capabilities)(nil),          // 4: reconcile.driver.v1.Capabilities
-	(*Option)(nil),                // 5: reconcile.driver.v1.Option
-	(*Type)(nil),                  // 6: reconcile.driver.v1.Type
-	(*CheckConfigRequest)(nil),    // 7: reconcile.driver.v1.CheckConfigRequest
-	(*CheckConfigResponse)(nil),   // 8: reconcile.driver.v1.CheckConfigResponse
-	(*Problem)(nil),               // 9: reconcile.driver.v1.Problem
-	(*AttachRequest)(nil),         // 10: reconcile.driver.v1.AttachRequest
-	(*AttachResponse)(nil),        // 11: reconcile.driver.v1.AttachResponse
-	(*ReleaseRequest)(nil),        // 12: reconcile.driver.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),       // 13: reconcile.driver.v1.ReleaseResponse
-	(*StartRequest)(nil),          // 14: reconcile.driver.v1.StartRequest
-	(*Port)(nil),                  // 15: reconcile.driver.v1.Port
-	(*Logs)(nil),                  // 16: reconcile.driver.v1.Logs
-	(*StartResponse)(nil),         // 17: reconcile.driver.v1.StartResponse
-	(*Status)(nil),                // 18: reconcile.driver.v1.Status
-	(*Exit)(nil),                  // 19: reconcile.driver.v1.Exit
-	(*RecoverRequest)(nil),        // 20: reconcile.driver.v1.RecoverRequest
-	(*RecoverResponse)(nil),       // 21: reconcile.driver.v1.RecoverResponse
-	(*SignalRequest)(nil),         // 22: reconcile.driver.v1.SignalRequest
-	(*SignalResponse)(nil),        // 23: reconcile.driver.v1.SignalResponse
-	(*StopRequest)(nil),           // 24: reconcile.driver.v1.StopRequest
-	(*StopResponse)(nil),          // 25: reconcile.driver.v1.StopResponse
-	(*ForgetRequest)(nil),         // 26: reconcile.driver.v1.ForgetRequest
-	(*ForgetResponse)(nil),        // 27: reconcile.driver.v1.ForgetResponse
-	(*ScriptRequest)(nil),         // 28: reconcile.driver.v1.ScriptRequest
-	(*ScriptResponse)(nil),        // 29: reconcile.driver.v1.ScriptResponse
-	(*ExecRequest)(nil),           // 30: reconcile.driver.v1.ExecRequest
-	(*ExecStart)(nil),             // 31: reconcile.driver.v1.ExecStart
-	(*Terminal)(nil),              // 32: reconcile.driver.v1.Terminal
-	(*TerminalSize)(nil),          // 33: reconcile.driver.v1.TerminalSize
-	(*ExecResponse)(nil),          // 34: reconcile.driver.v1.ExecResponse
-	(*RunRequest)(nil),            // 35: reconcile.driver.v1.RunRequest
-	(*Staged)(nil),                // 36: reconcile.driver.v1.Staged
-	(*RunResponse)(nil),           // 37: reconcile.driver.v1.RunResponse
-	(*RunResult)(nil),             // 38: reconcile.driver.v1.RunResult
-	(*ResolveUserRequest)(nil),    // 39: reconcile.driver.v1.ResolveUserRequest
-	(*ResolveUserResponse)(nil),   // 40: reconcile.driver.v1.ResolveUserResponse
-	(*ReloadRequest)(nil),         // 41: reconcile.driver.v1.ReloadRequest
-	(*ReloadResponse)(nil),        // 42: reconcile.driver.v1.ReloadResponse
-	(*RestartRequest)(nil),        // 43: reconcile.driver.v1.RestartRequest
-	(*RestartResponse)(nil),       // 44: reconcile.driver.v1.RestartResponse
-	(*timestamppb.Timestamp)(nil), // 45: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 46: google.protobuf.Duration
+	(Propagation)(0),              // 1: reconcile.driver.v1.Propagation
+	(*InfoRequest)(nil),           // 2: reconcile.driver.v1.InfoRequest
+	(*InfoResponse)(nil),          // 3: reconcile.driver.v1.InfoResponse
+	(*Requirement)(nil),           // 4: reconcile.driver.v1.Requirement
+	(*Capabilities)(nil),          // 5: reconcile.driver.v1.Capabilities
+	(*Option)(nil),                // 6: reconcile.driver.v1.Option
+	(*Type)(nil),                  // 7: reconcile.driver.v1.Type
+	(*CheckConfigRequest)(nil),    // 8: reconcile.driver.v1.CheckConfigRequest
+	(*CheckConfigResponse)(nil),   // 9: reconcile.driver.v1.CheckConfigResponse
+	(*Problem)(nil),               // 10: reconcile.driver.v1.Problem
+	(*AttachRequest)(nil),         // 11: reconcile.driver.v1.AttachRequest
+	(*AttachResponse)(nil),        // 12: reconcile.driver.v1.AttachResponse
+	(*ReleaseRequest)(nil),        // 13: reconcile.driver.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),       // 14: reconcile.driver.v1.ReleaseResponse
+	(*StartRequest)(nil),          // 15: reconcile.driver.v1.StartRequest
+	(*Mount)(nil),                 // 16: reconcile.driver.v1.Mount
+	(*Limits)(nil),                // 17: reconcile.driver.v1.Limits
+	(*Network)(nil),               // 18: reconcile.driver.v1.Network
+	(*DNS)(nil),                   // 19: reconcile.driver.v1.DNS
+	(*Port)(nil),                  // 20: reconcile.driver.v1.Port
+	(*Logs)(nil),                  // 21: reconcile.driver.v1.Logs
+	(*StartResponse)(nil),         // 22: reconcile.driver.v1.StartResponse
+	(*Status)(nil),                // 23: reconcile.driver.v1.Status
+	(*Exit)(nil),                  // 24: reconcile.driver.v1.Exit
+	(*RecoverRequest)(nil),        // 25: reconcile.driver.v1.RecoverRequest
+	(*RecoverResponse)(nil),       // 26: reconcile.driver.v1.RecoverResponse
+	(*SignalRequest)(nil),         // 27: reconcile.driver.v1.SignalRequest
+	(*SignalResponse)(nil),        // 28: reconcile.driver.v1.SignalResponse
+	(*StopRequest)(nil),           // 29: reconcile.driver.v1.StopRequest
+	(*StopResponse)(nil),          // 30: reconcile.driver.v1.StopResponse
+	(*ForgetRequest)(nil),         // 31: reconcile.driver.v1.ForgetRequest
+	(*ForgetResponse)(nil),        // 32: reconcile.driver.v1.ForgetResponse
+	(*ScriptRequest)(nil),         // 33: reconcile.driver.v1.ScriptRequest
+	(*ScriptResponse)(nil),        // 34: reconcile.driver.v1.ScriptResponse
+	(*ExecRequest)(nil),           // 35: reconcile.driver.v1.ExecRequest
+	(*ExecStart)(nil),             // 36: reconcile.driver.v1.ExecStart
+	(*Terminal)(nil),              // 37: reconcile.driver.v1.Terminal
+	(*TerminalSize)(nil),          // 38: reconcile.driver.v1.TerminalSize
+	(*ExecResponse)(nil),          // 39: reconcile.driver.v1.ExecResponse
+	(*RunRequest)(nil),            // 40: reconcile.driver.v1.RunRequest
+	(*Staged)(nil),                // 41: reconcile.driver.v1.Staged
+	(*RunResponse)(nil),           // 42: reconcile.driver.v1.RunResponse
+	(*RunResult)(nil),             // 43: reconcile.driver.v1.RunResult
+	(*ResolveUserRequest)(nil),    // 44: reconcile.driver.v1.ResolveUserRequest
+	(*ResolveUserResponse)(nil),   // 45: reconcile.driver.v1.ResolveUserResponse
+	(*ReloadRequest)(nil),         // 46: reconcile.driver.v1.ReloadRequest
+	(*ReloadResponse)(nil),        // 47: reconcile.driver.v1.ReloadResponse
+	(*RestartRequest)(nil),        // 48: reconcile.driver.v1.RestartRequest
+	(*RestartResponse)(nil),       // 49: reconcile.driver.v1.RestartResponse
+	(*timestamppb.Timestamp)(nil), // 50: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 51: google.protobuf.Duration
 }
 var file_reconcile_driver_v1_driver_proto_depIdxs = []int32{
-	4,  // 0: reconcile.driver.v1.InfoResponse.capabilities:type_name -> reconcile.driver.v1.Capabilities
-	5,  // 1: reconcile.driver.v1.InfoResponse.options:type_name -> reconcile.driver.v1.Option
-	3,  // 2: reconcile.driver.v1.InfoResponse.requirements:type_name -> reconcile.driver.v1.Requirement
-	6,  // 3: reconcile.driver.v1.Option.type:type_name -> reconcile.driver.v1.Type
+	5,  // 0: reconcile.driver.v1.InfoResponse.capabilities:type_name -> reconcile.driver.v1.Capabilities
+	6,  // 1: reconcile.driver.v1.InfoResponse.options:type_name -> reconcile.driver.v1.Option
+	4,  // 2: reconcile.driver.v1.InfoResponse.requirements:type_name -> reconcile.driver.v1.Requirement
+	7,  // 3: reconcile.driver.v1.Option.type:type_name -> reconcile.driver.v1.Type
 	0,  // 4: reconcile.driver.v1.Type.kind:type_name -> reconcile.driver.v1.Kind
-	6,  // 5: reconcile.driver.v1.Type.elem:type_name -> reconcile.driver.v1.Type
-	5,  // 6: reconcile.driver.v1.Type.fields:type_name -> reconcile.driver.v1.Option
-	9,  // 7: reconcile.driver.v1.CheckConfigResponse.problems:type_name -> reconcile.driver.v1.Problem
-	15, // 8: reconcile.driver.v1.StartRequest.ports:type_name -> reconcile.driver.v1.Port
-	16, // 9: reconcile.driver.v1.StartRequest.logs:type_name -> reconcile.driver.v1.Logs
-	18, // 10: reconcile.driver.v1.StartResponse.status:type_name -> reconcile.driver.v1.Status
-	45, // 11: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
-	19, // 12: reconcile.driver.v1.Status.exit:type_name -> reconcile.driver.v1.Exit
-	45, // 13: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
-	18, // 14: reconcile.driver.v1.RecoverResponse.status:type_name -> reconcile.driver.v1.Status
-	46, // 15: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
-	46, // 16: reconcile.driver.v1.ScriptRequest.timeout:type_name -> google.protobuf.Duration
-	31, // 17: reconcile.driver.v1.ExecRequest.start:type_name -> reconcile.driver.v1.ExecStart
-	33, // 18: reconcile.driver.v1.ExecRequest.resize:type_name -> reconcile.driver.v1.TerminalSize
-	32, // 19: reconcile.driver.v1.ExecStart.terminal:type_name -> reconcile.driver.v1.Terminal
-	33, // 20: reconcile.driver.v1.Terminal.size:type_name -> reconcile.driver.v1.TerminalSize
-	38, // 21: reconcile.driver.v1.ExecResponse.result:type_name -> reconcile.driver.v1.RunResult
-	14, // 22: reconcile.driver.v1.RunRequest.task:type_name -> reconcile.driver.v1.StartRequest
-	46, // 23: reconcile.driver.v1.RunRequest.timeout:type_name -> google.protobuf.Duration
-	36, // 24: reconcile.driver.v1.RunRequest.staged:type_name -> reconcile.driver.v1.Staged
-	38, // 25: reconcile.driver.v1.RunResponse.result:type_name -> reconcile.driver.v1.RunResult
-	14, // 26: reconcile.driver.v1.ResolveUserRequest.task:type_name -> reconcile.driver.v1.StartRequest
-	1,  // 27: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
-	7,  // 28: reconcile.driver.v1.DriverService.CheckConfig:input_type -> reconcile.driver.v1.CheckConfigRequest
-	10, // 29: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
-	12, // 30: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
-	14, // 31: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
-	20, // 32: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
-	22, // 33: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
-	24, // 34: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
-	26, // 35: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
-	28, // 36: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
-	30, // 37: reconcile.driver.v1.DriverService.Exec:input_type -> reconcile.driver.v1.ExecRequest
-	35, // 38: reconcile.driver.v1.DriverService.Run:input_type -> reconcile.driver.v1.RunRequest
-	39, // 39: reconcile.driver.v1.DriverService.ResolveUser:input_type -> reconcile.driver.v1.ResolveUserRequest
-	41, // 40: reconcile.driver.v1.DriverService.Reload:input_type -> reconcile.driver.v1.ReloadRequest
-	43, // 41: reconcile.driver.v1.DriverService.Restart:input_type -> reconcile.driver.v1.RestartRequest
-	2,  // 42: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
-	8,  // 43: reconcile.driver.v1.DriverService.CheckConfig:output_type -> reconcile.driver.v1.CheckConfigResponse
-	11, // 44: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
-	13, // 45: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
-	17, // 46: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
-	21, // 47: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
-	23, // 48: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
-	25, // 49: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
-	27, // 50: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
-	29, // 51: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
-	34, // 52: reconcile.driver.v1.DriverService.Exec:output_type -> reconcile.driver.v1.ExecResponse
-	37, // 53: reconcile.driver.v1.DriverService.Run:output_type -> reconcile.driver.v1.RunResponse
-	40, // 54: reconcile.driver.v1.DriverService.ResolveUser:output_type -> reconcile.driver.v1.ResolveUserResponse
-	42, // 55: reconcile.driver.v1.DriverService.Reload:output_type -> reconcile.driver.v1.ReloadResponse
-	44, // 56: reconcile.driver.v1.DriverService.Restart:output_type -> reconcile.driver.v1.RestartResponse
-	42, // [42:57] is the sub-list for method output_type
-	27, // [27:42] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	7,  // 5: reconcile.driver.v1.Type.elem:type_name -> reconcile.driver.v1.Type
+	6,  // 6: reconcile.driver.v1.Type.fields:type_name -> reconcile.driver.v1.Option
+	10, // 7: reconcile.driver.v1.CheckConfigResponse.problems:type_name -> reconcile.driver.v1.Problem
+	20, // 8: reconcile.driver.v1.StartRequest.ports:type_name -> reconcile.driver.v1.Port
+	21, // 9: reconcile.driver.v1.StartRequest.logs:type_name -> reconcile.driver.v1.Logs
+	16, // 10: reconcile.driver.v1.StartRequest.mounts:type_name -> reconcile.driver.v1.Mount
+	17, // 11: reconcile.driver.v1.StartRequest.limits:type_name -> reconcile.driver.v1.Limits
+	18, // 12: reconcile.driver.v1.StartRequest.network:type_name -> reconcile.driver.v1.Network
+	1,  // 13: reconcile.driver.v1.Mount.propagation:type_name -> reconcile.driver.v1.Propagation
+	19, // 14: reconcile.driver.v1.Network.dns:type_name -> reconcile.driver.v1.DNS
+	23, // 15: reconcile.driver.v1.StartResponse.status:type_name -> reconcile.driver.v1.Status
+	50, // 16: reconcile.driver.v1.Status.started_at:type_name -> google.protobuf.Timestamp
+	24, // 17: reconcile.driver.v1.Status.exit:type_name -> reconcile.driver.v1.Exit
+	50, // 18: reconcile.driver.v1.Exit.at:type_name -> google.protobuf.Timestamp
+	23, // 19: reconcile.driver.v1.RecoverResponse.status:type_name -> reconcile.driver.v1.Status
+	51, // 20: reconcile.driver.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
+	51, // 21: reconcile.driver.v1.ScriptRequest.timeout:type_name -> google.protobuf.Duration
+	36, // 22: reconcile.driver.v1.ExecRequest.start:type_name -> reconcile.driver.v1.ExecStart
+	38, // 23: reconcile.driver.v1.ExecRequest.resize:type_name -> reconcile.driver.v1.TerminalSize
+	37, // 24: reconcile.driver.v1.ExecStart.terminal:type_name -> reconcile.driver.v1.Terminal
+	38, // 25: reconcile.driver.v1.Terminal.size:type_name -> reconcile.driver.v1.TerminalSize
+	43, // 26: reconcile.driver.v1.ExecResponse.result:type_name -> reconcile.driver.v1.RunResult
+	15, // 27: reconcile.driver.v1.RunRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	51, // 28: reconcile.driver.v1.RunRequest.timeout:type_name -> google.protobuf.Duration
+	41, // 29: reconcile.driver.v1.RunRequest.staged:type_name -> reconcile.driver.v1.Staged
+	43, // 30: reconcile.driver.v1.RunResponse.result:type_name -> reconcile.driver.v1.RunResult
+	15, // 31: reconcile.driver.v1.ResolveUserRequest.task:type_name -> reconcile.driver.v1.StartRequest
+	2,  // 32: reconcile.driver.v1.DriverService.Info:input_type -> reconcile.driver.v1.InfoRequest
+	8,  // 33: reconcile.driver.v1.DriverService.CheckConfig:input_type -> reconcile.driver.v1.CheckConfigRequest
+	11, // 34: reconcile.driver.v1.DriverService.Attach:input_type -> reconcile.driver.v1.AttachRequest
+	13, // 35: reconcile.driver.v1.DriverService.Release:input_type -> reconcile.driver.v1.ReleaseRequest
+	15, // 36: reconcile.driver.v1.DriverService.Start:input_type -> reconcile.driver.v1.StartRequest
+	25, // 37: reconcile.driver.v1.DriverService.Recover:input_type -> reconcile.driver.v1.RecoverRequest
+	27, // 38: reconcile.driver.v1.DriverService.Signal:input_type -> reconcile.driver.v1.SignalRequest
+	29, // 39: reconcile.driver.v1.DriverService.Stop:input_type -> reconcile.driver.v1.StopRequest
+	31, // 40: reconcile.driver.v1.DriverService.Forget:input_type -> reconcile.driver.v1.ForgetRequest
+	33, // 41: reconcile.driver.v1.DriverService.Script:input_type -> reconcile.driver.v1.ScriptRequest
+	35, // 42: reconcile.driver.v1.DriverService.Exec:input_type -> reconcile.driver.v1.ExecRequest
+	40, // 43: reconcile.driver.v1.DriverService.Run:input_type -> reconcile.driver.v1.RunRequest
+	44, // 44: reconcile.driver.v1.DriverService.ResolveUser:input_type -> reconcile.driver.v1.ResolveUserRequest
+	46, // 45: reconcile.driver.v1.DriverService.Reload:input_type -> reconcile.driver.v1.ReloadRequest
+	48, // 46: reconcile.driver.v1.DriverService.Restart:input_type -> reconcile.driver.v1.RestartRequest
+	3,  // 47: reconcile.driver.v1.DriverService.Info:output_type -> reconcile.driver.v1.InfoResponse
+	9,  // 48: reconcile.driver.v1.DriverService.CheckConfig:output_type -> reconcile.driver.v1.CheckConfigResponse
+	12, // 49: reconcile.driver.v1.DriverService.Attach:output_type -> reconcile.driver.v1.AttachResponse
+	14, // 50: reconcile.driver.v1.DriverService.Release:output_type -> reconcile.driver.v1.ReleaseResponse
+	22, // 51: reconcile.driver.v1.DriverService.Start:output_type -> reconcile.driver.v1.StartResponse
+	26, // 52: reconcile.driver.v1.DriverService.Recover:output_type -> reconcile.driver.v1.RecoverResponse
+	28, // 53: reconcile.driver.v1.DriverService.Signal:output_type -> reconcile.driver.v1.SignalResponse
+	30, // 54: reconcile.driver.v1.DriverService.Stop:output_type -> reconcile.driver.v1.StopResponse
+	32, // 55: reconcile.driver.v1.DriverService.Forget:output_type -> reconcile.driver.v1.ForgetResponse
+	34, // 56: reconcile.driver.v1.DriverService.Script:output_type -> reconcile.driver.v1.ScriptResponse
+	39, // 57: reconcile.driver.v1.DriverService.Exec:output_type -> reconcile.driver.v1.ExecResponse
+	42, // 58: reconcile.driver.v1.DriverService.Run:output_type -> reconcile.driver.v1.RunResponse
+	45, // 59: reconcile.driver.v1.DriverService.ResolveUser:output_type -> reconcile.driver.v1.ResolveUserResponse
+	47, // 60: reconcile.driver.v1.DriverService.Reload:output_type -> reconcile.driver.v1.ReloadResponse
+	49, // 61: reconcile.driver.v1.DriverService.Restart:output_type -> reconcile.driver.v1.RestartResponse
+	47, // [47:62] is the sub-list for method output_type
+	32, // [32:47] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_reconcile_driver_v1_driver_proto_init() }
@@ -2926,8 +3391,8 @@ func file_reconcile_driver_v1_driver_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_reconcile_driver_v1_driver_proto_rawDesc), len(file_reconcile_driver_v1_driver_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   44,
+			NumEnums:      2,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

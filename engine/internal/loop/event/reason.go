@@ -49,6 +49,7 @@ const (
 	ScriptFailed    Reason = "script_failed"
 	Completed       Reason = "completed"
 	Crashed         Reason = "crashed"
+	OutOfMemory     Reason = "out_of_memory"
 	Rebooted        Reason = "rebooted"
 	SignalUnhandled Reason = "signal_unhandled"
 	StartRefused    Reason = "start_refused"

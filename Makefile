@@ -24,7 +24,7 @@ GO_PROGRAMS := github.com/letsencrypt/pebble/v2/cmd/pebble@v2.10.3
 
 need = command -v $(1) >/dev/null || { echo '$(1) is missing: run `make tools`' >&2; exit 1; }
 
-.PHONY: build check test test-vm lint tools generate dist bench soak fuzz clean help
+.PHONY: build check test test-vm lint tools generate dist bench pictures soak fuzz clean help
 
 build: ## Build bin/reconcile
 	$(BUILD) -o bin/reconcile ./cmd/reconcile
@@ -43,6 +43,8 @@ test-vm: ## Test under systemd and Docker Engine, and through power cuts, in a D
 	@bash e2e/vm/make-image "$(TOOLS)/vm"
 	PATH="$$PATH:/usr/sbin" $(GO) test ./e2e/vm -image "$(TOOLS)/vm" -count 1 -timeout 2h -v $(VMFLAGS)
 
+# The linter's cache holds the paths of the checkout that filled it, so each checkout has its own.
+lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-lint
 	@$(call need,golangci-lint)
 	@unformatted=$$($(GO) list -e -f '{{.Dir}}' ./... | while read -r dir; do gofmt -l "$$dir"/*.go; done); \

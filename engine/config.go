@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,6 +48,9 @@ type Input struct {
 
 	// AllowUnsupported has [Validate] give only a warning for what a run would refuse.
 	AllowUnsupported bool
+
+	// Advertise is the host's address at which tasks' ports are reached. It is 127.0.0.1 if unset.
+	Advertise netip.Addr
 }
 
 // Drivers says where drivers are found.
@@ -65,6 +69,12 @@ type Config struct {
 
 	// AllowWrite holds the folders of the host below which jobs may put files.
 	AllowWrite []string
+
+	// HostVolumes says where host volumes are, each as NAME=DIR.
+	HostVolumes []string
+
+	// NoLimits leaves the tasks' resources unenforced.
+	NoLimits bool
 
 	// Listen is the HOST:PORT that serves keys, metrics and health. Issuer is the
 	// URL at which verifiers reach it, and is made from Listen if empty.

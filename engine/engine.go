@@ -16,6 +16,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/daemon"
 	"github.com/reconcile/reconcile/engine/internal/daemon/systemd"
+	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/inspect"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
@@ -50,6 +51,9 @@ func Run(ctx context.Context, config Config) error {
 	}
 	d.Graph.Consul, d.Graph.Prober = consul.FromEnvironment(c.Logger), check.Network{}
 	d.Graph.Dialer, d.Once = confirm.Network{}, c.Once
+	if d.Graph.Host, err = graph.NewHost(c.Advertise, c.HostVolumes, c.NoLimits); err != nil {
+		return err
+	}
 	if c.Watch {
 		d.Watch = slices.Concat(c.Paths, c.Options.VarFiles)
 	}

@@ -20,6 +20,9 @@ func Validate(ctx context.Context, in Input) api.Report { return in.validate(ctx
 func (in Input) validate(ctx context.Context) *inspect.Loaded {
 	files := in.load(ctx, inspect.Checks{AllowUnknownDrivers: in.AllowUnknownDrivers})
 	files.CheckInstances()
+	if !in.Advertise.IsValid() || in.Advertise.IsLoopback() {
+		files.NoteLoopback()
+	}
 	if !in.AllowUnsupported {
 		files.RefuseUnsupported()
 	}

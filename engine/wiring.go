@@ -2,9 +2,7 @@ package engine
 
 import (
 	"context"
-	"net"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -28,16 +26,11 @@ func bootID() string {
 	return strings.TrimSpace(string(id))
 }
 
-func portIsFree(port int) bool {
-	l, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
-	return err == nil && l.Close() == nil
-}
-
 // env returns the parts of the world that a run and a plan have in common.
 func (c Config) env() *resource.Env {
 	env := &resource.Env{
 		Now: wallClock, Random: resource.NewRandom(store.NewKey()), NewKey: pki.NewKey, Log: c.Logger,
-		Pacing: resource.Patient{}, PortIsFree: portIsFree,
+		Pacing: resource.Patient{}, PortIsFree: graph.FreePorts(c.Advertise),
 		Files: taskdir.Disk(), Node: c.Node, IssuerURL: c.Issuer, SecretRefresh: c.SecretRefresh,
 		AllowRead: c.AllowRead, DenyRead: append([]string{c.DataDir}, c.VaultLogin.Files()...),
 	}
@@ -51,7 +44,7 @@ func (c Config) env() *resource.Env {
 
 // graph returns the settings of the graph that a run and a plan have in common.
 func (c Config) graph() graph.Config {
-	return graph.Config{DataDir: c.DataDir, BootID: bootID(), IssuerKeyTTL: c.IssuerKeyTTL, Vault: vault.FromEnvironment(wallClock, c.VaultLogin)}
+	return graph.Config{DataDir: c.DataDir, BootID: bootID(), CPUs: graph.UsableCPUs(), IssuerKeyTTL: c.IssuerKeyTTL, Vault: vault.FromEnvironment(wallClock, c.VaultLogin)}
 }
 
 // host is enough to list the drivers, and to ask each about itself.

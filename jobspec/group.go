@@ -28,7 +28,7 @@ var groupSchema = &blockSchema{
 		{"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~consul", consulSchema}, {"~disconnect", disconnectSchema},
 		{"~ephemeral_disk", ephemeralDiskSchema}, {"~migrate", migrateSchema}, {"reschedule", rescheduleSchema}, {"~scaling", scalingSchema},
 		{"~spread*", spreadSchema},
-		{"!secret*", secretSchema}, {"!volume*", volumeSchema},
+		{"!secret*", secretSchema}, {"volume*", volumeSchema},
 	},
 	inputs: inheritedInputs,
 }
@@ -40,6 +40,8 @@ type groupSource struct {
 	node    *node // nil for the group of a task that is directly in the job
 	meta    *entries
 	ports   map[string]*node
+	volumes map[string]*node
+	network *node // the block that asks for more than ports, if one does
 	partial bool
 
 	// Looked up once, as a group may have many tasks.
@@ -79,6 +81,7 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 	g.shutdownDelay = g.node.duration("shutdown_delay", 0)
 	g.connects = hasConnect(g.node)
 	l.networks(g, g.node, tasks)
+	l.volumes(g)
 
 	seen := names{}
 	var leader *Task
@@ -99,6 +102,7 @@ func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 	}
 	l.checkLifecycles(g)
 	l.groupServices(g)
+	l.checkSharedNetwork(g)
 	for _, t := range g.Tasks {
 		l.checkRuntimeNames(t.source)
 	}

@@ -3,6 +3,7 @@ package jobspec
 import (
 	"cmp"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 
@@ -17,8 +18,8 @@ type Port struct {
 }
 
 var networkSchema = &blockSchema{
-	args:   "mode:fixed ~cidr ~device ~ip ~mbits:number !hostname",
-	blocks: []nested{{"port*", portSchema}, {"reserved_ports*", portSchema}, {"!cni", cniSchema}, {"!dns", dnsSchema}},
+	args:   "mode:fixed hostname ~cidr ~device ~ip ~mbits:number",
+	blocks: []nested{{"port*", portSchema}, {"reserved_ports*", portSchema}, {"cni", cniSchema}, {"dns", dnsSchema}},
 }
 
 var portSchema = &blockSchema{label: labelRequired, args: "static:number to:number ~host_network ~ignore_collision:bool"}
@@ -41,9 +42,7 @@ func (l *loader) networks(g *groupSource, group *node, tasks []*node) {
 		seen := names{}
 		for network := range owner.all("network") {
 			g.partial = g.partial || network.partial
-			if mode := network.word("mode", "host"); mode != "host" {
-				l.unsupported("network mode "+mode, network.at("mode"))
-			}
+			l.sharedNetwork(g, network, i > 0)
 			for _, b := range network.blocks {
 				if b.name != "port" && b.name != "reserved_ports" || !seen.declare(l.report, "port", b.label(), b.rng) {
 					continue
@@ -83,11 +82,14 @@ func (g *groupSource) checkPort(r *report, label string, at hcl.Range) {
 	}
 }
 
+// isContainer reports whether the task's driver is one of the two whose options are known here.
+func (t *Task) isContainer() bool { return t.Driver == "docker" || t.Driver == "podman" }
+
 // checkConfigPorts checks the option by which container drivers refer to ports.
 func (l *loader) checkConfigPorts(s *taskSource) {
 	config := s.node.block("config")
 	a := config.attr("ports")
-	if driver := s.loaded.Driver; driver != "docker" && driver != "podman" || !a.usable() || a.runtime {
+	if !s.loaded.isContainer() || !a.usable() || a.runtime {
 		return
 	}
 	if labels, err := typeNames.convert(a.value); err == nil {
@@ -141,7 +143,7 @@ func (g *groupSource) addPortVariables(env map[string]string, in *Instance, spel
 		}
 	}
 	set := func(label, host, inside string) {
-		env["NOMAD_PORT_"+label], env["NOMAD_IP_"+label], env["NOMAD_ADDR_"+label] = inside, loopback, loopback+":"+host
+		env["NOMAD_PORT_"+label], env["NOMAD_IP_"+label], env["NOMAD_ADDR_"+label] = inside, in.IP(), net.JoinHostPort(in.IP(), host)
 	}
 	each(func(p Port, host string) {
 		if task := g.portTasks[p.Label]; task != "" && !in.FirstRelease {
@@ -160,7 +162,7 @@ func (g *groupSource) addPortVariables(env map[string]string, in *Instance, spel
 				if label := spell(p.Label); (label == p.Label) == exact {
 					set(label, host, inside)
 					env["NOMAD_ALLOC_PORT_"+label], env["NOMAD_HOST_PORT_"+label] = inside, host
-					env["NOMAD_HOST_IP_"+label], env["NOMAD_HOST_ADDR_"+label] = loopback, loopback+":"+host
+					env["NOMAD_HOST_IP_"+label], env["NOMAD_HOST_ADDR_"+label] = in.IP(), net.JoinHostPort(in.IP(), host)
 				}
 			}
 		})

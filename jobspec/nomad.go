@@ -47,16 +47,8 @@ var (
 		args:   "count:number",
 		blocks: []nested{{"affinity*", affinitySchema}, {"constraint*", constraintSchema}},
 	}
-	dnsSchema       = &blockSchema{args: "options:texts searches:texts servers:texts"}
-	cniSchema       = &blockSchema{blocks: []nested{{"args", stringsSchema}}}
-	csiPluginSchema = &blockSchema{args: "health_timeout:duration id mount_dir stage_publish_base_dir type"}
-	volumeSchema    = &blockSchema{
-		label:  labelRequired,
-		args:   "access_mode attachment_mode per_alloc:bool read_only:bool source sticky:bool type",
-		blocks: []nested{{"mount_options", mountOptionsSchema}},
-	}
+	csiPluginSchema    = &blockSchema{args: "health_timeout:duration id mount_dir stage_publish_base_dir type"}
 	mountOptionsSchema = &blockSchema{args: "fs_type mount_flags:texts"}
-	volumeMountSchema  = &blockSchema{args: "destination propagation_mode read_only:bool selinux_label volume"}
 )
 
 // Consul's service mesh.

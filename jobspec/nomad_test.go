@@ -59,8 +59,8 @@ func TestWhatOnlyNomadCanDoBlocksRun(t *testing.T) {
 		{"artifact", inTask(`artifact { source = "x" } # here`), "refusal: Not supported: artifact"},
 		{"periodic", inJob(app + `periodic { cron = "@daily" } # here`), "refusal: Not supported: periodic"},
 		{"connect", inGroup(app + block("service", `port = "connect-proxy"`, "connect { # here", "sidecar_service {}", "}")), "refusal: Not supported: service.connect"},
-		{"volume", inGroup(app + `volume "v" { type = "csi" } # here`), "refusal: Not supported: volume"},
-		{"bridge", inGroup(app + block("network", `mode = "bridge" # here`)), "refusal: network mode bridge"},
+		{"volume", inGroup(app + `volume "v" { type = "csi" } # here`), "refusal: Not supported: CSI volumes"},
+		{"unknown network mode", inGroup(app + block("network", `mode = "overlay" # here`)), "refusal: network mode overlay"},
 		{"grpc check", inCheck(`type = "grpc" # here`), "refusal: grpc check"},
 		{"secret of a job", inJob(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
 		{"secret of a group", inGroup(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
@@ -80,10 +80,10 @@ func TestWhatOnlyNomadCanDoBlocksRun(t *testing.T) {
 
 func TestPlacementGetsOneNote(t *testing.T) {
 	src := inJob(`datacenters = ["a"] # here` + "\n" + block("constraint", "attribute = attr.kernel.name", "value = 1") +
-		taskBlock("a", block("resources", "cpu = 1")) + taskBlock("b", block("resources", "cpu = 1")))
+		taskBlock("a", block("resources", "disk = 1")) + taskBlock("b", block("resources", "disk = 1")))
 	_, diags := loadText(src, Options{})
 	must.Len(t, 1, diags)
 	must.Eq(t, SeverityNote, diags[0].Severity)
-	must.StrHasSuffix(t, ": constraint, datacenters, resources.cpu.", diags[0].Detail)
+	must.StrHasSuffix(t, ": constraint, datacenters, resources.disk.", diags[0].Detail)
 	must.Eq(t, markedLine(t, src), diags[0].Range.Start.Line)
 }

@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ type Instance struct {
 	AllocID string
 	Node    string
 	Ports   map[string]int // from label to host port
+	Address string         // the host's, at which the ports are reached; see IP
 
 	// The task's local, secrets and alloc folders, as the task sees them.
 	TaskDir, SecretsDir, AllocDir string
@@ -27,6 +29,9 @@ type Instance struct {
 	// so that what it stored can be recognised.
 	FirstRelease bool
 }
+
+// IP returns the instance's Address, or 127.0.0.1 if it has none.
+func (in *Instance) IP() string { return cmp.Or(in.Address, loopback) }
 
 // resolution is what a resolved task keeps beyond its exported fields.
 type resolution struct {

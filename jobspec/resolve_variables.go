@@ -142,7 +142,7 @@ var hostFacts = map[string]func(*jobSource, *Instance) string{
 	"attr.cpu.numcores":              func(*jobSource, *Instance) string { return strconv.Itoa(runtime.NumCPU()) },
 	"attr.kernel.name":               func(*jobSource, *Instance) string { return runtime.GOOS },
 	"attr.unique.hostname":           func(_ *jobSource, in *Instance) string { return in.Node },
-	"attr.unique.network.ip-address": func(*jobSource, *Instance) string { return loopback },
+	"attr.unique.network.ip-address": func(_ *jobSource, in *Instance) string { return in.IP() },
 	"node.datacenter":                func(job *jobSource, _ *Instance) string { return job.datacenter() },
 	"node.region":                    func(job *jobSource, _ *Instance) string { return job.Region },
 	"node.unique.id":                 func(_ *jobSource, in *Instance) string { return in.Node },

@@ -28,6 +28,10 @@ type Task struct {
 	Restart   *Restart // nil when neither the task nor its group has the block
 	Logs      Logs
 
+	Resources    Resources
+	VolumeMounts []VolumeMount
+	Network      *Network // nil if its group asks for no more than ports
+
 	// These hold what [Blocks] returns for their types. A new block needs no field.
 	// Identities includes vault_default when Vault needs it and it is not declared.
 	Identities    []*Identity
@@ -59,7 +63,7 @@ var taskSchema = &blockSchema{
 		{"~action*", actionSchema}, {"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~consul", consulSchema},
 		{"~scaling*", scalingSchema},
 		{"!artifact*", artifactSchema}, {"!csi_plugin", csiPluginSchema}, {"!dispatch_payload", dispatchPayloadSchema}, {"!schedule", scheduleSchema},
-		{"!secret*", secretSchema}, {"!volume_mount*", volumeMountSchema},
+		{"!secret*", secretSchema}, {"volume_mount*", volumeMountSchema},
 	},
 	inputs: allInputs,
 }
@@ -91,6 +95,7 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 		Lifecycle:     l.lifecycle(n.block("lifecycle")),
 		Restart:       l.restart(g.job.Type, g.restart, n.block("restart")),
 		Logs:          l.logs(n.block("logs")),
+		Resources:     resources(n.block("resources")),
 		Range:         n.rng,
 		DriverRange:   n.at("driver"),
 	}
@@ -124,6 +129,7 @@ func (d *decoder) process(t *Task) {
 	t.User = d.text(d.source.node, "user", forInputs)
 	t.Env = d.entries(d.source.env, forProcess)
 	t.Meta = d.entries(d.source.meta, forInputs)
+	t.VolumeMounts, t.Network = d.volumeMounts(), d.groupNetwork()
 }
 
 // setInputs keeps the input blocks, and fills the fields that stand for some of them.

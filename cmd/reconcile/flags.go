@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"os"
 	"time"
 
@@ -53,11 +54,19 @@ func input(c *cli.Command) (engine.Input, error) {
 
 func optionalInput(c *cli.Command) (engine.Input, error) {
 	drivers, err := drivers(c)
+	advertise, _ := netip.ParseAddr(c.String("advertise")) // the flag has checked it, if the command has one
 	return engine.Input{
 		Paths:   c.Args().Slice(),
 		Options: jobspec.Options{Vars: c.StringSlice("var"), VarFiles: c.StringSlice("var-file"), Environ: os.Environ(), Stdin: os.Stdin},
-		Drivers: drivers,
+		Drivers: drivers, Advertise: advertise,
 	}, err
+}
+
+func advertiseFlag() cli.Flag {
+	return &cli.StringFlag{Name: "advertise", Value: "127.0.0.1", Usage: "publish ports, and list services, at this host's address `IP`", Validator: func(s string) error {
+		_, err := netip.ParseAddr(s)
+		return err
+	}}
 }
 
 func allowReadFlag() cli.Flag {

@@ -28,6 +28,7 @@ func validateCommand() *cli.Command {
 			&cli.BoolFlag{Name: "allow-unsupported", Usage: "only warn of what Nomad takes and run would refuse"},
 			&cli.StringSliceFlag{Name: "ignore", Usage: "silence the notes and warnings of `RULE`"},
 			onlyJobsFlag(),
+			advertiseFlag(),
 			formatFlag("text", "json", "sarif", "github"),
 			jsonFlag(),
 		}),

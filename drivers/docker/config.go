@@ -274,8 +274,9 @@ func (c *config) addPorts(o *client.ContainerCreateOptions, spec driver.Task) er
 			others := slices.DeleteFunc(slices.Clone(o.Config.Env), func(entry string) bool { return strings.HasPrefix(entry, name) })
 			o.Config.Env = append(others, name+strconv.Itoa(int(inside))) //nolint:gocritic // others is a copy of Env
 		}
+		advertised, _ := netip.ParseAddr(spec.Address) // it is an address, or empty
 		binding := network.PortBinding{
-			HostIP:   cmp.Or(netip.Addr(c.PublishAddress), netip.AddrFrom4([4]byte{127, 0, 0, 1})),
+			HostIP:   cmp.Or(netip.Addr(c.PublishAddress), advertised, netip.AddrFrom4([4]byte{127, 0, 0, 1})),
 			HostPort: strconv.Itoa(port.Host),
 		}
 		for _, protocol := range []network.IPProtocol{network.TCP, network.UDP} {

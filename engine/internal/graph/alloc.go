@@ -31,10 +31,13 @@ type alloc struct {
 
 	// Dynamic is the labels whose ports the engine picked.
 	Dynamic []string `json:"dynamic,omitempty"`
+
+	// Cores has the CPUs of each task that asks for some, by its name.
+	Cores map[string][]int `json:"cores,omitempty"`
 }
 
 func (a alloc) equal(b alloc) bool {
-	return a.ID == b.ID && maps.Equal(a.Ports, b.Ports) && slices.Equal(a.Dynamic, b.Dynamic)
+	return a.ID == b.ID && maps.Equal(a.Ports, b.Ports) && slices.Equal(a.Dynamic, b.Dynamic) && maps.EqualFunc(a.Cores, b.Cores, slices.Equal)
 }
 
 type allocator struct {
@@ -44,6 +47,7 @@ type allocator struct {
 	wanted map[loop.Address]alloc
 	taken  map[int]bool
 	static map[int]bool // what the jobs' instances ask for by number
+	users  map[int]int  // how many tasks have each CPU; nil until one asks
 }
 
 func loadAllocs(env *resource.Env, jobs []*jobspec.Job, unrecorded []task.ProcessFile) (*allocator, error) {

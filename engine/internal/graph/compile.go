@@ -133,6 +133,7 @@ func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
 	def.LogDir, def.Initial = datadir.Logs(c.config.DataDir, t.Address), !c.applied
 	t.Label, t.Dir, t.Runner = c.label(def), taskdir.Dir{Path: datadir.Task(c.config.DataDir, t.Address)}, def
 	in := &t.Instance
+	in.Address = c.config.Host.Address
 	if def.Container {
 		in.TaskDir, in.SecretsDir, in.AllocDir = "/local", "/secrets", "/alloc"
 	} else {
@@ -148,6 +149,8 @@ func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
 	}
 	def.External = info.Capabilities.External
 	def.CanRestart = info.Lacks(driver.ActionRestart, def.Config) == nil
+	c.addVolumes(def)
+	def.Limits = c.limits(t.Address, t.Spec.Resources)
 	if t.Owner, err = owner(t.Spec.User, info); err != nil {
 		return err
 	}

@@ -39,6 +39,9 @@ type Config struct {
 	Driver       func(name string) task.Driver
 	ProcessFiles task.ProcessFiles
 
+	Host Host
+	CPUs []int // those that tasks may be tied to
+
 	Vault  vault.Config
 	Consul consul.Server
 	Prober check.Prober
@@ -89,6 +92,8 @@ type Graph struct {
 	live    []loop.Address // tasks that were found running, until the first Apply
 	applied bool
 
+	volumesTold sync.Map // the names of those whose place the operator has been told
+
 	// changing is held by Apply, and by a removal while it changes the graph.
 	changing  sync.Mutex
 	inputs    []loop.Address            // of the tasks of the last Apply
@@ -105,6 +110,7 @@ type runRecord struct {
 
 	// IssuerURL is kept for a plan, which is not told how the engine is run.
 	IssuerURL string `json:"issuer_url,omitempty"`
+	Host      Host   `json:"host,omitzero"` // likewise
 
 	// KeysUUIDs is unset in a run of the first release, whose UUIDs depend on no secret.
 	// KeptSeeds has a digest for each job file that still has those.
@@ -195,7 +201,7 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 	if err != nil {
 		return err
 	}
-	run := runRecord{Number: g.env.Run, IssuerURL: g.env.IssuerURL, KeysUUIDs: true, KeptSeeds: jobs.keptSeeds}
+	run := runRecord{Number: g.env.Run, IssuerURL: g.env.IssuerURL, Host: g.config.Host, KeysUUIDs: true, KeptSeeds: jobs.keptSeeds}
 	if !reflect.DeepEqual(run, g.run) {
 		c.writes = append(c.writes, store.Write{Key: runKey, Record: run})
 	}

@@ -64,6 +64,11 @@ func (l *Loaded) CheckInstances() {
 	l.Report.Diagnostics = l.Set.Screen(append(diags, jobspec.SkippedFolders(l.paths)...))
 }
 
+// NoteLoopback adds to the report the jobs whose containers only this host can reach.
+func (l *Loaded) NoteLoopback() {
+	l.Report.Diagnostics = l.Set.Screen(append(l.Report.Diagnostics, l.drivers.Loopback()...))
+}
+
 // RefuseUnsupported makes an error of each diagnostic that keeps a job from running.
 func (l *Loaded) RefuseUnsupported() {
 	for i, d := range l.Report.Diagnostics {

@@ -11,8 +11,21 @@ func (t *Task) Endpoint(address, port string) (host string, number int) {
 	number, labelled := t.Instance.Ports[port]
 	if !labelled {
 		number, _ = strconv.Atoi(port) // a service may have no port
+		if n := t.Spec.Network; n != nil && n.Name != "" && address == "" {
+			number = t.published(number)
+		}
 	}
-	return cmp.Or(address, "127.0.0.1"), number
+	return cmp.Or(address, t.Instance.IP()), number
+}
+
+// published returns the host's port that leads to a port of the group's own network.
+func (t *Task) published(inside int) int {
+	for _, p := range t.Group.Ports {
+		if p.To != 0 && p.To == inside {
+			return t.Instance.Ports[p.Label]
+		}
+	}
+	return inside
 }
 
 // Names gives addresses to blocks whose names need not differ.

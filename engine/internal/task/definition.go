@@ -37,6 +37,10 @@ type Definition struct {
 	// false if its config gives no way to restart that.
 	External, CanRestart bool
 
+	// Volumes has those that the task mounts, by name.
+	Volumes map[string]Volume
+	Limits  driver.Limits
+
 	// Leaving is set for a task that its job no longer has. It keeps its last definition,
 	// and its inputs, until it has ended.
 	Leaving Dismissal
@@ -59,6 +63,7 @@ type Launch struct {
 	Meta      map[string]string `json:"meta,omitempty"`
 	Ports     map[string][2]int `json:"ports,omitempty"`
 	EnvInputs []string          `json:"env_inputs,omitempty"`
+	isolation
 }
 
 // Launch returns what the task is started with, apart from its inputs.
@@ -74,6 +79,7 @@ func (d *Definition) Launch() Launch {
 		}
 	}
 	slices.Sort(l.EnvInputs)
+	l.isolation = d.isolation()
 	return l
 }
 
@@ -154,6 +160,7 @@ func (d *Definition) request(id string, inputs []input) (driver.Task, error) {
 	for _, name := range slices.Sorted(maps.Keys(environ)) {
 		request.Env = append(request.Env, name+"="+environ[name])
 	}
+	d.isolate(&request)
 	if !spec.Logs.Disabled {
 		request.Logs = driver.Logs{Dir: d.LogDir, MaxFiles: spec.Logs.MaxFiles, MaxFileBytes: spec.Logs.MaxFileBytes}
 	}

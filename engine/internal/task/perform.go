@@ -114,6 +114,13 @@ func (n *node) admit(ctx context.Context, by Driver, request driver.Task, inputs
 		}
 		next.Resolved, next.User = err == nil, taskdir.Owner{UID: user.UID, GID: user.GID}
 	}
+	user := next.Owner
+	if next.Resolved {
+		user = next.User
+	}
+	if err := n.def.makeVolumes(n.env.Files, user); err != nil {
+		return err
+	}
 	files := make([]taskdir.Files, len(inputs))
 	for i, in := range inputs {
 		files[i] = in.current.Value.Files

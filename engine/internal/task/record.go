@@ -57,6 +57,9 @@ type record struct {
 	// edit has since renamed that.
 	MainRan bool `json:"main_ran,omitempty"`
 
+	// CoversResources says that the specs in this record have the task's resources in them.
+	CoversResources bool `json:"covers_resources,omitempty"`
+
 	// Dismissed is how the task was last known to be dismissed.
 	Dismissed Dismissal `json:"dismissed,omitempty"`
 

@@ -25,6 +25,9 @@ func (d *Definition) Run(ctx context.Context, p *loop.Pass, env *resource.Env, c
 		}
 	}
 	request, err := d.request(env.Random.UUID(), inputs)
+	if err == nil {
+		err = d.makeVolumes(env.Files, d.Task.Owner)
+	}
 	if err != nil {
 		return outcome, err
 	}

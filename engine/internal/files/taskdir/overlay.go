@@ -25,6 +25,8 @@ type overlay struct {
 
 func (o *overlay) Create(d Dir, _ Owner) error { return d.check() }
 
+func (*overlay) MakeVolume(string, Owner) error { return nil }
+
 func (o *overlay) Admit(d Dir, _ Process, _ []Files) error { return d.check() }
 
 func (o *overlay) Put(d Dir, f Files) (bool, error) {

@@ -47,6 +47,10 @@ type FS interface {
 	// the task's files, and takes away whatever access only an earlier one needed.
 	Admit(d Dir, p Process, files []Files) error
 
+	// MakeVolume makes a folder that every task which mounts it can write to. It gives the
+	// folder to owner if nobody has had it or used it, and changes nothing otherwise.
+	MakeVolume(path string, owner Owner) error
+
 	// Put makes the files match f in bytes, mode and owner, and reports whether
 	// that took a write. Readers see whole files only. It makes missing parents,
 	// and replaces whatever is in the way.

@@ -38,6 +38,7 @@ func describeTask(s fields.Sheet, of Task) {
 		s.Number("port."+p.Label+".static", p.Static)
 		s.Number("port."+p.Label+".to", p.To)
 	}
+	describeIsolation(s, t)
 	s.Plain("kill_signal", cmp.Or(t.KillSignal, "SIGTERM"))
 	s.Duration("kill_timeout", t.KillTimeout)
 	s.Duration("shutdown_delay", t.ShutdownDelay)
@@ -86,4 +87,28 @@ func describeConfirms(s fields.Sheet, confirms []jobspec.Confirm) {
 		s.Duration(at+"timeout", c.Timeout)
 		s.Plain(at+"on_failure", map[bool]string{true: "restart", false: "report"}[c.Restart])
 	}
+}
+
+func describeIsolation(s fields.Sheet, t *jobspec.Task) {
+	for i, m := range t.VolumeMounts {
+		at := fmt.Sprintf("volume_mount[%d].", i)
+		s.Plain(at+"source", m.Source)
+		s.Text(at+"destination", m.Destination)
+		s.Flag(at+"read_only", m.ReadOnly)
+		s.Plain(at+"propagation_mode", strings.TrimPrefix(m.Propagation, "private"))
+		s.Plain(at+"selinux_label", m.SELinuxLabel)
+	}
+	if n := t.Network; n != nil {
+		s.Text("network.mode", n.Name)
+		s.Text("network.hostname", n.Hostname)
+		s.Text("network.cni.args.MAC", n.MAC)
+		s.Text("network.cni.args.IP", n.IP)
+		s.Texts("network.dns.servers", n.DNSServers)
+		s.Texts("network.dns.searches", n.DNSSearches)
+		s.Texts("network.dns.options", n.DNSOptions)
+	}
+	s.Number("resources.cpu", t.Resources.CPU)
+	s.Number("resources.cores", t.Resources.Cores)
+	s.Number("resources.memory", t.Resources.Memory)
+	s.Number("resources.memory_max", t.Resources.MemoryMax)
 }

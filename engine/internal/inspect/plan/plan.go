@@ -67,6 +67,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, a
 	env.Pacing, env.PortIsFree, w.Config.ReplaceCA = noWait{}, func(int) bool { return true }, offlineCA
 	env.Installer, w.Config.Dialer, w.Config.SPIFFE = env.Host.Overlay(), offline{}, offline{}
 	env.IssuerURL = cmp.Or(env.IssuerURL, graph.LastIssuerURL(env.Store))
+	w.Config.Host = graph.LastHost(env.Store)
 
 	stored, err := task.StoredProcesses(env.Store)
 	if err != nil {

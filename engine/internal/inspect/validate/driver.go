@@ -76,6 +76,7 @@ func (c *checker) driver(t *outline.Task, drivers *Drivers) {
 		}
 		c.capabilities(t, d.Capabilities)
 		c.external(t, d, config)
+		c.isolation(t, d.Capabilities)
 	case err == nil: // the task names none, which loading has reported
 	case !errors.Is(err, host.ErrNotFound):
 		c.errorf(at, ruleUnusableDriver, "The %s driver could not be asked for its options: %v.", name, err)

@@ -24,6 +24,9 @@ func Logs(dir string, address loop.Address) string {
 	return filepath.Join(dir, "logs", filepath.FromSlash(string(address)))
 }
 
+// Volume returns the folder of a host volume for which the operator names none.
+func Volume(dir, name string) string { return filepath.Join(dir, "volumes", name) }
+
 // Drivers returns the folder of the drivers' state.
 func Drivers(dir string) string { return filepath.Join(dir, "drivers") }
 

@@ -31,16 +31,21 @@ func SelectTasks(tasks []loop.Address, ending string) (task.Selector, error) {
 		func(a loop.Address, p loop.Parts) []candidate {
 			return []candidate{
 				{a.WithoutIndex(), task.Selector{Job: p.Job, Group: p.Group, Index: task.AnyIndex, Task: p.Task}},
-				{string(a), task.Selector{Job: p.Job, Group: p.Group, Index: p.Index, Task: p.Task}},
+				{a.Group() + "/" + p.Task, task.Selector{Job: p.Job, Launch: p.Launch, Group: p.Group, Index: task.AnyIndex, Task: p.Task}},
+				{string(a), task.Selector{Job: p.Job, Launch: p.Launch, Group: p.Group, Index: p.Index, Task: p.Task}},
 			}
 		},
 		func(_ loop.Address, p loop.Parts) []candidate {
-			return []candidate{{p.Job, task.Selector{Job: p.Job, Index: task.AnyIndex}}}
+			return []candidate{
+				{p.Job, task.Selector{Job: p.Job, Index: task.AnyIndex}},
+				{p.Scope(), task.Selector{Job: p.Job, Launch: p.Launch, Index: task.AnyIndex}},
+			}
 		},
 		func(a loop.Address, p loop.Parts) []candidate {
 			return []candidate{
-				{a.Group(), task.Selector{Job: p.Job, Group: p.Group, Index: task.AnyIndex}},
-				{string(a.Instance()), task.Selector{Job: p.Job, Group: p.Group, Index: p.Index}},
+				{p.Job + "/" + p.Group, task.Selector{Job: p.Job, Group: p.Group, Index: task.AnyIndex}},
+				{a.Group(), task.Selector{Job: p.Job, Launch: p.Launch, Group: p.Group, Index: task.AnyIndex}},
+				{string(a.Instance()), task.Selector{Job: p.Job, Launch: p.Launch, Group: p.Group, Index: p.Index}},
 			}
 		},
 	}
@@ -61,6 +66,19 @@ func SelectTasks(tasks []loop.Address, ending string) (task.Selector, error) {
 		}
 	}
 	return task.Selector{}, NoMatch("job, group or task", ending)
+}
+
+// WholeJob returns the name by which an ending would mean a periodic or parameterized job,
+// whether or not that has tasks at present. It is "" if a task of another job has the name.
+func WholeJob(tasks []loop.Address, ending string) string {
+	if a := loop.Address(ending); a == loop.LaunchesAddress(a.Job()) {
+		return a.Job()
+	}
+	job, whole := strings.CutSuffix(ending, "/")
+	if !whole && slices.ContainsFunc(tasks, func(a loop.Address) bool { p := a.Parts(); return p.Task == job && p.Job != job }) {
+		return ""
+	}
+	return job
 }
 
 // Selected returns the tasks that a user means by an ending, as for [SelectTasks].

@@ -2,8 +2,10 @@ package loop
 
 import (
 	"cmp"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Address names a node. Stores hold addresses, so their forms are fixed:
@@ -12,7 +14,9 @@ import (
 //	JOB/GROUP.INDEX/TASK             a task
 //	JOB/GROUP.INDEX/TASK/KIND.NAME   what belongs to a task; a lone one has no .NAME
 //	KIND.NAME                        what the whole host shares
+//	JOB/launches                     what launches a periodic or parameterized job
 //
+// In one launch of such a job, JOB@LAUNCH stands in place of JOB.
 // A NAME may hold slashes and dots. This file alone takes an address apart.
 type Address string
 
@@ -29,6 +33,30 @@ func InstanceAddress(job, group string, index int) Address {
 	return Address(job + "/" + group + "." + strconv.Itoa(index))
 }
 
+// LaunchesKind is the kind of the node that launches a job.
+const LaunchesKind = "launches"
+
+// LaunchesAddress returns the address of the node that launches a job.
+func LaunchesAddress(job string) Address { return Address(job).Child(LaunchesKind, "") }
+
+// LaunchName returns JOB@LAUNCH, or with no launch the job's name.
+func LaunchName(job, launch string) string {
+	if launch == "" {
+		return job
+	}
+	return job + "@" + launch
+}
+
+var launchID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(periodic-\d+|dispatch-\d+-[0-9a-f]{8})$`) })
+
+// SplitLaunchName undoes [LaunchName].
+func SplitLaunchName(name string) (job, launch string) {
+	if at := strings.LastIndexByte(name, '@'); at > 0 && launchID().MatchString(name[at+1:]) {
+		return name[:at], name[at+1:]
+	}
+	return name, ""
+}
+
 // TaskNamed returns the address of a task in the same instance as a.
 func (a Address) TaskNamed(name string) Address { return a.Instance() + "/" + Address(name) }
 
@@ -38,6 +66,7 @@ func (a Address) Child(kind, name string) Address { return a + "/" + NewAddress(
 // Parts is an address, taken apart. What it does not have is empty.
 type Parts struct {
 	Job, Group string
+	Launch     string
 	Index      int
 	Task       string
 	Kind, Name string
@@ -52,18 +81,22 @@ func (a Address) Parts() (p Parts) {
 	index, err := strconv.ParseUint(instance[dot+1:], 10, 31)
 	if dot < 0 || err != nil {
 		p.Kind, p.Name, _ = strings.Cut(string(a), ".")
-		if kind, name, _ := strings.Cut(strings.TrimPrefix(string(a), job+"/"), "."); kind == jobFileKind && strings.HasPrefix(name, "/") {
+		if kind, name, _ := strings.Cut(strings.TrimPrefix(string(a), job+"/"), "."); (kind == jobFileKind && strings.HasPrefix(name, "/")) || a == LaunchesAddress(job) {
 			return Parts{Job: job, Kind: kind, Name: name}
 		}
 		return p
 	}
-	p.Job, p.Group, p.Index = job, instance[:dot], int(index)
+	p.Job, p.Launch = SplitLaunchName(job)
+	p.Group, p.Index = instance[:dot], int(index)
 	p.Task, rest, _ = strings.Cut(rest, "/")
 	p.Kind, p.Name, _ = strings.Cut(rest, ".")
 	return p
 }
 
-// jobFileKind is the one kind that belongs to a job and to none of its tasks, as
+// Scope returns JOB@LAUNCH, or JOB outside a launch: the tasks that start and fail together.
+func (p Parts) Scope() string { return LaunchName(p.Job, p.Launch) }
+
+// jobFileKind is a kind that belongs to a job and to none of its tasks, as
 // JOB/file./ABSOLUTE/PATH.
 const jobFileKind = "file"
 
@@ -77,7 +110,7 @@ func (a Address) Job() string { return a.Parts().Job }
 // Group returns JOB/GROUP, which all the instances of a group have in common, or "".
 func (a Address) Group() string {
 	if p := a.Parts(); p.Group != "" {
-		return p.Job + "/" + p.Group
+		return p.Scope() + "/" + p.Group
 	}
 	return ""
 }
@@ -88,7 +121,7 @@ func AnyInstance(job, group, task string) string { return job + "/" + group + "/
 // Instance returns the instance that the address is or belongs to, or "".
 func (a Address) Instance() Address {
 	if p := a.Parts(); p.Group != "" {
-		return InstanceAddress(p.Job, p.Group, p.Index)
+		return InstanceAddress(p.Scope(), p.Group, p.Index)
 	}
 	return ""
 }
@@ -104,7 +137,8 @@ func (a Address) Task() Address {
 // Below returns the address as it reads from within owner, or whole if it is not there.
 func (a Address) Below(owner Address) string { return strings.TrimPrefix(string(a), string(owner)+"/") }
 
-// WithoutIndex returns the address that all the instances of a group have in common.
+// WithoutIndex returns the address that all the instances of a group have in common, in
+// whatever launch.
 func (a Address) WithoutIndex() string {
 	p := a.Parts()
 	if p.Task == "" {
@@ -133,7 +167,7 @@ func CompareAddresses(a, b Address) int {
 	if p.Task == "" || q.Task == "" {
 		return cmp.Or(compareBools(p.Task != "", q.Task != ""), cmp.Compare(a, b))
 	}
-	return cmp.Or(cmp.Compare(p.Job, q.Job), cmp.Compare(p.Group+".", q.Group+"."), cmp.Compare(p.Index, q.Index), cmp.Compare(p.Task, q.Task),
+	return cmp.Or(cmp.Compare(p.Job, q.Job), cmp.Compare(p.Launch, q.Launch), cmp.Compare(p.Group+".", q.Group+"."), cmp.Compare(p.Index, q.Index), cmp.Compare(p.Task, q.Task),
 		compareBools(p.Kind == "", q.Kind == ""), cmp.Compare(a, b))
 }
 

@@ -19,13 +19,14 @@ const (
 	WithInstance Dismissal = "instance" // they all go, and poststop tasks run
 )
 
-// Selector is a job, or some of its tasks. An empty Group or Task, and an Index of
+// Selector is a job, or some of its tasks. An empty Launch, Group or Task, and an Index of
 // [AnyIndex], stand for all.
 type Selector struct {
-	Job   string `json:"job"`
-	Group string `json:"group,omitempty"`
-	Index int    `json:"index"`
-	Task  string `json:"task,omitempty"`
+	Job    string `json:"job"`
+	Launch string `json:"launch,omitempty"`
+	Group  string `json:"group,omitempty"`
+	Index  int    `json:"index"`
+	Task   string `json:"task,omitempty"`
 }
 
 // AnyIndex selects every instance of a group.
@@ -34,11 +35,11 @@ const AnyIndex = -1
 // Selects reports whether a task is among those of s.
 func (s Selector) Selects(task loop.Address) bool {
 	p := task.Parts()
-	return s.covers(Selector{p.Job, p.Group, p.Index, p.Task})
+	return s.covers(Selector{p.Job, p.Launch, p.Group, p.Index, p.Task})
 }
 
 func (s Selector) covers(o Selector) bool {
-	return s.Job == o.Job && (s.Group == "" || s.Group == o.Group) && (s.Index == AnyIndex || s.Index == o.Index) && (s.Task == "" || s.Task == o.Task)
+	return s.Job == o.Job && (s.Launch == "" || s.Launch == o.Launch) && (s.Group == "" || s.Group == o.Group) && (s.Index == AnyIndex || s.Index == o.Index) && (s.Task == "" || s.Task == o.Task)
 }
 
 // stoppedKey holds the [stopRules].
@@ -89,6 +90,13 @@ func (s *Supervisor) ForgetStopped(defs []*Definition, inScope func(job string) 
 		return slices.DeleteFunc(slices.Clone(rules), func(r stopRule) bool {
 			return inScope(r.Job) && !slices.ContainsFunc(defs, func(d *Definition) bool { return r.Selects(d.Task.Address) })
 		})
+	})
+}
+
+// ForgetStoppedLaunch drops what was said by hand of a launch that is gone.
+func (s *Supervisor) ForgetStoppedLaunch(job, launch string) error {
+	return s.editRules(func(rules stopRules) stopRules {
+		return slices.DeleteFunc(slices.Clone(rules), func(r stopRule) bool { return r.Job == job && r.Launch == launch })
 	})
 }
 

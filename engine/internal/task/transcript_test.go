@@ -180,7 +180,7 @@ func (s *stage) change(w []string) {
 		verb := map[string]Verb{"restart": Restart, "roll": Roll, "start": Start, "signal": Signal}[w[0]]
 		s.requests = append(s.requests, request{Request: Request{verb, w[1]}})
 	case "hold", "release": // a TASK, or with none the group
-		s.stopped = s.stopped.with(stopRule{Selector{"j", "g", AnyIndex, w[1]}, w[0] == "hold"})
+		s.stopped = s.stopped.with(stopRule{Selector{"j", "", "g", AnyIndex, w[1]}, w[0] == "hold"})
 	case "pause": // DURATION
 		before := s.now
 		s.change([]string{"wait", w[1]})

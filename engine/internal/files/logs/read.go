@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +33,13 @@ type Options struct {
 
 	// Follow goes on with new output until the context ends.
 	Follow bool
+
+	// Relist, if set, is asked now and then while following which sources there are. A new
+	// one is read from its start.
+	Relist func() []Source
 }
+
+const relistEvery = 250 * time.Millisecond
 
 // Chunk is some lines of one stream, byte for byte. It ends inside a line only where the
 // stream ends for now, or if the line is very long.
@@ -58,12 +65,15 @@ func Read(ctx context.Context, sources []Source, o Options, emit func(Chunk) err
 			return err
 		}
 	}
+	var relist <-chan time.Time
 	if o.Follow {
-		watcher, err := m.watch()
-		if err != nil {
+		if err := m.watch(); err != nil {
 			return err
 		}
-		defer watcher.Close()
+		defer m.watcher.Close()
+		if o.Relist != nil {
+			relist = time.Tick(relistEvery)
+		}
 	}
 	for _, c := range m.cursors {
 		if err := c.seek(o); err != nil {
@@ -87,6 +97,10 @@ func Read(ctx context.Context, sources []Source, o Options, emit func(Chunk) err
 		default:
 			select {
 			case <-m.changed:
+			case <-relist:
+				if err := m.replace(o.Relist(), o); err != nil {
+					return err
+				}
 			case <-ctx.Done():
 			}
 			look = true
@@ -100,8 +114,12 @@ func Read(ctx context.Context, sources []Source, o Options, emit func(Chunk) err
 
 // merger orders the output of streams.
 type merger struct {
+	mu      sync.Mutex // held to change cursors, and by the watcher to read them
 	cursors []*cursor
+	added   int
+
 	ready   []*cursor // those that hold output, with the earliest first
+	watcher *watch.Watcher
 	changed chan struct{}
 }
 
@@ -109,37 +127,65 @@ func (m *merger) add(source Source, o Options) (err error) {
 	if source.Dir, err = filepath.Abs(source.Dir); err != nil {
 		return err
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	for i, wanted := range []bool{o.Stdout, o.Stderr} {
 		if wanted {
-			c := &cursor{Source: source, stream: []string{stdoutName, stderrName}[i], rank: len(m.cursors), follow: o.Follow}
+			c := &cursor{Source: source, stream: []string{stdoutName, stderrName}[i], rank: m.added, follow: o.Follow}
 			c.stale.Store(true)
-			m.cursors = append(m.cursors, c)
+			m.cursors, m.added = append(m.cursors, c), m.added+1
 		}
 	}
 	return nil
 }
 
-func (m *merger) watch() (*watch.Watcher, error) {
-	byDir := map[string][]*cursor{}
-	for _, c := range m.cursors {
-		byDir[c.Dir] = append(byDir[c.Dir], c)
-	}
-	watcher, err := watch.New(hclog.NewNullLogger(), func(dir string) {
-		for _, c := range byDir[dir] {
-			c.stale.Store(true)
+func (m *merger) watch() (err error) {
+	m.watcher, err = watch.New(hclog.NewNullLogger(), func(task string) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, c := range m.cursors {
+			if c.Task == task {
+				c.stale.Store(true)
+			}
 		}
 		select {
 		case m.changed <- struct{}{}:
 		default:
 		}
 	})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		m.watchAll()
 	}
-	for dir := range byDir {
-		watcher.SetFolder(dir, dir)
+	return err
+}
+
+func (m *merger) watchAll() {
+	for _, c := range m.cursors {
+		m.watcher.SetFolder(c.Task, c.Dir)
 	}
-	return watcher, nil
+}
+
+// replace makes sources the ones that are followed. No stream may hold output.
+func (m *merger) replace(sources []Source, o Options) error {
+	gone := map[string]bool{}
+	for _, c := range m.cursors {
+		gone[c.Task] = true
+	}
+	for _, source := range sources {
+		if gone[source.Task] {
+			delete(gone, source.Task)
+		} else if err := m.add(source, o); err != nil {
+			return err
+		}
+	}
+	for task := range gone {
+		m.watcher.Set(task)
+	}
+	m.mu.Lock()
+	m.cursors = slices.DeleteFunc(m.cursors, func(c *cursor) bool { return gone[c.Task] })
+	m.mu.Unlock()
+	m.watchAll()
+	return nil
 }
 
 // look reads each stream that holds nothing and may have grown.

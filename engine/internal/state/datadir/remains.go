@@ -1,0 +1,88 @@
+package datadir
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
+	"github.com/reconcile/reconcile/engine/internal/loop"
+)
+
+// taskTrees returns the folders that have a folder for each task, as JOB/GROUP.INDEX/TASK.
+func taskTrees(dir string) []string { return []string{Task(dir, ""), Logs(dir, "")} }
+
+// Listing is the folders that jobs, their instances and their tasks have, by address.
+type Listing map[loop.Address][]string
+
+// List returns the folders of the jobs and launches whose names start with prefix.
+func List(dir, prefix string) (Listing, error) {
+	found := Listing{}
+	var visit func(tree string, at loop.Address, depth int) error
+	visit = func(tree string, at loop.Address, depth int) error {
+		entries, err := os.ReadDir(filepath.Join(tree, filepath.FromSlash(string(at))))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		for _, e := range entries {
+			address := loop.Address(strings.TrimPrefix(string(at)+"/"+e.Name(), "/"))
+			path := filepath.Join(tree, filepath.FromSlash(string(address)))
+			// No job, group or task has a name that starts with a dot.
+			if !e.IsDir() || !strings.HasPrefix(string(address), prefix) || e.Name()[0] == '.' || path == (taskdir.Dir{Path: Task(dir, address)}).Alloc() && depth == 2 {
+				continue
+			}
+			if found[address] = append(found[address], path); depth < 2 {
+				err = errors.Join(err, visit(tree, address, depth+1))
+			} else if path == Task(dir, address) {
+				found[address] = append(found[address], taskdir.Dir{Path: path}.Companions()...)
+			}
+		}
+		return err
+	}
+	for _, tree := range taskTrees(dir) {
+		if err := visit(tree, "", 0); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// Unused returns, in order, the largest parts of a listing that are not in use.
+func (l Listing) Unused(inUse func(loop.Address) bool) (unused []loop.Address) {
+	gone := map[string]bool{}
+	for _, address := range slices.Sorted(maps.Keys(l)) {
+		name := filepath.FromSlash(string(address))
+		if gone[filepath.Dir(name)] {
+			gone[name] = true
+		} else if gone[name] = !inUse(address); gone[name] {
+			unused = append(unused, address)
+		}
+	}
+	return unused
+}
+
+// Destroy deletes the folders of an address. It stops at the first that it cannot.
+func (l Listing) Destroy(address loop.Address) error {
+	for _, path := range l[address] {
+		if err := taskdir.Destroy(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DiscardLaunches deletes the folders of a job's launches, but for those to keep.
+func DiscardLaunches(dir, job string, keep func(launch string) bool) error {
+	found, err := List(dir, job+"@")
+	for _, address := range found.Unused(func(a loop.Address) bool {
+		name, launch := loop.SplitLaunchName(string(a))
+		return name != job || keep(launch)
+	}) {
+		err = errors.Join(err, found.Destroy(address))
+	}
+	return err
+}

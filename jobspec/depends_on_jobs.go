@@ -65,6 +65,10 @@ func checkOrderOfJobs(jobs []*Job, complete bool, r *report) {
 }
 
 func (dep foreignDependency) link(job *Job, r *report) {
+	if job.RunsInLaunches() {
+		r.errorf(dep.at, ruleDependencyNeverRuns, "The job %q is periodic or parameterized, so no other job can wait for its tasks.", job.Name)
+		return
+	}
 	to := job.order.tasks[TaskRef{Group: dep.on.Group, Task: dep.on.Task}]
 	if to == nil {
 		var names []string

@@ -21,14 +21,20 @@ func newEntries(n *node, parent *entries) *entries {
 	e := &entries{parent: parent, attrs: n.attrs, byName: make(map[string]*attr, len(n.attrs)), runtime: n.runtime || parent != nil && parent.runtime}
 	if n.name == "meta" {
 		for _, a := range n.attrs {
-			e.byName[variableName(a.name)], e.byName[upperVariableName(a.name)] = a, a
-			e.byName[dottedName(a.name)], e.byName[dottedName(strings.ToUpper(a.name))] = a, a
+			for _, name := range metaSpellings(a.name) {
+				e.byName[name] = a
+			}
 		}
 	}
 	for _, a := range n.attrs {
 		e.byName[a.name] = a
 	}
 	return e
+}
+
+// metaSpellings returns what may follow NOMAD_META_ for a key, besides the key itself.
+func metaSpellings(key string) []string {
+	return []string{variableName(key), upperVariableName(key), dottedName(key), dottedName(strings.ToUpper(key))}
 }
 
 func (e *entries) find(name string) *attr {

@@ -26,6 +26,10 @@ type Job struct {
 	Type      Type
 	Groups    []*Group
 
+	// Each of these is nil unless the job has the block.
+	Periodic      *Periodic
+	Parameterized *Parameterized
+
 	// Signers holds the declared signers, and the built-in one named "default"
 	// when the job uses it and no file declares it.
 	Signers []*Signer
@@ -60,7 +64,7 @@ var jobSchema = &blockSchema{
 		{"update", updateSchema},
 		{"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~migrate", migrateSchema}, {"~multiregion", multiregionSchema},
 		{"reschedule", rescheduleSchema}, {"~spread*", spreadSchema}, {"~ui", uiSchema},
-		{"!parameterized", parameterizedSchema}, {"!periodic", periodicSchema}, {"!secret*", secretSchema},
+		{"parameterized", parameterizedSchema}, {"periodic", periodicSchema}, {"!secret*", secretSchema},
 	},
 	inputs: inheritedInputs,
 }
@@ -98,6 +102,7 @@ func (l *loader) job(n *node) *Job {
 	if typ == "system" || typ == "sysbatch" {
 		l.note(typ+" scheduling", n.at("type"))
 	}
+	l.launching(job, n)
 	source := &jobSource{Job: job, node: n, file: l.file, meta: newEntries(n.block("meta"), nil), inputs: inputsOf(n, nil)}
 	update := l.update(n.block("update"), Update{MaxParallel: 1, MinHealthyTime: time.Second, HealthyDeadline: 5 * time.Minute})
 

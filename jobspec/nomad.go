@@ -32,12 +32,9 @@ var (
 
 // What only Nomad can do.
 var (
-	periodicSchema        = &blockSchema{args: "cron crons:texts enabled:bool prohibit_overlap:bool time_zone"}
-	parameterizedSchema   = &blockSchema{args: "meta_optional:texts meta_required:texts payload"}
-	dispatchPayloadSchema = &blockSchema{args: "file"}
-	scheduleSchema        = &blockSchema{blocks: []nested{{"cron", cronSchema}}}
-	cronSchema            = &blockSchema{args: "end start timezone"}
-	artifactSchema        = &blockSchema{
+	scheduleSchema = &blockSchema{blocks: []nested{{"cron", cronSchema}}}
+	cronSchema     = &blockSchema{args: "end start timezone"}
+	artifactSchema = &blockSchema{
 		args:   "chown:bool destination insecure:bool mode source",
 		blocks: []nested{{"headers", stringsSchema}, {"options", stringsSchema}},
 	}

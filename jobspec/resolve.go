@@ -17,6 +17,9 @@ type Instance struct {
 	Ports   map[string]int // from label to host port
 	Address string         // the host's, at which the ports are reached; see IP
 
+	// Launch is set for an instance of a periodic or parameterized job, when it runs.
+	Launch *Launch
+
 	// The task's local, secrets and alloc folders, as the task sees them.
 	TaskDir, SecretsDir, AllocDir string
 

@@ -11,7 +11,7 @@ var plainVariables = strings.Fields(`ALLOC_DIR ALLOC_ID ALLOC_INDEX ALLOC_NAME D
 	MEMORY_LIMIT NAMESPACE REGION SECRETS_DIR SHORT_ALLOC_ID TASK_DIR TASK_NAME`)
 
 // foreignPrefixes start the variables, after NOMAD_, of what only Nomad does.
-var foreignPrefixes = strings.Fields(`CPU_CORES JOB_PARENT_ID PARENT_CGROUP UNIX_ADDR UPSTREAM_ ENVOY_ ALLOC_INTERFACE_ ALLOC_IP_ ALLOC_ADDR_`)
+var foreignPrefixes = strings.Fields(`CPU_CORES PARENT_CGROUP UNIX_ADDR UPSTREAM_ ENVOY_ ALLOC_INTERFACE_ ALLOC_IP_ ALLOC_ADDR_`)
 
 // lack says why one of Nomad's names has no value. The zero value says nothing.
 type lack struct {
@@ -42,8 +42,13 @@ func (s *taskSource) lacks(r *report, name string) lack {
 		return unknownVariable(r.suggest(name, maps.Keys(hostFacts)))
 	case !nomads || slices.Contains(plainVariables, short):
 	case strings.HasPrefix(name, metaPrefix):
-		if key := strings.TrimPrefix(name, metaPrefix); s.meta.find(key) == nil {
+		key := strings.TrimPrefix(name, metaPrefix)
+		if _, dispatched := s.parameter(key); !dispatched && s.meta.find(key) == nil {
 			return unknownVariable(" No meta block sets " + key + ".")
+		}
+	case short == "JOB_PARENT_ID":
+		if !s.group.job.RunsInLaunches() {
+			return unknownVariable(" Only a periodic or parameterized job has it.")
 		}
 	case short == "TOKEN" || strings.HasPrefix(short, "TOKEN_"):
 		// An env template may hold a token for a real Nomad.

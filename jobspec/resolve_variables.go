@@ -80,6 +80,10 @@ func (v *variables) find(name string) (string, bool) {
 		return text, true
 	}
 	if key, ok := strings.CutPrefix(name, metaPrefix); ok {
+		if text, ok := v.source.dispatched(v.instance, key); ok {
+			v.checkNotSyntax(name, text)
+			return text, true
+		}
 		return v.entry(v.source.meta.find(key))
 	}
 	if strings.HasPrefix(name, "NOMAD_") {
@@ -160,6 +164,12 @@ func (s *taskSource) nomadVariables(in *Instance, spellings ...func(string) stri
 	env := make(map[string]string, size)
 	env["NOMAD_JOB_ID"] = job.Name
 	env["NOMAD_JOB_NAME"] = job.node.word("name", job.Name)
+	if job.RunsInLaunches() {
+		env["NOMAD_JOB_PARENT_ID"] = job.Name
+	}
+	if in != nil && in.Launch != nil {
+		env["NOMAD_JOB_ID"], env["NOMAD_JOB_NAME"] = job.Name+"/"+in.Launch.ID, job.Name+"/"+in.Launch.ID
+	}
 	env["NOMAD_NAMESPACE"] = job.Namespace
 	env["NOMAD_REGION"] = job.Region
 	env["NOMAD_DC"] = job.datacenter()
@@ -180,7 +190,7 @@ func (s *taskSource) nomadVariables(in *Instance, spellings ...func(string) stri
 	env["NOMAD_ALLOC_INDEX"] = index
 	env["NOMAD_ALLOC_ID"] = in.AllocID
 	env["NOMAD_SHORT_ALLOC_ID"] = in.AllocID[:min(8, len(in.AllocID))]
-	env["NOMAD_ALLOC_NAME"] = job.Name + "." + g.Name + "[" + index + "]"
+	env["NOMAD_ALLOC_NAME"] = env["NOMAD_JOB_ID"] + "." + g.Name + "[" + index + "]"
 	env["NOMAD_TASK_DIR"] = in.TaskDir
 	env["NOMAD_SECRETS_DIR"] = in.SecretsDir
 	env["NOMAD_ALLOC_DIR"] = in.AllocDir

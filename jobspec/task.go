@@ -62,7 +62,7 @@ var taskSchema = &blockSchema{
 		{"logs", logsSchema}, {"restart", restartSchema}, {"service*", serviceSchema}, {"resources", resourcesSchema},
 		{"~action*", actionSchema}, {"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~consul", consulSchema},
 		{"~scaling*", scalingSchema},
-		{"!artifact*", artifactSchema}, {"!csi_plugin", csiPluginSchema}, {"!dispatch_payload", dispatchPayloadSchema}, {"!schedule", scheduleSchema},
+		{"!artifact*", artifactSchema}, {"!csi_plugin", csiPluginSchema}, {"!schedule", scheduleSchema},
 		{"!secret*", secretSchema}, {"volume_mount*", volumeMountSchema},
 	},
 	inputs: allInputs,
@@ -128,7 +128,7 @@ func (l *loader) task(g *groupSource, n *node) *Task {
 func (d *decoder) process(t *Task) {
 	t.User = d.text(d.source.node, "user", forInputs)
 	t.Env = d.entries(d.source.env, forProcess)
-	t.Meta = d.entries(d.source.meta, forInputs)
+	t.Meta = d.source.withDispatched(d.instance, d.entries(d.source.meta, forInputs))
 	t.VolumeMounts, t.Network = d.volumeMounts(), d.groupNetwork()
 }
 

@@ -73,6 +73,7 @@ func newApp() *cli.Command {
 			reloadCommand(),
 			stopCommand(),
 			startCommand(),
+			dispatchCommand(),
 			rotateCommand(),
 			revokeCommand(),
 			bundleCommand(),

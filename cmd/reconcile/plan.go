@@ -78,7 +78,7 @@ func showReport(r api.Report) {
 
 func actionStyle(action string) style {
 	switch action {
-	case "create", "start", "add":
+	case "create", "start", "launch", "add":
 		return green
 	case "remove", "stop", "fail":
 		return red

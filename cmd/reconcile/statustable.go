@@ -137,6 +137,7 @@ func describeRow(r api.Resource, now time.Time) statusRow {
 	}
 	note(cyan, "owed", strings.Join(r.Owed, ", "))
 	note(yellow, "waits for", waiting)
+	row.notes = append(row.notes, launchNotes(r, now)...)
 	for line := range strings.Lines(r.Error) {
 		note(red, "error", strings.TrimSuffix(line, "\n"))
 	}
@@ -200,6 +201,8 @@ func next(r api.Resource, now time.Time) string {
 	switch {
 	case r.NextAt.IsZero():
 		return ""
+	case r.Kind == api.LaunchesKind && (r.Error == "" || r.State == api.Failed):
+		return "launch in " + span(r.NextAt.Sub(now)) + ", at " + r.NextAt.Format("2006-01-02 15:04:05 -07:00")
 	case r.Error != "" && r.Reason != "unconfirmed": // it is the port that is asked again, and sooner
 		what = "retry"
 	case r.Step != "":

@@ -40,8 +40,9 @@ type Change struct {
 	Kind    string `json:"kind"`
 
 	// Action is create, renew, update, repair, rotate or remove, and for a task start,
-	// restart, signal, script or stop. Reconfigure is a change of settings that takes
-	// none of those. Wait and fail say that the resource could not be brought up to date.
+	// restart, signal, script or stop. A periodic job has launch. Reconfigure is a change of
+	// settings that takes none of those. Wait and fail say that the resource could not be
+	// brought up to date.
 	Action string `json:"action"`
 
 	// Detail is the signal, the script's command, or the step of a rotation.

@@ -62,6 +62,9 @@ type Resource struct {
 	// Socket is set for a spiffe block.
 	Socket *Socket `json:"socket,omitempty"`
 
+	// Launches is the latest of a periodic or parameterized job: those that have ended, and then those that run.
+	Launches []Launch `json:"launches,omitempty"`
+
 	// The rest is for tasks.
 	PID        int       `json:"pid,omitempty"`
 	StartedAt  time.Time `json:"started_at,omitzero"`
@@ -105,7 +108,9 @@ func (r Resource) Owner() (task, name string) {
 // Within keeps one job, group, task or resource, and what belongs to it. It takes
 // any run of whole parts of an address.
 func (s Status) Within(address string) Status {
-	s.Resources = slices.DeleteFunc(slices.Clone(s.Resources), func(r Resource) bool { return !loop.Address(r.Address).Has(address) })
+	s.Resources = slices.DeleteFunc(slices.Clone(s.Resources), func(r Resource) bool {
+		return !loop.Address(r.Address).Has(address) && !slices.ContainsFunc(r.Launches, func(l Launch) bool { return l.Name == address })
+	})
 	return s
 }
 

@@ -114,6 +114,14 @@ func (c Client) Reload(ctx context.Context, q api.Reload) error {
 	})
 }
 
+// Dispatch launches a job, and calls receive with the launch and, in a wait, with its end.
+func (c Client) Dispatch(ctx context.Context, q api.Dispatch, receive func(api.Outcome)) error {
+	return Dispatch.stream(ctx, c.socketDir(), q, func(o api.Outcome) error {
+		receive(o)
+		return nil
+	})
+}
+
 // Do gives the engine a command, and calls receive with what comes of it for each task
 // or resource. One that is refused, or that fails, is an outcome and no error.
 func (c Client) Do(ctx context.Context, command api.Command, receive func(api.Outcome)) error {

@@ -51,6 +51,7 @@ const (
 	// An old engine ignores a field that it does not know. So what it must not take for
 	// less, such as the stop of one task for the stop of all, is a call of its own.
 	Command       Method[api.Command, api.Outcome]   = "command"
+	Dispatch      Method[api.Dispatch, api.Outcome]  = "dispatch"
 	ReloadAndWait Method[ReloadRequest, ReloadReply] = "reload-and-wait"
 
 	// Watch sends every resource, and from then on those that change.

@@ -45,6 +45,14 @@ func (r *runner) handleCommands(mux *http.ServeMux) {
 
 // command carries out a command, and then waits for whatever it has to.
 func (r *runner) command(ctx context.Context, c api.Command, send func(api.Outcome) error) error {
+	job := control.WholeJob(r.taskAddresses(), c.Address)
+	if c.Verb != api.Rotate && c.Verb != api.Revoke && r.graph.Loop.Kind(loop.LaunchesAddress(job)) == loop.LaunchesKind {
+		return r.commandLaunches(ctx, c, job, send)
+	}
+	return r.commandTasks(ctx, c, send)
+}
+
+func (r *runner) commandTasks(ctx context.Context, c api.Command, send func(api.Outcome) error) error {
 	since := r.history.Last()
 	outcomes, err := r.put(ctx, c)
 	if err != nil {
@@ -106,7 +114,7 @@ func (r *runner) put(ctx context.Context, c api.Command) ([]api.Outcome, error) 
 		for i, a := range tasks {
 			outcomes[i] = api.Outcome{Address: string(a), Result: api.Accepted}
 		}
-		return outcomes, r.graph.Tasks.SetStopped(selector, true)
+		return outcomes, r.stopByHand(tasks, selector)
 	}
 	return nil, fmt.Errorf("the running engine cannot %q; it may be an older release", c.Verb)
 }

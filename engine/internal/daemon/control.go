@@ -27,6 +27,7 @@ func (r *runner) serveControl() error {
 	control.ReloadAndWait.HandleStream(mux, r.handleReload(true))
 	r.handleCommands(mux)
 	r.handleSigners(mux)
+	control.Dispatch.HandleStream(mux, r.handleDispatch)
 	control.HandleExec(mux, r.handleExec)
 
 	r.serveCalls(l, mux)

@@ -29,6 +29,9 @@ const (
 // checkOnce refuses the tasks that would be left with no engine to look after them.
 func checkOnce(files *inspect.Loaded) error {
 	for _, job := range files.Set.Jobs {
+		if job.RunsInLaunches() {
+			return fmt.Errorf("--once takes no periodic or parameterized job, and %s is one", job.Name)
+		}
 		for _, group := range job.Groups {
 			for _, t := range group.Tasks {
 				if !files.IsExternal(t.Driver) {

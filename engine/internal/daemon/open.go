@@ -49,7 +49,8 @@ func (r *runner) open(jobs []*jobspec.Job) (err error) {
 	}
 	c.Graph.ProcessFiles = task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Sealer: sealer}
 	c.Graph.Driver = func(name string) task.Driver { return r.drivers.Driver(name) }
-	c.Graph.OnForget = r.forget
+	c.Graph.OnForget, c.Graph.OnLaunch = r.forget, r.adopt
+	c.Graph.DiscardLaunches = func(job string, keep func(string) bool) error { return datadir.DiscardLaunches(c.DataDir, job, keep) }
 	workloads := workload.New()
 	r.onClose(workloads.Close)
 	c.Graph.SPIFFE = workloads

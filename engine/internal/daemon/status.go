@@ -8,6 +8,7 @@ import (
 
 	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/admin"
+	"github.com/reconcile/reconcile/engine/internal/graph/launches"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
@@ -56,6 +57,9 @@ func resourceOf(v loop.View, owner *resource.TaskState, now time.Time) api.Resou
 		v.Output = nil // no task needs it, so its end is no failure
 	}
 	r := explain(describe(v, now), v, now)
+	if s, ok := v.Output.(*launches.State); ok {
+		return describeLaunches(r, s)
+	}
 	// Nothing is amiss with what a stopped task would need. A poststop task that failed is another matter.
 	if ended && owner.Dismissed && !owner.Leaving && r.State != api.Ready && (v.Kind != resource.TaskKind || v.Err == nil) {
 		r.State, r.Reason, r.Error, r.WaitingFor, r.NextAt = api.Stopped, string(event.StoppedByHand), "", nil, time.Time{}

@@ -214,6 +214,8 @@ func (w *wait) judge(a loop.Address, t *awaited, m moment) verdict {
 	v, exists := m.views[a]
 	s, def := m.views.state(a), m.definitions[a]
 	switch {
+	case !exists && a.Parts().Launch != "" && (w.goal == untilDown || w.goal == untilRunning):
+		return judgeLaunch(a, w.goal, m.views)
 	case (!exists || s.Leaving) && def != nil && def.Leaving == task.NotDismissed && !m.finished:
 		return verdict{} // it is back in its job and has yet to learn so, or is about to be forgotten
 	case !exists && w.goal == untilRunning, s.Leaving && w.goal == untilRunning:

@@ -47,28 +47,43 @@ type compiler struct {
 	summaries   *summary.Builder
 	writes      []store.Write
 	warnings    []event.Event
+	launching   launching
 }
 
-// compile builds the jobs' nodes, and those of the tasks that have left the jobs in scope.
-func (c *compiler) compile() (err error) {
+// begin makes the compiler ready to add jobs.
+func (c *compiler) begin() (err error) {
 	if c.allocs, err = loadAllocs(c.env, c.jobs.List, c.Tasks.Unrecorded()); err != nil {
 		return err
 	}
 	c.writers, c.summaries = map[string]loop.Address{}, summary.NewBuilder(c.jobs.Files)
 	c.kinds, c.settings = kinds(c.vault, c.Sockets), map[*jobspec.Task]*summary.Settings{}
 	c.folders, c.defined = map[loop.Address]*taskdir.Group{}, map[loop.Address]*task.Definition{}
+	return nil
+}
+
+// compile builds the jobs' nodes, and those of the tasks that have left the jobs in scope.
+func (c *compiler) compile() (err error) {
+	if err := c.begin(); err != nil {
+		return err
+	}
 	for _, job := range c.jobs.List {
-		if err := c.addJob(job); err != nil {
+		if job.RunsInLaunches() {
+			continue
+		}
+		if err := c.addJob(job, nil, task.NotDismissed); err != nil {
 			return err
 		}
 	}
-	c.staying = len(c.definitions)
 
 	// After the tasks, as resolving one may read more files.
 	var unused []int
 	if c.writes, unused, err = c.files.update(c.jobs, c.inScope); err != nil {
 		return err
 	}
+	if unused, err = c.addLaunchers(unused); err != nil {
+		return err
+	}
+	c.staying = len(c.definitions)
 	needed, err := c.addLeaving()
 	if err != nil {
 		return err
@@ -86,10 +101,15 @@ func (c *compiler) compile() (err error) {
 	return c.retireInputs()
 }
 
-func (c *compiler) addJob(job *jobspec.Job) error {
+// addJob adds the tasks of a job, or those of one launch of it.
+func (c *compiler) addJob(job *jobspec.Job, launch *jobspec.Launch, leaving task.Dismissal) error {
+	scope := job.Name
+	if launch != nil {
+		scope = loop.LaunchName(job.Name, launch.ID)
+	}
 	for _, group := range job.Groups {
 		for index := range group.Count {
-			name := loop.InstanceAddress(job.Name, group.Name, index)
+			name := loop.InstanceAddress(scope, group.Name, index)
 			a, err := c.allocs.get(name, group.Ports)
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
@@ -97,9 +117,9 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 			for _, spec := range group.Tasks {
 				t := &resource.Task{
 					Address: name.TaskNamed(spec.Name), Job: job, Group: group, Spec: spec, Writers: c.writers,
-					Instance: jobspec.Instance{Index: index, AllocID: a.ID, Node: c.env.Node, Ports: a.Ports},
+					Instance: jobspec.Instance{Index: index, AllocID: a.ID, Node: c.env.Node, Ports: a.Ports, Launch: launch},
 				}
-				if err := c.addTask(&task.Definition{Task: t}); err != nil {
+				if err := c.addTask(&task.Definition{Task: t, Leaving: leaving}); err != nil {
 					return fmt.Errorf("%s: %w", t.Address, err)
 				}
 			}
@@ -111,7 +131,11 @@ func (c *compiler) addJob(job *jobspec.Job) error {
 // addTask adds a task that is in its job, with its inputs.
 func (c *compiler) addTask(def *task.Definition) error {
 	t, loaded := def.Task, def.Task.Spec
-	if err := c.resolve(def, c.jobs.Drivers[loaded.Driver]); err != nil {
+	info, err := c.driver(loaded.Driver)
+	if err != nil {
+		return err
+	}
+	if err := c.resolve(def, info); err != nil {
 		return err
 	}
 	c.addInputs(def)
@@ -121,7 +145,9 @@ func (c *compiler) addTask(def *task.Definition) error {
 		}
 	}
 	c.addNodes(def)
-	c.summaries.AddTask(t.Address, c.settingsOf(t, loaded, def.Schema), def.Inputs)
+	if t.Instance.Launch == nil {
+		c.summaries.AddTask(t.Address, c.settingsOf(t, loaded, def.Schema), def.Inputs)
+	}
 	return nil
 }
 
@@ -223,6 +249,9 @@ func owner(user string, info DriverInfo) (taskdir.Owner, error) {
 
 func (c *compiler) label(def *task.Definition) string {
 	t := def.Task
+	if t.Instance.Launch != nil {
+		return string(t.Address)
+	}
 	label := t.Group.Name + "/" + t.Spec.Name
 	if t.Group.Count > 1 || t.Instance.Index > 0 {
 		label = t.Address.Below(loop.Address(t.Job.Name))

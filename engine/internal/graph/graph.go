@@ -56,6 +56,12 @@ type Config struct {
 
 	// OnForget, if set, is called when nothing is left of a task that has left its job.
 	OnForget func(task loop.Address)
+
+	// OnLaunch, if set, is called with the tasks of a new launch, ahead of any pass of theirs.
+	OnLaunch func([]*task.Definition)
+
+	// DiscardLaunches, if set, deletes the folders and logs of a job's launches, but for those to keep.
+	DiscardLaunches func(job string, keep func(launch string) bool) error
 }
 
 // Jobs is a set of valid jobs, and the drivers that they use.
@@ -99,6 +105,12 @@ type Graph struct {
 	inputs    []loop.Address            // of the tasks of the last Apply
 	removals  map[loop.Address]*removal // by instance
 	leftovers leftovers
+
+	launchers    map[string]*launcher // by job
+	lastJobs     Jobs                 // of the last Apply
+	lastTasks    []*task.Definition   // likewise, less those of launches
+	launchesHeld bool
+	began        time.Time
 }
 
 // runKey holds the runRecord.
@@ -181,6 +193,7 @@ func (g *Graph) Restore(ctx context.Context) error {
 	if g.env.Run = g.run.Number; g.run.Ended || !found {
 		g.env.Run++
 	}
+	g.began = g.env.Now()
 	g.addSources()
 	g.Tasks.Turns = roll.New(g.env.Shared, g.env.Node)
 	g.live, err = g.Tasks.Survey(ctx)
@@ -224,6 +237,7 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 		}
 	}
 	g.Tasks.Expect(c.tasks)
+	g.replaceLaunchers(c)
 	g.Loop.Apply(slices.Concat(c.specs, g.replaceRemovals(c), g.extra, []loop.Spec{newSweeper(g.env, g.Loop, g.vault), g.vault.Discards()}))
 	g.Tasks.Applied(c.definitions)
 	return nil
@@ -238,6 +252,9 @@ func (g *Graph) newCompiler(jobs Jobs, prune bool) (c *compiler, err error) {
 	if c.leaving, err = loadLeaving(g.env.Store); err != nil {
 		return nil, err
 	}
+	if err = c.loadLaunchers(); err != nil {
+		return nil, err
+	}
 	named := map[string]bool{}
 	for _, job := range jobs.List {
 		named[job.Name] = true
@@ -245,6 +262,9 @@ func (g *Graph) newCompiler(jobs Jobs, prune bool) (c *compiler, err error) {
 	// A job that was pruned goes on leaving.
 	for instance := range c.leaving {
 		named[instance.Job()] = named[instance.Job()] || c.files.last.Files[instance.Job()] == 0
+	}
+	for job := range c.launching.byJob {
+		named[job] = named[job] || c.files.last.Files[job] == 0
 	}
 	c.inScope = func(job string) bool { return prune || named[job] }
 
@@ -255,6 +275,11 @@ func (g *Graph) newCompiler(jobs Jobs, prune bool) (c *compiler, err error) {
 	for _, v := range g.Loop.Views() {
 		if state, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (state == nil || (!state.Ended && !state.Denied)) {
 			c.running[v.Address] = true
+		}
+	}
+	for _, job := range slices.Sorted(maps.Keys(g.launchers)) {
+		if n := g.launchers[job]; n.job != nil && !n.history.Stopped && !c.inScope(job) {
+			return nil, fmt.Errorf("job %s is periodic or parameterized and is in none of the files; name its file too, or pass --prune to remove it", job)
 		}
 	}
 	dropped := map[string]bool{}
@@ -286,7 +311,7 @@ func (g *Graph) replaceRemovals(c *compiler) (specs []loop.Spec) {
 // Finish ends the run and has its Vault credentials revoked, unless a task has yet to
 // end. It is for when the loop has stopped, and returns the tasks that failed.
 func (g *Graph) Finish() (failed []loop.Address, err error) {
-	over, outlived := true, map[string]bool{} // by job
+	over, outlived := !g.Tasks.StandsBy(), map[string]bool{} // by job
 	for _, v := range g.Loop.Views() {
 		if v.Kind != resource.TaskKind {
 			continue
@@ -295,7 +320,7 @@ func (g *Graph) Finish() (failed []loop.Address, err error) {
 		if state != nil && state.External {
 			outlived[v.Address.Job()] = true
 		}
-		if over = over && state != nil && (state.Ended || state.Denied); state != nil && state.Failed && !state.Denied {
+		if over = over && state != nil && (state.Ended || state.Denied); state != nil && state.Failed && !state.Denied && v.Address.Parts().Launch == "" {
 			failed = append(failed, v.Address)
 		}
 	}

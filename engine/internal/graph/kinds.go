@@ -8,6 +8,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/kinds/identity"
+	"github.com/reconcile/reconcile/engine/internal/kinds/payload"
 	"github.com/reconcile/reconcile/engine/internal/kinds/registryauth"
 	"github.com/reconcile/reconcile/engine/internal/kinds/service"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
@@ -38,6 +39,7 @@ func kinds(v *vault.Vault, sockets *spiffe.Sockets) []resource.Kind {
 		spiffe.Kind(sockets),
 		vault.Kind(v),
 		registryauth.Kind,
+		payload.Kind,
 		template.Kind,
 	}
 }
@@ -46,8 +48,8 @@ func kinds(v *vault.Vault, sockets *spiffe.Sockets) []resource.Kind {
 
 // sharedNodes returns what tasks need and the whole host shares.
 func (c *compiler) sharedNodes() (specs []loop.Spec) {
-	declared := map[loop.Address]bool{}
-	for job, spec := range signer.Declared(c.jobs.List) {
+	declared, jobs := map[loop.Address]bool{}, slices.Concat(c.jobs.List, c.launching.pinned)
+	for job, spec := range signer.Declared(jobs) {
 		address, sheet := signer.Address(spec.Name), c.summaries.Sheet(job)
 		if signer.Describe(sheet, spec); spec.IsOutside() {
 			c.outsideCA(spec).Describe(sheet)
@@ -70,8 +72,8 @@ func (c *compiler) sharedNodes() (specs []loop.Spec) {
 			withTokens.Tasks = append(withTokens.Tasks, def.Task.Spec)
 		}
 	}
-	keys := tokenkey.Nodes(c.env, append(slices.Clip(c.jobs.List), &jobspec.Job{Groups: []*jobspec.Group{withTokens}}), c.config.IssuerKeyTTL)
-	if jobs, g := c.jobs.List, c.Graph; len(withTokens.Tasks) > 0 {
+	keys := tokenkey.Nodes(c.env, append(slices.Clip(jobs), &jobspec.Job{Groups: []*jobspec.Group{withTokens}}), c.config.IssuerKeyTTL)
+	if g := c.Graph; len(withTokens.Tasks) > 0 {
 		for _, key := range keys {
 			c.leftovers.nodes = append(c.leftovers.nodes, key.Address)
 		}

@@ -111,7 +111,7 @@ func (c *compiler) recall(r *removal) {
 	// A store of the first release has no job files. If only the count fell, the new one will do.
 	last := c.files.last.Files[p.Job]
 	file := cmp.Or(last, c.files.next.Files[p.Job])
-	if file == 0 || last == c.files.next.Files[p.Job] {
+	if file == 0 || p.Launch != "" || last == c.files.next.Files[p.Job] {
 		return
 	}
 	job, err := c.job(file, p.Job)

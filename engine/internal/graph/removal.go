@@ -90,7 +90,7 @@ func (r *removal) ended(p *loop.Pass) bool {
 	}
 	return !slices.ContainsFunc(r.leaving, func(def *task.Definition) bool {
 		s := loop.ObserveCurrent[resource.TaskState](p, def.Task.Address).Value
-		return s == nil || !s.Ended
+		return s == nil || (!s.Ended && !s.Denied)
 	})
 }
 
@@ -163,7 +163,11 @@ func (r *removal) forget() error {
 			g.config.OnForget(address)
 		}
 	}
-	if delete(g.removals, r.instance); last {
+	delete(g.removals, r.instance)
+	if p := r.instance.Parts(); p.Launch != "" {
+		g.forgetLaunch(p)
+	}
+	if last {
 		var specs []loop.Spec
 		if g.leftovers.without != nil {
 			specs = g.leftovers.without()

@@ -52,7 +52,7 @@ func (s *sweeper) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 
 	claimed, loaded, leftAlone := map[loop.Address]bool{}, map[string]bool{}, map[string]bool{}
 	for _, v := range s.loop.Views() {
-		if claimed[v.Address] = true; v.Kind == resource.TaskKind {
+		if claimed[v.Address] = true; v.Kind == resource.TaskKind || v.Kind == loop.LaunchesKind {
 			loaded[v.Address.Job()] = true
 		}
 	}

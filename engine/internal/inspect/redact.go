@@ -33,10 +33,10 @@ func (r Redactor) With(jobs []*jobspec.Job) Redactor {
 	return next
 }
 
-// LeavingJobs returns the jobs, as they were, of those tasks that are leaving.
+// LeavingJobs returns the jobs, as they were, of those tasks that are leaving or are part of a launch.
 func LeavingJobs(tasks []*task.Definition) (jobs []*jobspec.Job) {
 	for _, def := range tasks {
-		if def.Leaving != task.NotDismissed && !slices.Contains(jobs, def.Task.Job) {
+		if (def.Leaving != task.NotDismissed || def.Task.Instance.Launch != nil) && !slices.Contains(jobs, def.Task.Job) {
 			jobs = append(jobs, def.Task.Job)
 		}
 	}

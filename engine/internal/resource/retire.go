@@ -54,6 +54,8 @@ func (r *Retired) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	if err := r.Env.Store.Delete(OutputPrefix + string(r.Address)); err != nil {
 		return loop.Result{Err: err}
 	}
-	r.Env.Emit(event.Event{Address: r.Address, Type: event.Removed, Form: "removed {address}: {cause}", Causes: event.NotInJob.List()})
+	if r.Address.Parts().Launch == "" { // the end of a launch is told once
+		r.Env.Emit(event.Event{Address: r.Address, Type: event.Removed, Form: "removed {address}: {cause}", Causes: event.NotInJob.List()})
+	}
 	return loop.Result{Gone: true}
 }

@@ -79,7 +79,7 @@ func (s *Supervisor) setDenial(address loop.Address, err error) {
 		s.mu.Unlock()
 		return
 	}
-	job := address.Job()
+	job := address.Parts().Scope()
 	before := len(s.denials[job])
 	if err != nil {
 		if s.denials == nil {

@@ -75,6 +75,7 @@ func (s *Supervisor) countOpen(by int) {
 
 // reopen counts every task as not ended until it has looked again, and lists them.
 func (s *Supervisor) reopen() []loop.Address {
+	defer s.updateStandby()
 	addresses := slices.Sorted(maps.Keys(s.tasks))
 	for _, address := range addresses {
 		s.setOpen(address, true)

@@ -111,7 +111,7 @@ func (n *node) gather(p *loop.Pass) facts {
 		stopped: n.sup.stopRules(), unseen: p.Unseen(),
 	}
 	if n.def != nil {
-		f.otherDenied = n.sup.otherDenied(n.address, n.def.Task.Job.Name)
+		f.otherDenied = n.sup.otherDenied(n.address, n.address.Parts().Scope())
 		for i := range n.def.Inputs {
 			in := &n.def.Inputs[i]
 			current := loop.Read[resource.Value](p, in.Address)

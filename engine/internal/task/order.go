@@ -45,13 +45,14 @@ type order struct {
 
 // Arrange works out the order of all the tasks, those that are leaving their job
 // last. They stop in the reverse of the order in which they start, except that a leader
-// goes first and a sidecar outlasts the tasks that it serves.
-func Arrange(defs []*Definition) {
+// goes first and a sidecar outlasts the tasks that it serves. The tasks of a launch may also
+// depend on those that are arranged already, which are left as they are.
+func Arrange(defs []*Definition, arranged ...*Definition) {
 	instances := map[loop.Address][]*Definition{}
 	named := map[jobspec.TaskRef][]*Definition{}
-	for _, d := range defs {
+	for _, d := range slices.Concat(defs, arranged) {
 		t := d.Task
-		in, name := t.Address.Instance(), jobspec.TaskRef{Job: t.Job.Name, Group: t.Group.Name, Task: t.Spec.Name}
+		in, name := t.Address.Instance(), jobspec.TaskRef{Job: d.scope(), Group: t.Group.Name, Task: t.Spec.Name}
 		instances[in], named[name] = append(instances[in], d), append(named[name], d)
 	}
 	for _, d := range defs {
@@ -63,9 +64,9 @@ func Arrange(defs []*Definition) {
 			}
 		}
 		for _, ref := range t.Spec.DependsOn {
-			ref.Job = cmp.Or(ref.Job, t.Job.Name)
+			ref.Job = cmp.Or(ref.Job, d.scope())
 			targets := named[ref]
-			if ref.Job == t.Job.Name && ref.Group == t.Group.Name {
+			if ref.Job == d.scope() && ref.Group == t.Group.Name {
 				targets = slices.DeleteFunc(slices.Clone(siblings), func(o *Definition) bool { return o.Task.Spec.Name != ref.Task })
 			}
 			for _, other := range targets {
@@ -85,6 +86,7 @@ func Arrange(defs []*Definition) {
 	}
 }
 
+func (d *Definition) scope() string                { return d.Task.Address.Parts().Scope() }
 func (d *Definition) lifecycle() jobspec.Lifecycle { return d.Task.Spec.Lifecycle }
 func (d *Definition) isPoststop() bool             { return d.lifecycle().Hook == jobspec.Poststop }
 
@@ -145,6 +147,9 @@ func (d *Definition) follow(other *Definition) {
 		if other.reruns() {
 			d.order.reruns, d.Task.AfterRerun = append(d.order.reruns, other), true
 		}
+	}
+	if d.Task.Instance.Launch != nil && other.scope() != d.scope() {
+		return // launches come and go, and no other job waits for one to stop
 	}
 	// An edit may have turned the order round since d was in the job.
 	if !d.isPoststop() && (d.Leaving == NotDismissed || !d.stopsAfter(other, map[*Definition]bool{})) {

@@ -218,7 +218,7 @@ func (d *decision) aheadInStopping(purpose purpose) (ahead []string) {
 		ends := !d.causeToEnd(other).None()
 		mayBeStarting := ends && d.busy(other.Task.Address)
 		s := d.peer(other.Task.Address)
-		denied := d.jobIsDenied() && other.Task.Job.Name == d.def.Task.Job.Name && !s.Spared && other.longLived()
+		denied := d.jobIsDenied() && other.scope() == d.def.scope() && !s.Spared && other.longLived()
 		if s.Unknown || mayBeStarting || (s.MayRun() && (s.Stopping || denied || ends || (purpose == toRestart && d.restartsSoon(other, s)))) {
 			ahead = append(ahead, string(other.Task.Address))
 		}

@@ -305,6 +305,9 @@ func (d *decision) revive() {
 
 // gaveUp adds to a task's last failure what to do about it.
 func (d *decision) gaveUp(failure error) error {
+	if d.def.Task.Instance.Launch != nil {
+		return failure // its launch ends with it
+	}
 	return fmt.Errorf("%w; it has given up, and `reconcile start %s` tries again", failure, d.label)
 }
 

@@ -58,6 +58,7 @@ type Supervisor struct {
 	processes map[string]*cachedStatus // by ID
 	tasks     map[loop.Address]bool    // by address: whether it has yet to end
 	open      int
+	standby   standby
 	idle      chan struct{}
 	calls     map[loop.Address]call // by address
 

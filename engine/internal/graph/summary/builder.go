@@ -47,6 +47,8 @@ type Settings struct {
 	Own    fields.Sheet
 	inputs []fields.Set
 
+	declared []loop.Address // the inputs as they were loaded, from within the task
+
 	// last is the record of the last instance, whose inputs had these names. The next
 	// shares it, unless run-time variables give them others.
 	last  Record
@@ -63,7 +65,7 @@ func (b *Builder) Describe(t Task, inputs []*resource.Declaration) *Settings {
 		describeInstalls(s, d.Installs)
 		describeConfirms(s, d.Confirms)
 		d.Fields(s)
-		settings.inputs = append(settings.inputs, s.Set)
+		settings.inputs, settings.declared = append(settings.inputs, s.Set), append(settings.declared, loop.NewAddress(d.Kind, d.Name))
 	}
 	return settings
 }

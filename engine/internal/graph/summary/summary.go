@@ -69,7 +69,7 @@ func (set Set) Writes(s *store.Store, inScope func(job string) bool) ([]store.Wr
 		}
 	}
 	for _, owner := range slices.Sorted(maps.Keys(stored)) {
-		if _, wanted := set[owner]; owner.Task() != "" && !wanted && inScope(owner.Job()) {
+		if _, wanted := set[owner]; owner.Job() != "" && !wanted && inScope(owner.Job()) {
 			writes = append(writes, store.Write{Key: prefix + string(owner)})
 		}
 	}

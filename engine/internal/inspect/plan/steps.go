@@ -19,10 +19,13 @@ const (
 	fail        = "fail"
 )
 
+// launch is the action of a periodic job.
+const launch = "launch"
+
 // actions names what each event of a run was planned as. The others are no action.
 var actions = map[event.Type]string{
 	event.Created: "create", event.Renewed: "renew", event.Updated: "update", event.Repaired: "repair",
-	event.Removed: "remove", event.Rotation: "rotate", event.Installed: "install", event.ServiceReloaded: "reload",
+	event.Removed: "remove", event.Rotation: "rotate", event.Installed: "install", event.ServiceReloaded: "reload", event.Launched: launch,
 	event.Started: "start", event.Restarted: "restart", event.Signalled: "signal", event.Scripted: "script", event.Stopped: "stop",
 }
 

@@ -23,6 +23,7 @@ const (
 // Continue runs the trial on for a time. Tasks that are meant to end do so at once.
 func (t *Trial) Continue(ctx context.Context, d time.Duration) (api.Timeline, error) {
 	line := api.Timeline{From: t.now, Until: t.now.Add(d), Milestones: []api.Milestone{}, Tallies: []api.Tally{}}
+	schedules := t.graph.HoldLaunches()
 	sampled, err := t.thin()
 	if err != nil {
 		return api.Timeline{}, err
@@ -78,6 +79,7 @@ func (t *Trial) Continue(ctx context.Context, d time.Duration) (api.Timeline, er
 	if line.Through = line.Until; line.Ended || work.Err() != nil {
 		line.Through = t.now
 	}
+	addLaunches(ctx, &line, schedules)
 	for _, tally := range tallies {
 		line.Tallies = append(line.Tallies, *tally)
 	}

@@ -43,6 +43,7 @@ func Jobs(groups []*outline.Group, drivers *Drivers, earlier jobspec.Diagnostics
 			}
 		}
 		c.cycles(g)
+		c.jobName(g.Job)
 	}
 	c.installs(groups)
 	return c.found

@@ -45,12 +45,18 @@ const (
 	Ready           Type = "ready"
 )
 
+// What happens to the launches of a periodic or parameterized job.
+const (
+	Launched Type = "launched"
+	Finished Type = "finished"
+)
+
 // Engine is the type of what happens to the engine itself, such as a reload.
 const Engine Type = "engine"
 
 var types = []Type{
 	Created, Renewed, Updated, Repaired, Installed, Removed, Rotation, Signed, Waiting, Warning, Failed, Recovered,
-	Started, Restored, Restarted, Signalled, Scripted, ServiceReloaded, Stopped, Exited, Ready, Engine,
+	Started, Restored, Restarted, Signalled, Scripted, ServiceReloaded, Stopped, Exited, Ready, Launched, Finished, Engine,
 }
 
 // Check returns an error that lists the types, unless t is one.

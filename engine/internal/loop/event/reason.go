@@ -67,6 +67,14 @@ const (
 	OutOfTurn       Reason = "out_of_turn"
 )
 
+// Why a periodic or parameterized job is launched, or is not.
+const (
+	CatchUp       Reason = "catch_up"
+	Overlap       Reason = "overlap"
+	LaunchStopped Reason = "launch_stopped"
+	LaunchFailed  Reason = "launch_failed"
+)
+
 // What goes wrong anywhere, and what the engine does.
 const (
 	Denied         Reason = "denied"

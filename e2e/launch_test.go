@@ -276,3 +276,20 @@ func TestCommandsReachLaunchesThatComeAndGo(t *testing.T) {
 	must.Eq(t, 0, restart.wait(), must.Sprint(restart.output()))
 	must.Eq(t, 1, logs.count("said one"))
 }
+
+func TestWebViewShowsLaunchesAndTheirOutput(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("job.hcl", s.launchedJob(`periodic { cron = "0 0 1 1 * 2099" }`, "echo at work; test -e $SITE/mended", ""))
+	s.start("run", "job.hcl")
+	s.awaitLaunches(0, "")
+	p := s.openUI()
+	p.await("main", "(?s)All is well.*Periodic and parameterized jobs.*Next launch in")
+	s.refuses("exited with status 1", "dispatch", "--wait", "j")
+	p.await(".card", "(?s)failed.*j/launches.*its last launch failed: g.0/t")
+	s.write("mended", "")
+	p.runCommands("logs", "dispatch")
+	p.await("h1", "All is well")
+	p.visit(resourcePath("j/launches"))
+	p.await("main", `(?s)Launches.*j@dispatch-.*completed.*j@dispatch-.*failed.*Logs.*at work.*at work`)
+}

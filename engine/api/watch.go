@@ -49,9 +49,10 @@ func (d Detail) Needs(kind string) bool {
 
 // Place is an address, taken apart. What it does not have is empty.
 type Place struct {
-	Job   string `json:"job,omitempty"`
-	Group string `json:"group,omitempty"`
-	Index int    `json:"index,omitempty"`
+	Job    string `json:"job,omitempty"`
+	Launch string `json:"launch,omitempty"` // as JOB@LAUNCH
+	Group  string `json:"group,omitempty"`
+	Index  int    `json:"index,omitempty"`
 
 	// Task is the address of the task that it is or belongs to.
 	Task string `json:"task,omitempty"`
@@ -68,6 +69,9 @@ func PlaceOf(address string) Place {
 	a := loop.Address(address)
 	parts := a.Parts()
 	p := Place{Job: parts.Job, Group: parts.Group, Index: parts.Index, Task: string(a.Task()), Name: address, Family: a.WithoutIndex()}
+	if parts.Launch != "" {
+		p.Launch = parts.Scope()
+	}
 	switch p.Task {
 	case "":
 	case address:

@@ -42,6 +42,9 @@ func commandsFor(d api.Detail, dataDir string) []string {
 	if isTask && d.State == api.Stopped {
 		return []string{on("start", d.Address)}
 	}
+	if d.Kind == api.LaunchesKind && d.State == api.Stopped {
+		return []string{on("start", d.Place.Job)}
+	}
 	if severityOf(d.Resource) == fine {
 		return nil
 	}
@@ -62,7 +65,9 @@ func commandsFor(d api.Detail, dataDir string) []string {
 		return []string{reconcile("plan"), reconcile("reload")}
 	case d.Reason == "disk_failing":
 		return []string{"df -h " + quote(dataDir)}
-	case d.GaveUp:
+	case d.Kind == api.LaunchesKind && d.Reason == "launch_failed":
+		return []string{on("logs -n 50", lastFailed(d.Launches)), on("dispatch --wait", d.Place.Job)}
+	case d.GaveUp && d.Place.Launch == "":
 		return []string{output, on("start", d.Address)}
 	case isTask, d.Kind == "check", d.Reason == "unconfirmed":
 		return []string{output}
@@ -76,6 +81,15 @@ func commandsFor(d api.Detail, dataDir string) []string {
 		return []string{on("rotate", d.Address)}
 	}
 	return []string{events}
+}
+
+func lastFailed(launches []api.Launch) (name string) {
+	for _, l := range launches {
+		if l.Result == api.Unhealthy {
+			name = l.Name
+		}
+	}
+	return name
 }
 
 // beforeStart is the reasons for which a task fails without having run.

@@ -74,6 +74,9 @@ function byFamily({ timeline, places }) {
   return new Map([...groups].map(([family, all]) => [family, all.filter(t => t.address === all[0].address)]));
 }
 
+// acts reports whether a tally counts what is done to processes, and not renewals.
+const acts = tally => tally.kind === 'task' || tally.kind === 'launches';
+
 export function lifetimes() {
   const until = Object.hasOwn(horizons, params().get('until')) ? params().get('until') : fittingHorizon();
   const ahead = horizons[until], at = scale(ahead), query = params().get('q') ?? '';
@@ -81,11 +84,11 @@ export function lifetimes() {
 
   const rows = families().map(({ r, instances }) => ({ family: r.place.family, r, instances }));
   if (showsFiles()) {
-    const renewed = [...tallies].filter(([, all]) => all[0].kind !== 'task').map(([family]) => family);
-    rows.push(...[...new Set([...milestones.filter(m => !expected.places[m.address]?.task).map(m => m.address), ...renewed])].map(family => ({ family })));
+    const renewed = [...tallies].filter(([, all]) => !acts(all[0])).map(([family]) => family);
+    rows.push(...[...new Set([...milestones.filter(m => !expected.places[m.address]?.task && !tallies.get(m.address)?.some(acts)).map(m => m.address), ...renewed])].map(family => ({ family })));
   }
   const [shown, more] = limited(rows.filter(row => matches(row.family, query)), 100, 'credential');
-  const actions = [...tallies].filter(([family, all]) => all[0].kind === 'task' && matches(family, query));
+  const actions = [...tallies].filter(([family, all]) => acts(all[0]) && matches(family, query));
   const coming = [
     ...milestones.map(m => ({ at: m.at, text: m.message })),
     ...actions.slice(0, 100).map(([family, all]) => ({

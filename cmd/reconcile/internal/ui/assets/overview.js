@@ -1,6 +1,7 @@
 // The first page: whether all is well, what needs attention, and every task.
 
 import { h } from './dom.js';
+import { launcherList, launchers } from './launches.js';
 import { derived, live, now, showsFiles } from './live.js';
 import {
   badge, choice, commands, compare, count, empty, expiry, hasLifetime, joined, lastExit, limited, link, linkIfKnown, lookOf, matches, nextStep,
@@ -55,7 +56,8 @@ function headline() {
   const all = problems(), running = tasks().filter(t => t.task.state === 'running').length;
   const next = credentials().reduce((t, r) => Math.min(t, Date.parse(plannedRenewal(r)) || Infinity), Infinity);
   const detail = joined([
-    `${running.toLocaleString('en')} of ${count(tasks().length, 'task')} running`,
+    (tasks().length || !launchers().length) && `${running.toLocaleString('en')} of ${count(tasks().length, 'task')} running`,
+    launchers().length && count(launchers().length, 'periodic or parameterized job'),
     credentials().length && count(credentials().length, 'credential'),
     next < Infinity && !live.oldSince && ['next renewal ', when(Math.max(next, now()))],
   ]);
@@ -95,18 +97,20 @@ function taskRow({ task, own, ends }, replicated) {
       : h('span', { class: 'inputs quiet' }, ends < Infinity && ['first expiry ', when(ends)]));
 }
 
+const scopeOf = ({ task }) => task.place.launch ?? task.place.job;
+
 function jobs() {
   const query = params().get('q') ?? '', state = params().get('state');
   const wanted = tasks().filter(({ task, own, worst }) =>
     (!state || (state === 'attention' ? worst.severity : task.state === state)) &&
     (!query || [task, ...own].some(r => matches(r.address, query))));
   if (!wanted.length) {
-    return tasks().length ? empty('No task matches', h('a', { href: '/' }, 'Clear the search and the filter')) : empty('The engine has no tasks');
+    return tasks().length ? empty('No task matches', h('a', { href: '/' }, 'Clear the search and the filter')) : empty(launchers().length ? 'No launch is running' : 'The engine has no tasks');
   }
   const [shown, more] = limited(wanted, 100, 'task');
-  const groups = Map.groupBy(tasks(), t => `${t.task.place.job}/${t.task.place.group}`);
+  const groups = Map.groupBy(tasks(), t => `${scopeOf(t)}/${t.task.place.group}`);
   return [
-    [...Map.groupBy(shown, t => t.task.place.job)].map(([job, ofJob]) =>
+    [...Map.groupBy(shown, scopeOf)].map(([job, ofJob]) =>
       h('div', { key: job, class: 'panel' }, h('h3', null, job),
         [...Map.groupBy(ofJob, t => t.task.place.group)].map(([group, rows]) => {
           const all = groups.get(`${job}/${group}`), replicated = all.some(t => t.task.place.index);
@@ -147,6 +151,7 @@ export function overview() {
     headline(),
     worst.length > 0 && section('Needs attention', h('ul', { class: 'cards' }, worst.map(problem)), more),
     live.files?.diagnostics && section('Job files', diagnostics()),
+    launchers().length > 0 && section('Periodic and parameterized jobs', launcherList()),
     section('Tasks',
       h('div', { class: 'tools' }, search('q', 'Search tasks and inputs'), choice('state', 'Filter by state', [['', 'Any state'], ['attention', 'Needs attention'], ...states])),
       jobs()),

@@ -81,6 +81,7 @@ export const worse = (a, b) => ((b.severity ?? 0) > (a.severity ?? 0) ? b : a);
 // nextAction names what the engine will do for a resource at its next_at, if that is known.
 function nextAction(r) {
   if (!r.next_at) return null;
+  if (r.kind === 'launches' && (!r.error || r.reason === 'launch_failed')) return 'Next launch';
   if (r.error && r.reason !== 'unconfirmed') return 'Next attempt'; // a port is asked again sooner
   if (r.step) return 'Next step';
   if (r.owed) return r.waiting_for ? null : 'Acts';

@@ -3,6 +3,7 @@
 import { h } from './dom.js';
 import { derived, follow, resources, showsFiles } from './live.js';
 import { eventList } from './events.js';
+import { launchList } from './launches.js';
 import {
   badge, clock, commands, compare, empty, exact, expiry, joined, lastExit, limited, link, linkIfKnown, lookOf, nextStep, params, section, some,
   urlOf, when,
@@ -60,8 +61,8 @@ function output(lines) {
 }
 
 export function resource() {
-  const address = params().get('address') ?? '', r = resources().get(address), isTask = r?.kind === 'task';
-  const history = showsFiles() || !address ? follow(null) : follow(isTask ? { address, task: 1 } : { address });
+  const address = params().get('address') ?? '', r = resources().get(address), isTask = r?.kind === 'task', launches = r?.kind === 'launches';
+  const history = showsFiles() || !address ? follow(null) : follow(isTask || launches ? { address, task: 1 } : { address });
   const past = history?.events.length ? eventList(history.events.slice(-50), address) : empty('No events of its own');
   const allEvents = h('a', { href: urlOf('/events', { address }) }, 'All its events');
   if (!r) {
@@ -78,10 +79,11 @@ export function resource() {
       r.waiting_for && h('p', { class: 'cause' }, 'Waits for ', some(r.waiting_for, 20, text => linkIfKnown(text))),
       commands(r)),
     facts(r),
+    launches && section('Launches', launchList(r)),
     isTask && history?.starts.length > 0 && section('Starts and stops', eventList(history.starts.slice(-8), address)),
     edges('Inputs', inputs, r.place.task),
     edges('Consumers', consumers, r.place.task),
-    isTask && history && section('Logs', output(history.lines)),
+    (isTask || launches) && history && section('Logs', output(history.lines)),
     history && section('Events', past),
   ];
 }

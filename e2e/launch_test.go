@@ -179,6 +179,7 @@ func TestOldLaunchesAreClearedAway(t *testing.T) {
 			return slices.EqualFunc(found, want, func(e os.DirEntry, name string) bool { return e.Name() == name })
 		})
 	}
+	must.Eq(t, "nothing to remove\n", s.do("gc"))
 }
 
 func TestLaunchKeepsItsJobThroughAnEditAndACrash(t *testing.T) {

@@ -74,6 +74,7 @@ func newApp() *cli.Command {
 			stopCommand(),
 			startCommand(),
 			dispatchCommand(),
+			gcCommand(),
 			rotateCommand(),
 			revokeCommand(),
 			bundleCommand(),

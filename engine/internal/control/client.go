@@ -122,6 +122,11 @@ func (c Client) Dispatch(ctx context.Context, q api.Dispatch, receive func(api.O
 	})
 }
 
+// GC has the engine delete what is left of removed tasks, and lists it.
+func (c Client) GC(ctx context.Context, dryRun bool) ([]api.Garbage, error) {
+	return GC.call(ctx, c.socketDir(), GCRequest{DryRun: dryRun})
+}
+
 // Do gives the engine a command, and calls receive with what comes of it for each task
 // or resource. One that is refused, or that fails, is an outcome and no error.
 func (c Client) Do(ctx context.Context, command api.Command, receive func(api.Outcome)) error {

@@ -52,6 +52,7 @@ const (
 	// less, such as the stop of one task for the stop of all, is a call of its own.
 	Command       Method[api.Command, api.Outcome]   = "command"
 	Dispatch      Method[api.Dispatch, api.Outcome]  = "dispatch"
+	GC            Method[GCRequest, []api.Garbage]   = "gc"
 	ReloadAndWait Method[ReloadRequest, ReloadReply] = "reload-and-wait"
 
 	// Watch sends every resource, and from then on those that change.
@@ -83,6 +84,11 @@ type ReloadReply struct {
 
 	Changes []api.Change `json:"changes,omitempty"`
 	Outcome *api.Outcome `json:"outcome,omitempty"`
+}
+
+// GCRequest asks for what is left of removed tasks to be deleted, or only listed.
+type GCRequest struct {
+	DryRun bool `json:"dry_run,omitempty"`
 }
 
 // ActionRequest names a resource by an ending of its address. The reply is the whole of it.

@@ -49,6 +49,11 @@ func (r *runner) handleAdmin(mux *http.ServeMux) {
 		}
 		return a.BackUpLocal(local, r.dir.Key)
 	})
+	control.GC.Handle(mux, func(_ context.Context, q control.GCRequest) ([]api.Garbage, error) {
+		r.applying.Lock()
+		defer r.applying.Unlock()
+		return a.Collect(r.env.Store, q.DryRun)
+	})
 	control.Nodes.Handle(mux, func(ctx context.Context, _ control.None) ([]api.Node, error) {
 		if a.IsShared() {
 			return a.Nodes(ctx)

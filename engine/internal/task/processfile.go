@@ -101,6 +101,24 @@ func (f ProcessFiles) others(known map[string]bool, bootID string) ([]ProcessFil
 	return found, err
 }
 
+// Tasks lists the tasks that have a file, whether or not its process still runs.
+func (f ProcessFiles) Tasks() (tasks []loop.Address, _ error) {
+	entries, err := os.ReadDir(f.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, e := range entries {
+		text, err := os.ReadFile(filepath.Join(f.Dir, e.Name()))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		if file := new(ProcessFile); json.Unmarshal(text, file) == nil {
+			tasks = append(tasks, file.Address)
+		}
+	}
+	return tasks, err
+}
+
 // precededAdopted reports whether the task is a prestart task that must have run to its
 // end already, as the store had lost a main task of its instance that runs.
 func (n *node) precededAdopted() bool {

@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"runtime"
+	"syscall"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/engine/api"
+)
+
+// leaveRemains has the second instance of the group "g" and the task "gone" leave their job.
+func leaveRemains(s *site) *run {
+	s.t.Helper()
+	s.write("job.hcl", oneGroup("", "count = 2\n"+witness("t", "")+witness("gone", "")))
+	r := s.start("run", "job.hcl")
+	for _, task := range []string{"j/g.0/t", "j/g.0/gone", "j/g.1/t", "j/g.1/gone"} {
+		s.awaitNote(task, "start", "")
+	}
+	must.Eq(s.t, "nothing to remove\n", s.do("gc"))
+	s.write("job.hcl", oneGroup("", witness("t", "")))
+	s.do("reload", "--wait")
+	s.eventually("both are forgotten", func() bool { return len(garbage(s)) == 2 })
+	return r
+}
+
+func TestGCRemovesOnlyWhatNoJobHas(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	r := leaveRemains(s)
+	s.write("outside/file", "kept")
+	s.write(".reconcile/volumes/db/file", "kept")
+	must.NoError(t, os.Symlink(s.path("outside"), s.taskPath("j/g.1/t", "local/link")))
+	must.Eq(t, []string{"j/g.0/gone", "j/g.1"}, garbage(s))
+	must.DirExists(t, s.taskPath("j/g.1/t", ""))
+
+	must.StrContains(t, s.do("gc"), "removed j/g.1")
+	for _, path := range []string{"alloc/j/g.1", "alloc/j/g.0/gone", "logs/j/g.1", "logs/j/g.0/gone"} {
+		must.DirNotExists(t, s.path(".reconcile/"+path))
+	}
+	must.Eq(t, "keptkept", s.read("outside/file")+s.read(".reconcile/volumes/db/file"))
+
+	must.Eq(t, 0, r.interrupt())
+	must.Eq(t, "nothing to remove\n", s.do("gc"))
+	must.DirExists(t, s.taskPath("j/g.0/alloc", "data"))
+	must.Len(t, 1, s.journal("j/g.0/t", "start"))
+}
+
+func TestGCAfterAKillNeverDescendsIntoAMount(t *testing.T) {
+	t.Parallel()
+	runtime.LockOSThread() // the namespace ends with this thread
+	if err := syscall.Unshare(syscall.CLONE_NEWNS); err != nil {
+		t.Skip("mounting needs root:", err)
+	}
+	must.NoError(t, syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""))
+	s := newSite(t)
+	leaveRemains(s).kill()
+	s.write("volume/file", "kept")
+	point := s.taskPath("j/g.1/t", "local/my data")
+	must.NoError(t, os.Mkdir(point, 0o755))
+	must.NoError(t, syscall.Mount(s.path("volume"), point, "", syscall.MS_BIND, ""))
+	t.Cleanup(func() { _ = syscall.Unmount(point, syscall.MNT_DETACH) })
+
+	s.refuses("kept j/g.1: a file system is mounted at "+point, "gc")
+	must.Eq(t, "kept", s.read("volume/file"))
+	must.DirNotExists(t, s.taskPath("j/g.0/gone", ""))
+}
+
+// garbage returns the addresses that gc would remove.
+func garbage(s *site) (addresses []string) {
+	s.t.Helper()
+	var all []api.Garbage
+	must.NoError(s.t, json.Unmarshal([]byte(s.do("gc", "--dry-run", "--json")), &all))
+	for _, g := range all {
+		addresses = append(addresses, g.Address)
+	}
+	return addresses
+}

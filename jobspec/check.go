@@ -16,6 +16,7 @@ const (
 	CheckHTTP   CheckType = "http"
 	CheckTCP    CheckType = "tcp"
 	CheckScript CheckType = "script"
+	CheckGRPC   CheckType = "grpc"
 )
 
 // Check is a check block, with the port and check_restart of its service applied.
@@ -37,6 +38,9 @@ type Check struct {
 	TLSServerName string
 	TLSSkipVerify bool
 
+	GRPCService string
+	GRPCUseTLS  bool
+
 	Command string
 	Args    []string
 
@@ -47,10 +51,13 @@ type Check struct {
 	Range hcl.Range
 }
 
+// UsesTLS reports whether the check connects with TLS.
+func (c Check) UsesTLS() bool { return c.Protocol == "https" || c.GRPCUseTLS }
+
 var checkSchema = &blockSchema{
 	args: "+type:http|tcp|script|grpc name port task:fixed interval:duration timeout:duration success_before_passing:number failures_before_critical:number " +
-		"protocol:fixed method path body tls_server_name tls_skip_verify:bool command args:texts " +
-		"~address_mode ~advertise ~expose:bool ~failures_before_warning:number ~grpc_service ~grpc_use_tls:bool ~initial_status ~notes ~on_update",
+		"protocol:fixed method path body tls_server_name tls_skip_verify:bool grpc_service grpc_use_tls:bool command args:texts " +
+		"~address_mode ~advertise ~expose:bool ~failures_before_warning:number ~initial_status ~notes ~on_update",
 	public: "name",
 	blocks: []nested{{"check_restart", checkRestartSchema}, {"header*", listsSchema}},
 }
@@ -59,10 +66,10 @@ var checkRestartSchema = &blockSchema{args: "limit:number grace:duration ignore_
 
 var ruleCheckHasNoPort = NewRule("check-has-no-port", "Check has no port")
 
-func (d *decoder) check(g *groupSource, service, n *node, servicePort string) Check {
+func (d *decoder) check(g *groupSource, task string, service, n *node, servicePort string) Check {
 	c := Check{
 		Type:                   CheckType(n.word("type", string(CheckTCP))),
-		Port:                   cmp.Or(d.port(g, service, n), servicePort),
+		Port:                   cmp.Or(d.port(g, task, service, n), servicePort),
 		Interval:               d.atLeast(n, "interval", 10*time.Second, time.Millisecond),
 		Timeout:                d.atLeast(n, "timeout", 2*time.Second, time.Millisecond),
 		SuccessBeforePassing:   d.between(n, "success_before_passing", 0, 0, unbounded),
@@ -88,10 +95,9 @@ func (d *decoder) check(g *groupSource, service, n *node, servicePort string) Ch
 		if !n.has("command") {
 			d.errorf(n.rng, ruleMissingArgument, "A script check needs \"command\".")
 		}
-	case CheckTCP:
-	default:
-		d.unsupported(string(c.Type)+" check", n.at("type"))
-		c.Type = CheckTCP
+	case CheckGRPC:
+		c.GRPCService, c.GRPCUseTLS = d.text(n, "grpc_service", forInputs), n.flag("grpc_use_tls", false)
+		c.TLSServerName, c.TLSSkipVerify = d.text(n, "tls_server_name", forInputs), n.flag("tls_skip_verify", false)
 	}
 	if c.Type != CheckScript && !n.has("port") && !service.has("port") {
 		// Nomad lets this through for a group's service, and the check then never passes.
@@ -111,14 +117,13 @@ func (d *decoder) checkApplies(n *node, typ CheckType) {
 			}
 		}
 	}
-	if typ != CheckHTTP && typ != CheckTCP && typ != CheckScript {
-		return // refused as a whole
-	}
+	usesTLS := typ == CheckHTTP && !strings.EqualFold(n.word("protocol", "http"), "http") || typ == CheckGRPC && n.flag("grpc_use_tls", false)
 	only(typ == CheckHTTP, "an http check", "method", "path", "body", "header")
 	only(typ == CheckHTTP || strings.EqualFold(n.word("protocol", ""), string(typ)), "an http check", "protocol")
-	only(typ == CheckHTTP && !strings.EqualFold(n.word("protocol", "http"), "http"), `an http check with protocol = "https"`, "tls_server_name", "tls_skip_verify")
+	only(usesTLS, `a check with protocol = "https" or grpc_use_tls`, "tls_server_name", "tls_skip_verify")
+	only(typ == CheckGRPC, "a grpc check", "grpc_service", "grpc_use_tls")
 	only(typ == CheckScript, "a script check", "command", "args")
-	only(typ != CheckScript, "http and tcp checks", "port")
+	only(typ != CheckScript, "http, tcp and grpc checks", "port")
 }
 
 func (d *decoder) httpCheck(n *node, c *Check) {

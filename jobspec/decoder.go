@@ -93,6 +93,12 @@ func (r *report) atLeast(n *node, name string, fallback, least time.Duration) ti
 	return v
 }
 
+// escapeSlashes makes the name of a job or a group one element of a path and of an address.
+// A percent sign stays, so two names can come out the same, and are then duplicates.
+func escapeSlashes(name string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(name, "/", "%2F"), `\`, "%5C")
+}
+
 // checkName checks a name that will be an element of a path and of an address.
 func (r *report) checkName(what, name string, at hcl.Range) {
 	var problem string
@@ -103,7 +109,7 @@ func (r *report) checkName(what, name string, at hcl.Range) {
 		problem = fmt.Sprintf("be longer than %d bytes", maxNameBytes)
 	case name[0] == '.':
 		problem = "start with a dot"
-	case strings.ContainsAny(name, `/\`):
+	case strings.ContainsAny(name, `/\`) && what != "port": // whose label names no file
 		problem = "hold a slash"
 	case strings.ContainsFunc(name, func(c rune) bool { return !unicode.IsPrint(c) }):
 		problem = "hold a character that does not print"

@@ -9,6 +9,7 @@ import (
 type entries struct {
 	parent  *entries
 	attrs   []*attr
+	whole   *attr            // as in node
 	byName  map[string]*attr // under each name that a variable can have for it
 	runtime bool
 	loaded  map[string]string // shared by the tasks that add nothing to it
@@ -18,7 +19,7 @@ func newEntries(n *node, parent *entries) *entries {
 	if n == nil {
 		return parent
 	}
-	e := &entries{parent: parent, attrs: n.attrs, byName: make(map[string]*attr, len(n.attrs)), runtime: n.runtime || parent != nil && parent.runtime}
+	e := &entries{parent: parent, attrs: n.attrs, whole: n.whole, byName: make(map[string]*attr, len(n.attrs)), runtime: n.runtime || parent != nil && parent.runtime}
 	if n.name == "meta" {
 		for _, a := range n.attrs {
 			for _, name := range metaSpellings(a.name) {
@@ -68,6 +69,8 @@ func (d *decoder) entries(e *entries, as view) map[string]string {
 	}
 	if d.instance == nil {
 		e.loaded = all
+	} else if e.whole != nil {
+		d.addComputedKeys(e, all)
 	}
 	return all
 }
@@ -77,7 +80,7 @@ func (l *loader) checkEnv(n *node) {
 		return
 	}
 	for _, a := range n.attrs {
-		if a.name == "" || strings.ContainsAny(a.name, "=\x00") {
+		if !isVariableName(a.name) {
 			l.errorf(a.nameRange, ruleInvalidName, "%q cannot be the name of an environment variable.", a.name)
 		} else if a.usable() && strings.Contains(a.value.AsString(), "\x00") {
 			l.errorf(a.rng, ruleInvalidValue, "%s: an environment variable cannot hold a NUL character.", a.name)

@@ -8,7 +8,8 @@ import (
 
 // Group is a set of tasks that run together, Count times over.
 type Group struct {
-	Name   string
+	Name   string // with its slashes escaped
+	Label  string // as written
 	Count  int
 	Ports  []Port
 	Update Update
@@ -50,9 +51,10 @@ type groupSource struct {
 	shutdownDelay time.Duration
 	connects      bool
 
-	portTasks         map[string]string // the task in whose resources a port is, by label
-	portVariables     map[string]*node  // ports by their labels as variables have them
-	taskPortVariables map[string]bool   // TASK_LABEL likewise
+	portTasks         map[string]string    // the task in whose resources a port is, by label
+	portVariables     map[string]*node     // ports by their labels as variables have them
+	taskPortVariables map[string]bool      // TASK_LABEL likewise
+	swapped           map[[2]string]string // by task and label; see network_labels.go
 }
 
 var (
@@ -63,7 +65,7 @@ var (
 // group decodes a group block, or makes a group for a task block.
 func (l *loader) group(job *jobSource, n *node, update Update) *groupSource {
 	g := &groupSource{
-		Group: &Group{Name: n.label(), Range: n.rng}, job: job,
+		Group: &Group{Name: escapeSlashes(n.label()), Label: n.label(), Range: n.rng}, job: job,
 		ports: map[string]*node{}, portTasks: map[string]string{}, portVariables: map[string]*node{}, taskPortVariables: map[string]bool{},
 	}
 	tasks := []*node{n}

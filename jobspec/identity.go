@@ -66,13 +66,16 @@ func (d *decoder) identity(n *node) *Identity {
 	id := &Identity{
 		Name:      name,
 		Audience:  d.texts(n, "aud", forInputs),
-		TTL:       d.atLeast(n, "ttl", identityTTL, minTTL),
+		TTL:       identityTTL,
 		Algorithm: Algorithm(n.word("algorithm", string(defaultAlgorithm(name)))),
 		Installs:  d.installs(n, false),
 		Change:    d.changeMode(n),
 		Range:     n.rng,
 
 		AudienceStated: n.has("aud"), AlgorithmStated: n.has("algorithm"),
+	}
+	if n.duration("ttl", 0) != 0 { // Nomad takes zero for unset
+		id.TTL = d.atLeast(n, "ttl", identityTTL, minTTL)
 	}
 	variable, path := "NOMAD_TOKEN_"+variableName(name), "secrets/nomad_"+name+".jwt"
 	if name == defaultName {

@@ -47,3 +47,7 @@ func TestLoginsAreSignedAsNomadSignsThem(t *testing.T) {
 	}
 	must.SliceEmpty(t, mustLoadTask(t, inTask(block("identity", "aud = []"))).Identities[0].Audience)
 }
+
+func TestIdentityTTLOfZeroIsTheDefault(t *testing.T) {
+	must.Eq(t, identityTTL, mustLoadTask(t, inTask(`identity { ttl = "0s" }`)).Identities[0].TTL)
+}

@@ -18,9 +18,9 @@ const (
 
 // Job is one job block.
 type Job struct {
-	// Name is the block's label, or its id attribute. Names of jobs, groups and
-	// tasks are safe as one element of a path.
-	Name      string
+	// ID is the block's label, or its id attribute. Name is the same with its slashes
+	// escaped: the names of jobs, groups and tasks are safe as one element of a path.
+	ID, Name  string
 	Namespace string
 	Region    string
 	Type      Type
@@ -86,9 +86,10 @@ var (
 
 func (l *loader) job(n *node) *Job {
 	job := &Job{
-		Name: n.word("id", n.label()), Namespace: n.word("namespace", "default"), Region: n.word("region", "global"),
+		ID: n.word("id", n.label()), Namespace: n.word("namespace", "default"), Region: n.word("region", "global"),
 		Type: Service, Dir: l.file.disk.dir, Range: n.rng,
 	}
+	job.Name = escapeSlashes(job.ID)
 	l.checkName("job", job.Name, n.at("id"))
 	for _, name := range []string{"region", "datacenters"} {
 		if a := n.attr(name); a != nil && a.runtime {

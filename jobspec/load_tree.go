@@ -193,6 +193,13 @@ func (l *loader) addMap(p position, c child, written *hclsyntax.Attribute) {
 	case v.IsNull():
 		return
 	case !v.IsKnown():
+		whole := &attr{name: written.Name, typ: typeAny, nameRange: written.NameRange, rng: written.Expr.Range(), site: s, value: v, runtime: true}
+		if written.Name == "env" {
+			if n := l.computedKeys(c, whole); n != nil {
+				l.attach(p, c, n)
+				return
+			}
+		}
 		l.errorf(written.Expr.Range(), ruleValueNotKnownUntilRunTime, "The keys of %s must be known when the job is read.", written.Name)
 	case !isMap(v):
 		l.errorf(written.Expr.Range(), ruleInvalidValue, "%s: a map is required, not %s.", written.Name, describe(v))

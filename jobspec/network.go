@@ -25,6 +25,7 @@ var networkSchema = &blockSchema{
 var portSchema = &blockSchema{label: labelRequired, args: "static:number to:number ~host_network ~ignore_collision:bool"}
 
 var (
+	ruleOneInstancePerHost        = NewRule("one-instance-per-host", "One instance per host")
 	rulePortLabelUsedTwice        = NewRule("port-label-used-twice", "Port label used twice")
 	ruleStaticPortUsedTwice       = NewRule("static-port-used-twice", "Static port used twice")
 	ruleStaticPortWithCountAbove1 = NewRule("static-port-with-count-above-1", "Static port with count above 1")
@@ -48,6 +49,10 @@ func (l *loader) networks(g *groupSource, group *node, tasks []*node) {
 					continue
 				}
 				if other := g.ports[b.label()]; other != nil {
+					if own := g.relabel(b, tasks[i-1].label()); own != nil {
+						l.addPort(g, own)
+						continue
+					}
 					l.refusef(b.rng, rulePortLabelUsedTwice, "Ports belong to the group, and %q is already declared at %s.", b.label(), place(other.rng))
 					continue
 				}
@@ -64,7 +69,10 @@ func (l *loader) networks(g *groupSource, group *node, tasks []*node) {
 func (l *loader) addPort(g *groupSource, n *node) {
 	// Nomad takes to = -1 for "the same as on the host".
 	p := Port{Label: n.label(), Static: l.between(n, "static", 0, 0, 65535), To: max(0, l.between(n, "to", 0, -1, 65535))}
-	if p.Static != 0 && g.Count > 1 {
+	if p.Static != 0 && g.Count > 1 && wantsDistinctHosts(g.job.node, g.node) {
+		l.warnf(g.node.at("count"), ruleOneInstancePerHost, "The group has a static port and asks for distinct_hosts, so this host runs 1 of its %d instances.", g.Count)
+		g.Count = 1
+	} else if p.Static != 0 && g.Count > 1 {
 		l.refusef(n.at("static"), ruleStaticPortWithCountAbove1, "All %d instances run on one host, where only one can have port %d. Leave out static, and use ${NOMAD_PORT_%s}.", g.Count, p.Static, p.Label)
 	}
 	g.Ports = append(g.Ports, p)
@@ -134,7 +142,8 @@ var taskPortPrefixes = portPrefixes[:3]
 
 // addPortVariables sets the variables of an instance's ports, spelling labels in each
 // of the ways given. Where names meet, a label that is spelt as it was written wins.
-func (g *groupSource) addPortVariables(env map[string]string, in *Instance, spellings ...func(string) string) {
+func (s *taskSource) addPortVariables(env map[string]string, in *Instance, spellings ...func(string) string) {
+	g := s.group
 	each := func(visit func(p Port, host string)) {
 		for _, p := range g.Ports {
 			if number := cmp.Or(in.Ports[p.Label], p.Static); number != 0 {
@@ -152,21 +161,31 @@ func (g *groupSource) addPortVariables(env map[string]string, in *Instance, spel
 			}
 		}
 	})
+	setAll := func(p Port, label, host string) {
+		inside := host
+		if p.To != 0 {
+			inside = strconv.Itoa(p.To)
+		}
+		set(label, host, inside)
+		env["NOMAD_ALLOC_PORT_"+label], env["NOMAD_HOST_PORT_"+label] = inside, host
+		env["NOMAD_HOST_IP_"+label], env["NOMAD_HOST_ADDR_"+label] = in.IP(), net.JoinHostPort(in.IP(), host)
+	}
 	for _, exact := range []bool{false, true} {
 		each(func(p Port, host string) {
-			inside := host
-			if p.To != 0 {
-				inside = strconv.Itoa(p.To)
-			}
 			for _, spell := range spellings {
 				if label := spell(p.Label); (label == p.Label) == exact {
-					set(label, host, inside)
-					env["NOMAD_ALLOC_PORT_"+label], env["NOMAD_HOST_PORT_"+label] = inside, host
-					env["NOMAD_HOST_IP_"+label], env["NOMAD_HOST_ADDR_"+label] = in.IP(), net.JoinHostPort(in.IP(), host)
+					setAll(p, label, host)
 				}
 			}
 		})
 	}
+	each(func(p Port, host string) {
+		if own := s.loaded.PortLabel(p); p.Label == s.loaded.Name+"_"+own {
+			for _, spell := range spellings {
+				setAll(p, spell(own), host)
+			}
+		}
+	})
 }
 
 func (g *groupSource) lacksPort(r *report, prefix, label string) lack {

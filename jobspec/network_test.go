@@ -41,3 +41,27 @@ func TestPortsWhoseVariablesMeetKeepTheirOwnNumbers(t *testing.T) {
 	env := mustResolve(t, set.Jobs[0].Groups[0].Tasks[0], testInstance).Environ()
 	must.Eq(t, []string{"1 2", "1"}, []string{env["V"], env["NOMAD_PORT_a_b"]})
 }
+
+func TestTwoTasksEachKeepTheirOwnPortOfOneLabel(t *testing.T) {
+	own := block("resources", httpPort()) + block("service", `port = "http"`)
+	g := mustLoad(t, inGroup(taskBlock("a", own)+taskBlock("b", own)), Options{}).Groups[0]
+	in := Instance{Ports: map[string]int{g.Ports[0].Label: 1, g.Ports[1].Label: 2}}
+	for i, want := range []string{"1", "2"} {
+		task := mustResolve(t, g.Tasks[i], in)
+		env := task.Environ()
+		must.Eq(t, []string{want, "1", "2"}, []string{env["NOMAD_PORT_http"], env["NOMAD_PORT_a_http"], env["NOMAD_PORT_b_http"]})
+		must.Eq(t, i+1, in.Ports[task.Services[0].Port])
+		must.Eq(t, "http", task.PortLabel(g.Ports[i]))
+		must.NotEq(t, "http", task.PortLabel(g.Ports[1-i]))
+	}
+}
+
+func TestStaticPortWithDistinctHostsRunsOneInstance(t *testing.T) {
+	src := inGroup(app + "count = 3 # here\n" + httpPort("static = 80") + `constraint { operator = "distinct_hosts" }`)
+	set, diags := loadText(src, Options{})
+	mustReport(t, src, diags, "warning: this host runs 1 of its 3 instances")
+	must.Eq(t, 1, set.Jobs[0].Groups[0].Count)
+	src = inGroup(app + "count = 3\n" + httpPort("static = 80 # here") + `constraint { distinct_hosts = false }`)
+	_, diags = loadText(src, Options{})
+	mustReport(t, src, diags, "refusal: only one can have port 80")
+}

@@ -18,6 +18,7 @@ type node struct {
 	rng    hcl.Range // the header
 	attrs  []*attr
 	blocks []*node
+	whole  *attr // the map that it is written as, if only an instance knows its keys
 
 	runtime bool // something inside depends on a run-time variable
 	partial bool // a block inside was dropped for an error, so absence proves nothing

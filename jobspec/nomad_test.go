@@ -16,6 +16,8 @@ func TestNoSettingIsIgnoredInSilence(t *testing.T) {
 		{"header of a tcp check", inCheck(`type = "tcp"`, `header { A = ["b"] } # here`), want},
 		{"command of an http check", inCheck(`type = "http"`, `command = "x" # here`), want},
 		{"TLS of a plain check", inCheck(`type = "http"`, `tls_skip_verify = true # here`), want},
+		{"TLS of a plain grpc check", inCheck(`type = "grpc"`, `tls_skip_verify = true # here`), want},
+		{"service of a tcp check", inCheck(`type = "tcp"`, `grpc_service = "a" # here`), want},
 		{"port of a script", inCheck(`type = "script"`, `command = "x"`, `port = 1 # here`), want},
 		{"check_restart alone", inTask(block("service", `check_restart { limit = 1 } # here`)), want},
 		{"change_mode of an unseen token", inTask(`identity { change_mode = "restart" } # here`), want},
@@ -60,7 +62,6 @@ func TestWhatOnlyNomadCanDoBlocksRun(t *testing.T) {
 		{"connect", inGroup(app + block("service", `port = "connect-proxy"`, "connect { # here", "sidecar_service {}", "}")), "refusal: Not supported: service.connect"},
 		{"volume", inGroup(app + `volume "v" { type = "csi" } # here`), "refusal: Not supported: CSI volumes"},
 		{"unknown network mode", inGroup(app + block("network", `mode = "overlay" # here`)), "refusal: network mode overlay"},
-		{"grpc check", inCheck(`type = "grpc" # here`), "refusal: grpc check"},
 		{"secret of a job", inJob(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
 		{"secret of a group", inGroup(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
 		{

@@ -115,7 +115,7 @@ func (t *Task) Variables() map[string]string {
 		for name, fact := range hostFacts {
 			all[name] = fact(job, &t.resolved.instance)
 		}
-		t.source.group.addPortVariables(all, &t.resolved.instance, asWritten)
+		t.source.addPortVariables(all, &t.resolved.instance, asWritten)
 	}
 	for key, value := range t.Meta {
 		all[metaPrefix+key] = value

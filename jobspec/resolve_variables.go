@@ -162,18 +162,18 @@ func (s *taskSource) nomadVariables(in *Instance, spellings ...func(string) stri
 		size = 24 + len(portPrefixes)*len(g.Ports)
 	}
 	env := make(map[string]string, size)
-	env["NOMAD_JOB_ID"] = job.Name
-	env["NOMAD_JOB_NAME"] = job.node.word("name", job.Name)
+	env["NOMAD_JOB_ID"] = job.ID
+	env["NOMAD_JOB_NAME"] = job.node.word("name", job.ID)
 	if job.RunsInLaunches() {
-		env["NOMAD_JOB_PARENT_ID"] = job.Name
+		env["NOMAD_JOB_PARENT_ID"] = job.ID
 	}
 	if in != nil && in.Launch != nil {
-		env["NOMAD_JOB_ID"], env["NOMAD_JOB_NAME"] = job.Name+"/"+in.Launch.ID, job.Name+"/"+in.Launch.ID
+		env["NOMAD_JOB_ID"], env["NOMAD_JOB_NAME"] = job.ID+"/"+in.Launch.ID, job.ID+"/"+in.Launch.ID
 	}
 	env["NOMAD_NAMESPACE"] = job.Namespace
 	env["NOMAD_REGION"] = job.Region
 	env["NOMAD_DC"] = job.datacenter()
-	env["NOMAD_GROUP_NAME"] = g.Name
+	env["NOMAD_GROUP_NAME"] = g.Label
 	env["NOMAD_TASK_NAME"] = s.loaded.Name
 	for variable, argument := range resourceArguments {
 		if in != nil && in.FirstRelease && s.node.block("resources").number(argument, 0) <= 0 {
@@ -190,11 +190,11 @@ func (s *taskSource) nomadVariables(in *Instance, spellings ...func(string) stri
 	env["NOMAD_ALLOC_INDEX"] = index
 	env["NOMAD_ALLOC_ID"] = in.AllocID
 	env["NOMAD_SHORT_ALLOC_ID"] = in.AllocID[:min(8, len(in.AllocID))]
-	env["NOMAD_ALLOC_NAME"] = env["NOMAD_JOB_ID"] + "." + g.Name + "[" + index + "]"
+	env["NOMAD_ALLOC_NAME"] = env["NOMAD_JOB_ID"] + "." + g.Label + "[" + index + "]"
 	env["NOMAD_TASK_DIR"] = in.TaskDir
 	env["NOMAD_SECRETS_DIR"] = in.SecretsDir
 	env["NOMAD_ALLOC_DIR"] = in.AllocDir
-	g.addPortVariables(env, in, spellings...)
+	s.addPortVariables(env, in, spellings...)
 	return env
 }
 

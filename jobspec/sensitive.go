@@ -282,7 +282,12 @@ func (t *Task) Masked() *Task {
 	maskAll := func(values map[string]string, written *entries, as view) map[string]string {
 		masked := make(map[string]string, len(values))
 		for name, value := range values {
-			masked[name] = mask(written.find(name), as, value)
+			if a := written.find(name); a != nil {
+				masked[name] = mask(a, as, value)
+			} else { // its key is computed
+				masked[name] = f.sensitive.Hide(value)
+				changed = changed || masked[name] != value
+			}
 		}
 		return masked
 	}

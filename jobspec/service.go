@@ -147,10 +147,10 @@ func (g *groupSource) addedByConnect(name string) bool {
 
 // service decodes a service block. task is empty for one of the group.
 func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) *ServiceBlock {
-	base := strings.TrimSuffix(g.job.Name+"-"+g.Name+"-"+task, "-")
+	base := strings.TrimSuffix(g.job.ID+"-"+g.Label+"-"+task, "-")
 	s := &ServiceBlock{
 		Name:    cmp.Or(d.text(n, "name", forInputs), base),
-		Port:    d.port(g, n, n),
+		Port:    d.port(g, task, n, n),
 		Address: d.text(n, "address", forInputs),
 		Tags:    d.texts(n, "tags", forInputs),
 		Range:   n.rng,
@@ -160,14 +160,14 @@ func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) 
 			d.warnf(a.rng, RuleUnknownRuntimeVariable, "${TASK} is empty in the name of a group's service.")
 		}
 		// Nomad has these four for the names of services alone.
-		s.Name = strings.NewReplacer("${JOB}", g.job.Name, "${TASKGROUP}", g.Name, "${TASK}", task, "${BASE}", base).Replace(s.Name)
+		s.Name = strings.NewReplacer("${JOB}", g.job.ID, "${TASKGROUP}", g.Label, "${TASK}", task, "${BASE}", base).Replace(s.Name)
 	}
 	if b := n.block("check_restart"); b != nil && n.block("check") == nil && !n.partial {
 		d.warnf(b.rng, ruleSettingHasNoEffect, "check_restart needs a check in the same service.")
 	}
 	uses := map[string]int{}
 	for _, b := range checks {
-		c := d.check(g, n, b, s.Port)
+		c := d.check(g, task, n, b, s.Port)
 		for name := c.Name; uses[c.Name] > 0; {
 			uses[name]++
 			c.Name = fmt.Sprintf("%s-%d", name, uses[name])
@@ -179,8 +179,8 @@ func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) 
 }
 
 // port reads the port of a service or of one of its checks.
-func (d *decoder) port(g *groupSource, service, n *node) string {
-	port := d.text(n, "port", forInputs)
+func (d *decoder) port(g *groupSource, task string, service, n *node) string {
+	port := g.swap(task, d.text(n, "port", forInputs))
 	if port == "" || g.ports[port] != nil || d.pending(n, "port", port) || service.block("connect") != nil || g.addedByConnect(port) {
 		return port
 	}

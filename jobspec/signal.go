@@ -1,8 +1,10 @@
 package jobspec
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"strconv"
 	"strings"
 )
 
@@ -16,9 +18,32 @@ var signals = map[string]int{
 // SignalNumber returns Linux's number for a canonical name, such as "SIGHUP", or 0 for any other text.
 func SignalNumber(name string) int {
 	if short, ok := strings.CutPrefix(name, "SIG"); ok {
-		return signals[short]
+		return cmp.Or(signals[short], realTimeNumber(short))
 	}
 	return 0
+}
+
+// The real-time signals, as glibc, systemd and Docker number them.
+const rtMin, rtMax = 34, 64
+
+// realTimeNumber reads RTMIN, RTMIN+n, RTMAX-n and RTMAX. It returns 0 for any other text.
+func realTimeNumber(short string) int {
+	for step := 0; step <= rtMax-rtMin && strings.HasPrefix(short, "RT"); step++ {
+		if short == "RTMIN+"+strconv.Itoa(step) || short == "RTMIN" {
+			return rtMin + step
+		} else if short == "RTMAX-"+strconv.Itoa(step) || short == "RTMAX" {
+			return rtMax - step
+		}
+	}
+	return 0
+}
+
+// realTimeName counts from the nearer end, which is the only spelling that Docker takes.
+func realTimeName(number int) string {
+	if number <= (rtMin+rtMax)/2 {
+		return strings.TrimSuffix("SIGRTMIN+"+strconv.Itoa(number-rtMin), "+0")
+	}
+	return strings.TrimSuffix("SIGRTMAX-"+strconv.Itoa(rtMax-number), "-0")
 }
 
 // ParseSignal returns the canonical name, such as "SIGHUP", of a signal written
@@ -30,6 +55,12 @@ func ParseSignal(name string) (string, error) {
 	}
 	if signals[short] != 0 {
 		return "SIG" + short, nil
+	}
+	if number := realTimeNumber(short); number != 0 {
+		return realTimeName(number), nil
+	}
+	if strings.HasPrefix(short, "RTM") {
+		return "", fmt.Errorf("%q is not a signal; the real-time ones go from SIGRTMIN to SIGRTMIN+%d", name, rtMax-rtMin)
 	}
 	if guess := new(report).closest(short, maps.Keys(signals)); guess != "" {
 		return "", fmt.Errorf("%q is not a signal; did you mean %q?", name, "SIG"+guess)

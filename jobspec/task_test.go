@@ -26,7 +26,7 @@ vault {}
 	must.Eq(t, Service, job.Type)
 	must.Eq(t, []*Signer{{Name: "default", TTL: 8760 * time.Hour, RenewAfter: 5840 * time.Hour, KeyType: ECDSAP256}}, job.Signers, withoutRanges)
 	must.Eq(t, &Group{
-		Name: "app", Count: 1, Update: Update{MaxParallel: 1, MinHealthyTime: time.Second, HealthyDeadline: 5 * time.Minute},
+		Name: "app", Label: "app", Count: 1, Update: Update{MaxParallel: 1, MinHealthyTime: time.Second, HealthyDeadline: 5 * time.Minute},
 		Tasks: []*Task{{
 			Name: "app", Driver: "raw_exec", KillTimeout: 5 * time.Second, InputTimeout: time.Minute,
 			Logs: Logs{MaxFiles: 10, MaxFileBytes: 10 << 20},

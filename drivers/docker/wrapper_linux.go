@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/shells"
+	"github.com/reconcile/reconcile/plugins/signals"
 )
 
 // process is a process of a container, as the host's /proc shows it.
@@ -29,7 +30,7 @@ type process struct {
 func (t *task) signalWrapped(ctx context.Context, signal string) (await func(context.Context)) {
 	number, err := strconv.Atoi(signal)
 	if err != nil {
-		number = int(unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(signal), "SIG")))
+		number = int(signals.Number(signal))
 	}
 	if number <= 0 || number == int(unix.SIGKILL) || !t.init && !shells.Runs(t.pid) || !(handle{Container: t.container, PID: t.pid}).runs() {
 		return nil

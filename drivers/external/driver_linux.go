@@ -8,9 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/signals"
 )
 
 // lookEvery is how soon it is noticed that a service has stopped or started. An action
@@ -172,7 +171,7 @@ func (d *externalDriver) Wait(ctx context.Context, id string) (driver.Exit, erro
 }
 
 func (d *externalDriver) Signal(ctx context.Context, id, name string) error {
-	signal := unix.SignalNum(name)
+	signal := signals.Number(name)
 	if signal == 0 {
 		return driver.Errorf(driver.ErrFatal, "there is no signal %q", name)
 	}

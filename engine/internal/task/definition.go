@@ -101,7 +101,7 @@ func (d *Definition) Outdates(s *resource.TaskState) bool { return s.Spec != d.d
 func (d *Definition) ports() []driver.Port {
 	var ports []driver.Port
 	for _, p := range d.Task.Group.Ports {
-		ports = append(ports, driver.Port{Label: p.Label, Host: d.Task.Instance.Ports[p.Label], To: p.To})
+		ports = append(ports, driver.Port{Label: d.Task.Spec.PortLabel(p), Host: d.Task.Instance.Ports[p.Label], To: p.To})
 	}
 	return ports
 }

@@ -13,16 +13,15 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/signals"
 )
 
 // supervisor implements [driver.Driver], [driver.Scripter], [driver.Runner] and
@@ -269,7 +268,7 @@ func (s *supervisor) remove(id string) error {
 }
 
 func parseSignal(name string) (syscall.Signal, error) {
-	if sig := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")); sig != 0 {
+	if sig := signals.Number(name); sig != 0 {
 		return sig, nil
 	}
 	return 0, driver.Errorf(driver.ErrFatal, "there is no signal %q", name)

@@ -18,6 +18,7 @@ import (
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 	"github.com/reconcile/reconcile/plugins/shells"
+	"github.com/reconcile/reconcile/plugins/signals"
 )
 
 const (
@@ -189,7 +190,7 @@ func (s *stopping) awaitRest(rest *tree) (ended bool) {
 	s.mu.Lock()
 	rest.seen = s.processes
 	// The runtimes of Go and Node.js catch signals that the program does not, and then die of them.
-	s.allWarned = s.allWarned && (s.trapped || s.t.exit.Signal != unix.SignalName(s.signal))
+	s.allWarned = s.allWarned && (s.trapped || s.t.exit.Signal != signals.Name(s.signal))
 	s.mu.Unlock()
 	for first := true; ; first = false {
 		found, err := s.t.s.reaper.find(ctx, *rest)

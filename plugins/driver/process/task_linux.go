@@ -16,6 +16,7 @@ import (
 	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
+	"github.com/reconcile/reconcile/plugins/signals"
 )
 
 var errExited = driver.Errorf(driver.ErrGone, "the task has exited")
@@ -150,7 +151,7 @@ func describeStatus(status syscall.WaitStatus) (code int, signal string) {
 	if !status.Signaled() {
 		return status.ExitStatus(), ""
 	}
-	return -1, cmp.Or(unix.SignalName(status.Signal()), fmt.Sprintf("SIG%d", status.Signal()))
+	return -1, cmp.Or(signals.Name(status.Signal()), fmt.Sprintf("SIG%d", status.Signal()))
 }
 
 // adoptedStatus learns how another's child ended: from /proc while it is a

@@ -103,9 +103,9 @@ func (n *node) count(o Outcome, state *resource.TaskState) {
 	}
 }
 
-// roots returns the CAs of the task's own certificates, for an https check to trust.
+// roots returns the CAs of the task's own certificates, for a check with TLS to trust.
 func (n *node) roots(p *loop.Pass) (pem string) {
-	if n.target.Protocol != "https" {
+	if !n.target.UsesTLS() {
 		return ""
 	}
 	for _, c := range n.def.Task.Spec.Certificates {

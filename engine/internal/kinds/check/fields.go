@@ -30,6 +30,8 @@ func describe(s fields.Sheet, at string, c jobspec.Check) {
 	s.Plain(at+"method", c.Method)
 	s.Text(at+"tls_server_name", c.TLSServerName)
 	s.Flag(at+"tls_skip_verify", c.TLSSkipVerify)
+	s.Text(at+"grpc_service", c.GRPCService)
+	s.Flag(at+"grpc_use_tls", c.GRPCUseTLS)
 	s.Command(at, jobspec.Command{Command: c.Command, Args: c.Args})
 	if c.Path != "" {
 		s.Opaque(at+"path", c.Path, "")

@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	userAgent      = "reconcile-check"
 	maxRedirects   = 10
 	maxHeaderBytes = 64 << 10
 )
@@ -34,7 +35,7 @@ type Probe struct {
 	Target
 	Process string      // its ID
 	Driver  task.Driver // which runs a script
-	Roots   string      // in PEM, which an https check trusts besides the system's
+	Roots   string      // in PEM, which a check with TLS trusts besides the system's
 }
 
 // Network is the [Prober] of a real run.
@@ -98,12 +99,30 @@ func (t Target) connect(ctx context.Context, roots string) Outcome {
 		}
 		return o
 	}
+	if t.Type == jobspec.CheckGRPC {
+		if failure := t.askGRPC(ctx, roots); failure != "" {
+			return Outcome{Failure: "gRPC health of " + t.address() + ": " + failure}
+		}
+		return Outcome{}
+	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.address())
 	if err != nil {
 		return Outcome{Failure: "connecting to " + t.address() + ": " + cause(ctx, err)}
 	}
 	_ = conn.Close() // nothing was sent
 	return Outcome{}
+}
+
+func (t Target) tlsConfig(roots string) *tls.Config {
+	config := &tls.Config{ServerName: t.TLSServerName, InsecureSkipVerify: t.TLSSkipVerify}
+	if roots != "" {
+		var err error
+		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
+			config.RootCAs = x509.NewCertPool()
+		}
+		config.RootCAs.AppendCertsFromPEM([]byte(roots))
+	}
+	return config
 }
 
 // request passes on a status below 400. It never reads a body.
@@ -121,16 +140,9 @@ func (t Target) request(ctx context.Context, roots string) Outcome {
 		request.Host = host
 	}
 	if request.Header.Get("User-Agent") == "" {
-		request.Header.Set("User-Agent", "reconcile-check")
+		request.Header.Set("User-Agent", userAgent)
 	}
 
-	config := &tls.Config{ServerName: t.TLSServerName, InsecureSkipVerify: t.TLSSkipVerify}
-	if roots != "" {
-		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
-			config.RootCAs = x509.NewCertPool()
-		}
-		config.RootCAs.AppendCertsFromPEM([]byte(roots))
-	}
 	transport := &http.Transport{
 		// A transport would dial and shake hands on after the request has ended.
 		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
@@ -140,7 +152,7 @@ func (t Target) request(ctx context.Context, roots string) Outcome {
 			}
 			return conn, err
 		},
-		TLSClientConfig:   config,
+		TLSClientConfig:   t.tlsConfig(roots),
 		DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
 	}
 	defer transport.CloseIdleConnections()

@@ -133,7 +133,7 @@ func (n *node) renewAt() time.Time {
 // subject has the form that existing Vault roles match.
 func (n *node) subject(region string) string {
 	t := n.Task
-	return strings.Join([]string{region, t.Job.Namespace, t.Job.Name, t.Group.Name, t.Spec.Name, n.spec.Name}, ":")
+	return strings.Join([]string{region, t.Job.Namespace, t.Job.ID, t.Group.Label, t.Spec.Name, n.spec.Name}, ":")
 }
 
 // wanted is what a token signed now would say.
@@ -167,7 +167,7 @@ func (n *node) issue(keys *tokenkey.Keys, now time.Time) (resource.Update[issuan
 			Issuer: meta.Issuer, Subject: meta.Subject, Audience: meta.Audience, ID: n.Env.Random.UUID(),
 			IssuedAt: jwt.NewNumericDate(issued), NotBefore: jwt.NewNumericDate(issued), Expiry: jwt.NewNumericDate(expires),
 		},
-		t.Job.Namespace, t.Job.Name, t.Instance.AllocID, t.Spec.Name, meta.vaultClaims,
+		t.Job.Namespace, t.Job.ID, t.Instance.AllocID, t.Spec.Name, meta.vaultClaims,
 	}).Serialize()
 
 	return resource.Update[issuance]{

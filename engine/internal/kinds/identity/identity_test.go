@@ -11,7 +11,7 @@ import (
 
 func nodeOf(spec jobspec.Identity) *node {
 	t := &resource.Task{
-		Job: &jobspec.Job{Name: "j", Namespace: "ns", Region: "eu"}, Group: &jobspec.Group{Name: "g"},
+		Job: &jobspec.Job{ID: "j", Name: "j", Namespace: "ns", Region: "eu"}, Group: &jobspec.Group{Label: "g", Name: "g"},
 		Spec: &jobspec.Task{Name: "t", Vault: &jobspec.Vault{Role: "app", Namespace: "team"}},
 	}
 	return &node{Output: resource.NewOutput[issuance](new(resource.Env), t, ""), spec: &spec}

@@ -69,7 +69,7 @@ func New(env *resource.Env, tasks []*task.Definition) []loop.Spec {
 		for _, s := range t.Spec.Services {
 			r := query.Registration{
 				Name: s.Name, Tags: slices.Compact(slices.Sorted(slices.Values(s.Tags))),
-				Node: env.Node, Namespace: t.Job.Namespace, Datacenter: t.Spec.Environ()["NOMAD_DC"], JobID: t.Job.Name, AllocID: t.Instance.AllocID,
+				Node: env.Node, Namespace: t.Job.Namespace, Datacenter: t.Spec.Environ()["NOMAD_DC"], JobID: t.Job.ID, AllocID: t.Instance.AllocID,
 			}
 			r.Address, r.Port = t.Endpoint(s.Address, s.Port)
 			same := fmt.Sprintf("%q %q %q %d %q", t.Address.Instance(), r.Name, r.Address, r.Port, r.Tags)

@@ -52,7 +52,7 @@ func New(t testing.TB) *World {
 	must.NoError(t, err)
 	w.Task = &resource.Task{
 		Address: "j/g.0/t", Label: "g/t", Dir: taskdir.Dir{Path: filepath.FromSlash("/data/t")},
-		Job: &jobspec.Job{Name: "j", Dir: filepath.FromSlash("/job")}, Group: &jobspec.Group{Name: "g"}, Spec: &jobspec.Task{Name: "t"},
+		Job: &jobspec.Job{ID: "j", Name: "j", Dir: filepath.FromSlash("/job")}, Group: &jobspec.Group{Label: "g", Name: "g"}, Spec: &jobspec.Task{Name: "t"},
 	}
 	return w
 }

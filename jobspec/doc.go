@@ -14,7 +14,7 @@
 //	update, network, restart, logs, lifecycle, depends_on, resources, env, config
 //	                      how tasks run; env has meta too
 //	service, check        what a task offers, and its health
-//	identity, vault, certificate, ca_bundle, template*, registry_auth
+//	identity, vault, certificate, ca_bundle, template*, registry_auth, secret
 //	                      the input blocks: what a task depends on
 //	signer, change_mode   what input blocks share
 //	variable              variables and locals; variable_values has those from outside

@@ -29,7 +29,7 @@ var groupSchema = &blockSchema{
 		{"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~consul", consulSchema}, {"~disconnect", disconnectSchema},
 		{"~ephemeral_disk", ephemeralDiskSchema}, {"~migrate", migrateSchema}, {"reschedule", rescheduleSchema}, {"~scaling", scalingSchema},
 		{"~spread*", spreadSchema},
-		{"!secret*", secretSchema}, {"volume*", volumeSchema},
+		{"volume*", volumeSchema},
 	},
 	inputs: inheritedInputs,
 }

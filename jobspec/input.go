@@ -108,12 +108,17 @@ func inputsOf(n *node, ofParent []*node) []*node {
 		}
 	}
 	for _, b := range ofParent {
-		if n.block(b.name) == nil {
+		if !n.overrides(b) {
 			all = append(all, b)
 		}
 	}
 	slices.SortStableFunc(all, func(a, b *node) int { return cmp.Compare(inputTypes[a.name].pass, inputTypes[b.name].pass) })
 	return all
+}
+
+// overrides reports whether a block has one of its own in place of one that it would inherit.
+func (n *node) overrides(inherited *node) bool {
+	return slices.ContainsFunc(n.blocks, func(b *node) bool { return b.name == inherited.name && b.label() == inherited.label() })
 }
 
 // claims is what the input blocks of a task take for themselves, or refer to.

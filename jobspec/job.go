@@ -64,7 +64,7 @@ var jobSchema = &blockSchema{
 		{"update", updateSchema},
 		{"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~migrate", migrateSchema}, {"~multiregion", multiregionSchema},
 		{"reschedule", rescheduleSchema}, {"~spread*", spreadSchema}, {"~ui", uiSchema},
-		{"parameterized", parameterizedSchema}, {"periodic", periodicSchema}, {"!secret*", secretSchema},
+		{"parameterized", parameterizedSchema}, {"periodic", periodicSchema},
 	},
 	inputs: inheritedInputs,
 }

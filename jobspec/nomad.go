@@ -38,7 +38,6 @@ var (
 		args:   "chown:bool destination insecure:bool mode source",
 		blocks: []nested{{"headers", stringsSchema}, {"options", stringsSchema}},
 	}
-	secretSchema = &blockSchema{label: labelRequired, args: "path provider", blocks: []nested{{"config", anythingSchema}, {"env", stringsSchema}}}
 	deviceSchema = &blockSchema{
 		label:  labelRequired,
 		args:   "count:number",

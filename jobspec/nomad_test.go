@@ -62,8 +62,6 @@ func TestWhatOnlyNomadCanDoBlocksRun(t *testing.T) {
 		{"connect", inGroup(app + block("service", `port = "connect-proxy"`, "connect { # here", "sidecar_service {}", "}")), "refusal: Not supported: service.connect"},
 		{"volume", inGroup(app + `volume "v" { type = "csi" } # here`), "refusal: Not supported: CSI volumes"},
 		{"unknown network mode", inGroup(app + block("network", `mode = "overlay" # here`)), "refusal: network mode overlay"},
-		{"secret of a job", inJob(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
-		{"secret of a group", inGroup(app + `secret "s" { path = "p" } # here`), "refusal: Not supported: secret"},
 		{
 			"port and task of a sidecar",
 			inGroup(app + block("service", "connect {} # here") + block("service", `port = "connect-proxy-a"`, `task = "connect-proxy-a"`)),

@@ -23,8 +23,8 @@ type Instance struct {
 	// The task's local, secrets and alloc folders, as the task sees them.
 	TaskDir, SecretsDir, AllocDir string
 
-	// Env holds more variables that the task has, from identities and env
-	// templates. Only the config and env blocks can refer to them, so nothing
+	// Env holds more variables that the task has, from identities, env templates
+	// and secret blocks. Only the config and env blocks can refer to them, so nothing
 	// else in a resolved task depends on Env. It may be nil.
 	Env map[string]string
 
@@ -99,7 +99,11 @@ func (t *Task) Environ() map[string]string {
 	}
 	maps.Copy(env, t.Env)
 	if in != nil {
-		maps.Copy(env, in.Env)
+		for name, value := range in.Env {
+			if _, _, secret := t.source.cutSecret(name); !secret {
+				env[name] = value
+			}
+		}
 	}
 	return env
 }

@@ -38,6 +38,8 @@ func (s *taskSource) lacks(r *report, name string) lack {
 	short, nomads := strings.CutPrefix(name, "NOMAD_")
 	switch {
 	case s.env.find(name) != nil || hostFacts[name] != nil || s.inputSets(name):
+	case dotted && root == "secret" && s.hasSecrets():
+		return unknownVariable(" The value of a secret block can be used only in config and env.")
 	case dotted && (root == "attr" || root == "node" || root == "meta"):
 		return unknownVariable(r.suggest(name, maps.Keys(hostFacts)))
 	case !nomads || slices.Contains(plainVariables, short):
@@ -81,41 +83,44 @@ func (s *taskSource) inputSets(name string) bool { return s.claims.env[name] != 
 // also in what it inherits. Other names may come from a template or be meant for a shell.
 func (l *loader) checkRuntimeNames(s *taskSource) {
 	type use struct {
-		expr   *expression
-		tokens bool
+		expr *expression
+		sees sight
 	}
-	seen := map[use]bool{}
-	var visit func(site, bool)
-	visit = func(at site, tokens bool) {
-		if seen[use{at.expr, tokens}] || !l.budget.spend(len(at.expr.refs), at.expr.syntax.Range()) {
+	l.findSecretEnv(s)
+	seen, all := map[use]bool{}, sight{tokens: true, secrets: true}
+	var visit func(site, sight)
+	visit = func(at site, sees sight) {
+		if seen[use{at.expr, sees}] || !l.budget.spend(len(at.expr.refs), at.expr.syntax.Range()) {
 			return
 		}
-		seen[use{at.expr, tokens}] = true
+		seen[use{at.expr, sees}] = true
 		for _, ref := range at.expr.refs {
 			switch ref.kind {
 			case toRuntime:
-				l.checkRuntimeName(s, ref, tokens)
+				l.checkRuntimeName(s, ref, sees)
 			case toDefinition:
 				if def := l.file.definitions[ref.name]; !def.settled {
-					visit(site{expr: def.expr}, tokens)
+					visit(site{expr: def.expr}, sees)
 				}
 			case toIterator:
 				if turn := at.scope.find(ref.name); turn.forEach != nil {
-					visit(site{turn.forEach, turn.parent}, tokens)
+					visit(site{turn.forEach, turn.parent}, sees)
 				}
 			}
 		}
 	}
 	for _, n := range []*node{s.node.block("config"), s.node.block("env")} {
-		n.eachRuntime(func(a *attr) { visit(a.site, true) })
+		n.eachRuntime(func(a *attr) { visit(a.site, all) })
 	}
 	// A shell may yet expand a token in a template's text or a command's arguments.
 	check := func(a *attr) {
-		visit(a.site, seen[use{a.expr, true}] || a.name == "data" || a.name == "args")
+		if !seen[use{a.expr, all}] {
+			visit(a.site, sight{tokens: a.name == "data" || a.name == "args"})
+		}
 	}
 	s.node.eachRuntime(check)
 	for _, n := range s.group.inputs {
-		if s.node.block(n.name) == nil {
+		if !s.node.overrides(n) {
 			n.eachRuntime(check)
 		}
 	}
@@ -133,15 +138,22 @@ func (l *loader) checkRuntimeNames(s *taskSource) {
 	}
 }
 
-// checkRuntimeName checks one reference. tokens says whether one can be filled in there.
-func (l *loader) checkRuntimeName(s *taskSource, ref reference, tokens bool) {
+// sight says which of the variables from inputs can be filled in at some place.
+type sight struct{ tokens, secrets bool }
+
+func (l *loader) checkRuntimeName(s *taskSource, ref reference, sees sight) {
 	name, inEnv := strings.CutPrefix(ref.name, "env.")
+	if strings.HasPrefix(name, secretPrefix) && s.hasSecrets() {
+		l.useSecret(s, name, ref.rng, sees.secrets)
+		return
+	} else if s.secretEnv[name] && !sees.secrets {
+		l.refuseSecret(ref.rng)
+	}
 	why := s.lacks(l.report, name)
 	switch root, rest, dotted := strings.Cut(name, "."); {
 	case why != lack{} || s.env.find(name) != nil || hostFacts[name] != nil:
-	case !tokens && s.inputSets(name):
+	case !sees.tokens && s.inputSets(name):
 		why = unknownVariable(" A token can be used only in config and env.")
-	case root == "secret" && s.hasSecretBlock(): // refused already
 	case dotted && !inEnv && !strings.HasPrefix(name, "NOMAD_"):
 		if namespace := l.closest(root, slices.Values([]string{"var", "local"})); l.file.definitions[namespace+"."+rest] != nil {
 			l.errorf(ref.rng, ruleUnknownVariable, "%s is not declared in this file.%s", name, didYouMean(namespace+"."+rest))
@@ -152,8 +164,4 @@ func (l *loader) checkRuntimeName(s *taskSource, ref reference, tokens bool) {
 	if why != (lack{}) {
 		l.warnf(ref.rng, why.rule, "%s has no value here, and stays as it is typed.%s", name, why.hint)
 	}
-}
-
-func (s *taskSource) hasSecretBlock() bool {
-	return slices.ContainsFunc([]*node{s.node, s.group.node, s.group.job.node}, func(n *node) bool { return n.block("secret") != nil })
 }

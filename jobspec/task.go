@@ -63,7 +63,7 @@ var taskSchema = &blockSchema{
 		{"~action*", actionSchema}, {"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~consul", consulSchema},
 		{"~scaling*", scalingSchema},
 		{"!artifact*", artifactSchema}, {"!csi_plugin", csiPluginSchema}, {"!schedule", scheduleSchema},
-		{"!secret*", secretSchema}, {"volume_mount*", volumeMountSchema},
+		{"volume_mount*", volumeMountSchema},
 	},
 	inputs: allInputs,
 }
@@ -80,6 +80,9 @@ type taskSource struct {
 	claims   claims          // as far as they are known on loading
 
 	runtimeInputs bool
+
+	secretKeys map[string]map[string]bool // those that it refers to, by the secret's name
+	secretEnv  map[string]bool            // whether each entry of env needs a secret block
 }
 
 func (l *loader) task(g *groupSource, n *node) *Task {

@@ -39,7 +39,7 @@ func newInput(env *resource.Env, t *resource.Task, d *resource.Declaration) reso
 	address := t.Child(d.Kind, d.Name)
 	in := resource.Input{
 		Spec:  loop.Spec{Address: address, Kind: d.Kind, Node: d.NewNode(env, t, address)},
-		Paths: d.Files, ForDriver: d.ForDriver, Served: d.Served, Confirms: d.Confirms, EnvName: d.EnvName, InEnv: d.EnvName != "" || (d.Template != nil && d.Template.Env),
+		Paths: d.Files, ForDriver: d.ForDriver, Served: d.Served, Confirms: d.Confirms, EnvName: d.EnvName, InEnv: d.EnvName != "" || d.InLaunch || (d.Template != nil && d.Template.Env),
 	}
 	if len(d.Installs) > 0 {
 		if t.Installs == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/identity"
 	"github.com/reconcile/reconcile/engine/internal/kinds/payload"
 	"github.com/reconcile/reconcile/engine/internal/kinds/registryauth"
+	"github.com/reconcile/reconcile/engine/internal/kinds/secretblock"
 	"github.com/reconcile/reconcile/engine/internal/kinds/service"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer/acme"
@@ -40,6 +41,7 @@ func kinds(v *vault.Vault, sockets *spiffe.Sockets) []resource.Kind {
 		vault.Kind(v),
 		registryauth.Kind,
 		payload.Kind,
+		secretblock.Kind,
 		template.Kind,
 	}
 }

@@ -56,6 +56,9 @@ type Declaration struct {
 	// Template is the text that it renders, which may read more and set more variables.
 	Template *jobspec.Template
 
+	// InLaunch says that the task's config or env is computed from its Env, as with an EnvName.
+	InLaunch bool
+
 	// FileIsAnswer says that its file holds just what a template's query for it returns.
 	FileIsAnswer bool
 

@@ -23,6 +23,7 @@ func environ(t *resource.Task) (map[string]string, resource.Version) {
 	for name := range t.EnvWriters {
 		delete(values, name)
 	}
+	maps.DeleteFunc(values, func(name, _ string) bool { return t.Spec.EnvUsesSecret(name) })
 	var all []byte
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		all = append(append(all, name...), '=')
@@ -35,6 +36,9 @@ func environ(t *resource.Task) (map[string]string, resource.Version) {
 func (r *reader) variable(name string) loop.Input[resource.Value] {
 	if writer := r.task.EnvWriters[name]; writer != "" {
 		return narrow(loop.Read[resource.Value](r.pass, writer), name)
+	}
+	if r.task.Spec.EnvUsesSecret(name) {
+		return r.fromSecrets(name)
 	}
 	if pending := r.parseEnvTemplates(); pending != nil {
 		return *pending
@@ -66,7 +70,7 @@ func (r *reader) parseEnvTemplates() (pending *loop.Input[resource.Value]) {
 	})
 	all := &envTemplates{given: func(name string) bool {
 		_, set := values()[name]
-		return set || r.task.EnvWriters[name] != ""
+		return set || r.task.EnvWriters[name] != "" || r.task.Spec.EnvUsesSecret(name)
 	}}
 	for _, spec := range r.task.Spec.Templates {
 		if !spec.Env {

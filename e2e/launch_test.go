@@ -130,17 +130,17 @@ func TestDispatchGivesEachLaunchItsOwnInputsAndTellsItsResult(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.write("job.hcl", s.launchedJob(`parameterized { meta_required = ["code"] }`,
-		`cat local/in; cksum < secrets/tls/tls.key >> $SITE/keys; exit $NOMAD_META_code`,
+		`local/in || exit 1; cksum < secrets/tls/tls.key >> $SITE/keys; exit $NOMAD_META_code`,
 		"dispatch_payload { file = \"in\" }\ncertificate \"tls\" { dns_names = [\"a.test\"] }"))
-	s.write("letter", "all is well\n")
+	s.write("script", "#!/bin/sh\necho all is well\n")
 	r := s.start("run", "job.hcl")
 	s.awaitLaunches(0, "")
 
 	s.refuses("needs the meta code", "dispatch", "j")
 	s.refuses(`no periodic or parameterized job "k"`, "dispatch", "k")
 	s.refuses(`takes no meta "x", only code`, "dispatch", "j", "--meta", "code=0,x=1", "--meta", "x=1")
-	s.do("dispatch", "--wait", "j", "--meta", "code=0", "letter")
-	output, code := s.try("dispatch", "--wait", "j", "--meta", "code=7")
+	s.do("dispatch", "--wait", "j", "--meta", "code=0", "script")
+	output, code := s.try("dispatch", "--wait", "j", "--meta", "code=7") // its payload is an empty file
 	must.Eq(t, 7, code, must.Sprint(output))
 
 	launches := s.status()["j/launches"].Launches

@@ -32,6 +32,14 @@ type placed struct {
 	readers guests
 }
 
+// opened returns the mode of a Private file that is open to all. A program stays one.
+func (f File) opened() fs.FileMode {
+	if f.Mode&0o100 != 0 {
+		return openMode | 0o111
+	}
+	return openMode
+}
+
 // place works out a file's access from what its resource asks for and who runs the task.
 func (d Dir) place(s standing, f File) placed {
 	p, self := placed{File: f}, d.member(f.Owner)
@@ -39,7 +47,7 @@ func (d Dir) place(s standing, f File) placed {
 	if s.gated && !shared {
 		// Only the container gets here, and its processes may have several users.
 		if f.Private {
-			p.Mode, p.Private = openMode, false
+			p.Mode, p.Private = f.opened(), false
 		}
 		if s.Anyone {
 			p.Mode |= f.Mode&readOrEnter>>3 | f.Mode&readOrEnter>>6
@@ -60,7 +68,7 @@ func (d Dir) place(s standing, f File) placed {
 		p.readers.containers = true
 	}
 	if f.Private && ((unadmitted && d.isOpen(f.Path)) || (self.container && s.exists && !s.admitted && !s.gated)) {
-		f.Mode, f.Private = openMode, false
+		f.Mode, f.Private = f.opened(), false
 		return placed{File: f}
 	}
 	if p.readers.containers && self.container && f.Owner == self.owner {

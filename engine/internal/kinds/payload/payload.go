@@ -36,15 +36,15 @@ type node struct {
 	path string
 }
 
-// Reconcile writes no file for a launch that has no payload, as in Nomad.
+// Reconcile writes an empty file for a launch that has no payload. As in Nomad, the file can be run.
 func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	return n.Sync(func() loop.Result {
-		u := resource.Update[struct{}]{Type: event.Updated, Verb: "got no"}
+		f := taskdir.File{Path: n.path, Mode: 0o700, Owner: n.Task.Owner, Private: true}
 		if launch := n.Task.Instance.Launch; launch != nil && len(launch.Payload) > 0 {
-			f := n.Task.Secret(n.path, launch.Payload)
-			f.Private = true
-			u.Verb, u.Files.List = "placed", []taskdir.File{f}
+			f.Data = launch.Payload
 		}
+		u := resource.Update[struct{}]{Type: event.Updated, Verb: "placed"}
+		u.Files.List = []taskdir.File{f}
 		return loop.Result{Err: n.Commit(u)}
 	})
 }

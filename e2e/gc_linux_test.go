@@ -13,10 +13,10 @@ import (
 )
 
 // leaveRemains has the second instance of the group "g" and the task "gone" leave their job.
-func leaveRemains(s *site) *run {
+func leaveRemains(s *site, flags ...string) *run {
 	s.t.Helper()
 	s.write("job.hcl", oneGroup("", "count = 2\n"+witness("t", "")+witness("gone", "")))
-	r := s.start("run", "job.hcl")
+	r := s.start(append([]string{"run", "job.hcl"}, flags...)...)
 	for _, task := range []string{"j/g.0/t", "j/g.0/gone", "j/g.1/t", "j/g.1/gone"} {
 		s.awaitNote(task, "start", "")
 	}
@@ -67,6 +67,16 @@ func TestGCAfterAKillNeverDescendsIntoAMount(t *testing.T) {
 	s.refuses("kept j/g.1: a file system is mounted at "+point, "gc")
 	must.Eq(t, "kept", s.read("volume/file"))
 	must.DirNotExists(t, s.taskPath("j/g.0/gone", ""))
+}
+
+func TestGCKeepsAFolderThatWasMadeAVolume(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	leaveRemains(s, "--host-volume", "db=db")
+	must.NoError(t, os.Symlink(s.taskPath("j/g.1/t", "local"), s.path("db")))
+	s.write("db/file", "kept")
+	s.refuses("kept j/g.1: the host volume db is in it", "gc")
+	must.Eq(t, "kept", s.read("db/file"))
 }
 
 // garbage returns the addresses that gc would remove.

@@ -48,6 +48,20 @@ func Destroy(path string) error {
 	return failed("remove", path, err)
 }
 
+// Holds reports whether path is dir or lies in it, by whatever links either is named.
+func Holds(dir, path string) bool {
+	folder, err := os.Stat(dir)
+	if resolved, failure := filepath.EvalSymlinks(path); failure == nil {
+		path = resolved
+	}
+	for ; err == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(folder, info) {
+			return true
+		}
+	}
+	return false
+}
+
 // openUp gives their owner every right to the folders at or below name, as far as it may.
 func openUp(parent *os.Root, name string) {
 	if info, err := parent.Lstat(name); err != nil || !info.IsDir() || parent.Chmod(name, 0o700) != nil {

@@ -147,7 +147,7 @@ func (l *loader) checkSharedNetwork(g *groupSource) {
 			continue
 		}
 		for _, option := range namespaceOptions {
-			if config.has(option) {
+			if config.has(option) && (option != "hostname" || t.Driver != "podman") { // Podman names each container
 				l.refusef(config.at(option), ruleInvalidNetwork,
 					"The task shares its group's network, and cannot have its own %s. The group's network block takes hostname, dns and each port's to.", option)
 			}

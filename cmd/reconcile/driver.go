@@ -17,7 +17,7 @@ import (
 )
 
 func builtins() []driver.Plugin {
-	return []driver.Plugin{docker.Plugin(), exec.Plugin(), external.Plugin(), rawexec.Plugin()}
+	return []driver.Plugin{docker.Plugin(), exec.Plugin(), external.Plugin(), docker.PodmanPlugin(), rawexec.Plugin()}
 }
 
 // drivers returns where drivers are found. A built-in one is this program, run again.

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
@@ -27,11 +28,9 @@ func (c *config) credentials(spec driver.Task, domain string) (string, error) {
 		if err != nil {
 			return "", driver.Errorf(driver.ErrRetry, "read registry credentials from %s: %w", path, err)
 		}
-		for _, server := range slices.Sorted(maps.Keys(entries)) {
-			if entry := entries[server]; registryOf(server) == domain {
-				entry.ServerAddress = domain
-				return authconfig.Encode(entry)
-			}
+		if server, entry := forRegistry(entries, domain); server != "" {
+			entry.ServerAddress = domain
+			return authconfig.Encode(entry)
 		}
 	}
 	return "", nil
@@ -62,18 +61,26 @@ func registryOf(server string) string {
 	return server
 }
 
-// readAuthFile reads a Docker config.json.
+// authFile is a Docker config.json.
+type authFile struct {
+	Auths       map[string]registry.AuthConfig `json:"auths"`
+	CredHelpers map[string]string              `json:"credHelpers"`
+	CredsStore  string                         `json:"credsStore"`
+}
+
 func readAuthFile(spec driver.Task, path string) (map[string]registry.AuthConfig, error) {
 	text, err := readFile(spec, path)
 	if err != nil {
 		return nil, err
 	}
+	content, err := parseAuthFile(text)
+	return content.Auths, err
+}
+
+func parseAuthFile(text []byte) (content authFile, _ error) {
 	errMalformed := errors.New("it is not a Docker config.json") // a parser's error may quote it
-	var content struct {
-		Auths map[string]registry.AuthConfig `json:"auths"`
-	}
-	if json.Unmarshal(text, &content) != nil {
-		return nil, errMalformed
+	if json.Unmarshal(bytes.TrimPrefix(text, []byte("\uFEFF")), &content) != nil {
+		return authFile{}, errMalformed
 	}
 	for server, entry := range content.Auths {
 		if entry.Auth == "" {
@@ -81,11 +88,21 @@ func readAuthFile(spec driver.Task, path string) (map[string]registry.AuthConfig
 		}
 		pair, err := base64.StdEncoding.DecodeString(entry.Auth)
 		if err != nil {
-			return nil, errMalformed
+			return authFile{}, errMalformed
 		}
 		entry.Username, entry.Password, _ = strings.Cut(string(pair), ":")
 		entry.Auth = ""
 		content.Auths[server] = entry
 	}
-	return content.Auths, nil
+	return content, nil
+}
+
+// forRegistry returns the entry that is meant for a registry, and its key.
+func forRegistry[T any](entries map[string]T, domain string) (server string, entry T) {
+	for _, server := range slices.Sorted(maps.Keys(entries)) {
+		if registryOf(server) == domain {
+			return server, entries[server]
+		}
+	}
+	return "", entry
 }

@@ -13,16 +13,16 @@ import (
 )
 
 // checkConfig finds what is wrong with a config on any host.
-func checkConfig(spec driver.Task) error {
-	var c config
-	if err := spec.Decode(&c); err != nil {
+func (l dialect) checkConfig(spec driver.Task) error {
+	c, err := l.decode(spec)
+	if err != nil {
 		return err
 	}
 	// The group's ports are not known here.
 	for _, label := range slices.AppendSeq(slices.Clone(c.Ports), maps.Keys(c.PortMap)) {
 		spec.Ports = append(spec.Ports, driver.Port{Label: label})
 	}
-	_, err := c.unmounted(spec)
+	_, err = c.unmounted(spec)
 	problems := []error{err}
 	for i, volume := range c.Volumes {
 		problems = append(problems, checkVolume(i, volume))

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/distribution/reference"
-	"github.com/hashicorp/go-hclog"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
@@ -25,16 +24,11 @@ import (
 
 // config is a task's config block. docs/drivers.md describes each option.
 type config struct {
-	Image            string   `json:"image" driver:"required"`
-	ForcePull        bool     `json:"force_pull"`
-	ImagePullTimeout duration `json:"image_pull_timeout"`
-	AuthSoftFail     bool     `json:"auth_soft_fail"`
-	Auth             *struct {
-		Username      string `json:"username"`
-		Password      string `json:"password"`
-		Email         string `json:"email"` // registries have stopped asking for it
-		ServerAddress string `json:"server_address"`
-	} `json:"auth"`
+	Image            string    `json:"image" driver:"required"`
+	ForcePull        bool      `json:"force_pull"`
+	ImagePullTimeout duration  `json:"image_pull_timeout"`
+	AuthSoftFail     bool      `json:"auth_soft_fail"`
+	Auth             *authPair `json:"auth"`
 
 	Entrypoint   []string          `json:"entrypoint"`
 	Command      string            `json:"command"`
@@ -74,11 +68,7 @@ type config struct {
 	Tmpfs          []string          `json:"tmpfs"`
 	ReadonlyRootfs bool              `json:"readonly_rootfs"`
 	StorageOpt     map[string]string `json:"storage_opt"`
-	Devices        []struct {
-		HostPath          string `json:"host_path" driver:"required"`
-		ContainerPath     string `json:"container_path"`
-		CgroupPermissions string `json:"cgroup_permissions"`
-	} `json:"devices"`
+	Devices        []device          `json:"devices"`
 
 	Privileged   bool              `json:"privileged"`
 	CapAdd       []string          `json:"cap_add"`
@@ -99,6 +89,23 @@ type config struct {
 	PidsLimit       *int64            `json:"pids_limit"`
 	ShmSize         int64             `json:"shm_size"`
 	Ulimit          map[string]string `json:"ulimit"`
+
+	// Only the podman driver has options for these.
+	memoryReservation, memorySwap int64
+	memorySwappiness              *int64
+}
+
+type authPair struct {
+	Username      string `json:"username"`
+	Password      string `json:"password"`
+	Email         string `json:"email"` // registries have stopped asking for it
+	ServerAddress string `json:"server_address"`
+}
+
+type device struct {
+	HostPath          string `json:"host_path" driver:"required"`
+	ContainerPath     string `json:"container_path"`
+	CgroupPermissions string `json:"cgroup_permissions"`
 }
 
 type duration time.Duration
@@ -123,12 +130,12 @@ func (a *address) UnmarshalText(text []byte) error {
 
 // container turns a task into the request that creates its container. Any option may have
 // been made from a secret, so errors and warnings say where a value is, never what.
-func (c *config) container(spec driver.Task, log hclog.Logger) (client.ContainerCreateOptions, error) {
+func (c *config) container(spec driver.Task) (client.ContainerCreateOptions, error) {
 	o, err := c.unmounted(spec)
 	if err != nil {
 		return o, err
 	}
-	return o, c.addMounts(o.HostConfig, spec, log)
+	return o, c.addMounts(o.HostConfig, spec)
 }
 
 // unmounted is the part of the request that needs no look at the task's folders.
@@ -144,6 +151,9 @@ func (c *config) unmounted(spec driver.Task) (client.ContainerCreateOptions, err
 	}
 	labels := map[string]string{}
 	maps.Copy(labels, c.Labels)
+	for _, ours := range []string{labelFiles, labelNetwork, labelSettings, labelHolder} {
+		labels[ours] = "" // or an image's would count
+	}
 	labels[labelID], labels[labelTask], labels[labelLogs] = spec.ID, spec.Name, string(logs)
 
 	memory := int64(c.MemoryHardLimit) << 20
@@ -170,7 +180,10 @@ func (c *config) unmounted(spec driver.Task) (client.ContainerCreateOptions, err
 
 			OomScoreAdj: c.OOMScoreAdj, ShmSize: c.ShmSize,
 			// MemorySwap counts memory and swap together.
-			Resources: container.Resources{CpusetCpus: c.CpusetCPUs, Memory: memory, MemorySwap: memory, PidsLimit: c.PidsLimit},
+			Resources: container.Resources{
+				CpusetCpus: c.CpusetCPUs, PidsLimit: c.PidsLimit, Memory: memory, MemorySwap: cmp.Or(c.memorySwap, memory),
+				MemoryReservation: c.memoryReservation, MemorySwappiness: c.memorySwappiness,
+			},
 		},
 	}
 	if c.Command != "" {
@@ -194,6 +207,9 @@ func (c *config) unmounted(spec driver.Task) (client.ContainerCreateOptions, err
 		})
 	}
 	err = errors.Join(c.addUlimits(&o), c.addNetwork(&o), c.addPorts(&o, spec))
+	if spec.Network != nil && !o.HostConfig.NetworkMode.IsContainer() {
+		addDNS(o.HostConfig, spec.Network.DNS)
+	}
 	return o, err
 }
 
@@ -274,16 +290,37 @@ func (c *config) addPorts(o *client.ContainerCreateOptions, spec driver.Task) er
 			others := slices.DeleteFunc(slices.Clone(o.Config.Env), func(entry string) bool { return strings.HasPrefix(entry, name) })
 			o.Config.Env = append(others, name+strconv.Itoa(int(inside))) //nolint:gocritic // others is a copy of Env
 		}
-		advertised, _ := netip.ParseAddr(spec.Address) // it is an address, or empty
-		binding := network.PortBinding{
-			HostIP:   cmp.Or(netip.Addr(c.PublishAddress), advertised, netip.AddrFrom4([4]byte{127, 0, 0, 1})),
-			HostPort: strconv.Itoa(port.Host),
-		}
-		for _, protocol := range []network.IPProtocol{network.TCP, network.UDP} {
-			key, _ := network.PortFrom(inside, protocol) // fails only without a protocol
-			o.Config.ExposedPorts[key] = struct{}{}
-			o.HostConfig.PortBindings[key] = append(o.HostConfig.PortBindings[key], binding)
-		}
+		publish(o, cmp.Or(netip.Addr(c.PublishAddress), advertised(spec)), port.Host, inside)
 	}
 	return nil
+}
+
+func advertised(spec driver.Task) netip.Addr {
+	given, _ := netip.ParseAddr(spec.Address) // it is an address, or empty
+	return cmp.Or(given, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+}
+
+func publish(o *client.ContainerCreateOptions, at netip.Addr, host int, inside uint16) {
+	for _, protocol := range []network.IPProtocol{network.TCP, network.UDP} {
+		key, _ := network.PortFrom(inside, protocol) // fails only without a protocol
+		o.Config.ExposedPorts[key] = struct{}{}
+		o.HostConfig.PortBindings[key] = append(o.HostConfig.PortBindings[key], network.PortBinding{HostIP: at, HostPort: strconv.Itoa(host)})
+	}
+}
+
+// addDNS fills in the group's settings where the container has none of its own.
+func addDNS(host *container.HostConfig, dns driver.DNS) {
+	if len(host.DNS) == 0 {
+		for _, server := range dns.Servers {
+			if addr, err := netip.ParseAddr(server); err == nil { // the engine has checked it
+				host.DNS = append(host.DNS, addr)
+			}
+		}
+	}
+	if len(host.DNSSearch) == 0 {
+		host.DNSSearch = dns.Searches
+	}
+	if len(host.DNSOptions) == 0 {
+		host.DNSOptions = dns.Options
+	}
 }

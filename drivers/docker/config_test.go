@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/moby/moby/api/pkg/authconfig"
 	"github.com/moby/moby/client"
 	"github.com/shoenig/test/must"
@@ -20,7 +19,7 @@ func request(spec driver.Task) (client.ContainerCreateOptions, error) {
 	if err := spec.Decode(&c); err != nil {
 		return client.ContainerCreateOptions{}, err
 	}
-	return c.container(spec, hclog.NewNullLogger())
+	return c.container(spec)
 }
 
 func TestPortsArePublishedOnLoopbackUnlessTheJobSaysOtherwise(t *testing.T) {
@@ -92,11 +91,13 @@ func TestCredentialsGoOnlyToTheirRegistry(t *testing.T) {
 func TestEveryOptionIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../docs/drivers.md")
 	must.NoError(t, err)
-	info := Plugin().Info
-	must.NoError(t, info.Validate())
-	names := info.Unsupported
-	for _, option := range info.Options {
-		names = append(names, option.Name)
+	var names []string
+	for _, info := range []driver.Info{Plugin().Info, PodmanPlugin().Info} {
+		must.NoError(t, info.Validate())
+		names = append(names, info.Unsupported...)
+		for _, option := range info.Options {
+			names = append(names, option.Name)
+		}
 	}
 	for _, name := range names {
 		must.True(t, strings.Contains(string(page), "`"+name+"`"), must.Sprint(name))

@@ -1,5 +1,5 @@
-// Package docker is the docker driver, which runs tasks as containers over the
-// Docker API. Podman serves that API too.
+// Package docker is the docker and podman drivers, which run tasks as containers over
+// the Docker API. Podman serves that API too.
 //
 // The daemon is the record of what runs: a container is named after its task's
 // ID, and its labels hold what a later driver process needs to adopt it. The
@@ -41,32 +41,54 @@ const (
 	callTimeout = time.Minute
 )
 
-// Plugin returns the driver. It finds the daemon by DOCKER_HOST and its relatives.
+// Plugin returns the docker driver. It finds the daemon by DOCKER_HOST and its relatives.
 func Plugin() driver.Plugin {
-	sample, _ := json.Marshal(map[string]any{ // strings always encode
+	return dockerDialect.plugin(driver.Info{
+		Name:    "docker",
+		Options: driver.OptionsOf[config](),
+		Unsupported: []string{
+			"advertise_ipv6_address", "container_exists_attempts", "cpu_cfs_period", "cpu_hard_limit", "isolation", "load",
+		},
+	})
+}
+
+// dialect is what sets the docker and podman drivers apart.
+type dialect struct {
+	decode    func(driver.Task) (config, error)
+	connect   func() (*client.Client, error)
+	authFiles func() []string // where the host's logins are, best first
+}
+
+var dockerDialect = dialect{
+	decode: func(spec driver.Task) (c config, err error) {
+		err = spec.Decode(&c)
+		return c, err
+	},
+	connect:   func() (*client.Client, error) { return client.New(client.FromEnv) },
+	authFiles: dockerAuthFiles,
+}
+
+func (l dialect) plugin(info driver.Info) driver.Plugin {
+	info.Version, info.CheckConfig = "1.0.0", l.checkConfig
+	info.Capabilities = driver.Capabilities{
+		Signals: true, Scripts: true, Run: true, Exec: true, Container: true, StopSignal: true, Mounts: true, Limits: true, Network: true,
+	}
+	info.Sample, _ = json.Marshal(map[string]any{ // strings always encode
 		"image":      cmp.Or(os.Getenv("RECONCILE_DOCKER_SAMPLE_IMAGE"), "busybox"),
 		"entrypoint": []string{"/bin/sh", "-c"},
 		"args":       []string{"{{script}}"},
 	})
 	return driver.Plugin{
-		Info: driver.Info{
-			Name:         "docker",
-			Version:      "1.0.0",
-			Capabilities: driver.Capabilities{Signals: true, Scripts: true, Run: true, Exec: true, Container: true, StopSignal: true},
-			Options:      driver.OptionsOf[config](),
-			CheckConfig:  checkConfig,
-			Unsupported: []string{
-				"advertise_ipv6_address", "container_exists_attempts", "cpu_cfs_period", "cpu_hard_limit", "isolation", "load",
-			},
-			Sample: sample,
-		},
+		Info: info,
 		Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {
-			api, err := client.New(client.FromEnv)
+			api, err := l.connect()
 			if err != nil {
 				return nil, err
 			}
 			d := newDocker(api, env)
+			d.dialect = l
 			d.endAbandonedRuns()
+			d.sweepAbandonedNetworks()
 			return d, nil
 		},
 	}
@@ -75,6 +97,7 @@ func Plugin() driver.Plugin {
 // docker implements [driver.Driver], [driver.Scripter], [driver.Runner], [driver.Execer] and
 // [driver.UserResolver].
 type docker struct {
+	dialect
 	api *client.Client
 	dir string
 	log hclog.Logger
@@ -88,6 +111,7 @@ type docker struct {
 
 	daemon     atomic.Pointer[daemon]
 	pinsUnseen atomic.Bool // the daemon has mounts of its own
+	replaced   sync.Map    // IDs of the network holders that gave way to new settings
 	users      sync.Map    // imageUser to driver.User
 	userNames  sync.Map    // imageUser to string
 	pulled     sync.Map    // IDs of tasks whose image needs no further pull
@@ -97,13 +121,14 @@ type docker struct {
 	busy     map[string]chan struct{} // IDs that are being started, adopted or forgotten
 	pulls    map[string]*pull         // in progress, by image
 	awaiting map[string]*pull         // by the ID of a task that has not seen the outcome
+	networks map[string]*groupNetwork // by ID
 }
 
 func newDocker(api *client.Client, env driver.Env) *docker {
 	d := &docker{
-		api: api, dir: env.StateDir, log: env.Logger, pullWait: 5 * time.Second,
+		dialect: dockerDialect, api: api, dir: env.StateDir, log: env.Logger, pullWait: 5 * time.Second,
 		tasks: map[string]*task{}, busy: map[string]chan struct{}{},
-		pulls: map[string]*pull{}, awaiting: map[string]*pull{},
+		pulls: map[string]*pull{}, awaiting: map[string]*pull{}, networks: map[string]*groupNetwork{},
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return d
@@ -111,6 +136,7 @@ func newDocker(api *client.Client, env driver.Env) *docker {
 
 // Close lets go of the containers, which run on.
 func (d *docker) Close() error {
+	d.sweepIdleNetworks(func(*groupNetwork) bool { return true })
 	d.cancel()
 	d.workers.Wait()
 	return d.api.Close()
@@ -173,6 +199,9 @@ func (d *docker) Signal(ctx context.Context, id, signal string) error {
 	if err != nil {
 		return err
 	}
+	if err := t.files.update(); err != nil {
+		return err
+	}
 	return t.signal(ctx, signal)
 }
 
@@ -183,6 +212,7 @@ func (d *docker) Stop(ctx context.Context, id, signal string, timeout time.Durat
 	if err != nil {
 		return err
 	}
+	t.stopped.Store(true)
 	if err := t.askToStop(ctx, cmp.Or(signal, t.stopSignal, "SIGTERM")); err != nil && !errors.Is(err, driver.ErrGone) {
 		return err
 	}
@@ -211,7 +241,17 @@ func (d *docker) Forget(ctx context.Context, id string) error {
 	if err != nil && !errors.Is(err, driver.ErrGone) {
 		return err
 	}
+	if t != nil && t.network != "" {
+		linger := lingerAfterExit
+		if t.stopped.Load() {
+			linger = lingerAfterStop
+		}
+		d.leaveNetwork(t.network, linger)
+	}
 	d.unpin(id)
+	if err := os.RemoveAll(d.filesFolder(id)); err != nil {
+		return err
+	}
 	d.pulled.Delete(id)
 	if err := os.Remove(d.positionFile(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -287,7 +327,7 @@ func (d *docker) load(ctx context.Context, id string, encoded []byte) (*task, er
 		found, err = d.inspect(ctx, id, namePrefix+id)
 	}
 	if errors.Is(err, driver.ErrGone) && h.Task == id && h.runs() {
-		return nil, driver.Errorf(driver.ErrRetry, "its container runs as pid %d, but %s does not know it; set DOCKER_HOST to the daemon that started it, or stop it there",
+		return nil, driver.Errorf(driver.ErrRetry, "its container runs as pid %d, but %s does not know it; set DOCKER_HOST, or for podman CONTAINER_HOST, to the daemon that started it, or stop it there",
 			h.PID, d.api.DaemonHost())
 	}
 	if err != nil && len(encoded) == 0 && !d.askedFor(id) {

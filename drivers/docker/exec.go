@@ -48,6 +48,7 @@ func (d *docker) Exec(ctx context.Context, id string, session driver.Session) (d
 	} else if err != nil {
 		return driver.RunResult{}, err
 	}
+	_ = t.files.update() // it has logged the error, which must not fail a check
 	mark := "RECONCILE_SCRIPT=" + rand.Text()
 	e := execution{task: t}
 	code, err := e.run(ctx, session, mark)

@@ -80,16 +80,11 @@ func (h *hold) add(source, target, flags string) (string, error) {
 	if top == "" || (top == h.spec.Dir && !h.live) || rel == "." {
 		return source, nil
 	}
-	top, err := filepath.EvalSymlinks(top)
-	if err == nil {
-		source, err = filepath.EvalSymlinks(source)
-	}
+	top, rel, err := resolveBelow(top, source)
 	if err != nil {
 		return "", err
 	}
-	if rel, err = filepath.Rel(top, source); err != nil || !filepath.IsLocal(rel) {
-		return "", errors.New("a link leads out of the task's folders")
-	}
+	source = filepath.Join(top, rel)
 
 	// A pin would cut off the mounts that the job wants to have passed on.
 	propagates := strings.Contains(flags, "shared") || strings.Contains(flags, "slave")
@@ -108,6 +103,20 @@ func (h *hold) add(source, target, flags string) (string, error) {
 		}
 	}
 	return source, h.watch.add(top, rel)
+}
+
+// resolveBelow follows the links in a folder's path, and in one that must stay below it.
+func resolveBelow(folder, path string) (top, rel string, err error) {
+	if top, err = filepath.EvalSymlinks(folder); err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return "", "", err
+	}
+	if rel, err = filepath.Rel(top, path); err != nil || !filepath.IsLocal(rel) {
+		return "", "", errors.New("a link leads out of the task's folders")
+	}
+	return top, rel, nil
 }
 
 // checkPins asks what a container that has not started would see.

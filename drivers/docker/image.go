@@ -21,6 +21,7 @@ const defaultPullTimeout = 5 * time.Minute
 // pull is one download of an image. It belongs to no call, so it can outlast any.
 type pull struct {
 	credentials string // as the API takes them
+	fromHost    string // those of the host's login, which are used if there are no others
 	done        chan struct{}
 	err         error
 }
@@ -73,7 +74,7 @@ func (d *docker) pull(ctx context.Context, spec driver.Task, c *config, name ref
 	p := cmp.Or(d.awaiting[spec.ID], d.pulls[image])
 	if p == nil {
 		d.log.Info("pulling an image", "task", spec.Name)
-		p = d.beginPull(image, credentials, c)
+		p = d.beginPull(image, reference.Domain(name), credentials, c)
 	}
 	d.awaiting[spec.ID] = p
 	d.mu.Unlock()
@@ -97,12 +98,12 @@ func (d *docker) pull(ctx context.Context, spec driver.Task, c *config, name ref
 	if p.err == nil {
 		return nil
 	}
-	why := withoutCredentials(p.err, p.credentials)
+	why := withoutCredentials(p.err, cmp.Or(p.credentials, p.fromHost))
 	switch {
 	case denied(p.err) && p.credentials != credentials:
 		return pending // those were another task's, or have been renewed since
-	case denied(p.err) && credentials == "":
-		return driver.Errorf(driver.ErrFatal, "pull image %s: %w; the task has no auth or registry_auth for %s", c.Image, why, reference.Domain(name))
+	case denied(p.err) && credentials == "" && p.fromHost == "":
+		return driver.Errorf(driver.ErrFatal, "pull image %s: %w; the task has no auth or registry_auth for %s, and the host has no login there", c.Image, why, reference.Domain(name))
 	case denied(p.err) || errdefs.IsNotFound(p.err) || mentions(p.err, "manifest unknown", "name unknown", "no matching manifest"):
 		return driver.Errorf(driver.ErrFatal, "pull image %s: %w", c.Image, why)
 	}
@@ -110,16 +111,24 @@ func (d *docker) pull(ctx context.Context, spec driver.Task, c *config, name ref
 }
 
 // beginPull is called with d.mu held.
-func (d *docker) beginPull(image, credentials string, c *config) *pull {
+func (d *docker) beginPull(image, domain, credentials string, c *config) *pull {
 	p := &pull{credentials: credentials, done: make(chan struct{})}
 	d.pulls[image] = p
 	d.workers.Go(func() {
 		timeout := cmp.Or(time.Duration(c.ImagePullTimeout), defaultPullTimeout)
 		ctx, cancel := context.WithTimeout(d.ctx, timeout)
 		defer cancel()
-		p.err = d.download(ctx, image, credentials)
-		if denied(p.err) && c.AuthSoftFail && credentials != "" {
+		var noLogin error
+		if credentials == "" {
+			p.fromHost, noLogin = hostLogin(ctx, d.authFiles(), domain)
+		}
+		p.err = d.download(ctx, image, cmp.Or(credentials, p.fromHost))
+		// A stale login of the host's must not keep a job from a public image.
+		if denied(p.err) && (c.AuthSoftFail && credentials != "" || p.fromHost != "") {
 			p.err = d.download(ctx, image, "")
+		}
+		if denied(p.err) && noLogin != nil {
+			p.err = fmt.Errorf("%w; %s", p.err, noLogin.Error())
 		}
 		if p.err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			p.err = fmt.Errorf("it took longer than image_pull_timeout (%s)", timeout)

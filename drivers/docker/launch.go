@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
@@ -16,11 +17,11 @@ import (
 // launch creates and starts a container. Names are unique, so the daemon itself
 // rules out a second one for the same ID.
 func (d *docker) launch(ctx context.Context, spec driver.Task) error {
-	var c config
-	if err := spec.Decode(&c); err != nil {
+	c, err := d.decode(spec)
+	if err != nil {
 		return err
 	}
-	options, err := c.container(spec, d.log)
+	options, err := c.container(spec)
 	if err != nil {
 		return driver.Errorf(driver.ErrFatal, "%w", err)
 	}
@@ -35,6 +36,14 @@ func (d *docker) launch(ctx context.Context, spec driver.Task) error {
 		return err
 	}
 	defer unlock()
+	if err := d.linkFiles(spec, &options); err != nil {
+		return err
+	}
+	// A network that only waits for a task must not keep a port from this one.
+	d.sweepIdleNetworks(func(n *groupNetwork) bool { return n.blocks(spec) })
+	if c.joins(spec) {
+		return d.runInNetwork(ctx, spec, options)
+	}
 	_, err = d.run(ctx, spec, options, false)
 	return err
 }
@@ -58,12 +67,22 @@ func (d *docker) run(ctx context.Context, spec driver.Task, options client.Conta
 	if config.Env, err = d.withLogin(ctx, spec.ID, options); err != nil {
 		return "", err
 	}
-	id, err := d.runHeld(ctx, spec, options, live)
-	if errors.Is(err, errPinUnseen) {
-		d.pinsUnseen.Store(true)
-		id, err = d.runHeld(ctx, spec, options, live)
+	for own, limits := host.Resources, spec.Limits; ; {
+		pinned := !d.pinsUnseen.Load()
+		host.Resources = withLimits(own, limits)
+		id, err := d.runHeld(ctx, spec, options, live)
+		switch {
+		case errors.Is(err, errPinUnseen) && pinned:
+			d.pinsUnseen.Store(true)
+		case !limits.IsZero() && cannotLimit(err):
+			var dropped string
+			limits, dropped = fewer(limits)
+			d.log.Warn("the daemon cannot enforce a limit, so the task runs without it", "task", spec.Name, "limit", dropped, "error", err)
+			d.destroy(options.Name)
+		default:
+			return id, err
+		}
 	}
-	return id, err
 }
 
 func (d *docker) runHeld(ctx context.Context, spec driver.Task, options client.ContainerCreateOptions, live bool) (string, error) {
@@ -103,6 +122,11 @@ func (d *docker) runHeld(ctx context.Context, spec driver.Task, options client.C
 func (d *docker) create(ctx context.Context, id string, options client.ContainerCreateOptions) (string, error) {
 	created, err := d.api.ContainerCreate(ctx, options)
 	if err == nil {
+		for _, warning := range created.Warnings {
+			if strings.Contains(warning, "discarded") {
+				d.log.Warn("the daemon does not enforce one of a task's limits", "task", options.Config.Labels[labelTask], "warning", warning)
+			}
+		}
 		return created.ID, nil
 	}
 	// A driver that died may have had a request on its way.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -260,14 +261,17 @@ func TestNoValueIsInAnErrorOrOnDisk(t *testing.T) {
 		test.StrNotContains(t, err.Error(), "canary")
 	}
 	must.StrContains(t, log.String(), "already here")
-	stored, err := filepath.Glob(state + "/*")
-	must.NoError(t, err)
-	must.SliceNotEmpty(t, stored)
-	for _, path := range stored {
+	stored := 0
+	must.NoError(t, filepath.WalkDir(state, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
 		text, err := os.ReadFile(path)
-		must.NoError(t, err)
+		stored++
 		log.Write(text)
-	}
+		return err
+	}))
+	must.Positive(t, stored)
 	must.StrNotContains(t, log.String(), "canary")
 }
 

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
 
@@ -41,7 +40,7 @@ type mountOption struct {
 	} `json:"tmpfs_options"`
 }
 
-func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hclog.Logger) error {
+func (c *config) addMounts(host *container.HostConfig, spec driver.Task) error {
 	var targets []string
 	for i, volume := range c.Volumes {
 		source, rest, _ := strings.Cut(volume, ":")
@@ -51,7 +50,7 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hcl
 		}
 		if c.VolumeDriver == "" {
 			var err error
-			if source, err = hostPath(spec, source, log.With("volumes", i+1)); err != nil {
+			if source, err = hostPath(spec, source); err != nil {
 				return fmt.Errorf("volumes: entry %d: %w", i+1, err)
 			}
 		}
@@ -61,11 +60,17 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hcl
 		if err := option.check("mount", i); err != nil {
 			return err
 		}
-		m, err := option.mount(spec, log.With("mount", i+1))
+		m, err := option.mount(spec)
 		if err != nil {
 			return fmt.Errorf("mount %d: %w", i+1, err)
 		}
 		host.Mounts, targets = append(host.Mounts, m), append(targets, path.Clean(m.Target))
+	}
+	for _, m := range spec.Mounts {
+		if err := addVolume(host, m); err != nil {
+			return err
+		}
+		targets = append(targets, m.Target)
 	}
 	host.Tmpfs = map[string]string{}
 	for _, entry := range c.Tmpfs {
@@ -82,7 +87,7 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hcl
 		if slices.Contains(targets, dir[1]) {
 			continue // the job has put something there itself
 		}
-		source, err := hostPath(spec, dir[0], log)
+		source, err := hostPath(spec, dir[0])
 		if err != nil {
 			return fmt.Errorf("mount %s: %w", dir[1], err)
 		}
@@ -91,7 +96,35 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task, log hcl
 	return nil
 }
 
-func (o mountOption) mount(spec driver.Task, log hclog.Logger) (m mount.Mount, err error) {
+var propagations = [...]mount.Propagation{
+	driver.Private: mount.PropagationRPrivate, driver.HostToTask: mount.PropagationRSlave, driver.Bidirectional: mount.PropagationRShared,
+}
+
+// addVolume mounts a host volume. A daemon would make a missing source, and so hide that a disk is absent.
+func addVolume(host *container.HostConfig, m driver.Mount) error {
+	if _, err := os.Stat(m.Source); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the host volume %s does not exist", m.Source)
+	}
+	if m.SELinuxLabel == "" {
+		host.Mounts = append(host.Mounts, mount.Mount{
+			Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly,
+			BindOptions: &mount.BindOptions{Propagation: propagations[m.Propagation]},
+		})
+		return nil
+	}
+	// Only the older form of a mount takes a label.
+	if strings.Contains(m.Source+m.Target, ":") {
+		return fmt.Errorf("the host volume %s has an selinux_label, so neither of its paths may hold a colon", m.Source)
+	}
+	options := m.SELinuxLabel + "," + string(propagations[m.Propagation])
+	if m.ReadOnly {
+		options += ",ro"
+	}
+	host.Binds = append(host.Binds, m.Source+":"+m.Target+":"+options)
+	return nil
+}
+
+func (o mountOption) mount(spec driver.Task) (m mount.Mount, err error) {
 	m = mount.Mount{Type: cmp.Or(mount.Type(o.Type), mount.TypeVolume), Source: o.Source, Target: o.Target, ReadOnly: o.Readonly}
 	if b := o.BindOptions; b != nil {
 		m.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(b.Propagation)}
@@ -106,7 +139,7 @@ func (o mountOption) mount(spec driver.Task, log hclog.Logger) (m mount.Mount, e
 		m.TmpfsOptions = &mount.TmpfsOptions{SizeBytes: t.Size, Mode: t.Mode}
 	}
 	if m.Type == mount.TypeBind {
-		m.Source, err = hostPath(spec, m.Source, log)
+		m.Source, err = hostPath(spec, m.Source)
 	}
 	return m, err
 }
@@ -114,7 +147,7 @@ func (o mountOption) mount(spec driver.Task, log hclog.Logger) (m mount.Mount, e
 // hostPath makes a mount's source absolute. The daemon follows links as root, so a source
 // in a folder that a task can change must stay inside it; a [hold] keeps it so. Such a
 // source is made as a folder if it does not exist.
-func hostPath(spec driver.Task, source string, log hclog.Logger) (string, error) {
+func hostPath(spec driver.Task, source string) (string, error) {
 	source = absolute(spec, source)
 	top, rel := taskFolder(spec, source)
 	if top == "" {
@@ -125,12 +158,8 @@ func hostPath(spec driver.Task, source string, log hclog.Logger) (string, error)
 		return "", err
 	}
 	defer root.Close()
-	info, err := root.Stat(rel)
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err = root.Stat(rel); errors.Is(err, fs.ErrNotExist) {
 		err = makeSource(spec, root, rel)
-	} else if err == nil && !info.IsDir() {
-		log.Warn("a file that is mounted by itself does not change in the container until it restarts; mount its folder to see it renewed",
-			"task", spec.Name)
 	}
 	if err != nil {
 		return "", fmt.Errorf("its source cannot be used: %w", withoutPath(err))

@@ -70,6 +70,7 @@ func open(t *testing.T, host, stateDir string) *docker {
 	api, err := client.New(client.WithHost(host))
 	must.NoError(t, err)
 	d := newDocker(api, driver.Env{StateDir: stateDir, Logger: hclog.New(&hclog.LoggerOptions{Output: t.Output()})})
+	d.authFiles = func() []string { return nil }
 	t.Cleanup(func() { must.NoError(t, d.Close()) })
 	return d
 }
@@ -210,7 +211,7 @@ func TestRecovery(t *testing.T) {
 	})
 	t.Run("a container that was never started is removed", func(t *testing.T) {
 		cut := newTask(t, options{})
-		request, err := (&config{Image: servers.PodmanImage, Command: "true"}).container(cut, hclog.NewNullLogger())
+		request, err := (&config{Image: servers.PodmanImage, Command: "true"}).container(cut)
 		must.NoError(t, err)
 		_, err = podman.Client.ContainerCreate(ctx, request)
 		must.NoError(t, err)
@@ -284,6 +285,11 @@ func TestPulls(t *testing.T) {
 	t.Run("with registry_auth", func(t *testing.T) {
 		spec := task(addr+"/app:1", options{})
 		spec.RegistryAuth = []string{writeAuth(t, spec, "other", "example.com", "x:y"), writeAuth(t, spec, "ours", addr, "app:"+password)}
+		must.Eq(t, "ran\n", complete(t, d, spec))
+	})
+	t.Run("with the host's login", func(t *testing.T) {
+		d, spec := open(t, podman.Host, t.TempDir()), task(addr+"/app:1", options{"force_pull": true})
+		d.authFiles = func() []string { return []string{writeAuth(t, spec, "host", addr, "app:"+password)} }
 		must.Eq(t, "ran\n", complete(t, d, spec))
 	})
 	t.Run("an image that is here is pulled only by force", func(t *testing.T) {

@@ -139,3 +139,10 @@ func ownerOf(info fs.FileInfo) (uid, gid int) {
 	}
 	return -1, -1
 }
+
+func linksOf(info fs.FileInfo) uint64 {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return uint64(stat.Nlink) //nolint:unconvert // its size depends on the architecture
+	}
+	return 1
+}

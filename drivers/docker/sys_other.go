@@ -25,4 +25,6 @@ func (*pathWatch) close() {}
 
 func ownerOf(fs.FileInfo) (uid, gid int) { return -1, -1 }
 
+func linksOf(fs.FileInfo) uint64 { return 1 }
+
 func (*task) signalWrapped(context.Context, string) func(context.Context) { return nil }

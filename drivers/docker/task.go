@@ -16,8 +16,11 @@ import (
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
-// killedCode is the status of a container that died of SIGKILL.
-const killedCode = 128 + 9
+// The statuses of a container that died of SIGKILL, and of SIGTERM.
+const (
+	killedCode     = 128 + 9
+	terminatedCode = 128 + 15
+)
 
 // task is a container that has been started.
 type task struct {
@@ -33,6 +36,12 @@ type task struct {
 	init   bool        // process 1 is the daemon's, and the task's program its child
 	forced atomic.Bool // the timeout of a stop has passed
 
+	stopped atomic.Bool // the engine has asked for its end
+	cutOff  atomic.Bool // it is being ended because its network has
+
+	network string // the ID of its group's, if it is in one
+	files   *mountedFiles
+
 	// done is closed when the container has exited and its output is in the logs.
 	done chan struct{}
 	exit driver.Exit
@@ -44,6 +53,7 @@ func (d *docker) adopt(id string, found container.InspectResponse) *task {
 		startedAt: parseTime(found.State.StartedAt), stopSignal: found.Config.StopSignal, done: make(chan struct{}),
 	}
 	t.init = found.HostConfig != nil && found.HostConfig.Init != nil && *found.HostConfig.Init
+	t.network, t.files = found.Config.Labels[labelNetwork], d.mountedFiles(found.Config.Labels)
 	d.workers.Go(func() { t.watch(found.Config) })
 	return t
 }
@@ -61,9 +71,18 @@ func (t *task) watch(config *container.Config) {
 		defer logs.close()
 		follower.Go(func() { logs.follow(following) })
 	}
+	if t.files != nil {
+		follower.Go(func() { t.files.follow(following) })
+	}
+	if holder := config.Labels[labelHolder]; holder != "" {
+		follower.Go(func() { t.endWithNetwork(following, holder, config.Labels[labelTask]) })
+	}
 	for retry := (backoff{}); ctx.Err() == nil; retry.pause(ctx) {
 		if t.exit, err = t.awaitExit(ctx); err == nil {
 			t.exit.Forced = t.forced.Load() && t.exit.Code == killedCode
+			if t.cutOff.Load() && t.exit.Code == 0 {
+				t.exit.Code = terminatedCode // it has not finished its work
+			}
 			break
 		}
 		if ctx.Err() == nil && retry.first() {
@@ -99,10 +118,9 @@ func (t *task) awaitExit(ctx context.Context) (driver.Exit, error) {
 	case alive(found.State):
 		return driver.Exit{}, errors.Join(errors.New("the wait ended before the container did"), waitErr)
 	}
-	if found.State.OOMKilled {
-		t.d.log.Warn("a container ran out of memory", "task", found.Config.Labels[labelTask])
-	}
 	exit := driver.Exit{Code: found.State.ExitCode, At: parseTime(found.State.FinishedAt)}
+	// The flag is also set if the kernel killed a child that the task could do without.
+	exit.OutOfMemory = found.State.OOMKilled && exit.Code == killedCode
 	if exit.At.IsZero() {
 		exit.At = time.Now()
 	}

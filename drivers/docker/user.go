@@ -25,8 +25,8 @@ type imageUser struct{ image, user string }
 
 // ResolveUser implements [driver.UserResolver].
 func (d *docker) ResolveUser(ctx context.Context, spec driver.Task) (driver.User, error) {
-	var c config
-	if err := spec.Decode(&c); err != nil {
+	c, err := d.decode(spec)
+	if err != nil {
 		return driver.User{}, err
 	}
 	if _, err := c.unmounted(spec); err != nil {

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/hashicorp/go-hclog"
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
@@ -33,8 +33,8 @@ const (
 
 // Run implements [driver.Runner] with a throw-away container of the task's image and mounts.
 func (d *docker) Run(ctx context.Context, spec driver.Task, command driver.Command) (driver.RunResult, error) {
-	var c config
-	if err := spec.Decode(&c); err != nil {
+	c, err := d.decode(spec)
+	if err != nil {
 		return driver.RunResult{}, err
 	}
 	options, err := c.containerFor(spec, command)
@@ -173,8 +173,11 @@ func (d *docker) endAbandonedRuns() {
 func (c *config) containerFor(spec driver.Task, command driver.Command) (client.ContainerCreateOptions, error) {
 	c.NetworkAliases, c.MACAddress, c.Labels, c.TTY, c.Interactive = nil, "", nil, false, false
 	c.Healthchecks.Disable = true
+	if c.joins(spec) {
+		c.NetworkMode, c.Hostname = cmp.Or(spec.Network.Name, "bridge"), spec.Network.Hostname
+	}
 	stagedAt := c.adaptMounts(spec, command.Staged)
-	o, err := c.container(spec, hclog.NewNullLogger())
+	o, err := c.container(spec)
 	if err != nil {
 		return o, err
 	}

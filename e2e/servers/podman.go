@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -55,6 +57,7 @@ type Podman struct {
 	// Client is connected to Host.
 	Client *client.Client
 
+	pid    int
 	rootFS []byte
 }
 
@@ -62,6 +65,34 @@ type Podman struct {
 // containers. It pulls from registries on 127.0.0.1 without TLS. It skips the test
 // unless it runs as root and may make mount namespaces.
 func StartPodman(t testing.TB) *Podman {
+	t.Helper()
+	return startPodman(t, "-m", "")
+}
+
+// StartPodmanApart is [StartPodman] in a network namespace of its own, where it may make
+// bridges and firewall rules. [Podman.Enter] runs a command there. It skips the test if the
+// host allows no such namespace.
+func StartPodmanApart(t testing.TB) *Podman {
+	t.Helper()
+	Require(t, "ip")
+	Require(t, "iptables")
+	const probe = "ip link add name br0 type bridge && ip link add name v0 type veth peer name v1 && " +
+		"iptables -t nat -A OUTPUT -p tcp -m multiport --dports 1 -m comment --comment c -j DNAT --to-destination 127.0.0.2"
+	if out, err := exec.Command("unshare", "-n", "sh", "-c", probe).CombinedOutput(); err != nil {
+		t.Skipf("Podman's bridge needs a network namespace with NAT: %v: %s", err, out)
+	}
+	// The network's plugins keep their state in fixed folders.
+	return startPodman(t, "-mn", "ip link set lo up && mount -t tmpfs none /run && mount -t tmpfs none /var/lib || exit; ")
+}
+
+// Enter has a command that is yet to start run in Podman's network namespace.
+func (p *Podman) Enter(cmd *exec.Cmd) *exec.Cmd {
+	inside := exec.Command("nsenter", append([]string{"--net", "--target", strconv.Itoa(p.pid), cmd.Path}, cmd.Args[1:]...)...)
+	inside.Dir, inside.Env = cmd.Dir, cmd.Env
+	return inside
+}
+
+func startPodman(t testing.TB, namespaces, prepare string) *Podman {
 	t.Helper()
 	podman, busybox := Require(t, "podman"), Require(t, "busybox")
 	Require(t, "crun")
@@ -86,7 +117,7 @@ func StartPodman(t testing.TB) *Podman {
 	// crun refuses a host with hybrid cgroups, so Podman's own view hides the second kind.
 	// Like a service's, it has what the host mounts later below a shared mount.
 	p := &Podman{Host: "unix://" + in("sock")}
-	cmd := exec.Command("unshare", "-m", "--propagation", "slave", "sh", "-c", `umount /sys/fs/cgroup/unified 2>/dev/null; exec "$@"`, "sh",
+	cmd := exec.Command("unshare", namespaces, "--propagation", "slave", "sh", "-c", prepare+`umount /sys/fs/cgroup/unified 2>/dev/null; exec "$@"`, "sh",
 		podman, "--root", in("root"), "--runroot", in("run"), "--tmpdir", in("tmp"), "--network-config-dir", in("networks"),
 		"--storage-driver", "vfs", "system", "service", "--time", "0", p.Host)
 	cmd.Env = append(os.Environ(), "CONTAINERS_CONF="+in("containers.conf"), "CONTAINERS_REGISTRIES_CONF="+in("registries.conf"), "NO_PROXY=*")
@@ -94,6 +125,7 @@ func StartPodman(t testing.TB) *Podman {
 	p.Client, err = client.New(client.WithHost(p.Host))
 	must.NoError(t, err)
 	must.NoError(t, cmd.Start())
+	p.pid = cmd.Process.Pid
 	t.Cleanup(func() {
 		if err := p.removeContainers(); err != nil {
 			t.Errorf("remove Podman's containers: %v", err)
@@ -143,6 +175,9 @@ func (p *Podman) removeContainers() error {
 	ids, err := p.Containers(ctx)
 	for _, id := range ids {
 		_, _ = p.Client.ContainerKill(ctx, id, client.ContainerKillOptions{Signal: "SIGKILL"}) // it may have exited
+	}
+	// Newest first, as a container goes before the one whose network it has joined.
+	for _, id := range slices.Backward(ids) {
 		if _, failed := p.Client.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true}); failed != nil {
 			err = failed
 		}

@@ -147,9 +147,8 @@ type Capabilities struct {
 	// does. Stop is then given an empty signal, and not SIGTERM, if the job names none.
 	StopSignal bool
 
-	// Mounts, Limits and Network say that the driver heeds the fields of [Task] that
-	// have these names.
-	Mounts, Limits, Network bool
+	// These say that the driver heeds the fields of [Task] that have their names.
+	Mounts, Limits, Network, SecretsDir bool
 
 	// External says that a task stands for a service that others start, and that the driver
 	// is a [Controller]. Start takes the service up and Stop lets go of it; neither touches
@@ -207,6 +206,11 @@ type Task struct {
 	// is shared with the other tasks of the group's instance. Both exist.
 	Dir      string
 	AllocDir string
+
+	// SecretsDir is where secrets/ is, if not in Dir, which then has a link to it that the
+	// task can replace. No task can change its parent, where the driver may keep files while
+	// the task runs. The folder above that holds the secrets of all tasks. See [Task.Secrets].
+	SecretsDir string
 
 	Ports []Port
 	Logs  Logs

@@ -40,6 +40,7 @@ func encodeInfo(info Info) *wire.InfoResponse {
 			StopSignal: info.Capabilities.StopSignal,
 			Mounts:     info.Capabilities.Mounts,
 			Limits:     info.Capabilities.Limits,
+			SecretsDir: info.Capabilities.SecretsDir,
 			Network:    info.Capabilities.Network,
 			External:   info.Capabilities.External,
 

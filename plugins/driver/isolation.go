@@ -1,6 +1,18 @@
 package driver
 
-import "github.com/reconcile/reconcile/plugins/internal/wire"
+import (
+	"path/filepath"
+
+	"github.com/reconcile/reconcile/plugins/internal/wire"
+)
+
+// Secrets returns the folder that holds the task's secrets.
+func (t Task) Secrets() string {
+	if t.SecretsDir != "" {
+		return t.SecretsDir
+	}
+	return filepath.Join(t.Dir, "secrets")
+}
 
 // Mount is a file or folder of the host that a task sees. A driver never deletes it.
 type Mount struct {
@@ -66,7 +78,7 @@ type Network struct {
 type DNS struct{ Servers, Searches, Options []string }
 
 func (t *Task) decodeIsolation(req *wire.StartRequest) {
-	t.Address = req.GetAddress()
+	t.Address, t.SecretsDir = req.GetAddress(), string(req.GetSecretsDir())
 	for _, m := range req.GetMounts() {
 		t.Mounts = append(t.Mounts, Mount{
 			Source: string(m.GetSource()), Target: string(m.GetTarget()), ReadOnly: m.GetReadOnly(),

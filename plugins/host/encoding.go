@@ -35,6 +35,7 @@ func decodeInfo(r *wire.InfoResponse) driver.Info {
 			StopSignal: r.GetCapabilities().GetStopSignal(),
 			Mounts:     r.GetCapabilities().GetMounts(),
 			Limits:     r.GetCapabilities().GetLimits(),
+			SecretsDir: r.GetCapabilities().GetSecretsDir(),
 			Network:    r.GetCapabilities().GetNetwork(),
 			External:   r.GetCapabilities().GetExternal(),
 		},

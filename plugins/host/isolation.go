@@ -11,7 +11,7 @@ import (
 )
 
 func encodeIsolation(req *wire.StartRequest, task driver.Task) {
-	req.Address = task.Address
+	req.Address, req.SecretsDir = task.Address, []byte(task.SecretsDir)
 	for _, m := range task.Mounts {
 		req.Mounts = append(req.Mounts, &wire.Mount{
 			Source: []byte(m.Source), Target: []byte(m.Target), ReadOnly: m.ReadOnly,
@@ -30,6 +30,19 @@ func encodeIsolation(req *wire.StartRequest, task driver.Task) {
 			Dns: &wire.DNS{Servers: n.DNS.Servers, Searches: n.DNS.Searches, Options: n.DNS.Options},
 		}
 	}
+}
+
+// Capabilities returns those of the driver's process, which it launches if need be.
+func (c *Client) Capabilities(ctx context.Context) (can driver.Capabilities, err error) {
+	c.retire()
+	err = c.use(ctx, func(s *session) error {
+		return c.call(ctx, s, c.host.limits.call, func(ctx context.Context) error {
+			has, err := s.capabilities(ctx)
+			can = decodeInfo(&wire.InfoResponse{Capabilities: has}).Capabilities
+			return err
+		})
+	})
+	return can, err
 }
 
 // fit holds a request against the driver's process, which may be older than the program

@@ -358,9 +358,10 @@ type Capabilities struct {
 	ScriptTimeout bool `protobuf:"varint,7,opt,name=script_timeout,json=scriptTimeout,proto3" json:"script_timeout,omitempty"`
 	CheckConfig   bool `protobuf:"varint,8,opt,name=check_config,json=checkConfig,proto3" json:"check_config,omitempty"`
 	// The driver heeds the fields of StartRequest that have these names.
-	Mounts  bool `protobuf:"varint,40,opt,name=mounts,proto3" json:"mounts,omitempty"`
-	Limits  bool `protobuf:"varint,41,opt,name=limits,proto3" json:"limits,omitempty"`
-	Network bool `protobuf:"varint,42,opt,name=network,proto3" json:"network,omitempty"`
+	Mounts     bool `protobuf:"varint,40,opt,name=mounts,proto3" json:"mounts,omitempty"`
+	Limits     bool `protobuf:"varint,41,opt,name=limits,proto3" json:"limits,omitempty"`
+	Network    bool `protobuf:"varint,42,opt,name=network,proto3" json:"network,omitempty"`
+	SecretsDir bool `protobuf:"varint,44,opt,name=secrets_dir,json=secretsDir,proto3" json:"secrets_dir,omitempty"`
 	// Tasks stand for services that others start. Start and Stop only take one up and
 	// let go of it, and the driver has Reload and Restart.
 	External      bool `protobuf:"varint,9,opt,name=external,proto3" json:"external,omitempty"`
@@ -471,6 +472,13 @@ func (x *Capabilities) GetLimits() bool {
 func (x *Capabilities) GetNetwork() bool {
 	if x != nil {
 		return x.Network
+	}
+	return false
+}
+
+func (x *Capabilities) GetSecretsDir() bool {
+	if x != nil {
+		return x.SecretsDir
 	}
 	return false
 }
@@ -968,7 +976,9 @@ type StartRequest struct {
 	Limits  *Limits  `protobuf:"bytes,41,opt,name=limits,proto3" json:"limits,omitempty"`
 	Network *Network `protobuf:"bytes,42,opt,name=network,proto3" json:"network,omitempty"`
 	// The host's IP address on which the ports are reached. Empty means 127.0.0.1.
-	Address       string `protobuf:"bytes,43,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,43,opt,name=address,proto3" json:"address,omitempty"`
+	// Where the task's secrets/ is, if not in dir, which then has a link to it.
+	SecretsDir    []byte `protobuf:"bytes,44,opt,name=secrets_dir,json=secretsDir,proto3" json:"secrets_dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1099,6 +1109,13 @@ func (x *StartRequest) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *StartRequest) GetSecretsDir() []byte {
+	if x != nil {
+		return x.SecretsDir
+	}
+	return nil
 }
 
 // A file or folder of the host, which the driver must never delete.
@@ -3039,7 +3056,7 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\frequirements\x18\t \x03(\v2 .reconcile.driver.v1.RequirementR\frequirements\"?\n" +
 	"\vRequirement\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x18\n" +
-	"\aoptions\x18\x02 \x03(\tR\aoptions\"\xd7\x02\n" +
+	"\aoptions\x18\x02 \x03(\tR\aoptions\"\xf8\x02\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asignals\x18\x01 \x01(\bR\asignals\x12\x18\n" +
 	"\ascripts\x18\x02 \x01(\bR\ascripts\x12\x1c\n" +
@@ -3052,7 +3069,9 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\fcheck_config\x18\b \x01(\bR\vcheckConfig\x12\x16\n" +
 	"\x06mounts\x18( \x01(\bR\x06mounts\x12\x16\n" +
 	"\x06limits\x18) \x01(\bR\x06limits\x12\x18\n" +
-	"\anetwork\x18* \x01(\bR\anetwork\x12\x1a\n" +
+	"\anetwork\x18* \x01(\bR\anetwork\x12\x1f\n" +
+	"\vsecrets_dir\x18, \x01(\bR\n" +
+	"secretsDir\x12\x1a\n" +
 	"\bexternal\x18\t \x01(\bR\bexternal\"g\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
@@ -3078,7 +3097,7 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x10\n" +
 	"\x0eReleaseRequest\"+\n" +
 	"\x0fReleaseResponse\x12\x18\n" +
-	"\aexiting\x18\x01 \x01(\bR\aexiting\"\xdf\x03\n" +
+	"\aexiting\x18\x01 \x01(\bR\aexiting\"\x80\x04\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -3094,7 +3113,9 @@ const file_reconcile_driver_v1_driver_proto_rawDesc = "" +
 	"\x06mounts\x18( \x03(\v2\x1a.reconcile.driver.v1.MountR\x06mounts\x123\n" +
 	"\x06limits\x18) \x01(\v2\x1b.reconcile.driver.v1.LimitsR\x06limits\x126\n" +
 	"\anetwork\x18* \x01(\v2\x1c.reconcile.driver.v1.NetworkR\anetwork\x12\x18\n" +
-	"\aaddress\x18+ \x01(\tR\aaddress\"\xbd\x01\n" +
+	"\aaddress\x18+ \x01(\tR\aaddress\x12\x1f\n" +
+	"\vsecrets_dir\x18, \x01(\fR\n" +
+	"secretsDir\"\xbd\x01\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\fR\x06source\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\fR\x06target\x12\x1b\n" +

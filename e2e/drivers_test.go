@@ -87,7 +87,7 @@ func TestThirdPartyDriverConformsRunsAJobAndFailsAlone(t *testing.T) {
 
 func TestConfinedTaskReadsItsOwnSecretsAndNoneOfTheEngines(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	s := newVisibleSite(t)
 	s.write("beside-the-job", "x")
 	forbidden := []string{s.path("beside-the-job"), s.path(".reconcile/key"), s.path(".reconcile/store.db"), "../neighbour/secrets/nomad_token"}
 	script := "until [ -e ../alloc/up ]; do sleep 0.05; done; for f in secrets/nomad_token " + strings.Join(forbidden, " ") + "; do cat $f >/dev/null 2>&1 && echo read $f; done; true"

@@ -60,10 +60,15 @@ type site struct {
 	runs []*run
 }
 
-func newSite(t testing.TB) *site {
+func newSite(t testing.TB) *site { return newSiteIn(t, "") }
+
+// newVisibleSite lies outside /tmp, where an exec task would not even see the rest of it.
+func newVisibleSite(t testing.TB) *site { return newSiteIn(t, "/var/tmp") }
+
+func newSiteIn(t testing.TB, parent string) *site {
 	t.Helper()
 	// Tasks of other users must be able to pass through it, which t.TempDir's forbids.
-	dir, err := os.MkdirTemp("", "site")
+	dir, err := os.MkdirTemp(parent, "site")
 	must.NoError(t, err)
 	must.NoError(t, os.Chmod(dir, 0o755))
 	s := &site{t: t, dir: dir}
@@ -79,17 +84,36 @@ func (s *site) close() {
 			s.t.Logf("output of %s:\n%s", strings.Join(r.cmd.Args[1:], " "), tail(r.output(), 150))
 		}
 	}
+	var cgroups []string
 	for range 100 {
 		pids := s.processes()
 		if len(pids) == 0 {
 			break
 		}
 		for _, pid := range pids {
+			cgroups = append(cgroups, taskCgroups(pid)...)
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
+	// Their drivers were killed with the tasks.
+	for _, dir := range cgroups {
+		s.eventually(dir+" is removed", func() bool { return !errors.Is(os.Remove(dir), syscall.EBUSY) })
+	}
 	_ = os.RemoveAll(s.dir)
+}
+
+// taskCgroups returns the cgroups that a driver has made for a process, and that this one is not in.
+func taskCgroups(pid int) (dirs []string) {
+	own, _ := os.ReadFile("/proc/self/cgroup")
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	for line := range strings.Lines(string(text)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) == 3 && strings.HasPrefix(filepath.Base(fields[2]), "reconcile-") && !bytes.Contains(own, []byte(line)) {
+			dirs = append(dirs, filepath.Join("/sys/fs/cgroup", fields[1], fields[2]))
+		}
+	}
+	return dirs
 }
 
 func tail(text string, n int) string {

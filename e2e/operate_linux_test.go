@@ -258,7 +258,7 @@ func TestControlSocketRefusesAnotherUserWhateverItsMode(t *testing.T) {
 func TestDriverListAndTestTellGoodPluginsFromBad(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	must.RegexMatch(t, regexp.MustCompile(`\nraw_exec +built in +\S+ +signals, scripts\n`), s.do("driver", "list"))
+	must.RegexMatch(t, regexp.MustCompile(`\nraw_exec +built in +\S+ +signals, scripts, limits\n`), s.do("driver", "list"))
 	must.NoError(t, os.Mkdir(s.path("plugins"), 0o755))
 	must.NoError(t, os.Symlink("/bin/true", s.path("plugins/reconcile-driver-mute")))
 	output, code := s.try("driver", "list", "--plugin-dir", "plugins")

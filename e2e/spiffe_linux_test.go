@@ -327,7 +327,7 @@ func TestATaskGetsNoIdentityButItsOwn(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can run tasks as other users")
 	}
-	s, program := newSite(t), demo(t)
+	s, program := newVisibleSite(t), demo(t)
 	task := func(name, driver, user string) string {
 		return whoamiTask(program, name, driver, fmt.Sprintf("user = %q", user))
 	}
@@ -355,7 +355,7 @@ func TestATaskGetsNoIdentityButItsOwn(t *testing.T) {
 
 func TestExecTasksOfAnEngineThatIsNotRootGetTheirOwnSocketOrARefusal(t *testing.T) {
 	t.Parallel()
-	s, program := newSite(t), demo(t)
+	s, program := newVisibleSite(t), demo(t)
 	s.write("job.hcl", oneGroup("", whoamiTask(program, "a", "exec", "")+whoamiTask(program, "b", "exec", "")))
 	asUser := func(args ...string) *run {
 		cmd := s.command(args...)

@@ -101,7 +101,7 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 	}
 	// File modes keep only another, unprivileged user from the engine's sockets. The rest get
 	// no Unix sockets, unless they need their own and Landlock can tell that from the others.
-	anySocket := p.unixSockets || launch.UID != 0 && launch.UID != os.Geteuid()
+	anySocket := p.config.UnixSockets || launch.UID != 0 && launch.UID != os.Geteuid()
 	ownSockets := !anySocket && p.workloadAPI != "" && abi >= socketABI
 	if !anySocket && !ownSockets && !launch.Script && p.ownsWorkloadAPI() {
 		return process.Sandbox{}, driver.Errorf(driver.ErrFatal, "the task could not reach its SPIFFE socket: it runs as root or as the engine's user, "+
@@ -124,33 +124,29 @@ func (p policy) confine(launch process.Launch) (process.Sandbox, error) {
 	if errno != 0 {
 		return process.Sandbox{}, os.NewSyscallError("landlock_create_ruleset", errno)
 	}
-	r := ruleset{file: os.NewFile(fd, "landlock"), handled: attr.Handled_access_fs}
+	r := &ruleset{file: os.NewFile(fd, "landlock"), handled: attr.Handled_access_fs, secretsRoot: p.secretsRoot(), layout: launch.Layout}
 	if r.stateDir, err = filepath.EvalSymlinks(launch.StateDir); err == nil {
 		err = p.fill(r, launch)
 	}
 	if err != nil {
 		return process.Sandbox{}, errors.Join(err, r.file.Close())
 	}
-	return process.Sandbox{Ruleset: r.file, Filter: filter, RelaySignals: abi >= scopeABI}, nil
+	return process.Sandbox{Ruleset: r.file, Inside: r.inside, Filter: filter, RelaySignals: abi >= scopeABI}, nil
 }
 
-// ownsWorkloadAPI reports whether that socket is in the task's directories, where a spiffe block puts it.
-func (p policy) ownsWorkloadAPI() bool {
-	socket, err := filepath.EvalSymlinks(strings.TrimPrefix(p.workloadAPI, "unix://"))
-	return err == nil && slices.ContainsFunc(p.own, func(dir string) bool {
-		dir, err := filepath.EvalSymlinks(dir)
-		return err == nil && within(socket, dir)
-	})
-}
-
-func (p policy) fill(r ruleset, launch process.Launch) error {
+func (p policy) fill(r *ruleset, launch process.Launch) error {
 	for _, g := range system() {
 		if err := r.allow(g, nil); err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, os.ErrPermission) {
 			return err
 		}
 	}
-	for _, dir := range p.own {
+	for _, dir := range p.own() {
 		if err := r.allow(grant{modes: "rwxcs", path: dir}, nil); err != nil {
+			return err
+		}
+	}
+	if launch.Layout != nil {
+		if err := p.fillView(r, launch.Layout); err != nil {
 			return err
 		}
 	}
@@ -169,11 +165,41 @@ func (p policy) fill(r ruleset, launch process.Launch) error {
 		}
 	}
 	for _, g := range p.unveiled {
-		if slices.ContainsFunc(p.own, func(dir string) bool { return within(g.path, dir) }) {
+		if p.owns(g.path) {
 			continue // open already, and the task may have put a link there
 		}
 		if err := r.allow(g, p.plantable(g)); err != nil {
 			return driver.Errorf(driver.ErrFatal, "unveil: %w", err)
+		}
+	}
+	return nil
+}
+
+// fillView opens what only a view shows.
+func (p policy) fillView(r *ruleset, layout *process.Layout) error {
+	// Where these are mounted, the task directory is not above them.
+	for _, f := range p.folders() {
+		fd, err := unix.Open(f.source, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			continue // the task has replaced it
+		}
+		if err := errors.Join(r.add(fd, rightsOf("rwxcs")), unix.Close(fd)); err != nil {
+			return err
+		}
+	}
+	for _, dir := range layout.Scratch {
+		r.inside = append(r.inside, process.PathRule{Path: dir, Access: rightsOf("rwxcs") & r.handled})
+	}
+	for _, m := range p.task.Mounts {
+		g := grant{modes: "rwxc", path: m.Source}
+		if m.ReadOnly {
+			g.modes = "rx"
+		}
+		if r.secretsRoot != "" && within(r.secretsRoot, resolved(m.Source)) {
+			return driver.Errorf(driver.ErrFatal, "the volume at %s holds the secrets of all tasks", m.Target)
+		}
+		if err := r.allow(g, nil); err != nil {
+			return driver.Errorf(driver.ErrFatal, "the volume at %s: %w", m.Target, err)
 		}
 	}
 	return nil
@@ -191,13 +217,16 @@ func (p policy) plantable(g grant) (dirs []string) {
 }
 
 type ruleset struct {
-	file     *os.File
-	handled  uint64
-	stateDir string
+	file                  *os.File
+	handled               uint64
+	stateDir, secretsRoot string
+
+	layout *process.Layout
+	inside []process.PathRule
 }
 
 // allow adds a grant, whose path must not lead out of any of the bounds.
-func (r ruleset) allow(g grant, bounds []string) error {
+func (r *ruleset) allow(g grant, bounds []string) error {
 	fd, err := unix.Open(g.path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return &os.PathError{Op: "open", Path: g.path, Err: err}
@@ -211,15 +240,21 @@ func (r ruleset) allow(g grant, bounds []string) error {
 	if within(r.stateDir, target) {
 		return driver.Errorf(driver.ErrFatal, "%s holds the data directory, so a task that may use it is not confined", g.path)
 	}
+	if r.layout == nil && r.secretsRoot != "" && within(r.secretsRoot, target) {
+		return driver.Errorf(driver.ErrFatal, "%s holds the secrets of all tasks, and without a mount namespace they cannot be hidden", g.path)
+	}
 	for _, bound := range bounds {
 		if dir, err := filepath.EvalSymlinks(bound); err != nil || !within(target, dir) {
 			return fmt.Errorf("%s is a link out of %s, where the task can make links", g.path, bound)
 		}
 	}
+	if r.layout != nil && slices.Contains(r.layout.Copies, target) {
+		r.inside = append(r.inside, process.PathRule{Path: target, Access: rightsOf(g.modes) & r.handled})
+	}
 	return r.add(fd, rightsOf(g.modes))
 }
 
-func (r ruleset) add(fd int, access uint64) error {
+func (r *ruleset) add(fd int, access uint64) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return os.NewSyscallError("fstat", err)
@@ -237,10 +272,4 @@ func (r ruleset) add(fd int, access uint64) error {
 		return os.NewSyscallError("landlock_add_rule", errno)
 	}
 	return nil
-}
-
-// within reports whether path is dir or lies below it, by their names alone.
-func within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
 }

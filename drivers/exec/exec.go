@@ -26,13 +26,14 @@ type config struct {
 // Plugin returns the driver.
 func Plugin() driver.Plugin {
 	info := driver.Info{
-		Name:        "exec",
-		Version:     "1.0.0",
-		Confined:    true,
-		Options:     driver.OptionsOf[config](),
-		CheckConfig: checkConfig,
-		Unsupported: []string{"cap_add", "cap_drop", "ipc_mode", "pid_mode"},
-		Sample:      []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),
+		Name:         "exec",
+		Version:      "1.0.0",
+		Capabilities: driver.Capabilities{Mounts: true, SecretsDir: true},
+		Confined:     true,
+		Options:      driver.OptionsOf[config](),
+		CheckConfig:  checkConfig,
+		Unsupported:  []string{"cap_add", "cap_drop", "ipc_mode", "pid_mode"},
+		Sample:       []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),
 	}
 	if os.Geteuid() == 0 {
 		info.DefaultUser = "nobody"
@@ -57,10 +58,10 @@ func command(task driver.Task) (process.Command, error) {
 	if err != nil {
 		return process.Command{}, err
 	}
-	p := policy{own: []string{task.Dir, task.AllocDir}, unveiled: unveiled, unixSockets: c.UnixSockets}
+	p := policy{task: task, config: c, unveiled: unveiled}
 	p.workloadAPI, _ = lookupEnv(task, "SPIFFE_ENDPOINT_SOCKET")
-	cmd := process.Command{Path: c.Command, Args: c.Args, Dir: c.WorkDir, Confine: p.confine}
-	// Programs would otherwise try /tmp, which is closed.
+	cmd := process.Command{Path: c.Command, Args: c.Args, Dir: c.WorkDir, Confine: p.confine, View: p.view}
+	// Programs would otherwise try /tmp, which is closed on a host that allows no mounts.
 	if _, set := lookupEnv(task, "TMPDIR"); !set {
 		cmd.Env = []string{"TMPDIR=" + filepath.Join(task.Dir, "tmp")}
 	}

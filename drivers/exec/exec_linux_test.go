@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 	"github.com/shoenig/test/wait"
 	"golang.org/x/sys/unix"
@@ -38,6 +39,8 @@ func TestMain(m *testing.M) {
 			landlockABI = func() (int, unix.Errno) { return abi, 0 }
 		}
 		err = driver.Serve(Plugin())
+	case "unmountable":
+		err = serveWithoutMounts()
 	case "dial":
 		_, err = net.Dial(os.Args[2], os.Args[3])
 	case "signal": // through a pidfd
@@ -73,7 +76,12 @@ type world struct {
 	self   string // the test binary
 	client *host.Client
 	tasks  int
-	env    []string // for each task from now on
+	log    lockedBuffer
+
+	// These are for each task from now on.
+	env     []string
+	mounts  []driver.Mount
+	secrets string
 }
 
 func newWorld(t *testing.T) *world {
@@ -82,16 +90,21 @@ func newWorld(t *testing.T) *world {
 }
 
 // newWorldOf has the driver use only what one version of Landlock has.
-func newWorldOf(t *testing.T, abi int) *world {
+func newWorldOf(t *testing.T, abi int) *world { return newWorldIn(t, "/var/tmp", abi, "serve") }
+
+// newWorldIn takes a parent that is short enough for a socket's path. Below /tmp, most of
+// the world is out of a task's sight.
+func newWorldIn(t *testing.T, parent string, abi int, mode string) *world {
 	if has, errno := landlockABI(); errno != 0 || has < abi {
 		t.Skip("this kernel lacks that version of Landlock")
 	}
-	root, err := os.MkdirTemp("", "exec") // short enough for a socket's path
+	root, err := os.MkdirTemp(parent, "exec")
 	must.NoError(t, err)
 	t.Cleanup(func() { must.NoError(t, os.RemoveAll(root)) })
 	w := &world{t: t, root: root}
 	for _, name := range []string{
 		"data/store", "data/key", "data/neighbour/secrets/token", "data/alloc/shared", "data/task/secrets/token",
+		"data/task/local/conf", "data/task/tmp/old",
 		"jobs/job.hcl", "in-tmp", "srv/page", "out/old",
 	} {
 		w.write(name, []byte("text\n"))
@@ -105,7 +118,8 @@ func newWorldOf(t *testing.T, abi int) *world {
 
 	h := host.New(host.Config{
 		StateDir: w.path("data/drivers"),
-		Builtins: []host.Builtin{{Info: Plugin().Info, Command: []string{self, "serve", strconv.Itoa(abi)}}},
+		Builtins: []host.Builtin{{Info: Plugin().Info, Command: []string{self, mode, strconv.Itoa(abi)}}},
+		Logger:   hclog.New(&hclog.LoggerOptions{Output: &w.log}),
 	})
 	w.client = h.Driver("exec")
 	t.Cleanup(func() {
@@ -136,6 +150,7 @@ func (w *world) task(user, script string, c config) driver.Task {
 	return driver.Task{
 		ID: id, User: user, Config: raw, Env: append([]string{"PATH=/usr/bin:/bin", "ROOT=" + w.root}, w.env...),
 		Dir: w.path("data/task"), AllocDir: w.path("data/alloc"), Logs: driver.Logs{Dir: w.path("data/logs/" + id)},
+		Mounts: w.mounts, SecretsDir: w.secrets,
 	}
 }
 
@@ -163,7 +178,7 @@ func (w *world) cannot(user, script string, c config) {
 	w.t.Helper()
 	code, output := w.run(user, script, c)
 	must.NotEq(w.t, 0, code, must.Sprint(script))
-	refusals := []string{"permission denied", "not permitted", "cross-device"}
+	refusals := []string{"permission denied", "not permitted", "cross-device", "read-only"}
 	must.True(w.t, slices.ContainsFunc(refusals, func(s string) bool { return strings.Contains(strings.ToLower(output), s) }),
 		must.Sprintf("%s failed for another reason: %s", script, output))
 }
@@ -205,7 +220,6 @@ func TestTaskUsesItsOwnDirectoriesAndTheSystem(t *testing.T) {
 
 func TestTemporaryFilesGoToTheTasksOwnFolder(t *testing.T) {
 	w := newWorld(t)
-	w.write("data/task/tmp/old", nil)
 	code, output := w.run("", `mktemp`, config{})
 	must.Eq(t, 0, code, must.Sprint(output))
 	must.StrHasPrefix(t, w.path("data/task/tmp")+"/", output)

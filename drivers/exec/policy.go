@@ -2,6 +2,7 @@ package exec
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -9,12 +10,34 @@ import (
 
 // policy is what one task may reach, besides the system's own files.
 type policy struct {
-	own         []string
-	unveiled    []grant
-	unixSockets bool
+	task     driver.Task
+	config   config
+	unveiled []grant
 
 	// workloadAPI is the address of the task's SPIFFE socket, if it has one.
 	workloadAPI string
+}
+
+// own returns the task's directories.
+func (p policy) own() []string {
+	dirs := []string{p.task.Dir, p.task.AllocDir}
+	if p.task.SecretsDir != "" {
+		dirs = append(dirs, p.task.SecretsDir)
+	}
+	return dirs
+}
+
+// owns reports whether a path, by its name alone, is in the task's directories.
+func (p policy) owns(path string) bool {
+	return slices.ContainsFunc(p.own(), func(dir string) bool { return within(path, dir) })
+}
+
+func (p policy) socketPath() string { return strings.TrimPrefix(p.workloadAPI, "unix://") }
+
+// ownsWorkloadAPI reports whether that socket is in the task's directories, where a spiffe block puts it.
+func (p policy) ownsWorkloadAPI() bool {
+	socket, err := filepath.EvalSymlinks(p.socketPath())
+	return err == nil && slices.ContainsFunc(p.own(), func(dir string) bool { return within(socket, resolved(dir)) })
 }
 
 // grant opens a file, or a folder and all below it. Its modes are r to read, w to
@@ -34,4 +57,10 @@ func parseUnveil(entries []string) ([]grant, error) {
 		grants = append(grants, grant{modes: modes, path: filepath.Clean(path)})
 	}
 	return grants, nil
+}
+
+// within reports whether path is dir or lies below it, by their names alone.
+func within(path, dir string) bool {
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
 }

@@ -15,12 +15,13 @@ type config struct {
 // Plugin returns the driver.
 func Plugin() driver.Plugin {
 	return process.Plugin(driver.Info{
-		Name:        "raw_exec",
-		Version:     "1.0.0",
-		Options:     driver.OptionsOf[config](),
-		CheckConfig: checkConfig,
-		Unsupported: []string{"cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj"},
-		Sample:      []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),
+		Name:         "raw_exec",
+		Version:      "1.0.0",
+		Capabilities: driver.Capabilities{SecretsDir: true},
+		Options:      driver.OptionsOf[config](),
+		CheckConfig:  checkConfig,
+		Unsupported:  []string{"cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj"},
+		Sample:       []byte(`{"command": "/bin/sh", "args": ["-c", "{{script}}"]}`),
 	}, command)
 }
 

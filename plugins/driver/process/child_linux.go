@@ -36,6 +36,7 @@ type step struct {
 	trap uintptr
 	args [5]uintptr
 
+	first  *int32 // if set, holds the first argument
 	result *int32 // if set, gets what the call returns
 }
 
@@ -83,6 +84,9 @@ func (c *child) run() {
 	}
 	for i := 0; i < len(c.steps) && c.failure.errno == 0; i++ {
 		s := &c.steps[i]
+		if s.first != nil {
+			s.args[0] = uintptr(*s.first)
+		}
 		result, _, errno := syscall.RawSyscall6(s.trap, s.args[0], s.args[1], s.args[2], s.args[3], s.args[4], 0)
 		if s.result != nil {
 			*s.result = int32(result)

@@ -2,6 +2,7 @@ package process
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,8 +27,8 @@ const (
 	helper           // a script, or a command given to Run
 )
 
-// prepare works out how to run argv.
-func prepare(spec driver.Task, command Command, argv []string, r role) (*program, error) {
+// prepare works out how to run argv, but for its mounts and the place of its program.
+func prepare(spec driver.Task, command Command, argv []string) (*program, error) {
 	p := &program{argv: argv, env: mergeEnv(spec.Env, command.Env), dir: command.Dir, userName: spec.User}
 	if !filepath.IsAbs(p.dir) {
 		p.dir = below(spec.Dir, p.dir)
@@ -40,15 +41,35 @@ func prepare(spec driver.Task, command Command, argv []string, r role) (*program
 		return nil, fatalf("the variable %q holds a NUL byte", name)
 	}
 	var err error
-	if p.path, err = lookPath(argv[0], spec.Dir, p.dir, p.env, r); err != nil {
-		return nil, err
-	}
 	p.user, err = lookUser(spec.User)
 	return p, err
 }
 
-func (p *program) confineAndSpawn(s *supervisor, spec driver.Task, command Command, launch Launch) (*proc.Handle, error) {
-	launch.StateDir = s.dir
+// prepareAlone is all that a process needs which joins no running task.
+func (s *supervisor) prepareAlone(spec driver.Task, command Command, argv []string, r role) (*program, error) {
+	p, err := prepare(spec, command, argv)
+	if err == nil {
+		err = s.arrange(p, spec, command)
+	}
+	if err == nil {
+		p.path, err = p.lookPath(spec.Dir, r)
+	}
+	return p, err
+}
+
+// stat is [os.Stat] as the process will call it.
+func (p *program) stat(path string) (fs.FileInfo, error) {
+	switch {
+	case p.beside != nil:
+		return statInside(p.beside, path)
+	case p.layout != nil:
+		return p.mounts.stat(path)
+	}
+	return os.Stat(path)
+}
+
+func (p *program) confineAndSpawn(s *supervisor, command Command, launch Launch) (*proc.Handle, error) {
+	launch.StateDir, launch.Layout = s.dir, p.layout
 	if command.Confine != nil {
 		if launch.UID = os.Geteuid(); p.user != nil {
 			launch.UID = int(p.user.Uid)
@@ -61,17 +82,6 @@ func (p *program) confineAndSpawn(s *supervisor, spec driver.Task, command Comma
 			defer sandbox.Ruleset.Close()
 		}
 		p.sandbox = &sandbox
-	}
-	switch err := p.openBindMounts(spec.Dir, spec.AllocDir); {
-	case err == nil:
-	case p.sandbox != nil || within(p.dir, spec.Dir):
-		return nil, err
-	default:
-		// It works elsewhere, and may have no need of its directories.
-		s.log.Warn("a task cannot reach its own files", "task", spec.Name, "error", err)
-	}
-	if p.binds != nil {
-		defer closeAll(p.binds.mounts)
 	}
 	return p.spawn(s.fds)
 }
@@ -111,7 +121,8 @@ func mergeEnv(lists ...[]string) []string {
 
 // lookPath looks among the task's own files first for its main process, and last
 // for a helper. So a task cannot stand in for the kill or nginx that a job names.
-func lookPath(name, taskDir, workDir string, env []string, r role) (string, error) {
+func (p *program) lookPath(taskDir string, r role) (string, error) {
+	name, workDir := p.argv[0], p.dir
 	if name == "" {
 		return "", fatalf("the command is empty")
 	}
@@ -123,7 +134,7 @@ func lookPath(name, taskDir, workDir string, env []string, r role) (string, erro
 	case strings.Contains(name, "/"):
 		others, where = []string{workDir}, where+"its working directory"
 	default:
-		others, where = searchPath(env, workDir), where+"its PATH"
+		others, where = searchPath(p.env, workDir), where+"its PATH"
 	}
 	dirs := slices.Concat(own, others)
 	if r == helper {
@@ -133,7 +144,7 @@ func lookPath(name, taskDir, workDir string, env []string, r role) (string, erro
 	var nearest error
 	for _, dir := range dirs {
 		candidate := below(dir, name)
-		info, err := os.Stat(candidate)
+		info, err := p.stat(candidate)
 		switch {
 		case err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0:
 			return candidate, nil
@@ -147,7 +158,11 @@ func lookPath(name, taskDir, workDir string, env []string, r role) (string, erro
 	if nearest != nil {
 		return "", nearest
 	}
-	if strings.Contains(name, " ") {
+	if closed := p.obstacle(name); filepath.IsAbs(name) && closed != "" {
+		where += fmt.Sprintf(" (the folder %s is closed to user %q)", closed, p.userName)
+	} else if _, err := os.Stat(name); err == nil && filepath.IsAbs(name) {
+		where += " in the task's view: it lies outside the sandbox"
+	} else if strings.Contains(name, " ") {
 		where += "; its arguments belong in args"
 	}
 	return "", fatalf("command %q was not found%s", name, where)

@@ -44,6 +44,10 @@ type supervisor struct {
 	poller *poller
 	reaper *reaper
 
+	views              viewProbe
+	viewsMissed, sweep sync.Once
+	unlimited          sync.Map // the reasons that have been given for not enforcing limits
+
 	// slots bounds the goroutines in slow system calls. Each takes a thread,
 	// which the runtime never gives back.
 	slots chan struct{}

@@ -8,8 +8,8 @@ import (
 )
 
 // fdSetSize is the most files that a child needs: its three streams, the pipe for
-// its failure, a ruleset, two bind mounts, and the socket of a relay.
-const fdSetSize = 8
+// its failure, a ruleset, its task's pidfd, and the socket of a relay.
+const fdSetSize = 7
 
 // fdPool keeps the cost of a start from growing with the number of tasks.
 //

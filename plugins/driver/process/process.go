@@ -10,6 +10,8 @@
 // If a folder above a task's directories is closed to its user, the process sees
 // one in its place that holds only the way to them.
 //
+// A task with limits gets cgroups of its own, where the host delegates any.
+//
 // Tasks need Linux 5.4 or later on a 64-bit machine.
 package process
 
@@ -39,6 +41,12 @@ type Command struct {
 	// Confine, if set, is called for the task's process, for each of its scripts,
 	// and for each command that is run as the task would run.
 	Confine func(Launch) (Sandbox, error)
+
+	// View, if set, is called for the task's process and for each command that is run as
+	// the task would run. If the host allows no mount namespace, refusal says why. The
+	// process then starts without a view, and an error is only a warning, unless it is
+	// [driver.ErrFatal]. A view needs Linux 5.12.
+	View func(refusal error) (View, error)
 }
 
 // Launch describes a process that is about to be confined.
@@ -57,6 +65,9 @@ type Launch struct {
 
 	// StateDir is the driver's own, which lies in the engine's data directory.
 	StateDir string
+
+	// Layout is nil unless the process has a [View].
+	Layout *Layout
 }
 
 // Sandbox is what a process is confined by. Any sandbox, even an empty one, also
@@ -64,6 +75,9 @@ type Launch struct {
 type Sandbox struct {
 	// Ruleset is a Landlock ruleset, or nil. It is closed after use.
 	Ruleset *os.File
+
+	// Inside holds the rules that the process itself adds to Ruleset.
+	Inside []PathRule
 
 	// Filter is a seccomp program, or empty.
 	Filter []bpf.RawInstruction
@@ -75,10 +89,13 @@ type Sandbox struct {
 }
 
 // Plugin returns a driver that runs what command returns, with the capabilities
-// for signals, scripts, Run and Exec filled in. command is called when a task starts
+// for signals, scripts, limits, Run and Exec filled in. command is called when a task starts
 // and before each of its other commands, with Task.User already set to any default.
 func Plugin(info driver.Info, command func(driver.Task) (Command, error)) driver.Plugin {
-	info.Capabilities = driver.Capabilities{Signals: true, Scripts: true, Run: true, Exec: true}
+	info.Capabilities = driver.Capabilities{
+		Signals: true, Scripts: true, Run: true, Exec: true, Limits: true,
+		Mounts: info.Capabilities.Mounts, SecretsDir: info.Capabilities.SecretsDir,
+	}
 	return driver.Plugin{
 		Info: info,
 		Open: func(_ context.Context, env driver.Env) (driver.Driver, error) {

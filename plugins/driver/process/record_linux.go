@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/internal/cgroup"
 	"github.com/reconcile/reconcile/plugins/lineage"
 )
 
@@ -44,6 +45,7 @@ type handle struct {
 	Mark      lineage.Mark `json:"mark"`
 	StartedAt time.Time    `json:"started_at"`
 	Logs      storedLogs   `json:"logs"`
+	Cgroup    cgroup.Group `json:"cgroup,omitempty"`
 
 	// Key opens the config and environment in the record. The engine keeps the one
 	// and the driver the other, so that neither can read them alone.
@@ -73,6 +75,8 @@ type header struct {
 	AllocDir rawPath      `json:"alloc_dir"`
 	Ports    []storedPort `json:"ports,omitempty"`
 	Env      []byte       `json:"env"` // sealed
+
+	Isolation storedIsolation `json:"isolation,omitzero"`
 
 	// A record holds one of these, and is written with the first.
 	SealedConfig []byte `json:"sealed_config,omitempty"`
@@ -145,14 +149,14 @@ func decodeHandle(id string, raw []byte) (handle, error) {
 	return h, nil
 }
 
-func encodeHeader(h handle, spec driver.Task) ([]byte, error) {
+func encodeHeader(h handle, spec driver.Task, isolation storedIsolation) ([]byte, error) {
 	aead, err := newCipher(h.Key)
 	if err != nil {
 		return nil, err
 	}
 	head := header{
 		Format: format, Boot: h.Boot, Mark: h.Mark, StartedAt: h.StartedAt, Logs: h.Logs,
-		Name: spec.Name, User: spec.User, Dir: rawPath(spec.Dir), AllocDir: rawPath(spec.AllocDir),
+		Name: spec.Name, User: spec.User, Dir: rawPath(spec.Dir), AllocDir: rawPath(spec.AllocDir), Isolation: isolation,
 		SealedConfig: aead.Seal(nil, nil, spec.Config, []byte(configLabel)),
 		Env:          aead.Seal(nil, nil, []byte(strings.Join(spec.Env, "\x00")), nil),
 	}
@@ -163,7 +167,8 @@ func encodeHeader(h handle, spec driver.Task) ([]byte, error) {
 	return append(line, '\n'), err
 }
 
-// readRecord returns [driver.ErrGone] if no process can have got as far as exec.
+// readRecord returns [driver.ErrGone] if no process can have got as far as exec, and
+// with it the header, if there is one.
 func readRecord(name string) (record, error) {
 	file, err := openFile(name, unix.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -186,7 +191,7 @@ func readRecord(name string) (record, error) {
 		return record{}, fmt.Errorf("the record %s is %w", name, err)
 	}
 	if len(lines) == 2 && len(lines[1]) == 0 {
-		return record{}, errUnknown
+		return rec, errUnknown
 	}
 	if len(lines) > 2 {
 		rec.stat, err = parseStat(lines[1])
@@ -220,6 +225,7 @@ func (r record) handle(id string) handle {
 	return handle{
 		Format: format, ID: id, PID: r.stat.pid, Start: r.stat.start,
 		Boot: r.header.Boot, Mark: r.header.Mark, StartedAt: r.header.StartedAt, Logs: r.header.Logs,
+		Cgroup: r.header.Isolation.Cgroup,
 	}
 }
 
@@ -230,6 +236,7 @@ func (r record) spec(id string) driver.Task {
 	for _, p := range h.Ports {
 		spec.Ports = append(spec.Ports, driver.Port(p))
 	}
+	h.Isolation.addTo(&spec)
 	return spec
 }
 

@@ -62,8 +62,7 @@ func planRelay(c *child, pins *runtime.Pinner, socket uintptr) {
 	rights := unix.UnixRights(-1)
 	c.add(optional, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
 		unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-		pin(pins, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
-	c.steps[len(c.steps)-1].result = (*int32)(unsafe.Pointer(&rights[unix.CmsgLen(0)]))
+		pin(pins, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})).result = (*int32)(unsafe.Pointer(&rights[unix.CmsgLen(0)]))
 
 	message := &unix.Msghdr{Control: &rights[0]}
 	message.SetControllen(len(rights))

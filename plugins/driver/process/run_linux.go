@@ -12,6 +12,7 @@ import (
 
 	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
+	"github.com/reconcile/reconcile/plugins/internal/cgroup"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 	"github.com/reconcile/reconcile/plugins/lineage"
 )
@@ -29,7 +30,9 @@ func (s *supervisor) Run(ctx context.Context, spec driver.Task, c driver.Command
 
 	record, m := s.recordPath(spec.ID)+runSuffix, lineage.NewMark()
 	defer os.Remove(record)
-	child, err := s.startRun(spec, c, record, m, conn.stdio)
+	limits := s.planLimits(spec)
+	defer s.removeCgroup(limits.Group())
+	child, err := s.startRun(spec, c, record, m, conn.stdio, limits)
 	if err != nil {
 		return driver.RunResult{}, err
 	}
@@ -54,7 +57,7 @@ func (s *supervisor) Run(ctx context.Context, spec driver.Task, c driver.Command
 	return driver.RunResult{}, err
 }
 
-func (s *supervisor) startRun(spec driver.Task, c driver.Command, record string, m lineage.Mark, stdio [3]*os.File) (*proc.Handle, error) {
+func (s *supervisor) startRun(spec driver.Task, c driver.Command, record string, m lineage.Mark, stdio [3]*os.File, limits cgroup.Plan) (*proc.Handle, error) {
 	spec.User = cmp.Or(spec.User, s.defaultUser)
 	command, err := s.command(spec)
 	if err != nil {
@@ -65,20 +68,23 @@ func (s *supervisor) startRun(spec driver.Task, c driver.Command, record string,
 		argv, spec.Env = c.WithStaged(spec.Env, c.Staged.Path)
 	}
 	defer s.slot()()
-	p, err := prepare(spec, command, argv, helper)
+	p, err := s.prepareAlone(spec, command, argv, helper)
 	if err != nil {
 		return nil, err
 	}
-	p.stdio, p.mark, p.mortal = stdio, m, true
+	p.stdio, p.mark, p.mortal, p.cgroup = stdio, m, true, limits.Group()
 
 	if p.record, err = openFile(record, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC); err != nil {
 		return nil, err
 	}
 	defer p.record.Close()
-	if err := json.NewEncoder(p.record).Encode(header{Format: format, Boot: s.boot, Mark: m}); err != nil {
+	if err := json.NewEncoder(p.record).Encode(header{Format: format, Boot: s.boot, Mark: m, Isolation: storedIsolation{Cgroup: p.cgroup}}); err != nil {
 		return nil, err
 	}
-	return p.confineAndSpawn(s, spec, command, Launch{Script: true})
+	if err := limits.Create(); err != nil {
+		return nil, err
+	}
+	return p.confineAndSpawn(s, command, Launch{Script: true})
 }
 
 // endAbandonedRuns kills what is left of the commands that an earlier driver
@@ -90,8 +96,9 @@ func (s *supervisor) endAbandonedRuns() {
 			continue
 		}
 		name := filepath.Join(s.dir, entry.Name())
-		if rec, err := readRecord(name); err == nil && rec.header.Boot == s.boot {
+		if rec, _ := readRecord(name); rec.header.Boot == s.boot {
 			s.reaper.kill(s.ctx, tree{mark: rec.header.Mark})
+			s.removeCgroup(rec.header.Isolation.Cgroup)
 		}
 		_ = os.Remove(name)
 	}

@@ -47,7 +47,9 @@ func (s *supervisor) runInside(ctx context.Context, id string, argv []string, co
 	}
 	m := t.handle.Mark.Script(t.scripts.Add(1))
 	child, err := t.startInside(argv, m, conn)
-	if err != nil {
+	if err != nil && t.exited() {
+		return none, errExited // and its namespace and cgroup went with it
+	} else if err != nil {
 		return none, err
 	}
 	defer child.Close()
@@ -71,7 +73,7 @@ func (s *supervisor) runInside(ctx context.Context, id string, argv []string, co
 }
 
 func (t *task) startInside(argv []string, m lineage.Mark, conn *connection) (*proc.Handle, error) {
-	spec, err := t.spec()
+	spec, layout, err := t.spec()
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +82,20 @@ func (t *task) startInside(argv []string, m lineage.Mark, conn *connection) (*pr
 		return nil, err
 	}
 	defer t.s.slot()()
-	p, err := prepare(spec, command, argv, helper)
+	p, err := prepare(spec, command, argv)
 	if err != nil {
+		return nil, err
+	}
+	if p.cgroup = t.handle.Cgroup; layout == nil {
+		command.View = nil // the task has none
+	}
+	// Root without the right to trace enters no namespace, and so makes one like it.
+	if layout != nil && canEnter(t.main) {
+		p.beside, p.layout = t.main, layout
+	} else if err := t.s.arrange(p, spec, command); err != nil {
+		return nil, err
+	}
+	if p.path, err = p.lookPath(spec.Dir, helper); err != nil {
 		return nil, err
 	}
 	p.stdio, p.mark, p.mortal, p.env = conn.stdio, m, conn.attended, mergeEnv(p.env, conn.env)
@@ -91,7 +105,7 @@ func (t *task) startInside(argv []string, m lineage.Mark, conn *connection) (*pr
 		_ = conn.terminal.Chown(int(p.user.Uid), -1)
 	}
 	if command.Confine == nil {
-		return p.confineAndSpawn(t.s, spec, command, launch)
+		return p.confineAndSpawn(t.s, command, launch)
 	}
 
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
@@ -101,7 +115,7 @@ func (t *task) startInside(argv []string, m lineage.Mark, conn *connection) (*pr
 	defer unix.Close(pair[0])
 	p.relay = os.NewFile(uintptr(pair[1]), "relay")
 	defer p.relay.Close()
-	script, err := p.confineAndSpawn(t.s, spec, command, launch)
+	script, err := p.confineAndSpawn(t.s, command, launch)
 	if err == nil && p.sandbox.RelaySignals {
 		t.startRelay(pair[0], m)
 	}
@@ -109,11 +123,11 @@ func (t *task) startInside(argv []string, m lineage.Mark, conn *connection) (*pr
 }
 
 // spec reads back what the task was started with.
-func (t *task) spec() (driver.Task, error) {
+func (t *task) spec() (driver.Task, *Layout, error) {
 	rec, err := readRecord(t.s.recordPath(t.id))
 	if err != nil {
 		// The task is there, so this must not pass for ErrGone.
-		return driver.Task{}, fatalf("no script can run until the task is restarted, for want of its record: %s", err.Error())
+		return driver.Task{}, nil, fatalf("no script can run until the task is restarted, for want of its record: %s", err.Error())
 	}
 	t.mu.Lock()
 	key := t.handle.Key
@@ -128,13 +142,13 @@ func (t *task) spec() (driver.Task, error) {
 	case err == nil:
 		spec.Config = config
 	case rec.header.SealedConfig != nil:
-		return driver.Task{}, fatalf("no script can run until the task is restarted: the store that it was started from is lost")
+		return driver.Task{}, nil, fatalf("no script can run until the task is restarted: the store that it was started from is lost")
 	default:
 		// The handle was lost. This is second best, as a process can overwrite it.
 		if environ, err = os.ReadFile(fmt.Sprintf("/proc/%d/environ", t.main.PID)); t.exited() {
-			return driver.Task{}, errExited
+			return driver.Task{}, nil, errExited
 		} else if err != nil {
-			return driver.Task{}, fmt.Errorf("read the task's environment: %w", err)
+			return driver.Task{}, nil, fmt.Errorf("read the task's environment: %w", err)
 		}
 	}
 	for entry := range strings.SplitSeq(string(environ), "\x00") {
@@ -142,5 +156,5 @@ func (t *task) spec() (driver.Task, error) {
 			spec.Env = append(spec.Env, entry)
 		}
 	}
-	return spec, nil
+	return spec, rec.header.Isolation.Layout.load(), nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reconcile/reconcile/plugins/internal/cgroup"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 	"github.com/reconcile/reconcile/plugins/lineage"
 )
@@ -28,7 +29,15 @@ type program struct {
 	userName  string
 	mark      lineage.Mark
 	sandbox   *Sandbox
-	binds     *bindMounts
+	cgroup    cgroup.Group
+
+	// A process makes mounts, or enters the namespace of beside, or neither.
+	mounts mountTable
+	beside *proc.Handle
+	layout *Layout // nil without a view
+
+	// trial has the process exit where it would exec.
+	trial bool
 
 	// record, if set, gets the process's /proc/self/stat before it may exec.
 	record *os.File
@@ -135,8 +144,27 @@ func (p *program) plan(pins *runtime.Pinner, pool *fdPool, set *fdSet) (*child, 
 	}
 	// Against descriptors that the driver itself inherited. Before Linux 5.11 this fails.
 	c.add(optional, unix.SYS_CLOSE_RANGE, 3, 1<<32-1, unix.CLOSE_RANGE_CLOEXEC)
-	if p.binds != nil {
-		p.binds.plan(c, pins, set, p.userName)
+	for _, dir := range p.cgroup {
+		c.write(pins, "enter the cgroup "+dir, dir+"/cgroup.procs", "0")
+	}
+	if len(p.mounts) > 0 {
+		p.mounts.plan(c, pins)
+	}
+	if p.beside != nil {
+		if err := p.beside.Control(func(fd int) error {
+			c.add("enter the task's mount namespace", unix.SYS_SETNS, set.carry(uintptr(fd)), namespaces())
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	if p.trial {
+		c.add(optional, unix.SYS_EXIT_GROUP)
+	}
+	var ruleset uintptr
+	if s := p.sandbox; s != nil && s.Ruleset != nil {
+		ruleset = set.carry(s.Ruleset.Fd())
+		planRules(c, pins, ruleset, s.Inside)
 	}
 	if u := p.user; u != nil {
 		groups := append([]uint32{u.Gid}, u.Groups...)
@@ -151,7 +179,7 @@ func (p *program) plan(pins *runtime.Pinner, pool *fdPool, set *fdSet) (*child, 
 			pin(pins, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), pin(pins, new([2]unix.CapUserData)))
 		c.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 		if s.Ruleset != nil {
-			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, set.carry(s.Ruleset.Fd()))
+			c.add("apply the Landlock rules", unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset)
 		}
 		if s.RelaySignals && p.relay != nil {
 			planRelay(c, pins, set.carry(p.relay.Fd()))
@@ -179,10 +207,26 @@ func pin[T any](pins *runtime.Pinner, p *T) uintptr {
 // pinString is [pin] for a C string.
 func pinString(pins *runtime.Pinner, s string) uintptr { return pin(pins, &[]byte(s + "\x00")[0]) }
 
-func (c *child) add(what string, trap uintptr, args ...uintptr) {
+// add returns the new step, which is good until the next is added.
+func (c *child) add(what string, trap uintptr, args ...uintptr) *step {
 	s := step{what: what, trap: trap}
 	copy(s.args[:], args)
 	c.steps = append(c.steps, s)
+	return &c.steps[len(c.steps)-1]
+}
+
+// addOn adds a step whose first argument is the result of an earlier one.
+func (c *child) addOn(first *int32, what string, trap uintptr, rest ...uintptr) {
+	s := c.add(what, trap)
+	s.first = first
+	copy(s.args[1:], rest)
+}
+
+// write adds the steps that write to a file of the kernel's, at an absolute path.
+func (c *child) write(pins *runtime.Pinner, what, path, text string) {
+	fd := new(int32)
+	c.add(what, unix.SYS_OPENAT, 0, pinString(pins, path), unix.O_WRONLY|unix.O_CLOEXEC).result = fd
+	c.addOn(fd, what, unix.SYS_WRITE, pinString(pins, text), uintptr(len(text)))
 }
 
 // The steps that are treated apart.
@@ -231,10 +275,10 @@ func (p *program) explain(c *child, f failure) error {
 	return fatalf("%w", err)
 }
 
-// closedHint names the folder that is in the way. With bind mounts, what that
-// folder holds seems not to exist.
+// closedHint names the folder that is in the way. Where it is covered, what
+// it holds seems not to exist.
 func (p *program) closedHint(path string, errno syscall.Errno) string {
-	if errno == unix.EACCES || errno == unix.ENOENT && p.binds != nil {
+	if errno == unix.EACCES || errno == unix.ENOENT && (len(p.mounts) > 0 || p.beside != nil) {
 		if closed := p.obstacle(path); closed != "" {
 			return fmt.Sprintf(" (the folder %s is closed to user %q)", closed, p.userName)
 		}

@@ -21,24 +21,28 @@ func (s *supervisor) start(spec driver.Task) (_ *task, err error) {
 		return nil, err
 	}
 	defer s.slot()()
-	p, err := prepare(spec, command, append([]string{command.Path}, command.Args...), mainProcess)
+	p, err := s.prepareAlone(spec, command, append([]string{command.Path}, command.Args...), mainProcess)
 	if err != nil {
 		return nil, err
 	}
 
+	limits := s.planLimits(spec)
+	p.cgroup = limits.Group()
+
 	t := s.newTask(handle{
 		Format: format, ID: spec.ID, Boot: s.boot, Mark: lineage.NewMark(), Key: s.keyFor(spec.ID),
-		StartedAt: time.Now().UTC(), Logs: storeLogs(spec.Logs),
+		StartedAt: time.Now().UTC(), Logs: storeLogs(spec.Logs), Cgroup: p.cgroup,
 	})
-	t.child = true
+	t.child, t.lacksView = true, command.View != nil && p.layout == nil
 	defer func() {
 		if err != nil {
 			t.release()
+			s.removeCgroup(p.cgroup)
 			_ = s.remove(spec.ID) // what stays holds no pid, or a dead one
 		}
 	}()
 
-	header, err := encodeHeader(t.handle, spec)
+	header, err := encodeHeader(t.handle, spec, storeIsolation(spec, p))
 	if err != nil {
 		return nil, err
 	}
@@ -48,6 +52,10 @@ func (s *supervisor) start(spec driver.Task) (_ *task, err error) {
 	}
 	defer p.record.Close()
 	if _, err := p.record.Write(header); err != nil {
+		return nil, err
+	}
+
+	if err := limits.Create(); err != nil {
 		return nil, err
 	}
 
@@ -61,7 +69,7 @@ func (s *supervisor) start(spec driver.Task) (_ *task, err error) {
 		copy(p.stdio[1:], output)
 	}
 	p.mark = t.handle.Mark
-	main, err := p.confineAndSpawn(s, spec, command, Launch{Output: output})
+	main, err := p.confineAndSpawn(s, command, Launch{Output: output})
 	if err != nil {
 		return nil, err
 	}
@@ -97,6 +105,9 @@ func (s *supervisor) adopt(id string, rawHandle []byte) (*task, error) {
 	defer s.slot()()
 	given, givenErr := decodeHandle(id, rawHandle)
 	rec, recErr := readRecord(s.recordPath(id))
+	if errors.Is(recErr, driver.ErrGone) && rec.header.Boot == s.boot {
+		s.removeCgroup(rec.header.Isolation.Cgroup) // of a start that a crash cut short
+	}
 
 	h := rec.handle(id)
 	switch {
@@ -132,6 +143,7 @@ func (s *supervisor) adopt(id string, rawHandle []byte) (*task, error) {
 			return nil, err
 		}
 		if t.main == nil && errors.Is(recErr, driver.ErrGone) && !t.hasOutput() {
+			s.removeCgroup(h.Cgroup)
 			return nil, recErr
 		}
 	}

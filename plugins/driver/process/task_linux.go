@@ -31,6 +31,8 @@ type task struct {
 	pumps   []*pump
 	scripts atomic.Uint32
 
+	lacksView bool // it was to have one, and the host refused
+
 	// life ends when the main process has.
 	life context.Context
 	end  context.CancelFunc
@@ -92,7 +94,11 @@ func (t *task) finish() {
 	if !t.recorded {
 		t.exit = t.exitStatus()
 		t.exit.Forced = stop != nil && stop.expired.Err() != nil
+		t.exit.OutOfMemory = !t.toldToEnd() && ranOutOfMemory(t.handle.Cgroup, t.exit)
 		t.storeExit()
+		if t.lacksView && !t.toldToEnd() && t.exit.Code > 0 {
+			t.s.noteMissingView()
+		}
 	}
 
 	leftovers := tree{mark: t.handle.Mark}
@@ -115,6 +121,7 @@ func (t *task) finish() {
 	if t.child {
 		t.main.Reap()
 	}
+	t.s.removeCgroup(t.handle.Cgroup)
 
 	free := t.s.slot()
 	for _, p := range t.pumps {
@@ -123,6 +130,12 @@ func (t *task) finish() {
 	t.release()
 	free()
 	close(t.done)
+}
+
+func (t *task) toldToEnd() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.stopping != nil || len(t.killers) > 0
 }
 
 func (t *task) storeExit() {

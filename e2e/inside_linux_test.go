@@ -131,7 +131,7 @@ func TestExampleUnitKeepsTheTasksOnRestartAndStopsThemOnStop(t *testing.T) {
 	must.StrContains(t, unit, "\nAfter=docker.service\n")
 	s := newSite(t)
 	s.write("jobs/job.hcl", oneGroup("", witness("w", "")))
-	command := strings.Fields(strings.NewReplacer("/etc/reconcile/", "", ":4650", ":0").Replace(setting("ExecStart")))[1:]
+	command := strings.Fields(strings.NewReplacer("/etc/reconcile/", "", "/run/", "", ":4650", ":0").Replace(setting("ExecStart")))[1:]
 
 	r := s.start(command...)
 	s.quiesce("j/g.0/w")

@@ -73,6 +73,9 @@ type Config struct {
 	// HostVolumes says where host volumes are, each as NAME=DIR.
 	HostVolumes []string
 
+	// SecretsDir, if set, is a folder on a tmpfs for the tasks' secrets/.
+	SecretsDir string
+
 	// NoLimits leaves the tasks' resources unenforced.
 	NoLimits bool
 

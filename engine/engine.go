@@ -54,6 +54,9 @@ func Run(ctx context.Context, config Config) error {
 	if d.Graph.Host, err = graph.NewHost(c.Advertise, c.HostVolumes, c.NoLimits); err != nil {
 		return err
 	}
+	if err := d.KeepSecretsIn(c.SecretsDir); err != nil {
+		return err
+	}
 	if c.Watch {
 		d.Watch = slices.Concat(c.Paths, c.Options.VarFiles)
 	}

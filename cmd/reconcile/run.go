@@ -31,6 +31,7 @@ func runCommand() *cli.Command {
 			allowWriteFlag(),
 			advertiseFlag(),
 			&cli.StringSliceFlag{Name: "host-volume", Usage: "keep the host volume NAME in DIR, as `NAME=DIR` (default: volumes/NAME in the data directory)"},
+			&cli.StringFlag{Name: "secrets-dir", TakesFile: true, Usage: "keep each task's secrets/ below `DIR`, on a tmpfs, and not in the data directory"},
 			&cli.BoolFlag{Name: "no-limits", Usage: "do not enforce the tasks' resources"},
 			&cli.BoolFlag{Name: "keep-tasks", Usage: "on SIGINT or SIGTERM leave the tasks running, for the next run to restore"},
 			&cli.BoolFlag{Name: "once", Usage: "bring external tasks up to date and exit: 0 if all is fresh, else 1"},
@@ -75,7 +76,7 @@ func run(ctx context.Context, c *cli.Command) error {
 	console := newConsole(level, c.Bool("log-json"), leaving.Done())
 	config := engine.Config{
 		Input: in, Location: location(c), AllowRead: c.StringSlice("allow-read"), AllowWrite: c.StringSlice("allow-write"),
-		HostVolumes: c.StringSlice("host-volume"), NoLimits: c.Bool("no-limits"),
+		HostVolumes: c.StringSlice("host-volume"), NoLimits: c.Bool("no-limits"), SecretsDir: c.String("secrets-dir"),
 		Listen: c.String("listen"), Issuer: c.String("issuer"),
 		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
 		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), Once: c.Bool("once"), NotifySystemd: true,

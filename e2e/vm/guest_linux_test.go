@@ -59,7 +59,7 @@ func newGuest(t *testing.T) *guest {
 	t.Cleanup(func() {
 		if !t.Failed() {
 			_, err := g.try(`systemctl stop reconcile nginx
-				rm -rf /var/lib/reconcile /etc/reconcile /etc/nginx/tls /etc/systemd/system/{,*.wants/}reconcile*`)
+				rm -rf /var/lib/reconcile /run/reconcile /etc/reconcile /etc/nginx/tls /etc/systemd/system/{,*.wants/}reconcile*`)
 			if err == nil {
 				return
 			}
@@ -75,9 +75,11 @@ func newGuest(t *testing.T) *guest {
 
 func (g *guest) installUnit() {
 	g.t.Helper()
-	unit, err := os.ReadFile("../../examples/systemd/reconcile.service")
-	must.NoError(g.t, err)
-	g.write(unitFile, string(unit))
+	for _, name := range []string{"reconcile.service", "reconcile-tasks.service"} {
+		unit, err := os.ReadFile("../../examples/systemd/" + name)
+		must.NoError(g.t, err)
+		g.write(filepath.Join(filepath.Dir(unitFile), name), string(unit))
+	}
 }
 
 // overrideUnit adds settings to the unit's Service section, before [guest.start].

@@ -36,6 +36,7 @@ type appliedRecord struct {
 type savedDriver struct {
 	Container   bool   `json:"container,omitempty"`
 	Confined    bool   `json:"confined,omitempty"`
+	SecretsDir  bool   `json:"secrets_dir,omitempty"`
 	DefaultUser string `json:"default_user,omitempty"`
 	Options     string `json:"options,omitempty"` // their type, as cty encodes it
 }
@@ -80,7 +81,7 @@ func (f *jobFiles) update(jobs Jobs, inScope func(job string) bool) (writes []st
 		if info.Schema.Type != cty.NilType {
 			options, _ = info.Schema.Type.MarshalJSON() // only a capsule type fails
 		}
-		f.next.Drivers[name] = savedDriver{info.Capabilities.Container, info.Confined, info.DefaultUser, string(options)}
+		f.next.Drivers[name] = savedDriver{info.Capabilities.Container, info.Confined, info.Capabilities.SecretsDir, info.DefaultUser, string(options)}
 	}
 	for job, number := range f.last.Files {
 		if !inScope(job) {
@@ -136,6 +137,7 @@ func (f *jobFiles) job(number int, name string) (*jobspec.Job, error) {
 func (f *jobFiles) driver(name string) (info DriverInfo, err error) {
 	saved := f.next.Drivers[name]
 	info.Capabilities.Container, info.Confined, info.DefaultUser = saved.Container, saved.Confined, saved.DefaultUser
+	info.Capabilities.SecretsDir = saved.SecretsDir
 	if saved.Options != "" {
 		err = info.Schema.Type.UnmarshalJSON([]byte(saved.Options))
 	}

@@ -175,6 +175,7 @@ func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
 	}
 	def.External = info.Capabilities.External
 	def.CanRestart = info.Lacks(driver.ActionRestart, def.Config) == nil
+	t.Dir.SecretsRoot = c.secretsRoot(spec.Driver, info)
 	c.addVolumes(def)
 	def.Limits = c.limits(t.Address, t.Spec.Resources)
 	if t.Owner, err = owner(t.Spec.User, info); err != nil {
@@ -190,7 +191,9 @@ func (c *compiler) addInputs(def *task.Definition) {
 	if c.folders[instance] == nil {
 		c.folders[instance] = new(taskdir.Group)
 	}
+	secrets := t.Dir.SecretsRoot
 	t.Dir = c.folders[instance].Join(t.Dir.Path, t.Owner, def.Container)
+	t.Dir.SecretsRoot = secrets
 	c.vault.AddTask(t)
 	declared := declare(c.kinds, t.Spec)
 	def.Inputs = make([]resource.Input, len(declared))

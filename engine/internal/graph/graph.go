@@ -39,6 +39,9 @@ type Config struct {
 	Driver       func(name string) task.Driver
 	ProcessFiles task.ProcessFiles
 
+	// SecretsRoot, if set, is where the tasks' secrets/ belong.
+	SecretsRoot string
+
 	Host Host
 	CPUs []int // those that tasks may be tied to
 
@@ -99,6 +102,7 @@ type Graph struct {
 	applied bool
 
 	volumesTold sync.Map // the names of those whose place the operator has been told
+	secretsTold sync.Map // likewise, the drivers that cannot use the SecretsRoot
 
 	// changing is held by Apply, and by a removal while it changes the graph.
 	changing  sync.Mutex

@@ -99,6 +99,17 @@ func (c *compiler) addVolumes(def *task.Definition) {
 	}
 }
 
+// secretsRoot returns where a driver's tasks have their secrets, or "" for the data directory.
+func (c *compiler) secretsRoot(name string, info DriverInfo) string {
+	if can := info.Capabilities; c.config.SecretsRoot == "" || can.SecretsDir || !can.Container && !info.Confined {
+		return c.config.SecretsRoot
+	}
+	if _, told := c.secretsTold.LoadOrStore(name, true); !told {
+		c.env.Log.Warn("a driver cannot use --secrets-dir, so its tasks' secrets stay in the data directory", "driver", name)
+	}
+	return ""
+}
+
 // limits turns the amounts that a task writes into what its driver enforces.
 func (c *compiler) limits(address loop.Address, r jobspec.Resources) (l driver.Limits) {
 	if c.config.Host.NoLimits {

@@ -155,6 +155,11 @@ func (r *removal) forget() error {
 	if last {
 		writes = append(writes, g.leftovers.writes...)
 	}
+	for _, address := range r.tasks() {
+		if err := g.env.Files.DropSecrets(taskdir.Dir{Path: datadir.Task(g.config.DataDir, address)}); err != nil {
+			g.env.Log.Warn("cannot delete the secrets of a task that was removed", "task", address, "error", err)
+		}
+	}
 	if err := g.env.Store.Apply(writes...); err != nil {
 		return err
 	}

@@ -134,6 +134,10 @@ type files struct{ e *engine }
 
 func (f files) Create(d taskdir.Dir, o taskdir.Owner) error { return f.e.w.files.Create(d, o) }
 
+func (files) Secrets(taskdir.Dir) string { return "" }
+
+func (files) DropSecrets(taskdir.Dir) error { return nil }
+
 func (files) MakeVolume(string, taskdir.Owner) error { return nil }
 
 func (f files) Admit(d taskdir.Dir, p taskdir.Process, all []taskdir.Files) error {

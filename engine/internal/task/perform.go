@@ -85,7 +85,7 @@ func (n *node) launch(ctx context.Context, p *loop.Pass, inputs []input, asked *
 	*asked = n.env.Now()
 	by := n.sup.Driver(proc.Driver)
 	p.Blocking(func() {
-		if err = n.admit(ctx, by, request, inputs); err == nil {
+		if err = n.admit(ctx, by, &request, inputs); err == nil {
 			defer n.env.PortGate.Start(ctx)()
 			status, err = n.sup.cache(n.address, proc.ref, true, func() (driver.Status, error) { return by.Start(ctx, request) })
 		}
@@ -100,7 +100,7 @@ func (n *node) launch(ctx context.Context, p *loop.Pass, inputs []input, asked *
 }
 
 // admit gives the task's files to the process that a request will start.
-func (n *node) admit(ctx context.Context, by Driver, request driver.Task, inputs []input) error {
+func (n *node) admit(ctx context.Context, by Driver, request *driver.Task, inputs []input) error {
 	t := n.def.Task
 	next := taskdir.Process{Owner: t.Owner}
 	if resolver, ok := by.(driver.UserResolver); ok && n.def.Container {
@@ -108,7 +108,8 @@ func (n *node) admit(ctx context.Context, by Driver, request driver.Task, inputs
 		if err := t.Prepare(n.env.Files); err != nil {
 			return err
 		}
-		user, err := resolver.ResolveUser(ctx, request)
+		request.SecretsDir = n.env.Files.Secrets(t.Dir)
+		user, err := resolver.ResolveUser(ctx, *request)
 		if err != nil && !errors.Is(err, driver.ErrUnsupported) {
 			return err
 		}
@@ -125,7 +126,14 @@ func (n *node) admit(ctx context.Context, by Driver, request driver.Task, inputs
 	for i, in := range inputs {
 		files[i] = in.current.Value.Files
 	}
-	return n.env.Files.Admit(t.Dir, next, files)
+	dir, err := n.dirFor(ctx, by)
+	if err == nil {
+		err = n.env.Files.Admit(dir, next, files)
+	}
+	if request.SecretsDir = ""; dir.SecretsRoot != "" {
+		request.SecretsDir = n.env.Files.Secrets(dir)
+	}
+	return err
 }
 
 // storeDecision stores the record. Ahead of a restart it tries a write first: the store has
@@ -134,7 +142,7 @@ func (n *node) admit(ctx context.Context, by Driver, request driver.Task, inputs
 func (n *node) storeDecision(restarts bool) error {
 	if restarts {
 		t := n.def.Task
-		_, remove, err := n.env.Files.Stage(t.Dir, t.Secret("secrets/room", make([]byte, 16<<10)))
+		_, remove, err := n.env.Files.Stage(t.Dir, t.Secret("tmp/room", make([]byte, 16<<10)))
 		if err != nil {
 			return fmt.Errorf("not restarted, as it might not start again: %w", err)
 		}

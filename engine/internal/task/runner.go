@@ -31,7 +31,7 @@ func (d *Definition) Run(ctx context.Context, p *loop.Pass, env *resource.Env, c
 	if err != nil {
 		return outcome, err
 	}
-	request.Logs = driver.Logs{}
+	request.Logs, request.SecretsDir = driver.Logs{}, env.Files.Secrets(d.Task.Dir)
 	p.Blocking(func() { outcome.RunResult, err = env.Exec(ctx, d.Task.Spec.Driver, request, c.Command) })
 	if err != nil {
 		err = redact(err, inputs, request.Config, d.Config)

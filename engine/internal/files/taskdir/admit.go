@@ -118,6 +118,9 @@ func (disk) Admit(d Dir, p Process, files []Files) error {
 	if err := create(d, p.Owner, false); err != nil {
 		return err
 	}
+	if err := d.moveSecrets(); err != nil {
+		return failed("move", d.Abs(secretsName), err)
+	}
 	before, next := d.standing(), p.admission(d.member(p.Owner).container)
 	after := standing{admission: next, admitted: true, exists: true, gated: next.Container}
 	// The gate closes before anything behind it opens, and opens after all that has closed.
@@ -186,6 +189,9 @@ func (d Dir) resetFolder(rel string, owner Owner, mode fs.FileMode) error {
 	if err == nil {
 		defer folder.Close()
 		err = withFolder(folder, func(f *os.File) error { return setAccess(f, owner.orEngine(), mode) })
+	}
+	if err == nil && rel == "." && d.holder() != "" {
+		err = os.Chmod(d.holder(), holderMode(mode == gateMode))
 	}
 	return failed("hand over", d.Abs(rel), err)
 }

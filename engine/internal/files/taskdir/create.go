@@ -102,6 +102,10 @@ func (d Dir) createOwn(owner Owner) error {
 	if s.Container {
 		topMode = gateMode // if the task is no container now, Admit opens it
 	}
+	holder, err := d.ensureHolder(s.Container)
+	if err != nil {
+		return err
+	}
 	task, err := makeFolder(group, d.name(), topOwner, topMode)
 	if err != nil {
 		return err
@@ -112,21 +116,37 @@ func (d Dir) createOwn(owner Owner) error {
 	}
 	owner = s.ownerFor(owner)
 	for _, name := range ownFolders {
-		mode := s.modeOf(name)
-		if ensureFolder(task, name, owner, mode) {
-			continue
+		if name != secretsName || holder == "" {
+			err = makeOwn(task, name, owner, s.modeOf(name))
+		} else if err = makeHeld(holder, owner, s.modeOf(name)); err == nil {
+			err = d.linkSecrets(task, holder)
 		}
-		folder, err := makeFolder(task, name, owner, mode)
-		if err != nil {
-			return err
-		}
-		err = claim(folder, name, owner, mode)
-		folder.Close()
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func makeOwn(parent *os.Root, name string, owner Owner, mode fs.FileMode) error {
+	if ensureFolder(parent, name, owner, mode) {
+		return nil
+	}
+	folder, err := makeFolder(parent, name, owner, mode)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return claim(folder, name, owner, mode)
+}
+
+func makeHeld(holder string, owner Owner, mode fs.FileMode) error {
+	root, err := openTop(holder)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return makeOwn(root, secretsName, owner, mode)
 }
 
 // claim hands one of the task's folders to its user. The mode is then the task's
@@ -261,20 +281,29 @@ func makeFolder(root *os.Root, name string, owner Owner, mode fs.FileMode) (*os.
 // makePath opens a task-relative folder, making what is missing for owner.
 func (d Dir) makePath(s standing, rel string, owner Owner) (*os.Root, error) {
 	top, rest := d.split(rel)
+	at, _ := d.Rel(top)
+	shared := top != d.Path
 	root, err := openTop(top)
+	if err == nil && inSecrets(rel) && d.recordedHolder() != "" {
+		if root.Close(); d.secretsAreAstray() {
+			err = fs.ErrNotExist
+		} else {
+			root, err = openTop(d.recordedHolder())
+		}
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = d.check(); err == nil {
 			err = create(d, d.member(owner).owner, true)
 		}
 		if err == nil {
+			top, _ = d.locate(rel)
 			root, err = openTop(top)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	at, _ := d.Rel(top)
-	if self := d.member(owner); self.container && top != d.Path && owner == Engine {
+	if self := d.member(owner); self.container && shared && owner == Engine {
 		owner = self.owner // its files there are the engine's, but it may add its own beside them
 	}
 	return descend(root, rest, func(root *os.Root, name string) (*os.Root, error) {
@@ -282,7 +311,7 @@ func (d Dir) makePath(s standing, rel string, owner Owner) (*os.Root, error) {
 		mode, standard := layout[at]
 		if !standard {
 			mode = folderMode
-		} else if top == d.Path {
+		} else if !shared {
 			mode = s.modeOf(at)
 		}
 		return makeFolder(root, name, owner, mode)

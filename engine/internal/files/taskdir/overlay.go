@@ -29,6 +29,10 @@ func (*overlay) MakeVolume(string, Owner) error { return nil }
 
 func (o *overlay) Admit(d Dir, _ Process, _ []Files) error { return d.check() }
 
+func (o *overlay) Secrets(Dir) string { return "" }
+
+func (o *overlay) DropSecrets(Dir) error { return nil }
+
 func (o *overlay) Put(d Dir, f Files) (bool, error) {
 	if err := f.check(d); err != nil || len(f.List) == 0 {
 		return false, err

@@ -100,7 +100,11 @@ func (w *walker) resolve(abs string) (string, error) {
 		if _, above := below(next, w.scope.Task.Path); w.confined && !own && !above {
 			return stop(ErrOutside)
 		}
-		info, err := os.Lstat(next)
+		onDisk := next
+		if rel, _ := w.scope.Task.Rel(next); inSecrets(rel) {
+			onDisk = filepath.Join(w.scope.Task.locate(rel))
+		}
+		info, err := os.Lstat(onDisk)
 		if err != nil {
 			return stop(err)
 		}
@@ -115,7 +119,7 @@ func (w *walker) resolve(abs string) (string, error) {
 			return stop(syscall.ELOOP)
 		}
 		w.confined = w.confined || own
-		target, err := os.Readlink(next)
+		target, err := os.Readlink(onDisk)
 		if errors.Is(err, syscall.EINVAL) { // no longer a link
 			target = filepath.Base(next)
 		} else if err != nil {
@@ -144,7 +148,7 @@ func (s Scope) read(abs string, task Dir, asUser bool) (_ []byte, err error) {
 	var top, rel string
 	var user *rights
 	if own, ok := s.Task.Rel(abs); ok {
-		top, rel = s.Task.split(own)
+		top, rel = s.Task.locate(own)
 		if asUser {
 			if user, err = task.rightsAt(s.User, own); err != nil {
 				return nil, err

@@ -65,7 +65,7 @@ func descend(root *os.Root, rel string, next func(*os.Root, string) (*os.Root, e
 
 // openFolder opens an existing task-relative folder. It follows no link.
 func (d Dir) openFolder(rel string) (*os.Root, error) {
-	top, rest := d.split(rel)
+	top, rest := d.locate(rel)
 	root, err := openTop(top)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package taskdir
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -65,7 +66,8 @@ func (d Dir) Listen(rel string, owner Owner) (*Socket, error) {
 // open makes the socket where no one else can reach it, and moves it into place when it has its
 // owner and mode. In secrets, the task could put a link in its place between any two steps.
 func (s *Socket) open() error {
-	group, err := openTop(filepath.Dir(s.dir.Path))
+	// A socket can be moved only within its file system.
+	group, err := openTop(cmp.Or(s.dir.holder(), filepath.Dir(s.dir.Path)))
 	if err != nil {
 		return err
 	}

@@ -34,3 +34,8 @@ func startWriteback(file *os.File) {
 
 // isGuest reports whether a user needs leave to use the engine's files.
 func isGuest(user Owner) bool { return user.UID > 0 && user.UID != engineUID }
+
+func isInMemory(dir string) bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(dir, &stat) == nil && (stat.Type == unix.TMPFS_MAGIC || uint32(stat.Type) == unix.RAMFS_MAGIC)
+}

@@ -30,3 +30,5 @@ func permits(*os.File, *rights, fs.FileMode) (bool, error) { return true, nil }
 func listenIn(*os.Root, string) (*net.UnixListener, error) { return nil, writable() }
 
 func move(_, _ *os.Root, _ string) error { return writable() }
+
+func isInMemory(string) bool { return false }

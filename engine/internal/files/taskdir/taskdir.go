@@ -51,6 +51,12 @@ type FS interface {
 	// folder to owner if nobody has had it or used it, and changes nothing otherwise.
 	MakeVolume(path string, owner Owner) error
 
+	// Secrets returns where the task's secrets/ is, or "" if that is in the task directory.
+	Secrets(d Dir) string
+
+	// DropSecrets deletes a secrets/ that is not in the task directory.
+	DropSecrets(d Dir) error
+
 	// Put makes the files match f in bytes, mode and owner, and reports whether
 	// that took a write. Readers see whole files only. It makes missing parents,
 	// and replaces whatever is in the way.
@@ -72,6 +78,9 @@ type FS interface {
 type Dir struct {
 	Path  string // absolute
 	group *Group // nil for a task that is alone, and on the host
+
+	// SecretsRoot, if set, is where secrets/ belongs, from the task's next Admit at the latest.
+	SecretsRoot string
 }
 
 // Alloc returns the folder that the tasks of the group's instance share.

@@ -67,6 +67,15 @@ func (l Listing) Unused(inUse func(loop.Address) bool) (unused []loop.Address) {
 
 // Destroy deletes the folders of an address. It stops at the first that it cannot.
 func (l Listing) Destroy(address loop.Address) error {
+	// What is kept elsewhere goes first, as these folders say where it is.
+	for other := range l {
+		if other != address && !strings.HasPrefix(string(other), string(address)+"/") {
+			continue
+		}
+		if err := taskdir.Disk().DropSecrets(taskdir.Dir{Path: l[other][0]}); err != nil {
+			return err
+		}
+	}
 	for _, path := range l[address] {
 		if err := taskdir.Destroy(path); err != nil {
 			return err

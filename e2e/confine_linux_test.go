@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine/api"
 )
 
@@ -106,6 +108,60 @@ func TestSecretsDirComesAndGoesUnderRunningTasks(t *testing.T) {
 		folders, _ := filepath.Glob(memory + "/*/*")
 		return len(folders) == 1
 	})
+}
+
+func TestAContainerHasItsSecretsFromMemory(t *testing.T) {
+	t.Parallel()
+	podman := servers.StartPodman(t)
+	s := newSite(t)
+	s.env = []string{"DOCKER_HOST=" + podman.Host}
+	memory := s.tmpfs()
+	s.write("job.hcl", oneGroup("", fmt.Sprintf(`task "t" {
+  driver       = "docker"
+  user         = "app"
+  kill_timeout = "0s"
+  config {
+    image        = %q
+    network_mode = "host"
+    command      = "sh"
+    args         = ["-c", "while :; do cat /secrets/a/value /folder/value /file >/local/next; mv /local/next /local/seen; sleep 0.1; done"]
+    volumes      = ["secrets/a:/folder", "secrets/a/value:/file"]
+  }
+  template {
+    data        = "{{ with nomadVar \"app\" }}{{ .value }}{{ end }}"
+    destination = "secrets/a/value"
+    change_mode = "noop"
+    verify { command = "cat" }
+  }
+}`, servers.PodmanImage)))
+	s.do("var", "put", "app", "value=a")
+	r := s.start("run", "--secrets-dir", memory, "job.hcl")
+	for _, value := range []string{"a", "b"} {
+		s.do("var", "put", "app", "value="+value)
+		s.eventually("it reads "+value, func() bool { return s.read(s.taskPath(theTask, "local/seen")) == strings.Repeat(value, 3) })
+	}
+	r.interrupt()
+	left, err := filepath.Glob(memory + "/*/*/*")
+	must.NoError(t, err)
+	must.Len(t, 1, left)
+	must.Eq(t, "b", s.read(left[0]+"/a/value"))
+}
+
+func TestGCDeletesTheSecretsOfAJobThatIsGone(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	memory := s.tmpfs()
+	s.write("job.hcl", oneGroup(`type = "batch"`, shellTask("t", "echo own >secrets/own", "")))
+	s.do("run", "--secrets-dir", memory, "job.hcl")
+	must.Eq(t, "own\n", s.read(s.taskPath(theTask, "secrets/own")))
+	must.NoError(t, os.Remove(s.path(".reconcile/store.db")))
+	s.write("job.hcl", strings.Replace(oneGroup(`type = "batch"`, shellTask("t", "true", "")), `"j"`, `"other"`, 1))
+	s.do("run", "job.hcl")
+
+	s.do("gc")
+	left, err := filepath.Glob(memory + "/*/*")
+	must.NoError(t, err)
+	must.SliceEmpty(t, left)
 }
 
 func TestSecretsWaitForTheReleasesExecDriverToGo(t *testing.T) {

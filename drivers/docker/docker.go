@@ -71,7 +71,8 @@ var dockerDialect = dialect{
 func (l dialect) plugin(info driver.Info) driver.Plugin {
 	info.Version, info.CheckConfig = "1.0.0", l.checkConfig
 	info.Capabilities = driver.Capabilities{
-		Signals: true, Scripts: true, Run: true, Exec: true, Container: true, StopSignal: true, Mounts: true, Limits: true, Network: true,
+		Signals: true, Scripts: true, Run: true, Exec: true, Container: true, StopSignal: true,
+		Mounts: true, Limits: true, Network: true, SecretsDir: true,
 	}
 	info.Sample, _ = json.Marshal(map[string]any{ // strings always encode
 		"image":      cmp.Or(os.Getenv("RECONCILE_DOCKER_SAMPLE_IMAGE"), "busybox"),
@@ -249,7 +250,7 @@ func (d *docker) Forget(ctx context.Context, id string) error {
 		d.leaveNetwork(t.network, linger)
 	}
 	d.unpin(id)
-	if err := os.RemoveAll(d.filesFolder(id)); err != nil {
+	if err := d.removeFiles(id); err != nil {
 		return err
 	}
 	d.pulled.Delete(id)

@@ -14,18 +14,25 @@ import (
 
 const maxFileSize = 1 << 20
 
-// absolute takes a relative path to start at the task directory.
+// absolute takes a relative path to start at the task directory. It leads one in secrets/ to
+// where that really is, as the link in the task directory cannot be trusted.
 func absolute(spec driver.Task, path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(spec.Dir, path)
 	}
-	return filepath.Join(spec.Dir, path)
+	if rel, err := filepath.Rel(filepath.Join(spec.Dir, "secrets"), path); err == nil && filepath.IsLocal(rel) {
+		return filepath.Join(spec.Secrets(), rel)
+	}
+	return filepath.Clean(path)
 }
 
 // taskFolder splits a path that a task of the group can change into the task directory
 // or shared folder that holds it, and the rest. For any other path, top is empty.
 func taskFolder(spec driver.Task, path string) (top, rel string) {
 	tops := []string{spec.Dir, spec.AllocDir}
+	if spec.SecretsDir != "" {
+		tops = append(tops, spec.SecretsDir)
+	}
 	group := filepath.Dir(spec.Dir)
 	if rel, err := filepath.Rel(group, path); err == nil && filepath.IsLocal(rel) && rel != "." && group == filepath.Dir(spec.AllocDir) {
 		name, _, _ := strings.Cut(filepath.ToSlash(rel), "/")
@@ -44,7 +51,7 @@ func taskFolder(spec driver.Task, path string) (top, rel string) {
 // readFile reads a small file, in whose place a task may have left a link or a FIFO.
 func readFile(spec driver.Task, path string) ([]byte, error) {
 	open := os.OpenFile
-	if top, rel := taskFolder(spec, path); top != "" {
+	if top, rel := taskFolder(spec, absolute(spec, path)); top != "" {
 		root, err := os.OpenRoot(top)
 		if err != nil {
 			return nil, err

@@ -40,12 +40,40 @@ type fileSource struct {
 // filesFolder holds the files that the driver keeps for a task's container to mount.
 func (d *docker) filesFolder(id string) string { return filepath.Join(d.dir, id+filesSuffix) }
 
+// secretsLink is the name, in a [docker.filesFolder], of a link to its twin beside the task's
+// secrets. A hard link cannot leave their file system.
+const secretsLink = "secrets"
+
+func (d *docker) removeFiles(id string) error {
+	if twin, err := os.Readlink(filepath.Join(d.filesFolder(id), secretsLink)); err == nil {
+		if err := os.RemoveAll(twin); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(d.filesFolder(id))
+}
+
+// linkFolder returns the folder for the driver's links to the files in top.
+func (d *docker) linkFolder(spec driver.Task, top string) (string, error) {
+	folder := d.filesFolder(spec.ID)
+	if top != spec.SecretsDir {
+		return folder, nil
+	}
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return "", err
+	}
+	twin := filepath.Join(filepath.Dir(top), filepath.Base(folder))
+	if err := os.Symlink(twin, filepath.Join(folder, secretsLink)); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return twin, nil
+}
+
 // linkFiles has a request mount each such file by a hard link of the driver's. A mount keeps
 // showing the old file when a new one is renamed over it, and the link is how the driver then
 // reaches the old one, to give it the new content.
 func (d *docker) linkFiles(spec driver.Task, o *client.ContainerCreateOptions) error {
-	folder := d.filesFolder(spec.ID)
-	if err := os.RemoveAll(folder); err != nil {
+	if err := d.removeFiles(spec.ID); err != nil {
 		return err
 	}
 	var sources []fileSource
@@ -54,9 +82,10 @@ func (d *docker) linkFiles(spec driver.Task, o *client.ContainerCreateOptions) e
 		if info, err := os.Stat(source); top == "" || err != nil || !info.Mode().IsRegular() {
 			return source
 		}
+		folder, folderErr := d.linkFolder(spec, top)
 		at := filepath.Join(folder, strconv.Itoa(len(sources)))
 		realTop, realRel, err := resolveBelow(top, source)
-		if err == nil {
+		if err = errors.Join(folderErr, err); err == nil {
 			_, err = pin(realTop, realRel, at, false, time.Time{})
 		}
 		if err != nil {

@@ -77,7 +77,7 @@ func (d *docker) holdSources(spec driver.Task, options *client.ContainerCreateOp
 // add holds a source if a task could replace it, and returns the path to mount.
 func (h *hold) add(source, target, flags string) (string, error) {
 	top, rel := taskFolder(h.spec, source)
-	if top == "" || (top == h.spec.Dir && !h.live) || rel == "." {
+	if top == "" || ((top == h.spec.Dir || top == h.spec.SecretsDir) && !h.live) || rel == "." {
 		return source, nil
 	}
 	top, rel, err := resolveBelow(top, source)

@@ -81,7 +81,7 @@ func (c *config) addMounts(host *container.HostConfig, spec driver.Task) error {
 	// Files are replaced by rename, which shows only through a mount of their folder.
 	for _, dir := range [][2]string{
 		{filepath.Join(spec.Dir, "local"), "/local"},
-		{filepath.Join(spec.Dir, "secrets"), "/secrets"},
+		{spec.Secrets(), "/secrets"},
 		{spec.AllocDir, "/alloc"},
 	} {
 		if slices.Contains(targets, dir[1]) {
@@ -174,8 +174,8 @@ func makeSource(spec driver.Task, root *os.Root, rel string) error {
 	}
 	uid, gid, mode := -1, driver.AllocGroup, fs.FileMode(0o775)
 	if root.Name() != spec.AllocDir {
-		local, err := root.Lstat("local")
-		if err != nil || !local.IsDir() || root.Name() != spec.Dir {
+		local, err := os.Lstat(filepath.Join(spec.Dir, "local"))
+		if err != nil || !local.IsDir() || root.Name() != spec.Dir && root.Name() != spec.SecretsDir {
 			return nil //nolint:nilerr // there is no folder to take after
 		}
 		uid, gid = ownerOf(local)

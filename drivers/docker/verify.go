@@ -195,6 +195,9 @@ func (c *config) containerFor(spec driver.Task, command driver.Command) (client.
 // adaptMounts fits the job's mounts to a command, and returns where that sees the
 // staged file: if possible, beside or in place of the file as the task reads it.
 func (c *config) adaptMounts(spec driver.Task, staged *driver.Staged) (stagedAt string) {
+	if staged != nil {
+		staged = &driver.Staged{Path: absolute(spec, staged.Path), Replaces: absolute(spec, staged.Replaces)}
+	}
 	var targets []string
 	// adapt returns the source to mount, or "" for none.
 	adapt := func(source, target string) string {
@@ -235,7 +238,7 @@ func (c *config) adaptMounts(spec driver.Task, staged *driver.Staged) (stagedAt 
 		}
 	}
 	for target, source := range map[string]string{
-		"/local": filepath.Join(spec.Dir, "local"), "/secrets": filepath.Join(spec.Dir, "secrets"), "/alloc": spec.AllocDir,
+		"/local": filepath.Join(spec.Dir, "local"), "/secrets": spec.Secrets(), "/alloc": spec.AllocDir,
 	} {
 		if stagedAt == "" && !slices.Contains(targets, target) {
 			stagedAt = seenThrough(source, target, staged)

@@ -18,7 +18,7 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 30s
 
 DEBIAN_PACKAGES := nginx-light haproxy dbus-daemon postgresql etcd-server etcd-client docker-registry \
-	skopeo podman crun busybox-static openssl curl iproute2 iptables fish git chromium fonts-dejavu-core knot
+	skopeo podman crun busybox-static openssl curl iproute2 iptables fish git bzip2 xz-utils zstd chromium fonts-dejavu-core knot
 CONDA_PACKAGES := vault=2.0.1 consul=1.7.3 golangci-lint=2.12.2 buf=1.66.0
 GO_PROGRAMS := github.com/letsencrypt/pebble/v2/cmd/pebble@v2.10.3
 

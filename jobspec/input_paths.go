@@ -55,12 +55,14 @@ func (d *decoder) destination(n *node, name, fallback string) string {
 	return clean
 }
 
+func isTaskFolder(clean string) bool {
+	return slices.Contains([]string{".", "local", "secrets", "tmp", allocDir, allocDir + "/data", allocDir + "/logs", allocDir + "/tmp"}, clean)
+}
+
 func destinationProblem(written, clean string) string {
-	switch clean {
-	case ".", "local", "secrets", "tmp", allocDir, allocDir + "/data", allocDir + "/logs", allocDir + "/tmp":
-		return "is a folder, and a file is needed"
-	}
 	switch {
+	case isTaskFolder(clean):
+		return "is a folder, and a file is needed"
 	case (clean == ".." || strings.HasPrefix(clean, "../")) && !isShared(clean):
 		return "is outside the task's directory and ../alloc"
 	case strings.HasSuffix(written, "/"):

@@ -34,11 +34,7 @@ var (
 var (
 	scheduleSchema = &blockSchema{blocks: []nested{{"cron", cronSchema}}}
 	cronSchema     = &blockSchema{args: "end start timezone"}
-	artifactSchema = &blockSchema{
-		args:   "chown:bool destination insecure:bool mode source",
-		blocks: []nested{{"headers", stringsSchema}, {"options", stringsSchema}},
-	}
-	deviceSchema = &blockSchema{
+	deviceSchema   = &blockSchema{
 		label:  labelRequired,
 		args:   "count:number",
 		blocks: []nested{{"affinity*", affinitySchema}, {"constraint*", constraintSchema}},

@@ -58,7 +58,6 @@ func TestManualListsEverySettingThatIsNotActedOn(t *testing.T) {
 
 func TestWhatOnlyNomadCanDoBlocksRun(t *testing.T) {
 	runChecks(t, []check{
-		{"artifact", inTask(`artifact { source = "x" } # here`), "refusal: Not supported: artifact"},
 		{"connect", inGroup(app + block("service", `port = "connect-proxy"`, "connect { # here", "sidecar_service {}", "}")), "refusal: Not supported: service.connect"},
 		{"volume", inGroup(app + `volume "v" { type = "csi" } # here`), "refusal: Not supported: CSI volumes"},
 		{"unknown network mode", inGroup(app + block("network", `mode = "overlay" # here`)), "refusal: network mode overlay"},

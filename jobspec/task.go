@@ -62,7 +62,7 @@ var taskSchema = &blockSchema{
 		{"logs", logsSchema}, {"restart", restartSchema}, {"service*", serviceSchema}, {"resources", resourcesSchema},
 		{"~action*", actionSchema}, {"~affinity*", affinitySchema}, {"~constraint*", constraintSchema}, {"~consul", consulSchema},
 		{"~scaling*", scalingSchema},
-		{"!artifact*", artifactSchema}, {"!csi_plugin", csiPluginSchema}, {"!schedule", scheduleSchema},
+		{"!csi_plugin", csiPluginSchema}, {"!schedule", scheduleSchema},
 		{"volume_mount*", volumeMountSchema},
 	},
 	inputs: allInputs,

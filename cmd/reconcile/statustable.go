@@ -126,6 +126,7 @@ func describeRow(r api.Resource, now time.Time) statusRow {
 		note(cyan, "leaving", "its job no longer has it")
 	}
 	note(cyan, "rotation", r.Step)
+	note(cyan, "progress", r.Progress)
 	for _, text := range r.Notes {
 		note(cyan, "note", text)
 	}

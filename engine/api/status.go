@@ -55,7 +55,10 @@ type Resource struct {
 	WaitingFor []string `json:"waiting_for,omitempty"`
 	Error      string   `json:"error,omitempty"`
 
-	// Outside says that it is a signer whose keys another server has. Notes are about such a one.
+	// Progress is how far a download has come.
+	Progress string `json:"progress,omitempty"`
+
+	// Outside says that it is a signer whose keys another server has. Notes are about such a one, or a download.
 	Outside bool     `json:"outside,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
 

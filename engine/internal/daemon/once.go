@@ -137,6 +137,9 @@ func (c *convergence) awaits(views []loop.View, now time.Time) (awaits bool) {
 		case nil:
 			open = len(v.Waiting) > 0 && !failing[v.Address.Task()]
 		}
+		if v.Progress.Advancing {
+			c.since = now
+		}
 		soon := !v.NextAt.IsZero() && v.NextAt.Before(now.Add(imminent))
 		awaits = awaits || (v.Kind != "" && v.Err == nil && (open || soon) && now.Sub(c.since) < c.patience)
 	}

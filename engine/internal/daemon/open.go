@@ -9,6 +9,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/files/logs"
 	"github.com/reconcile/reconcile/engine/internal/files/watch"
 	"github.com/reconcile/reconcile/engine/internal/graph"
+	"github.com/reconcile/reconcile/engine/internal/kinds/artifact"
 	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe/workload"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
@@ -53,7 +54,7 @@ func (r *runner) open(jobs []*jobspec.Job) (err error) {
 	c.Graph.DiscardLaunches = func(job string, keep func(string) bool) error { return datadir.DiscardLaunches(c.DataDir, job, keep) }
 	workloads := workload.New()
 	r.onClose(workloads.Close)
-	c.Graph.SPIFFE = workloads
+	c.Graph.SPIFFE, c.Graph.Artifacts = workloads, artifact.ThisHost{}
 	r.graph = graph.New(r.env, c.Graph)
 	r.openMonitors()
 	r.dir.Store.OnMend(r.tellMended)

@@ -68,7 +68,7 @@ func resourceOf(v loop.View, owner *resource.TaskState, now time.Time) api.Resou
 }
 
 func describe(v loop.View, now time.Time) api.Resource {
-	r := api.Resource{Address: string(v.Address), Kind: v.Kind, NextAt: v.NextAt, WaitingFor: v.Waiting}
+	r := api.Resource{Address: string(v.Address), Kind: v.Kind, NextAt: v.NextAt, WaitingFor: v.Waiting, Progress: v.Progress.Text}
 	if v.Err != nil {
 		r.Error = v.Err.Error()
 	}
@@ -112,6 +112,8 @@ func explain(r api.Resource, v loop.View, now time.Time) api.Resource {
 		reason = event.Expired
 	case r.Step != "":
 		reason = event.Rotating
+	case r.Progress != "":
+		reason = event.Downloading
 	case t != nil && t.Leaving:
 		reason = event.LeftJob
 	case t != nil && t.Dismissed:

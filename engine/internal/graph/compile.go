@@ -56,7 +56,7 @@ func (c *compiler) begin() (err error) {
 		return err
 	}
 	c.writers, c.summaries = map[string]loop.Address{}, summary.NewBuilder(c.jobs.Files)
-	c.kinds, c.settings = kinds(c.vault, c.Sockets), map[*jobspec.Task]*summary.Settings{}
+	c.kinds, c.settings = kinds(c.vault, c.Sockets, c.artifacts), map[*jobspec.Task]*summary.Settings{}
 	c.folders, c.defined = map[loop.Address]*taskdir.Group{}, map[loop.Address]*task.Definition{}
 	return nil
 }
@@ -92,6 +92,7 @@ func (c *compiler) compile() (err error) {
 	task.Arrange(c.definitions)
 	c.specs = append(c.sharedNodes(), c.specs...)
 	c.addServices()
+	c.specs = append(c.specs, c.artifacts.Sweeper(c.jobs.List)...)
 	c.connectRemovals()
 	summaries, err := c.summaries.Set.Writes(c.env.Store, c.inScope)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 
 // Declare describes a task's inputs, of every kind. It needs no store, and the task may
 // have errors. Only a [Graph] can build their nodes.
-func Declare(t *jobspec.Task) []*resource.Declaration { return declare(kinds(nil, nil), t) }
+func Declare(t *jobspec.Task) []*resource.Declaration { return declare(kinds(nil, nil, nil), t) }
 
 func declare(kinds []resource.Kind, t *jobspec.Task) (all []*resource.Declaration) {
 	for _, kind := range kinds {
@@ -26,7 +26,7 @@ func declare(kinds []resource.Kind, t *jobspec.Task) (all []*resource.Declaratio
 
 // NamesBlock reports whether a query asks for one of the task's own blocks.
 func NamesBlock(q query.Query) bool {
-	return slices.ContainsFunc(kinds(nil, nil), func(k resource.Kind) bool { return k.Name == string(q.Kind) })
+	return slices.ContainsFunc(kinds(nil, nil, nil), func(k resource.Kind) bool { return k.Name == string(q.Kind) })
 }
 
 // blockSource answers a query that names a block.
@@ -47,8 +47,11 @@ func newInput(env *resource.Env, t *resource.Task, d *resource.Declaration) reso
 		}
 		t.Installs[address] = d.Installs
 	}
+	if d.InTree != nil {
+		t.Tree, t.InTree = address, d.InTree
+	}
 	// What the task never sees is no reason to disturb it.
-	if in.InEnv || len(in.Paths) > 0 {
+	if in.InEnv || len(in.Paths) > 0 || d.InTree != nil {
 		in.Change = d.Change
 	}
 	// Files and outside sources join the graph only when the node asks for them.

@@ -13,7 +13,7 @@ func (g *Graph) Facts(v loop.View) (facts []resource.Fact) {
 	case resource.Public:
 		facts = output.Facts()
 	case *resource.Value:
-		for _, kind := range kinds(g.vault, g.Sockets) {
+		for _, kind := range kinds(g.vault, g.Sockets, g.artifacts) {
 			if kind.Name == v.Kind && kind.Facts != nil {
 				facts = kind.Facts(output)
 			}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/artifact"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
@@ -24,6 +25,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/sources/consul"
 	"github.com/reconcile/reconcile/engine/internal/sources/vault"
+	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/task"
 	"github.com/reconcile/reconcile/engine/internal/task/roll"
@@ -50,6 +52,8 @@ type Config struct {
 	Prober check.Prober
 	Dialer confirm.Dialer
 	SPIFFE spiffe.Network
+
+	Artifacts artifact.Host
 
 	// ReplaceCA, if set, returns what stands in for the client of an outside signer.
 	ReplaceCA func(signer.CA) signer.CA
@@ -96,6 +100,8 @@ type Graph struct {
 	vault  *vault.Vault
 	extra  []loop.Spec
 	active chan struct{}
+
+	artifacts *artifact.Cache
 
 	run     runRecord
 	live    []loop.Address // tasks that were found running, until the first Apply
@@ -149,6 +155,7 @@ func New(env *resource.Env, config Config) *Graph {
 	g.Loop = loop.New(env.Now, g.observe)
 	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Loop: g.Loop}
 	g.Sockets = spiffe.NewSockets(env, config.SPIFFE, g.Loop.Poke)
+	g.artifacts = artifact.NewCache(env, config.Artifacts, datadir.Artifacts(config.DataDir), g.Loop.Poke)
 	g.vault = vault.New(env, config.Vault, vault.Graph{Tasks: g.Tasks.Known, Wake: g.Loop.Poke})
 	return g
 }

@@ -3,6 +3,7 @@ package graph
 import (
 	"slices"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/artifact"
 	"github.com/reconcile/reconcile/engine/internal/kinds/bundle"
 	"github.com/reconcile/reconcile/engine/internal/kinds/certificate"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
@@ -32,8 +33,9 @@ import (
 
 // kinds is every kind of input that a task can have. Where two set the same
 // variable, the later wins.
-func kinds(v *vault.Vault, sockets *spiffe.Sockets) []resource.Kind {
+func kinds(v *vault.Vault, sockets *spiffe.Sockets, cache *artifact.Cache) []resource.Kind {
 	return []resource.Kind{
+		artifact.Kind(cache),
 		identity.Kind,
 		certificate.Kind,
 		bundle.Kind,
@@ -145,7 +147,7 @@ func (g *Graph) addSources() {
 	for _, kind := range vault.Queries {
 		env.Sources[kind] = v.Source
 	}
-	for _, kind := range kinds(v, g.Sockets) {
+	for _, kind := range kinds(v, g.Sockets, g.artifacts) {
 		env.Sources[query.Kind(kind.Name)] = blockSource
 	}
 }

@@ -191,5 +191,5 @@ func (g *Graph) retireInput(address loop.Address, writers map[string]loop.Addres
 		Env: g.env, Address: address, Task: owner, Dir: taskdir.Dir{Path: datadir.Task(g.config.DataDir, owner)}, Writers: writers,
 		Outdates: func(s *resource.TaskState) bool { return def == nil || def.Outdates(s) },
 	}
-	return loop.Spec{Address: address, Kind: address.Parts().Kind, Node: g.vault.Retire(address, g.Sockets.Retire(retired))}
+	return loop.Spec{Address: address, Kind: address.Parts().Kind, Node: g.vault.Retire(address, g.artifacts.Retire(retired, g.Sockets.Retire(retired)))}
 }

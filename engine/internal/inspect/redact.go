@@ -90,7 +90,7 @@ func (r Redactor) Event(e event.Record) event.Record {
 // Resource returns a resource's state without the values.
 func (r Redactor) Resource(x api.Resource) api.Resource {
 	x.Address, x.Error, x.WaitingFor = r.address(x.Address), r.text(x.Error), r.texts(x.WaitingFor)
-	x.Notes = r.texts(x.Notes)
+	x.Notes, x.Progress = r.texts(x.Notes), r.text(x.Progress)
 	return x
 }
 

@@ -257,7 +257,7 @@ func (v View) with(r Result) View {
 	if r.Output != nil || r.Withdraw || r.Gone {
 		v.Output = r.Output
 	}
-	v.Waiting, v.Err, v.Passive = r.Waiting, r.Err, r.Passive
+	v.Waiting, v.Err, v.Passive, v.Progress = r.Waiting, r.Err, r.Passive, r.Progress
 	return v
 }
 
@@ -265,7 +265,7 @@ func (v View) with(r Result) View {
 // moment does a change in flight look like a graph at rest.
 func (l *Loop) finish(e *entry, after View, r Result) {
 	if r.Err != nil && !r.Passive {
-		r.WakeBy(l.now().Add(min(minBackoff<<min(e.failures, 10), maxBackoff)))
+		r.WakeBy(cmp.Or(r.RetryAt, l.now().Add(min(minBackoff<<min(e.failures, 10), maxBackoff))))
 		r.Renewal = false
 		e.failures++
 	} else {

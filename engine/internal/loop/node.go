@@ -63,8 +63,22 @@ type Result struct {
 	WakeAt  time.Time
 	Renewal bool
 
+	// RetryAt, if set, replaces the back-off for Err.
+	RetryAt time.Time
+
+	Progress Progress
+
 	// Gone takes the node out of the graph.
 	Gone bool
+}
+
+// Progress tells of long work, such as a download.
+type Progress struct {
+	// Text is for people. A change in it wakes no reader.
+	Text string
+
+	// Advancing says that the work is getting on, so that waiting for it is no fault.
+	Advancing bool
 }
 
 // WakeBy brings WakeAt forward to t, unless t is zero.
@@ -83,10 +97,12 @@ type View struct {
 	Err     error
 	Passive bool
 	NextAt  time.Time
+
+	Progress Progress
 }
 
 func (v View) sameAs(o View) bool {
-	return v.Output == o.Output && slices.Equal(v.Waiting, o.Waiting) && SameError(v.Err, o.Err)
+	return v.Output == o.Output && slices.Equal(v.Waiting, o.Waiting) && SameError(v.Err, o.Err) && v.Progress.Advancing == o.Progress.Advancing
 }
 
 // SameError reports whether two errors would read the same.

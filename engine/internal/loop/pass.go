@@ -30,6 +30,8 @@ type Input[T any] struct {
 
 	// Defined is false if no node has the address, and Passed until it has run.
 	Defined, Passed bool
+
+	Advancing bool // as in [Progress]
 }
 
 // Read returns a node's output, and makes it an input of this one.
@@ -88,7 +90,7 @@ func read[T any](p *Pass, e *entry, weak bool) Input[T] {
 	value, _ := e.view.Output.(*T)
 	return Input[T]{
 		Address: e.view.Address, Value: value, Waiting: e.view.Waiting, Err: e.view.Err,
-		Defined: e.defined(), Passed: e.passed,
+		Defined: e.defined(), Passed: e.passed, Advancing: e.view.Progress.Advancing,
 	}
 }
 

@@ -59,6 +59,10 @@ type Declaration struct {
 	// InLaunch says that the task's config or env is computed from its Env, as with an EnvName.
 	InLaunch bool
 
+	// InTree is set if it writes a tree of files, whose names only a run can know. It reports
+	// whether a path may be among them. Its [Value] has Originals.
+	InTree func(rel string) bool
+
 	// FileIsAnswer says that its file holds just what a template's query for it returns.
 	FileIsAnswer bool
 

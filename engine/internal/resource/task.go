@@ -40,6 +40,10 @@ type Task struct {
 	// absolute path, for all the tasks of the group's instance.
 	Writers map[string]loop.Address
 
+	// Tree is its input that writes a tree of files, if it has one, and InTree is as that declares.
+	Tree   loop.Address
+	InTree func(rel string) bool
+
 	// EnvWriters does the same for the variables that hold a token.
 	EnvWriters map[string]loop.Address
 

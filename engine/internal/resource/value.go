@@ -82,6 +82,10 @@ type Content struct {
 	Env    map[string]string `json:"env,omitempty"`
 	Answer query.Answer      `json:"answer,omitzero"`
 
+	// Originals has the templates' sources that are in a tree, as they were before the task
+	// could touch them, by task-relative path.
+	Originals map[string][]byte `json:"originals,omitempty"`
+
 	IssuedAt  time.Time `json:"issued_at,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 

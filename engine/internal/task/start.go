@@ -67,7 +67,7 @@ func (d *decision) considerStart() command {
 	behind = append(behind, d.portsTaken()...)
 	if lacking := d.lackingToStart(); len(lacking) > 0 {
 		d.settleSince = time.Time{} // what is downstream of them gets its time once they come
-		return d.awaitInputs(lacking, len(behind) == 0)
+		return d.awaitInputs(lacking, len(behind) == 0 && !slices.ContainsFunc(lacking, func(in input) bool { return in.current.Advancing }))
 	}
 	d.lackingSince = time.Time{}
 	if d.pass.status.Behind = len(behind) > 0; d.pass.status.Behind {
@@ -136,7 +136,7 @@ func (d *decision) awaitInputs(lacking []input, timed bool) command {
 		result.Waiting = append(result.Waiting, string(in.Address))
 	}
 	if !timed {
-		// What it waits for may well be made by the task that goes before it.
+		// What it waits for is on its way, or may well be made by the task that goes before it.
 		d.lackingSince = time.Time{}
 		return d.conclude(result)
 	}

@@ -146,6 +146,9 @@ func (disk) Admit(d Dir, p Process, files []Files) error {
 			return err
 		}
 	}
+	if err := d.refitTree(after); err != nil {
+		return err
+	}
 	if !next.Container {
 		if err := record(); err != nil {
 			return err

@@ -1,6 +1,8 @@
 package outline
 
 import (
+	"errors"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -34,6 +36,9 @@ func (t *Task) meet(need resource.Need) Read {
 func (b *Builder) linkText(block *Block) {
 	t, text := block.Task, block.Text
 	b.load(t, text)
+	if tree := t.Tree(text.Spec.Source); tree != nil && errors.Is(text.Unreadable, fs.ErrNotExist) {
+		text.Generated, text.Unreadable, block.Reads[0].Block = true, nil, tree
+	}
 	block.Reads = slices.Grow(block.Reads, len(text.Calls))
 	for i, call := range text.Calls {
 		r := t.meet(resource.Need{Query: call.Query})

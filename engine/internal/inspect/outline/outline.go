@@ -226,6 +226,16 @@ func (t *Task) Relative(name string) string {
 // Writer returns the block that writes the file which the task knows by a name, or nil.
 func (t *Task) Writer(name string) *Block { return t.Group.writers[t.place(name)] }
 
+// Tree returns the block whose tree of files may have the one that the task knows by a name, or nil.
+func (t *Task) Tree(name string) *Block {
+	for _, b := range t.Blocks {
+		if b.InTree != nil && b.InTree(t.Relative(name)) {
+			return b
+		}
+	}
+	return nil
+}
+
 // Beside returns where a file that the job names is looked for first.
 func (t *Task) Beside(name string) string {
 	if path.IsAbs(name) || filepath.IsAbs(name) {

@@ -65,7 +65,7 @@ func Begin(ctx context.Context, w World, jobs graph.Jobs, prune bool) (*Trial, a
 	env.Files, env.Watch, env.NewKey = taskdir.Overlay(env.Files), func(loop.Address, ...string) {}, cheapKeys()
 	env.Exec, w.Config.Vault.Server, w.Config.Consul, w.Config.Prober = succeed, offline{}, offline{}, offline{}
 	env.Pacing, env.PortIsFree, w.Config.ReplaceCA = noWait{}, func(int) bool { return true }, offlineCA
-	env.Installer, w.Config.Dialer, w.Config.SPIFFE = env.Host.Overlay(), offline{}, offline{}
+	env.Installer, w.Config.Dialer, w.Config.SPIFFE, w.Config.Artifacts = env.Host.Overlay(), offline{}, offline{}, offline{}
 	env.IssuerURL = cmp.Or(env.IssuerURL, graph.LastIssuerURL(env.Store))
 	w.Config.Host = graph.LastHost(env.Store)
 

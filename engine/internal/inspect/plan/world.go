@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
@@ -50,6 +51,12 @@ func (offline) Runs(int) bool                       { return false }
 func (offline) Fetch(context.Context, spiffe.BundleEndpoint) ([]byte, error) {
 	return nil, resource.ErrNotAsked
 }
+
+func (offline) Download(context.Context, *loop.Pass, func(context.Context, func())) error {
+	return resource.ErrNotAsked
+}
+func (offline) Place(context.Context, taskdir.Dir, taskdir.Tree) error { return nil }
+func (offline) RemoveAll(string) error                                 { return nil }
 
 // succeed is the [resource.Exec] of a plan. It runs nothing.
 func succeed(context.Context, string, driver.Task, driver.Command) (driver.RunResult, error) {

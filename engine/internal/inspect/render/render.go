@@ -135,6 +135,9 @@ func (r *Renderer) parsed(b *outline.Block) (*dialect.Template, error) {
 		return text.Template, nil
 	}
 	q := query.Query{Kind: query.File, Path: spec.Source}
+	if from := b.Reads[0].Block; from != nil && from.InTree != nil && !r.Values.hasFile(b.Task, spec.Source) {
+		return nil, lacking([]query.Query{q})
+	}
 	a, given, err := r.file(b.Task, spec.Source)
 	if err != nil {
 		return nil, err
@@ -146,6 +149,12 @@ func (r *Renderer) parsed(b *outline.Block) (*dialect.Template, error) {
 		return nil, problems[0]
 	}
 	return parsed, nil
+}
+
+func (v *Values) hasFile(t *outline.Task, name string) bool {
+	_, asTyped := v.File[name]
+	_, relative := v.File[t.Relative(name)]
+	return asTyped || relative
 }
 
 func lacking(waiting []query.Query) error {

@@ -44,10 +44,12 @@ func (c *checker) template(b *outline.Block) {
 	c.unsetNames(b)
 	c.constantEnv(b)
 	c.exposure(b)
-	if !text.Spec.ChangeStated && !text.Spec.Once && len(b.Reads) > 0 {
+	// A change to an artifact restarts the task in any case.
+	changing := slices.IndexFunc(b.Reads, func(r outline.Read) bool { return r.Block == nil || r.Block.InTree == nil })
+	if !text.Spec.ChangeStated && !text.Spec.Once && changing >= 0 {
 		c.warnf(b.Range, ruleTemplateHasNoChangeMode,
 			"It reads %s, so it can change while the task runs. Nomad would then restart the task, but here it is left alone. "+
-				"Write change_mode = \"restart\" for Nomad's behaviour, or \"noop\" to keep this one.", describe(b.Reads[0]))
+				"Write change_mode = \"restart\" for Nomad's behaviour, or \"noop\" to keep this one.", describe(b.Reads[changing]))
 	}
 }
 

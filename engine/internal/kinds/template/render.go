@@ -30,6 +30,9 @@ type draft struct {
 	fromTask bool // a task can write the text
 	rendered bool // the text is the output of another block, and may hold its secrets
 
+	// unknown is the source of the text, if a dry run cannot ask that.
+	unknown string
+
 	// stillHolds is set if the stored output is of this text, in an earlier edition.
 	stillHolds func(matters func(query.Query) bool) (same bool, waiting []string)
 }
@@ -46,6 +49,9 @@ func (n *node) draft(p *loop.Pass) (*draft, *loop.Result) {
 			return nil, &loop.Result{Err: fmt.Errorf("its source is not text: %w", err)}
 		}
 		d.text, d.fromTask, d.rendered = string(text), in.Value.Answer.FromTask, len(in.Value.Files.List) > 0
+		if in.Value.Unknown {
+			d.unknown = n.spec.Source
+		}
 	}
 	d.meta = rendering{Text: n.textVersion(d.text), Edition: edition}
 	d.environ, d.meta.Environ = environ(n.Task)
@@ -74,7 +80,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 		return loop.Result{Err: d.explain(problems[0])}
 	}
 	r := n.newReader(p)
-	r.confined = d.fromTask
+	r.confined, r.unknown = d.fromTask, d.unknown
 	current, last := n.Current()
 	in := dialect.Input{
 		Env: d.environ, Read: r.answer, Alias: r.alias, AsEnv: n.spec.Env, AllowMissingKeys: n.spec.AllowMissingKeys, Now: n.Env.Now(), Memo: d.meta.Memo,

@@ -39,6 +39,14 @@ const (
 	UnknownToStore Reason = "unknown_to_store"
 )
 
+// Why a download is not there.
+const (
+	Downloading      Reason = "downloading"
+	ChecksumMismatch Reason = "checksum_mismatch"
+	BadArchive       Reason = "bad_archive"
+	TooLarge         Reason = "too_large"
+)
+
 // Why a task starts, stops or waits.
 const (
 	NotRunning      Reason = "not_running"

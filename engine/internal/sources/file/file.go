@@ -52,11 +52,46 @@ func Named(env *resource.Env, p *loop.Pass, t *resource.Task, name string) loop.
 
 // Source is Named for the text of a template, which is held to the folders that
 // templates may read. One that has the name of its destination is beside the job file.
+// An artifact that has the file comes before either place.
 func Source(env *resource.Env, p *loop.Pass, t *resource.Task, name, destination string) loop.Input[resource.Value] {
+	if in, found := fromTree(p, t, name, destination); found {
+		return in
+	}
 	if name == destination {
 		return read(env, p, t, request{abs: filepath.Join(t.Job.Dir, name)})
 	}
 	return search(env, p, t, name, false)
+}
+
+// InTree returns the task-relative path of a template's source, and whether the task's tree may supply it.
+func InTree(t *resource.Task, name, destination string) (string, bool) {
+	if t.InTree == nil {
+		return "", false
+	}
+	rel, inside := t.Dir.Rel(locate(t, name))
+	return rel, inside && t.InTree(rel) && (rel == destination || Writer(t, name) == "")
+}
+
+// fromTree never reads the task's copy of the file, which the task may have changed.
+func fromTree(p *loop.Pass, t *resource.Task, name, destination string) (in loop.Input[resource.Value], found bool) {
+	rel, possible := InTree(t, name, destination)
+	if !possible {
+		return in, false
+	}
+	if in = loop.Read[resource.Value](p, t.Tree); in.Value == nil {
+		return in, true
+	}
+	text, found := in.Value.Originals[rel]
+	switch {
+	case !found && (in.Value.Outdated || in.Value.Upcoming != nil):
+		in.Value = nil // it may be among the files to come
+	case found || in.Value.Unknown:
+		in.Value = &resource.Value{Version: resource.VersionOf(text), Content: resource.Content{Answer: query.Answer{Text: text}}, Unknown: in.Value.Unknown}
+		in.Err, in.Waiting = nil, nil
+	default:
+		return in, false
+	}
+	return in, true
 }
 
 func search(env *resource.Env, p *loop.Pass, t *resource.Task, name string, anywhere bool) loop.Input[resource.Value] {

@@ -27,6 +27,9 @@ func Logs(dir string, address loop.Address) string {
 // Volume returns the folder of a host volume for which the operator names none.
 func Volume(dir, name string) string { return filepath.Join(dir, "volumes", name) }
 
+// Artifacts returns the folder of what has been downloaded.
+func Artifacts(dir string) string { return filepath.Join(dir, "artifacts") }
+
 // Drivers returns the folder of the drivers' state.
 func Drivers(dir string) string { return filepath.Join(dir, "drivers") }
 

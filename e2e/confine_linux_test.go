@@ -221,6 +221,32 @@ volume_mount {
 	must.DirNotExists(t, "/var/lib/reconcile-e2e")
 }
 
+func TestGCAfterAKillKeepsAVolumeThatAnExecTaskHadInItsFolder(t *testing.T) {
+	t.Parallel()
+	needMounts(t)
+	s := newSite(t)
+	keeper := sleeper("keeper", "")
+	s.write("job.hcl", oneGroup("", `volume "data" { source = "data" }
+`+keeper+confined(shellTask("t", "echo kept >local/data/file; exec sleep 3600", `
+volume_mount {
+  volume      = "data"
+  destination = "local/data"
+}`))))
+	r := s.start("run", "job.hcl")
+	s.eventually("the task has written", func() bool { return s.read(".reconcile/volumes/data/file") == "kept\n" })
+	r.kill()
+	s.killProcess(s.driverPID("exec"))
+
+	s.write("job.hcl", oneGroup("", keeper))
+	s.start("run", "job.hcl")
+	s.eventually("gc has removed its folder", func() bool {
+		s.try("gc")
+		_, err := os.Stat(s.taskPath(theTask, ""))
+		return err != nil
+	})
+	must.Eq(t, "kept\n", s.read(".reconcile/volumes/data/file"))
+}
+
 func TestATaskOverItsMemoryIsKilledUnlessRunSaysThatLimitsAreOff(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -160,8 +160,9 @@ func TestOldLaunchesAreClearedAway(t *testing.T) {
 	}
 	t.Parallel()
 	s := newSite(t)
-	s.write("job.hcl", s.launchedJob(`parameterized { meta_optional = ["fail"] }`, `echo out; mkdir -m 500 local/closed; [ -z "$NOMAD_META_fail" ]`, ""))
-	s.start("run", "job.hcl")
+	s.write("job.hcl", s.launchedJob(`parameterized { meta_optional = ["fail"] }`, `echo out > secrets/own; mkdir -m 500 local/closed; [ -z "$NOMAD_META_fail" ]`, ""))
+	must.NoError(t, os.Mkdir(s.path("memory"), 0o755))
+	s.start("run", "--secrets-dir", "memory", "job.hcl")
 	s.awaitLaunches(0, "")
 	s.refuses("j@dispatch-", "dispatch", "--wait", "j", "--meta", "fail=1")
 	for range 12 {
@@ -179,6 +180,11 @@ func TestOldLaunchesAreClearedAway(t *testing.T) {
 			return slices.EqualFunc(found, want, func(e os.DirEntry, name string) bool { return e.Name() == name })
 		})
 	}
+	s.eventually("no launch has secrets left", func() bool {
+		roots, _ := filepath.Glob(s.path("memory/*"))
+		left, _ := filepath.Glob(s.path("memory/*/*"))
+		return len(roots) == 1 && len(left) == 0
+	})
 	must.Eq(t, "nothing to remove\n", s.do("gc"))
 }
 
@@ -242,6 +248,45 @@ func TestVaultLeaseOfALaunchIsItsOwnAndIsRevokedAtItsEnd(t *testing.T) {
 	v.write("release", "")
 	v.awaitLaunches(2, api.Completed)
 	v.eventually("the leases are revoked", func() bool { return len(v.leases()) == 0 })
+}
+
+func TestLaunchesShareWhatAnOutsideSignerIssued(t *testing.T) {
+	t.Parallel()
+	v := newPKISite(t, nil)
+	v.newRoot("pki", "one", "8760h")
+	v.useEngineToken()
+	v.write("job.hcl", v.launchedJob("parameterized {}\n"+corpSigner, "test -s secrets/c/tls.crt", corpCertificate()))
+	v.start("run", "job.hcl")
+	v.awaitLaunches(0, "")
+	for range 3 {
+		v.do("dispatch", "--wait", "j")
+		v.eventually("its certificate is gone", func() bool { return len(v.status()) == 2 })
+	}
+	must.Eq(t, 1, v.proxy.count(vaultSign))
+}
+
+func TestDeniedLaunchFailsAloneAndTheNextOneRuns(t *testing.T) {
+	t.Parallel()
+	v := newVaultSite(t, vaultFields{"bound_claims": vaultFields{"nomad_job_id": "another"}})
+	v.write("job.hcl", v.launchedJob("parameterized {}", "true", vaultBlock))
+	r := v.run()
+	v.awaitLaunches(0, "")
+	v.refuses("g.0/t: vault: ", "dispatch", "--wait", "j")
+	v.setRole(vaultFields{"bound_claims": vaultFields{"nomad_job_id": "j"}})
+	v.do("dispatch", "--wait", "j")
+	must.Eq(t, 0, r.interrupt())
+}
+
+func TestLaunchesThatInstallAFileDoNotOverlap(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	install := fmt.Sprintf("template {\ndata = \"x\"\ndestination = \"local/x\"\ninstall { path = %q }\n}", s.path("etc/x"))
+	s.write("etc/other", "")
+	s.write("job.hcl", s.launchedJob("parameterized {}", untilReleased, install))
+	s.start("run", "--allow-write", "etc", "job.hcl")
+	s.awaitLaunches(0, "")
+	s.do("dispatch", "j")
+	s.refuses("installs a file on the host", "dispatch", "j")
 }
 
 func TestPlanListsTheComingLaunches(t *testing.T) {

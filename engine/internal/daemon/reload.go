@@ -26,16 +26,25 @@ func (r *runner) load(ctx context.Context) (*inspect.Loaded, error) {
 	files, err := r.config.Load(ctx)
 	loaded(files)
 	if err == nil {
-		r.redactor.Store(new(r.redactor.Load().With(files.Set.Jobs)))
+		r.redact(files.Set.Jobs)
 	}
 	return files, err
+}
+
+// redact has the sensitive values of jobs hidden from now on. A launch may call it during a reload.
+func (r *runner) redact(jobs []*jobspec.Job) {
+	for {
+		if old := r.redactor.Load(); r.redactor.CompareAndSwap(old, new(old.With(jobs))) {
+			return
+		}
+	}
 }
 
 // jobsOf returns the jobs to apply. A sensitive value that is made from a UUID is
 // known only now.
 func (r *runner) jobsOf(files *inspect.Loaded) (graph.Jobs, error) {
 	jobs, err := files.Jobs(r.config.Location, r.env.Store)
-	r.redactor.Store(new(r.redactor.Load().With(jobs.List)))
+	r.redact(jobs.List)
 	return jobs, err
 }
 

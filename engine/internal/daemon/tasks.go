@@ -15,7 +15,7 @@ import (
 // output before they can write any.
 func (r *runner) adopt(tasks []*task.Definition) {
 	// The job of one that is leaving may be known only from the store.
-	r.redactor.Store(new(r.redactor.Load().With(inspect.LeavingJobs(tasks))))
+	r.redact(inspect.LeavingJobs(tasks))
 	r.tasksMu.Lock()
 	for _, def := range tasks {
 		r.tasks[def.Task.Address] = def

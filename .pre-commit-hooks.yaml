@@ -3,7 +3,7 @@
   description: Check job files, their templates and their driver options, offline.
   entry: reconcile validate --only-jobs
   language: golang
-  files: '(?i)\.(hcl|nomad|job)$'
+  files: '(?i)\.(hcl|nomad|job|nomad\.json|hcl\.json)$'
   # One call sees all of the files, as jobs share their signers.
   require_serial: true
 
@@ -12,4 +12,4 @@
   description: Lay job files out in HCL's canonical way.
   entry: reconcile fmt --only-jobs
   language: golang
-  files: '(?i)\.(hcl|nomad|job)$'
+  files: '(?i)\.(hcl|nomad|job|nomad\.json|hcl\.json)$'

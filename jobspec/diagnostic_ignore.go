@@ -35,7 +35,7 @@ func (f *file) ignores(rule string, at hcl.Range) bool {
 // line, or for a comment on a line of its own, on the next line that is not a comment.
 func (l *loader) readIgnores(body *hclsyntax.Body) {
 	f := l.file
-	if !bytes.Contains(f.src, []byte(IgnoreDirective)) {
+	if f.isJSON || !bytes.Contains(f.src, []byte(IgnoreDirective)) {
 		return
 	}
 	ends := map[int]int{}

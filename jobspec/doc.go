@@ -27,6 +27,7 @@
 // # From text to a task
 //
 //	load*        [Load] finds the files, parses them, and makes a tree of nodes
+//	json*        the JSON syntax, read into the tree that the native one gives
 //	schema*      what a block may hold, and the types of arguments
 //	eval*        expressions, and their functions
 //	limits*      bounds on the size of a file and on the work that it can cause

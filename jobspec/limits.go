@@ -40,16 +40,23 @@ func checkShape(src []byte, name string, r *report) bool {
 		return false
 	}
 	tokens, _ := hclsyntax.LexConfig(src, name, hcl.InitialPos) // the parser repeats these diagnostics
-	n := nesting{levels: []level{{lines: true}}}
+	return checkTokens(tokens, level{lines: true}, r, func(at hcl.Range) hcl.Range { return at })
+}
+
+const hugeNumberDetail = "A number may have at most 300 digits, and an exponent of at most two."
+
+// checkTokens is checkShape for the tokens of a file or of a string. inFile gives their ranges.
+func checkTokens(tokens hclsyntax.Tokens, outermost level, r *report, inFile func(hcl.Range) hcl.Range) bool {
+	n := nesting{levels: []level{outermost}}
 	for i, t := range tokens {
 		n.step(t.Type, tokens[i+1:])
 		switch {
 		case n.depth > maxDepth:
-			r.errorf(t.Range, ruleNestedTooDeeply, "Blocks, brackets and chained operators may nest at most %d deep.", maxDepth)
+			r.errorf(inFile(t.Range), ruleNestedTooDeeply, "Blocks, brackets and chained operators may nest at most %d deep.", maxDepth)
 		case n.levels[len(n.levels)-1].pieces > maxStringPieces:
-			r.errorf(t.Range, ruleStringTooLong, "A string may have at most %d lines and interpolations. Put the text in a file of its own.", maxStringPieces)
+			r.errorf(inFile(t.Range), ruleStringTooLong, "A string may have at most %d lines and interpolations. Put the text in a file of its own.", maxStringPieces)
 		case t.Type == hclsyntax.TokenNumberLit && hugeNumber(string(t.Bytes)):
-			r.errorf(t.Range, ruleNumberOutOfRange, "A number may have at most 300 digits, and an exponent of at most two.")
+			r.errorf(inFile(t.Range), ruleNumberOutOfRange, hugeNumberDetail)
 		default:
 			continue
 		}

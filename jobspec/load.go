@@ -27,7 +27,7 @@ type Options struct {
 	// Stdin is read for the path "-".
 	Stdin io.Reader
 
-	// OnlyJobs skips, with a note, each .hcl file that holds no job, even if it does not
+	// OnlyJobs skips, with a note, each .hcl or .json file that holds no job, even if it does not
 	// parse. It is then no error to be left with no job at all.
 	OnlyJobs bool
 
@@ -133,6 +133,7 @@ func (s *Set) Screen(diags Diagnostics) Diagnostics {
 type file struct {
 	name        string
 	src         []byte
+	isJSON      bool
 	disk        *disk
 	context     *hcl.EvalContext
 	definitions map[string]*definition
@@ -145,7 +146,13 @@ type file struct {
 }
 
 // asTyped returns an expression as it would be written inside a string.
-func (f *file) asTyped(at hcl.Range) string { return "${" + string(at.SliceBytes(f.src)) + "}" }
+func (f *file) asTyped(at hcl.Range) string {
+	text := string(at.SliceBytes(f.src))
+	if f.isJSON {
+		text = unescapeJSON(text)
+	}
+	return "${" + text + "}"
+}
 
 // loader loads one file.
 type loader struct {
@@ -231,7 +238,9 @@ func (l *loader) read(saved savedFile) (body *hclsyntax.Body) {
 	}
 	src, ok := cleanText(saved.src, saved.name, l.report)
 	l.file.name, l.file.src, l.checked = saved.name, src, true
-	if ok {
+	if l.file.isJSON = isJSON(src); ok && l.file.isJSON {
+		body = l.parseJSON()
+	} else if ok {
 		body = parse(src, saved.name, l.report)
 	}
 	if body == nil || l.errors > 0 {

@@ -17,7 +17,7 @@ var (
 	ruleCannotReadFile           = NewRule("cannot-read-file", "Cannot read file")
 	ruleInvalidCharacterEncoding = NewRule("invalid-character-encoding", "Invalid character encoding")
 	ruleInvalidHeredoc           = NewRule("invalid-heredoc", "Invalid heredoc")
-	ruleJSONJobsAreNotSupported  = NewRule("json-jobs-are-not-supported", "JSON jobs are not supported")
+	ruleJSONJobsAreNotSupported  = NewRule("json-jobs-are-not-supported", "JSON for Nomad's API is not supported")
 	ruleNotATextFile             = NewRule("not-a-text-file", "Not a text file")
 )
 
@@ -62,8 +62,6 @@ func rangeAt(name string, src []byte, offset int) hcl.Range {
 	return hcl.Range{Filename: name, Start: start, End: hcl.Pos{Line: start.Line, Column: start.Column + 1, Byte: offset + size}}
 }
 
-func isJSON(src []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(src), []byte("{")) }
-
 var heredocWithTail = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^.?<<-?\w+[ \t]`) })
 
 // olderSyntax has the way out of the errors that files written for HCL 1 meet, by HCL's summary.
@@ -72,13 +70,18 @@ var olderSyntax = map[string]string{
 	"Missing key/value separator": `Inside a value, what HCL 1 wrote as a block takes "=": name = { ... }.`,
 }
 
+// explainSyntax adds the way out to the errors that people often meet.
+func explainSyntax(d *hcl.Diagnostic) {
+	if strings.Contains(d.Summary, "interpolation") && !strings.Contains(d.Detail, "$${") {
+		d.Detail += ` To pass "${" on to a shell, write "$${".`
+	}
+	if fix := olderSyntax[d.Summary]; fix != "" {
+		d.Detail += " " + fix
+	}
+}
+
 // parse returns nil if the text is too broken to be worth decoding.
 func parse(src []byte, name string, r *report) *hclsyntax.Body {
-	if isJSON(src) {
-		r.errorf(rangeAt(name, src, bytes.IndexByte(src, '{')), ruleJSONJobsAreNotSupported,
-			"The file is JSON, as Nomad's API takes it. Give the job's HCL source instead.")
-		return nil
-	}
 	if !checkShape(src, name, r) {
 		return nil
 	}
@@ -91,12 +94,7 @@ func parse(src []byte, name string, r *report) *hclsyntax.Body {
 		diags = diags[i:]
 	}
 	for _, d := range diags {
-		if strings.Contains(d.Summary, "interpolation") && !strings.Contains(d.Detail, "$${") {
-			d.Detail += ` To pass "${" on to a shell, write "$${".`
-		}
-		if fix := olderSyntax[d.Summary]; fix != "" {
-			d.Detail += " " + fix
-		}
+		explainSyntax(d)
 		if badHeredoc(d) {
 			r.errorf(*d.Subject, ruleInvalidHeredoc, "Nothing may follow the marker on its line, not even a space or a comment.")
 			return nil
@@ -120,6 +118,12 @@ func Format(src []byte, filename string) ([]byte, Diagnostics) {
 		return nil, r.list
 	}
 	src, ok := cleanText(src, filename, &r)
+	if ok && isJSON(src) {
+		if readJobJSON(src, filename, &r) == nil {
+			return nil, r.list
+		}
+		return formatJSON(src), nil
+	}
 	if !ok || parse(src, filename, &r) == nil || r.errors > 0 {
 		return nil, r.list
 	}

@@ -21,7 +21,7 @@ const stdinName = "<stdin>"
 var ruleSubfolderSkipped = NewRule("subfolder-skipped", "Subfolder skipped")
 
 // Expand replaces each folder with the job files directly in it, by name: those
-// that end in .hcl, .nomad or .job and are not hidden. A file that is named
+// that end in .hcl, .nomad or .job, and the .json files that hold a job, unless hidden. A file that is named
 // twice is listed once, and "-" stays as it is. The error names each path that
 // is missing and each folder without a job file; the list holds the rest.
 func Expand(paths []string) ([]string, error) {
@@ -79,16 +79,16 @@ func expandOne(path string) []candidate {
 	}
 	var found []candidate
 	for _, e := range entries {
-		if !hasJobFileName(e.Name()) {
+		name := filepath.Join(path, e.Name())
+		if !hasJobFileName(e.Name()) || hasJSONName(name) && !holdsJSONJob(name) {
 			continue
 		}
-		name := filepath.Join(path, e.Name())
 		if info, err := os.Stat(name); err != nil || info.Mode().IsRegular() {
 			found = append(found, candidate{path: name, inFolder: true, err: cause(err)})
 		}
 	}
 	if found == nil {
-		return []candidate{{path: path, err: errors.New("the folder holds no .hcl, .nomad or .job file")}}
+		return []candidate{{path: path, err: errors.New("the folder holds no .hcl, .nomad or .job file, and no job in a .json file")}}
 	}
 	return found
 }
@@ -144,14 +144,25 @@ func SkippedFolders(paths []string) Diagnostics {
 
 func hasJobFileName(name string) bool {
 	ext := strings.ToLower(filepath.Ext(name))
-	return !strings.HasPrefix(name, ".") && (ext == ".hcl" || ext == ".nomad" || ext == ".job")
+	return !strings.HasPrefix(name, ".") && (ext == ".hcl" || ext == ".nomad" || ext == ".job" || ext == ".json")
+}
+
+func hasJSONName(name string) bool { return strings.EqualFold(filepath.Ext(name), ".json") }
+
+// holdsJSONJob goes by the name alone if the file cannot be read.
+func holdsJSONJob(path string) bool {
+	src, _ := readRegular(path)
+	return isJSONJob(path, src)
 }
 
 var jobHeader = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)(^|\*/)[ \t]*job[ \t]*("|\{|[ \t]\w)`) })
 
-// isForeign reports whether an .hcl file is some other program's: it has no job
+// isForeign reports whether an .hcl or .json file is some other program's: it has no job
 // block, or if it does not parse, no line that would open one.
 func isForeign(name string, saved []byte) bool {
+	if hasJSONName(name) {
+		return !isJSONJob(name, saved)
+	}
 	name = strings.ToLower(filepath.Base(name))
 	if filepath.Ext(name) != ".hcl" || name == "job.hcl" || strings.HasSuffix(name, ".nomad.hcl") {
 		return false
@@ -160,6 +171,9 @@ func isForeign(name string, saved []byte) bool {
 	if !ok {
 		// Loading says what is wrong with the encoding of one that may be a job.
 		return !jobHeader().MatchString(strings.ReplaceAll(string(saved), "\x00", ""))
+	}
+	if isJSON(src) {
+		return !isJSONJob(name, saved)
 	}
 	if !jobHeader().Match(src) {
 		return true
@@ -170,7 +184,7 @@ func isForeign(name string, saved []byte) bool {
 
 func isJob(b *hclsyntax.Block) bool { return b.Type == "job" }
 
-// IsForeign reports whether a path is an .hcl file that holds no job. One that cannot be read may.
+// IsForeign reports whether a path is an .hcl or .json file that holds no job. One that cannot be read may.
 func IsForeign(path string) bool {
 	src, err := readRegular(path)
 	return err == nil && isForeign(path, src)

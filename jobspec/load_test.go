@@ -45,7 +45,7 @@ func TestWhatIsNotAJobGetsOneClearError(t *testing.T) {
 		"\x7fELF\x02\x01\x00\x00\x00": "<stdin>: Not a text file",
 		"j\x00o\x00b\x00":             "UTF-16 without a byte-order mark",
 		"# a\n# caf\xe9\n":            "<stdin>:2:6: Invalid character encoding: The byte 0xE9",
-		"\n {\"Job\": {}}":            "<stdin>:2:2: JSON jobs are not supported",
+		"\n {\"Job\": {}}":            "<stdin>:2:2: JSON for Nomad's API is not supported",
 		"":                            "<stdin>: No job",
 		"image = \"a\"":               "is given with --var-file",
 		strings.Repeat(" ", 8<<20+1):  "larger than the limit of 8 MiB",

@@ -181,6 +181,9 @@ var (
 // of a sensitive variable.
 func withoutDefaults(src []byte) []byte {
 	shown, end := bytes.Clone(src), len(src)
+	if _, rest, found := bytes.Cut(src, []byte(`"default"`)); found && isJSON(src) && bytes.Contains(src, []byte("sensitive")) {
+		blank(shown, hcl.Range{Start: hcl.Pos{Byte: end - len(rest)}, End: hcl.Pos{Byte: end}})
+	}
 	for _, header := range slices.Backward(topLevelBlock().FindAllSubmatchIndex(src, -1)) {
 		block := src[header[0]:end]
 		if at := defaultValue().FindIndex(block); at != nil && string(src[header[2]:header[3]]) == "variable" && bytes.Contains(block, []byte("sensitive")) {
@@ -194,7 +197,7 @@ func withoutDefaults(src []byte) []byte {
 // Excerptable returns the text that the diagnostics of [Format] point into, as far as it
 // may be shown. It is nil for a variable file, whose lines are likely to hold secrets.
 func Excerptable(saved []byte) []byte {
-	if src, _ := cleanText(saved, "", new(report)); topLevelBlock().Match(src) {
+	if src, _ := cleanText(saved, "", new(report)); topLevelBlock().Match(src) || jsonJobShape().Match(src) {
 		return withoutDefaults(src)
 	}
 	return nil

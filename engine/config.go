@@ -93,6 +93,9 @@ type Config struct {
 	// Version is what a status gives for the engine's.
 	Version string
 
+	// ConsulRegister registers the services whose provider is Consul.
+	ConsulRegister bool
+
 	// Prune stops and forgets jobs that the store has and the files do not.
 	Prune bool
 

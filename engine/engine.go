@@ -24,6 +24,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/sources/variable"
 	"github.com/reconcile/reconcile/engine/internal/state"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 // Run runs job files until every task has ended, and returns an error if one
@@ -56,6 +57,9 @@ func Run(ctx context.Context, config Config) error {
 	}
 	if err := d.KeepSecretsIn(c.SecretsDir); err != nil {
 		return err
+	}
+	if c.ConsulRegister {
+		d.Graph.ConsulAgent, c.Options.Ignore = consul.NewAgent(c.Logger), append(slices.Clip(c.Options.Ignore), jobspec.RuleNeedsConsulRegister.ID)
 	}
 	if c.Watch {
 		d.Watch = slices.Concat(c.Paths, c.Options.VarFiles)

@@ -48,6 +48,10 @@ type Check struct {
 	RestartGrace   time.Duration
 	IgnoreWarnings bool // a warning does not count towards RestartLimit
 
+	// Only Consul acts on these.
+	FailuresBeforeWarning int
+	InitialStatus, Notes  string
+
 	Range hcl.Range
 }
 
@@ -57,7 +61,7 @@ func (c Check) UsesTLS() bool { return c.Protocol == "https" || c.GRPCUseTLS }
 var checkSchema = &blockSchema{
 	args: "+type:http|tcp|script|grpc name port task:fixed interval:duration timeout:duration success_before_passing:number failures_before_critical:number " +
 		"protocol:fixed method path body tls_server_name tls_skip_verify:bool grpc_service grpc_use_tls:bool command args:texts " +
-		"~address_mode ~advertise ~expose:bool ~failures_before_warning:number ~initial_status ~notes ~on_update",
+		"failures_before_warning:number initial_status:passing|warning|critical notes ~address_mode ~advertise ~expose:bool ~on_update",
 	public: "name",
 	blocks: []nested{{"check_restart", checkRestartSchema}, {"header*", listsSchema}},
 }
@@ -74,6 +78,9 @@ func (d *decoder) check(g *groupSource, task string, service, n *node, servicePo
 		Timeout:                d.atLeast(n, "timeout", 2*time.Second, time.Millisecond),
 		SuccessBeforePassing:   d.between(n, "success_before_passing", 0, 0, unbounded),
 		FailuresBeforeCritical: d.between(n, "failures_before_critical", 0, 0, unbounded),
+		FailuresBeforeWarning:  d.between(n, "failures_before_warning", 0, 0, unbounded),
+		InitialStatus:          n.word("initial_status", ""),
+		Notes:                  d.text(n, "notes", forInputs),
 		RestartGrace:           time.Second,
 		Range:                  n.rng,
 	}

@@ -167,6 +167,9 @@ type loader struct {
 	noted   map[string]bool
 	notedAt hcl.Range
 
+	forConsul   map[string]bool
+	forConsulAt hcl.Range
+
 	jobs     []*Job
 	files    map[string]*hcl.File
 	checked  bool // it was read, and taken for a job file
@@ -222,6 +225,7 @@ func (l *loader) load(in jobFile, given *givenValues, onlyJobs bool) {
 			l.complete = l.complete && !n.partial
 			if l.markSensitive(n); !l.stopped() {
 				l.jobs = append(l.jobs, l.job(n))
+				l.noteConsul(n)
 			}
 		}
 	}
@@ -286,6 +290,7 @@ func (l *loader) finish() {
 	if len(l.noted) > 0 {
 		l.add(ruleSettingsWithNoEffect.Notef(l.notedAt, "These are checked, but have no effect here: %s.", strings.Join(slices.Sorted(maps.Keys(l.noted)), ", ")))
 	}
+	l.finishConsul()
 	digest := sha256.New()
 	digest.Write(l.file.seed[:])
 	l.file.disk.digest(digest)

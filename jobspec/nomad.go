@@ -27,7 +27,6 @@ var (
 	uiSchema          = &blockSchema{args: "description", blocks: []nested{{"link*", linkSchema}}}
 	linkSchema        = &blockSchema{args: "label url"}
 	actionSchema      = &blockSchema{label: labelRequired, args: "args:texts command"}
-	weightsSchema     = &blockSchema{args: "passing:number warning:number"}
 )
 
 // What only Nomad can do.

@@ -126,7 +126,7 @@ func (l *loader) checkRuntimeNames(s *taskSource) {
 	}
 	for _, service := range s.services {
 		own := *service.node
-		own.blocks = service.checks
+		own.blocks = slices.DeleteFunc(slices.Clone(own.blocks), func(b *node) bool { return b.name == "check" && !slices.Contains(service.checks, b) })
 		own.eachRuntime(check)
 	}
 	for e := s.meta; e != nil && e.runtime; e = e.parent {

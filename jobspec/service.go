@@ -18,16 +18,17 @@ type ServiceBlock struct {
 	Address string
 	Tags    []string
 	Checks  []Check
+	Consul  *ConsulService // nil if its provider is nomad
 	Range   hcl.Range
 }
 
 var serviceSchema = &blockSchema{
-	args:   "name port address tags:texts task:fixed ~address_mode ~canary_tags:texts ~cluster ~enable_tag_override:bool ~kind ~on_update ~provider",
+	args:   "name port address tags:texts task:fixed provider enable_tag_override:bool ~address_mode ~canary_tags:texts ~cluster ~kind ~on_update",
 	public: "name",
 	blocks: []nested{
 		{"check*", checkSchema}, {"check_restart", checkRestartSchema},
-		{"~canary_meta", stringsSchema}, {"~identity", identitySchema}, {"~meta", stringsSchema}, {"~tagged_addresses", stringsSchema},
-		{"~weights", weightsSchema},
+		{"meta", stringsSchema}, {"tagged_addresses", stringsSchema}, {"weights", weightsSchema},
+		{"~canary_meta", stringsSchema}, {"~identity", identitySchema},
 		{"!connect", connectSchema},
 	},
 }
@@ -153,6 +154,7 @@ func (d *decoder) service(g *groupSource, n *node, checks []*node, task string) 
 		Port:    d.port(g, task, n, n),
 		Address: d.text(n, "address", forInputs),
 		Tags:    d.texts(n, "tags", forInputs),
+		Consul:  d.consulService(n),
 		Range:   n.rng,
 	}
 	if a := n.attr("name"); a != nil && a.runtime {

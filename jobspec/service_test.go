@@ -59,3 +59,22 @@ service { task = "b" }
 		Path: "/health/2", Header: map[string][]string{"Accept": {"a"}}, RestartLimit: 3, RestartGrace: time.Second, IgnoreWarnings: true,
 	}, mustResolve(t, tasks[0], testInstance).Services[0].Checks[0], withoutRanges)
 }
+
+func TestOnlyAServiceThatSpeaksOfConsulGetsANoteAboutIt(t *testing.T) {
+	for body, want := range map[string]string{
+		`tags = ["a"]`:                         "",
+		`provider = "nomad"`:                   "",
+		`provider = "consul"`:                  "only under `run --consul-register`. Without it these have no effect: service.provider.",
+		`meta { a = 1 }`:                       "Without it these have no effect: service.meta.",
+		"provider = \"nomad\"\nmeta { a = 1 }": "have no effect here: service.meta.",
+		`provider = "etcd"`:                    `provider must be "consul" or "nomad".`,
+	} {
+		_, diags := loadText(inTask(block("service", body)), Options{})
+		if want == "" {
+			must.SliceEmpty(t, diags)
+			continue
+		}
+		must.Len(t, 1, diags)
+		must.StrContains(t, diags[0].Detail, want)
+	}
+}

@@ -37,6 +37,7 @@ func runCommand() *cli.Command {
 			&cli.BoolFlag{Name: "once", Usage: "bring external tasks up to date and exit: 0 if all is fresh, else 1"},
 			&cli.BoolFlag{Name: "watch", Usage: "reload when a job file or a variable file is saved"},
 			&cli.BoolFlag{Name: "prune", Usage: "stop and forget jobs that are in the data directory and not in the files"},
+			&cli.BoolFlag{Name: "consul-register", Usage: "register the services whose provider is Consul, in the agent at CONSUL_HTTP_ADDR"},
 			&cli.StringFlag{Name: "listen", Usage: "serve token keys, metrics and health on `HOST:PORT`"},
 			&cli.StringFlag{Name: "issuer", Usage: "the `URL` in each token's iss (default: made from --listen)"},
 			durationFlag("issuer-key-ttl", "90d", "sign tokens with one key for at most `DURATION`"),
@@ -65,6 +66,9 @@ func run(ctx context.Context, c *cli.Command) error {
 	if c.Bool("once") && c.Bool("watch") {
 		return usagef(c, "--once exits, so there is nothing to --watch")
 	}
+	if c.Bool("once") && c.Bool("consul-register") {
+		return usagef(c, "--once exits, so it cannot keep services in Consul")
+	}
 	if os.Getpid() == 1 {
 		return runAsInit()
 	}
@@ -81,7 +85,7 @@ func run(ctx context.Context, c *cli.Command) error {
 		SecretRefresh: duration(c, "secret-refresh"), IssuerKeyTTL: duration(c, "issuer-key-ttl"),
 		Prune: c.Bool("prune"), KeepTasks: c.Bool("keep-tasks"), Watch: c.Bool("watch"), Once: c.Bool("once"), NotifySystemd: true,
 		Logger: console.log, OnEvent: tidyAfterBursts(console.event), OnReport: console.report, OnStop: leave,
-		Version: currentVersion(),
+		Version: currentVersion(), ConsulRegister: c.Bool("consul-register"),
 		VaultLogin: engine.VaultLogin{
 			TokenFile: c.String("vault-token-file"), RoleIDFile: c.String("vault-role-id-file"),
 			SecretIDFile: c.String("vault-secret-id-file"), AppRolePath: c.String("vault-approle-path"),

@@ -18,6 +18,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/kinds/artifact"
 	"github.com/reconcile/reconcile/engine/internal/kinds/check"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
+	"github.com/reconcile/reconcile/engine/internal/kinds/service"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
 	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -54,6 +55,9 @@ type Config struct {
 	SPIFFE spiffe.Network
 
 	Artifacts artifact.Host
+
+	// ConsulAgent, if set, gets the services whose provider is Consul.
+	ConsulAgent *consul.Agent
 
 	// ReplaceCA, if set, returns what stands in for the client of an outside signer.
 	ReplaceCA func(signer.CA) signer.CA
@@ -95,11 +99,12 @@ type Graph struct {
 	Tasks   *task.Supervisor
 	Sockets *spiffe.Sockets
 
-	env    *resource.Env
-	config Config
-	vault  *vault.Vault
-	extra  []loop.Spec
-	active chan struct{}
+	env       *resource.Env
+	config    Config
+	vault     *vault.Vault
+	registrar *service.Registrar
+	extra     []loop.Spec
+	active    chan struct{}
 
 	artifacts *artifact.Cache
 
@@ -156,6 +161,7 @@ func New(env *resource.Env, config Config) *Graph {
 	g.Tasks = &task.Supervisor{Env: env, Driver: config.Driver, BootID: config.BootID, ProcessFiles: config.ProcessFiles, Loop: g.Loop}
 	g.Sockets = spiffe.NewSockets(env, config.SPIFFE, g.Loop.Poke)
 	g.artifacts = artifact.NewCache(env, config.Artifacts, datadir.Artifacts(config.DataDir), g.Loop.Poke)
+	g.registrar = service.NewRegistrar(env, config.ConsulAgent, config.DataDir)
 	g.vault = vault.New(env, config.Vault, vault.Graph{Tasks: g.Tasks.Known, Wake: g.Loop.Poke})
 	return g
 }
@@ -335,7 +341,7 @@ func (g *Graph) Finish() (failed []loop.Address, err error) {
 			failed = append(failed, v.Address)
 		}
 	}
-	if !over {
+	if g.registrar.Finish(over); !over {
 		return failed, nil
 	}
 	// In one write, so that no next run can start a task on what is then revoked.

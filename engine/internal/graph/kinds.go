@@ -121,7 +121,9 @@ func (c *compiler) addChecks(def *task.Definition) {
 }
 
 // addServices comes after all tasks, as several may stand behind one service.
-func (c *compiler) addServices() { c.specs = append(c.specs, service.New(c.env, c.definitions)...) }
+func (c *compiler) addServices() {
+	c.specs = slices.Concat(c.specs, service.New(c.env, c.definitions), c.registrar.Nodes(c.definitions))
+}
 
 // describeServices adds a task's services and checks to its own settings.
 func describeServices(s fields.Sheet, t *jobspec.Task) {

@@ -192,7 +192,7 @@ func (c *compiler) addLaunchServices() {
 			all = append(all, l.tasks...)
 		}
 	}
-	for _, spec := range service.New(c.env, all) {
+	for _, spec := range append(service.New(c.env, all), c.registrar.Nodes(all)...) {
 		if owner := spec.Address.Task(); owner == "" || c.defined[owner] != nil {
 			c.specs = append(c.specs, spec)
 		}

@@ -87,6 +87,7 @@ type Health struct {
 	// ProcessID is the process that was probed.
 	ProcessID string
 	Passing   bool
+	Warning   bool // it fails, but only as Consul's warning does
 
 	// Restart, if set, says why check_restart wants that process restarted.
 	Restart string

@@ -54,7 +54,7 @@ func (n *node) Inherit(previous loop.Node) {
 	if old, ok := previous.(*node); ok {
 		n.process, n.tally, n.output = old.process, old.tally, old.output
 		if !reflect.DeepEqual(old.target, n.target) {
-			n.tally = tally{verdict: old.tally.verdict, cause: old.tally.cause}
+			n.tally = tally{verdict: old.tally.verdict, cause: old.tally.cause, warning: old.tally.warning}
 		}
 	}
 }
@@ -126,7 +126,7 @@ func (n *node) result(next time.Time) loop.Result {
 		n.output, result.Withdraw, result.Waiting = nil, true, []string{what}
 		return result
 	}
-	health := resource.Health{ProcessID: n.process, Passing: n.tally.verdict == passing}
+	health := resource.Health{ProcessID: n.process, Passing: n.tally.verdict == passing, Warning: n.tally.verdict == failing && n.tally.warning}
 	if n.tally.exhausted(n.target.Check) {
 		health.Restart = fmt.Sprintf("check %q reached its check_restart limit of %d: %s", n.name, n.target.RestartLimit, n.tally.cause)
 	}

@@ -32,6 +32,9 @@ func describe(s fields.Sheet, at string, c jobspec.Check) {
 	s.Flag(at+"tls_skip_verify", c.TLSSkipVerify)
 	s.Text(at+"grpc_service", c.GRPCService)
 	s.Flag(at+"grpc_use_tls", c.GRPCUseTLS)
+	s.Number(at+"failures_before_warning", c.FailuresBeforeWarning)
+	s.Plain(at+"initial_status", c.InitialStatus)
+	s.Text(at+"notes", c.Notes)
 	s.Command(at, jobspec.Command{Command: c.Command, Args: c.Args})
 	if c.Path != "" {
 		s.Opaque(at+"path", c.Path, "")

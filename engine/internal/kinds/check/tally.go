@@ -26,6 +26,7 @@ const (
 type tally struct {
 	verdict verdict
 	cause   string // of the last failure
+	warning bool   // likewise
 	passed  bool   // some probe has
 
 	// These count probes in a row. strikes leaves out those within the grace time,
@@ -56,7 +57,7 @@ func (t *tally) add(o Outcome, c jobspec.Check, now, born time.Time) {
 	if o.Inconclusive {
 		return
 	}
-	t.successes, t.cause = 0, o.Failure
+	t.successes, t.cause, t.warning = 0, o.Failure, o.Warning
 	spared := o.Warning && c.IgnoreWarnings
 	if spared {
 		t.strikes = 0

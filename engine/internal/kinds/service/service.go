@@ -1,5 +1,5 @@
 // Package service is the service blocks. It lists each while its task is ready,
-// announces it to other hosts, and is the source for nomadService and nomadServices.
+// announces it to other hosts and to Consul, and is the source for nomadService and nomadServices.
 package service
 
 import (

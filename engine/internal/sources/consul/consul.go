@@ -1,6 +1,6 @@
 // Package consul is the source for Consul's keys and services. Each query has one
 // node, however many read it, which follows it with blocking queries and keeps its
-// last answer through outages and restarts.
+// last answer through outages and restarts. An [Agent] registers services there.
 package consul
 
 import (

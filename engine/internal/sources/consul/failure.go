@@ -43,13 +43,17 @@ func misconfigured(err error) *failure {
 }
 
 func (c *connection) denied(q query.Query, detail string) *failure {
+	return c.refuses("read "+describe(q), detail)
+}
+
+func (c *connection) refuses(what, detail string) *failure {
 	who := "the anonymous token, as " + api.HTTPTokenEnvName + " is not set"
 	if c.config.TokenFile != "" {
 		who = "the token in " + c.config.TokenFile
 	} else if c.config.Token != "" {
 		who = "the token in " + api.HTTPTokenEnvName
 	}
-	return &failure{refused, fmt.Sprintf("%v: Consul refuses to read %s for %s (%s)", fault.ErrDenied, describe(q), who, detail)}
+	return &failure{refused, fmt.Sprintf("%v: Consul refuses to %s for %s (%s)", fault.ErrDenied, what, who, detail)}
 }
 
 func (c *connection) explain(q query.Query, err error) *failure {

@@ -148,3 +148,23 @@ key_prefix "none/" { policy = "read" }`)
 	s.start("run", "job.hcl")
 	s.awaitNote(theTask, "start", "[] []")
 }
+
+func TestConsulNodesAreFollowed(t *testing.T) {
+	t.Parallel()
+	s, consul := newConsulSite(t, "signal",
+		`{{ with node }}{{ .Node.Node }}{{ range .Services }}:{{ .Service }}{{ end }}{{ end }} all{{ range nodes }}:{{ .Node }}{{ end }} {{ (node "other").Node.Address }}`)
+	r := s.start("run", "job.hcl")
+	r.expect("consul.node other (absent)", 1)
+	_, err := consul.Client.Catalog().Register(&consulapi.CatalogRegistration{Node: "other", Address: "127.0.0.2"}, nil)
+	must.NoError(t, err)
+	s.eventually("both nodes show", func() bool {
+		return s.read(s.taskPath(theTask, "local/value")) == "test:consul all:other:test 127.0.0.2"
+	})
+	must.Eq(t, 0, r.interrupt())
+
+	s.env[1] = "CONSUL_HTTP_TOKEN=" + consul.NewToken(`key_prefix "" { policy = "read" }`)
+	s.write("job.hcl", oneGroup("", witness("t", valueOfText("signal", `{{ nodes }}`))))
+	r = s.start("run", "job.hcl")
+	must.Eq(t, 1, r.wait())
+	must.StrContains(t, r.output(), "it lacks read on any node")
+}

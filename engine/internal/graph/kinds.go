@@ -145,6 +145,8 @@ func (g *Graph) addSources() {
 		query.ConsulTree:     fromConsul,
 		query.ConsulService:  fromConsul,
 		query.ConsulServices: fromConsul,
+		query.ConsulNode:     fromConsul,
+		query.ConsulNodes:    fromConsul,
 	}
 	for _, kind := range vault.Queries {
 		env.Sources[kind] = v.Source

@@ -197,6 +197,8 @@ func (v *Values) answer(q query.Query) (a query.Answer, given bool, err error) {
 			a.Variables = append(a.Variables, query.Var{Path: strings.Trim(path, "/")})
 		}
 		return a, a.Variables != nil, nil
+	case query.ConsulNode, query.ConsulNodes:
+		a.Nodes = []query.Node{{Node: cmp.Or(q.Path, "localhost"), Address: "127.0.0.1", Datacenter: cmp.Or(q.Datacenter, "dc1")}}
 	default:
 		return v.services(q)
 	}

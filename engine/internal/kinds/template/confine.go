@@ -54,7 +54,7 @@ func refuses(t *resource.Task, q query.Query) string {
 	case query.Variable, query.VariableList:
 		return unless(ownVariable(t, q.Path), "only variables under "+variablesOf(t))
 	default:
-		return "no key in Consul"
+		return "no key or node in Consul"
 	}
 }
 

@@ -29,7 +29,7 @@ func (c *connection) checkACLs(ctx context.Context, q query.Query, answer query.
 		}
 		hidden = inside.ResultsFilteredByACLs
 	}
-	empty := len(answer.Pairs)+len(answer.Instances)+len(answer.Catalog) == 0
+	empty := len(answer.Pairs)+len(answer.Instances)+len(answer.Catalog)+len(answer.Nodes) == 0
 	switch {
 	case q.Kind == query.ConsulKey:
 	case hidden && empty:
@@ -49,6 +49,14 @@ func (c *connection) checkEmpty(ctx context.Context, q query.Query) *failure {
 	case query.ConsulServices:
 		// A catalog holds Consul itself, but for a moment after its first start.
 		lacks, err = "read on any service that exists", c.mayRead(ctx, q, "service", "consul")
+	case query.ConsulNodes:
+		lacks, err = "read on any node", c.seesNodes(ctx, q)
+	case query.ConsulNode:
+		if lacks = "read on that node"; q.Path != "" {
+			err = c.mayRead(ctx, q, "node", q.Path)
+		} else {
+			err = c.seesNodes(ctx, q)
+		}
 	case query.ConsulTree:
 		lacks = "read on that prefix"
 		err = c.mayRead(ctx, q, "key", q.Path, strings.TrimSuffix(q.Path, "/")+"/")

@@ -33,6 +33,12 @@ func (c *connection) read(q query.Query, options *api.QueryOptions) (answer quer
 		}
 		return answer, meta, err
 
+	case query.ConsulNode:
+		return c.readNode(q, options)
+
+	case query.ConsulNodes:
+		return c.readNodes(q, options)
+
 	case query.ConsulService:
 		entries, meta, err := c.Health().Service(q.Path, q.Tag, false, options)
 		for _, e := range entries {

@@ -270,8 +270,8 @@ func unsupported(name string) string {
 		return "A template writes only its destination. Use one template block for each file: those of one task share the result of the same request."
 	case "sprig_getHostByName":
 		return "Templates do not resolve names. Use service or nomadService, or let the task resolve the name."
-	case "caLeaf", "caRoots", "connect", "datacenters", "exportedServices", "importedServices", "node", "nodes", "partitions", "peerings":
-		return "Of Consul, templates can read keys and services only."
+	case "caLeaf", "caRoots", "connect", "datacenters", "exportedServices", "importedServices", "partitions", "peerings":
+		return "Of Consul, templates can read keys, services and nodes only."
 	case "spew_dump", "spew_printf", "spew_sdump", "spew_sprintf":
 		return "Use toJSONPretty to look at a value."
 	}

@@ -23,7 +23,7 @@ func TestAllUnknownFunctionsAreReportedInOnePass(t *testing.T) {
 }
 
 func TestATemplateWithUnsupportedFunctionsCanBeScannedButNotRendered(t *testing.T) {
-	for _, name := range []string{"writeToFile", "nodes", "sprig_getHostByName"} {
+	for _, name := range []string{"writeToFile", "peerings", "sprig_getHostByName"} {
 		tmpl, errs := Parse(`{{ `+name+` }}{{ key "a" }}`, "", "")
 		must.Len(t, 1, errs)
 		must.True(t, errs[0].Unsupported)

@@ -57,6 +57,8 @@ func sourceFunctions() map[string]*function {
 		"safeTree":     {query.ConsulTree, 1, 1, parseKey, nonEmpty(shapeTree), optional},
 		"service":      {query.ConsulService, 0, many, parseService, shapeInstances, optional},
 		"services":     {query.ConsulServices, 0, 1, parseCatalog, shapeCatalog, 0},
+		"node":         {query.ConsulNode, 0, 1, parseNode, shapeNode, waits},
+		"nodes":        {query.ConsulNodes, 0, 1, parseNodes, shapeNodes, 0},
 
 		"nomadVar":         {query.Variable, 1, 1, parseVariable, shapeVariable, waits | optional | givesSecret},
 		"nomadVarExists":   {query.Variable, 1, 1, parseVariable, shapeExists, optional},

@@ -28,6 +28,8 @@ const (
 	ConsulTree     Kind = "consul.tree"     // Path is a prefix; answered in Pairs, at every depth
 	ConsulService  Kind = "consul.service"  // Path is its name, Tag, Near; answered in Instances, of any health
 	ConsulServices Kind = "consul.services" // answered in Catalog
+	ConsulNode     Kind = "consul.node"     // Path is its name, or empty for the agent's; answered in Nodes and Instances
+	ConsulNodes    Kind = "consul.nodes"    // Near; answered in Nodes
 
 	Variable     Kind = "var"      // Path; answered in Variable
 	VariableList Kind = "var.list" // Path is a prefix; answered in Variables
@@ -102,6 +104,7 @@ type Answer struct {
 	Pairs         []Pair         `json:"pairs,omitempty"`
 	Instances     []Instance     `json:"instances,omitempty"`
 	Catalog       []CatalogEntry `json:"catalog,omitempty"`
+	Nodes         []Node         `json:"nodes,omitempty"`
 	Variable      *Var           `json:"variable,omitempty"`
 	Variables     []Var          `json:"variables,omitempty"`
 	Registrations []Registration `json:"registrations,omitempty"`

@@ -73,6 +73,12 @@ type Check struct {
 	Type, Namespace, Partition                 string
 }
 
+// Node is a node in Consul's catalog. Templates see it as it is.
+type Node struct {
+	ID, Node, Address, Datacenter string
+	TaggedAddresses, Meta         map[string]string
+}
+
 // CatalogEntry is the name of a service and every tag that its instances have.
 type CatalogEntry struct {
 	Name string   `json:"name"`

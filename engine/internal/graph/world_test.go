@@ -55,6 +55,7 @@ type process struct {
 type modelDisk struct{ *resourcetest.Disk }
 
 func (modelDisk) Admit(taskdir.Dir, taskdir.Process, []taskdir.Files) error { return nil }
+func (modelDisk) DropSecrets(taskdir.Dir) error                             { return nil }
 func (modelDisk) Stage(taskdir.Dir, taskdir.File) (string, func(), error) {
 	return "", func() {}, nil
 }

@@ -1,7 +1,6 @@
 package jobspec
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -91,11 +90,9 @@ type cron struct {
 }
 
 func parseCron(text string) (c *cron, err error) {
-	defer func() {
-		if recover() != nil { // the library indexes what it has not checked
-			c, err = nil, errors.New("one of its ranges is empty")
-		}
-	}()
+	if text, err = mendRanges(text); err != nil {
+		return nil, err
+	}
 	c = new(cron)
 	if c.expression, err = cronexpr.Parse(text); err != nil {
 		return nil, err

@@ -23,6 +23,10 @@ func TestBlocksThatLaunchAJobAreChecked(t *testing.T) {
 	runChecks(t, []check{
 		{"too few fields", periodic(`cron = "* *" # here`), "error: is no schedule"},
 		{"minute 61", periodic(`crons = ["@daily",`, `"61 * * * *"] # here`), "error: is no schedule"},
+		{"seconds backwards", periodic(`cron = "50-10 * * * * * *" # here`), "error: 50-10 runs backwards"},
+		{"hours backwards", periodic(`cron = "0 12,22-2/2 * * *" # here`), "error: 22-2 runs backwards"},
+		{"months backwards", periodic(`cron = "0 0 1 November-FEB *" # here`), "error: runs backwards"},
+		{"weekdays backwards", periodic(`cron = "0 0 * * FRI-MON" # here`), "error: runs backwards"},
 		{"no such date", periodic(`cron = "0 0 30 2 *" # here`), "warning: matches no date"},
 		{"both", periodic(`cron = "@daily" # here`, `crons = ["@daily"]`), "error: not both"},
 		{"neither", inBatch("periodic {} # here"), "error: needs crons"},
@@ -79,6 +83,18 @@ func TestTimeThatTwoExpressionsMatchComesOnce(t *testing.T) {
 	for _, want := range []string{"00:20", "00:30", "00:40", "01:00", "01:20"} {
 		at = p.Next(at)
 		must.Eq(t, want, at.Format("15:04"))
+	}
+}
+
+func TestRangeOfWeekdaysThatEndsOnSundayHasIt(t *testing.T) {
+	for cron, want := range map[string]string{
+		"0 0 * * SAT-SUN": "Sat Sun Sat", "0 0 0 * * 5-7 *": "Fri Sat Sun", "0 0 * * 3-7/2": "Wed Fri Sun", "0 0 * * 4-0/2": "Thu Sat Thu", "0 0 * * 0-7": "Tue Wed Thu",
+	} {
+		p, at := mustSchedule(t, "UTC", cron), time.Date(2030, 1, 7, 12, 0, 0, 0, time.UTC) // a Monday
+		for day := range strings.FieldsSeq(want) {
+			at = p.Next(at)
+			must.Eq(t, day, at.Format("Mon"), must.Sprint(cron))
+		}
 	}
 }
 

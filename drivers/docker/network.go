@@ -111,26 +111,32 @@ func (d *docker) ensureHolder(ctx context.Context, spec driver.Task) (string, er
 	if err != nil {
 		return "", driver.Errorf(driver.ErrFatal, "%w", err)
 	}
-	holders, _, err := d.listNetwork(ctx, spec.Network.ID)
+	holders, used, err := d.listNetwork(ctx, spec.Network.ID)
 	if err != nil {
 		return "", err
 	}
+	var current string
 	for _, h := range holders {
-		if h.State != container.StateRunning {
-			continue
-		}
-		if h.Labels[labelSettings] == options.Config.Labels[labelSettings] {
-			return h.ID, nil
-		}
-		// It has the ports.
-		d.replaced.Store(h.ID, true)
-		if err := d.stopHolder(ctx, h.ID); err != nil {
-			return "", err
+		switch running := h.State == container.StateRunning; {
+		case running && h.Labels[labelSettings] == options.Config.Labels[labelSettings]:
+			current = h.ID
+		case !used[h.ID]:
+			err = errors.Join(err, d.removeHolder(ctx, h.ID))
+		case running: // it has the ports
+			d.replaced.Store(h.ID, true)
+			err = errors.Join(err, d.stopHolder(ctx, h.ID))
 		}
 	}
-	if err := d.sweepNetwork(ctx, spec.Network.ID); err != nil {
+	if current != "" || err != nil {
+		return current, err
+	}
+	// Docker then finishes a removal even if the driver is killed during it. Podman would try
+	// while the members remain, and fail.
+	podman, err := d.isPodman(ctx)
+	if err != nil {
 		return "", err
 	}
+	options.HostConfig.AutoRemove = !podman
 	if err := errors.Join(d.ensurePauseImage(ctx), os.WriteFile(d.networkFile(spec.Network.ID), nil, 0o600)); err != nil {
 		return "", err
 	}
@@ -247,14 +253,21 @@ func (d *docker) stopHolder(ctx context.Context, holder string) error {
 	return err
 }
 
+func (d *docker) removeHolder(ctx context.Context, holder string) error {
+	_ = d.stopHolder(ctx, holder) // it may never have started, and its removal tries again
+	d.replaced.Delete(holder)
+	if err := d.remove(ctx, holder); !mentions(err, "already in progress") {
+		return err
+	}
+	return nil
+}
+
 // sweepNetwork removes the holders that have no member. The caller holds the network's lock.
 func (d *docker) sweepNetwork(ctx context.Context, id string) error {
 	holders, used, err := d.listNetwork(ctx, id)
 	for _, h := range holders {
 		if !used[h.ID] {
-			_ = d.stopHolder(ctx, h.ID) // it may never have started, and its removal tries again
-			err = errors.Join(err, d.remove(ctx, h.ID))
-			d.replaced.Delete(h.ID)
+			err = errors.Join(err, d.removeHolder(ctx, h.ID))
 		}
 	}
 	if err == nil && len(used) == 0 {

@@ -110,6 +110,6 @@ resources {
 	g.until(page, "start\nstart")
 
 	g.sh("systemctl stop reconcile")
-	must.Eq(t, "", g.sh("docker ps --all --quiet"))
+	g.until("docker ps --all --quiet", "")
 	must.Eq(t, "start\nstart", g.sh("cat /var/lib/reconcile/volumes/pages/index.html"))
 }

@@ -3,6 +3,8 @@ package validate
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -40,15 +42,46 @@ func (d *Drivers) Values(ctx context.Context, h *host.Host) jobspec.Diagnostics 
 			continue
 		}
 		for i, t := range tasks {
-			c.refused(t.task.Loaded, problems[i])
+			c.refused(t.task.Loaded, problems[i], func(option string) bool { return d.refusesFinalEntries(ctx, h, t, option) })
 		}
 	}
 	return c.found
 }
 
-func (c *checker) refused(t *jobspec.Task, problems []driver.OptionError) {
+// refusesFinalEntries reports whether the driver still refuses a list once the entries that
+// use run-time variables are left out.
+func (d *Drivers) refusesFinalEntries(ctx context.Context, h *host.Host, t taskConfig, option string) bool {
+	name := t.task.Spec.Driver
+	loaded, _ := t.task.Loaded.Config(d.Found[name].Schema) // it fits the schema
+	config := withFinalEntries(loaded, t.json, option)
+	if config == nil {
+		return false
+	}
+	problems, err := h.CheckConfigs(ctx, name, [][]byte{config})
+	return err == nil && slices.ContainsFunc(problems[0], func(p driver.OptionError) bool { return p.Option == option })
+}
+
+// withFinalEntries returns the resolved config with only those entries of a list that needed
+// no resolving. It returns nil if there are none.
+func withFinalEntries(loaded, resolved []byte, option string) []byte {
+	var before, config map[string]json.RawMessage
+	var typed, entries []string
+	if errors.Join(json.Unmarshal(loaded, &before), json.Unmarshal(resolved, &config)) != nil ||
+		errors.Join(json.Unmarshal(before[option], &typed), json.Unmarshal(config[option], &entries)) != nil {
+		return nil
+	}
+	entries = slices.DeleteFunc(entries, func(entry string) bool { return strings.Contains(entry, "${") || !slices.Contains(typed, entry) })
+	if len(entries) == 0 {
+		return nil
+	}
+	config[option], _ = json.Marshal(entries) // strings always encode
+	encoded, _ := json.Marshal(config)
+	return encoded
+}
+
+func (c *checker) refused(t *jobspec.Task, problems []driver.OptionError, inFinalEntries func(option string) bool) {
 	for _, p := range problems {
-		if at, final := t.ConfigOption(p.Option); final {
+		if at, final := t.ConfigOption(p.Option); final || inFinalEntries(p.Option) {
 			c.errorf(at, ruleDriverRefusesValue, "%s: %s.", cmp.Or(p.Option, "config"), strings.TrimSuffix(p.Problem, "."))
 		}
 	}

@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -16,16 +17,22 @@ import (
 func TestDriverJudgesTheValuesThatAreFinal(t *testing.T) {
 	type config struct {
 		Colour string        `json:"colour"`
+		Lights []string      `json:"lights"`
 		Wait   time.Duration `json:"wait"`
 	}
 	h := host.New(host.Config{Builtins: []host.Builtin{{Info: driver.Info{
 		Name: "d", Options: driver.OptionsOf[config](),
 		CheckConfig: func(task driver.Task) error {
 			c := config{Colour: "red"}
-			if err := task.Decode(&c); err != nil || c.Colour == "red" {
+			switch err := task.Decode(&c); {
+			case err != nil:
 				return err
+			case c.Colour != "red":
+				return driver.BadOption("colour", "it must be red")
+			case slices.ContainsFunc(c.Lights, func(light string) bool { return light != "red" }):
+				return driver.BadOption("lights", "all must be red")
 			}
-			return driver.BadOption("colour", "it must be red")
+			return nil
 		},
 	}}}})
 	defer h.Close()
@@ -33,8 +40,10 @@ func TestDriverJudgesTheValuesThatAreFinal(t *testing.T) {
 		`colour = "red"`:      "",
 		`colour = "blue"`:     "colour: it must be red.",
 		`colour = "${LATER}"`: "",
-		`wait = "30s"`:        "",
-		`wait = 30`:           `wait: a duration needs a unit, as in "30s" or "1h30m".`,
+		`lights = ["red", "${LATER}", "${NOMAD_TASK_NAME}"]`: "",
+		`lights = ["${LATER}", "blue"]`:                      "lights: all must be red.",
+		`wait = "30s"`:                                       "",
+		`wait = 30`:                                          `wait: a duration needs a unit, as in "30s" or "1h30m".`,
 	} {
 		g := outlinetest.Group(t, "task \"t\" {\ndriver = \"d\"\n"+outlinetest.Template("local/env", "LATER=red", "env = true")+"\nconfig {\n"+option+"\n}\n}")
 		drivers := AskDrivers(t.Context(), h, []*jobspec.Job{g.Job})

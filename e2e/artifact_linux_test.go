@@ -250,6 +250,38 @@ func TestAFailedArtifactShowsNoSecretAndHarmsNoTask(t *testing.T) {
 	must.Eq(t, 0, r.interrupt())
 }
 
+func TestAnArtifactTakesItsRequestFromASecretBlock(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasPrefix(r.Header.Get("X-Token"), "canary") {
+			w.WriteHeader(http.StatusForbidden)
+		} else if strings.Contains(r.URL.Path, "absent") {
+			http.NotFound(w, r)
+		}
+		fmt.Fprint(w, len(r.URL.Path))
+	}))
+	t.Cleanup(server.Close)
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("", witness("t", "secret \"s\" {\nprovider = \"nomad\"\npath = \"app\"\n}\n"+
+		artifact("${secret.s.url}", `mode = "file"`, `destination = "local/value"`, `headers { X-Token = "${secret.s.token}" }`))))
+	put := func(url, token string) { s.do("var", "put", "app", "url="+url, "token="+token) }
+	put(server.URL+"/canary", "canary")
+	output := s.do("validate", "--strict", "job.hcl") + s.do("graph", "job.hcl") + s.do("plan", "job.hcl")
+	r := s.start("run", "job.hcl")
+	s.awaitNote(theTask, "start", "7")
+	put(server.URL+"/canary", "canary2")
+	r.expect("fetched", 2)
+	put(server.URL+"/canary/absent", "canary2")
+	s.awaitArtifactError(theTask, "error", "404")
+	output += s.do("status")
+	put("canary", "canary2")
+	s.awaitArtifactError(theTask, "error", "makes no valid request")
+	put(server.URL+"/canary/2", "canary2")
+	must.Eq(t, 2, s.awaitNote(theTask, "start", "9"))
+	must.StrNotContains(t, output+s.do("status")+r.output(), "canary")
+	must.Eq(t, 0, r.interrupt())
+}
+
 func TestASlowDownloadShowsProgressAndAStalledOneTimesOut(t *testing.T) {
 	t.Parallel()
 	finish := make(chan struct{})

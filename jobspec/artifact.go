@@ -40,6 +40,9 @@ type Artifact struct {
 
 	Chown bool
 
+	// UsesSecrets says that it may be complete only once Instance.Env has the values of the task's secret blocks.
+	UsesSecrets bool
+
 	// Command is the task's, as a clean path from its directory or from local/.
 	Command string
 
@@ -70,8 +73,22 @@ func (a *Artifact) Covers(rel string) bool {
 }
 
 func (d *decoder) artifact(n *node) *Artifact {
+	usesSecrets := n.runtime && d.source.hasSecrets()
+	quiet := usesSecrets && d.instance != nil && d.instance.Env != nil
+	if quiet {
+		// A secret that makes no valid request must neither be quoted, nor keep the task from a restart.
+		d = d.source.decoder(d.instance, new(report))
+	}
+	a := d.artifactBlock(n)
+	if a.UsesSecrets = usesSecrets; quiet && d.errors > 0 {
+		a.Download = Download{}
+	}
+	return a
+}
+
+func (d *decoder) artifactBlock(n *node) *Artifact {
 	mode := n.word("mode", "any")
-	a := &Artifact{Source: d.text(n, "source", forInputs), AsFile: mode == "file", Chown: n.flag("chown", false), Range: n.rng}
+	a := &Artifact{Source: d.text(n, "source", forArtifacts), AsFile: mode == "file", Chown: n.flag("chown", false), Range: n.rng}
 	a.Written, a.Command = asLoaded(n.attr("source")), d.artifactCommand()
 	source := n.attr("source")
 	pending := lacksValue(source, a.Source)
@@ -125,7 +142,7 @@ func (d *decoder) artifactCommand() string {
 func (d *decoder) artifactEntries(n *node) map[string]string {
 	all := map[string]string{}
 	for _, a := range n.attrs {
-		if v, ok := d.value(a, forInputs); ok {
+		if v, ok := d.value(a, forArtifacts); ok {
 			all[a.name] = v.AsString()
 		}
 	}

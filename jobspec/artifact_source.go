@@ -34,6 +34,19 @@ type Download struct {
 	Ref    string
 	Depth  int
 	SSHKey []byte
+
+	// Secrets are the texts that Hide replaces. They are no part of the request.
+	Secrets []string `json:"-"`
+}
+
+// Hide replaces the download's Secrets in a text.
+func (d Download) Hide(text string) string {
+	for _, secret := range d.Secrets {
+		if len(secret) >= shortestHidden {
+			text = strings.ReplaceAll(text, secret, Mask)
+		}
+	}
+	return text
 }
 
 // Checksum is what a file must hash to. The zero value asks for nothing.
@@ -68,7 +81,9 @@ func (d Download) Pinned() bool {
 }
 
 // String returns the host and the path, with no user, password or query.
-func (d Download) String() string {
+func (d Download) String() string { return d.Hide(d.hostAndPath()) }
+
+func (d Download) hostAndPath() string {
 	if m := scpForm().FindStringSubmatch(d.URL); m != nil {
 		return m[1] + "/" + strings.TrimPrefix(m[2], "/")
 	}

@@ -24,8 +24,8 @@ type Instance struct {
 	TaskDir, SecretsDir, AllocDir string
 
 	// Env holds more variables that the task has, from identities, env templates
-	// and secret blocks. Only the config and env blocks can refer to them, so nothing
-	// else in a resolved task depends on Env. It may be nil.
+	// and secret blocks. Only the config and env blocks can refer to them, and artifacts
+	// to secrets, so nothing else in a resolved task depends on Env. It may be nil.
 	Env map[string]string
 
 	// FirstRelease leaves as typed the variables that the first release did not know,

@@ -39,7 +39,7 @@ func (s *taskSource) lacks(r *report, name string) lack {
 	switch {
 	case s.env.find(name) != nil || hostFacts[name] != nil || s.inputSets(name):
 	case dotted && root == "secret" && s.hasSecrets():
-		return unknownVariable(" The value of a secret block can be used only in config and env.")
+		return unknownVariable(" The value of a secret block can be used only in config and env, and in the request for an artifact.")
 	case dotted && (root == "attr" || root == "node" || root == "meta"):
 		return unknownVariable(r.suggest(name, maps.Keys(hostFacts)))
 	case !nomads || slices.Contains(plainVariables, short):
@@ -112,10 +112,14 @@ func (l *loader) checkRuntimeNames(s *taskSource) {
 	for _, n := range []*node{s.node.block("config"), s.node.block("env")} {
 		n.eachRuntime(func(a *attr) { visit(a.site, all) })
 	}
+	inArtifact := map[*attr]bool{}
+	for n := range s.node.all("artifact") {
+		n.eachRuntime(func(a *attr) { inArtifact[a] = a != n.attr("destination") })
+	}
 	// A shell may yet expand a token in a template's text or a command's arguments.
 	check := func(a *attr) {
 		if !seen[use{a.expr, all}] {
-			visit(a.site, sight{tokens: a.name == "data" || a.name == "args"})
+			visit(a.site, sight{tokens: a.name == "data" || a.name == "args", secrets: inArtifact[a]})
 		}
 	}
 	s.node.eachRuntime(check)

@@ -29,6 +29,8 @@ const (
 	forPaths
 	// forTemplates leaves the inherited PATH, LANG and TZ for a script to expand.
 	forTemplates
+	// forArtifacts is forInputs with the values of secret blocks, once Instance.Env has them.
+	forArtifacts
 	viewCount
 )
 
@@ -64,7 +66,7 @@ func (v *variables) value(ref reference) cty.Value {
 }
 
 func (v *variables) find(name string) (string, bool) {
-	if v.view == forProcess || v.view == forVerbatim {
+	if v.view == forProcess || v.view == forVerbatim || (v.view == forArtifacts && strings.HasPrefix(name, secretPrefix)) {
 		if text, ok := v.instance.Env[name]; ok {
 			v.secret = true
 			if v.view == forVerbatim && needsEscape(text) {

@@ -143,7 +143,7 @@ func (l *loader) useSecret(s *taskSource, variable string, at hcl.Range, allowed
 }
 
 func (l *loader) refuseSecret(at hcl.Range) {
-	l.refusef(at, ruleSecretCannotBeUsedHere, "The value of a secret block can be used only in config and env. A template reads one with env, secret or nomadVar.")
+	l.refusef(at, ruleSecretCannotBeUsedHere, "The value of a secret block can be used only in config and env, and in the request for an artifact. A template reads one with env, secret or nomadVar.")
 }
 
 // findSecretEnv finds the entries of env that cannot be computed without the secret blocks.

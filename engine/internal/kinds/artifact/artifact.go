@@ -48,10 +48,13 @@ type placement struct {
 // node puts all of a task's artifacts in its directory.
 type node struct {
 	resource.Output[placement]
-	cache  *Cache
-	blocks []*jobspec.Artifact
+	cache *Cache
 
-	// These follow from the job, and are set in the first pass.
+	// blocks is written, with the values of secrets filled in.
+	written, blocks []*jobspec.Artifact
+	secrets         map[string]string
+
+	// These follow from blocks.
 	demands []loop.Demand
 	keys    []string
 	writers map[string]loop.Address // of the paths that a block may have too
@@ -78,6 +81,9 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		n.Amend(func(v *resource.Value) { v.Upcoming = nil })
 		return n.update(ctx, p)
 	})
+	for _, a := range n.blocks {
+		result.Err = hide(a.Download, result.Err)
+	}
 	if n.lost {
 		result.Output, result.Withdraw = nil, true
 	}
@@ -89,11 +95,14 @@ func (n *node) prepare() error {
 		return nil
 	}
 	for _, a := range n.blocks {
-		if a.Download.URL == "" {
+		if a.Download.URL == "" && a.UsesSecrets {
+			return fmt.Errorf("the artifact at line %d makes no valid request with the values of its secrets; pass a password in a URL through urlencode()", a.Range.Start.Line)
+		} else if a.Download.URL == "" {
 			return fmt.Errorf("the source of the artifact at line %d, or one of its options, uses a variable that has no value", a.Range.Start.Line)
 		}
 	}
 	t := n.Task
+	n.keys, n.sources = nil, nil
 	for _, a := range n.blocks {
 		n.demands, n.keys = append(n.demands, n.cache.demand(a.Download)), append(n.keys, n.cache.keyOf(a.Download))
 	}
@@ -133,6 +142,9 @@ func (n *node) wanted(p *loop.Pass, last placement) placement {
 }
 
 func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
+	if blocked := n.fillInSecrets(p); blocked != nil {
+		return *blocked
+	}
 	if err := n.prepare(); err != nil {
 		return loop.Result{Err: err}
 	}

@@ -96,7 +96,7 @@ func (c *Cache) digest(of ...any) string {
 func (c *Cache) keyOf(d jobspec.Download) string {
 	switch d.MaxSize = 0; {
 	case d.Pinned() && d.Git:
-		return c.digest(d.String(), d.Ref)
+		return c.digest(d.Ref)
 	case d.Pinned():
 		return c.digest(d.Checksum, d.Packing)
 	}

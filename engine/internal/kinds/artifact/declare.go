@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reconcile/reconcile/engine/internal/kinds/secretblock"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/resource/fields"
@@ -41,11 +42,14 @@ func declare(cache *Cache, t *jobspec.Task) []resource.Declaration {
 			}
 		},
 		NewNode: func(env *resource.Env, t *resource.Task, address loop.Address) loop.Node {
-			return &node{Output: resource.NewOutput[placement](env, t, address), cache: cache, blocks: blocks}
+			return &node{Output: resource.NewOutput[placement](env, t, address), cache: cache, written: blocks, blocks: blocks}
 		},
 	}
 	for _, a := range blocks {
 		d.Needs = append(d.Needs, resource.Need{Query: query.Query{Kind: downloadKind, Path: cmp.Or(a.Download.String(), "(computed)")}, At: a.Range})
+	}
+	for _, secret := range secretsOf(t, blocks) {
+		d.Needs = append(d.Needs, resource.Need{Query: query.Query{Kind: query.Kind(secretblock.Kind.Name), Path: secret.Name}, At: secret.Range})
 	}
 	return []resource.Declaration{d}
 }

@@ -143,7 +143,7 @@ func (d *download) publishUnasked(record *cached) loop.Result {
 	return loop.Result{Output: d.publish(record, true)}
 }
 
-func (d *download) explain(err error) error { return fmt.Errorf("%s: %w", d.spec, err) }
+func (d *download) explain(err error) error { return hide(d.spec, fmt.Errorf("%s: %w", d.spec, err)) }
 
 func (d *download) run(ctx context.Context, poke func()) {
 	defer d.cache.wake(sweepAddress)

@@ -117,6 +117,7 @@ func (n *node) update(in loop.Input[resource.Value], q query.Query) loop.Result 
 	if err := n.Commit(u); err != nil {
 		return loop.Result{Err: err}
 	}
+	n.Amend(func(v *resource.Value) { v.Unknown = in.Value.Unknown })
 	return result
 }
 

@@ -156,8 +156,8 @@ func TestHostileArchivesAreRefusedByName(t *testing.T) {
 	badSum := gzipped(tarOf(t, "f=1"))
 	badSum[len(badSum)-5]++
 	var deep []string
-	for i := range MaxEntries/400 + 1 {
-		deep = append(deep, fmt.Sprint(i, strings.Repeat("/d", 400), "/"))
+	for i := range MaxEntries/50 + 1 {
+		deep = append(deep, fmt.Sprint(i, strings.Repeat("/d", 50), "/"))
 	}
 	for name, c := range map[string]struct {
 		data    []byte

@@ -195,6 +195,24 @@ func TestAnArtifactWithNoChecksumIsAskedForInEachRunAndByHand(t *testing.T) {
 	must.Eq(t, 0, r.interrupt())
 }
 
+func TestADownloadThatNoTaskHasYetOutlastsACrash(t *testing.T) {
+	t.Parallel()
+	server := newFileServer(t, map[string]string{"/early": "1"})
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("", witness("t", artifact(server.URL+"/early")+artifact(server.URL+"/value"))))
+	r := s.start("run", "job.hcl")
+	r.expect("fetched", 1)
+	r.expect("waits for artifact", 1)
+	r.kill()
+	must.NoError(t, os.Mkdir(s.path(".reconcile/artifacts/half-filled"), 0o700))
+	server.set("/value", "one")
+	r = s.start("run", "job.hcl")
+	s.awaitNote(theTask, "start", "one")
+	s.awaitCached(2)
+	must.Eq(t, 1, server.times("/early"))
+	must.Eq(t, 0, r.interrupt())
+}
+
 func TestLaunchesShareOneDownload(t *testing.T) {
 	t.Parallel()
 	server := newFileServer(t, map[string]string{"/1": "a", "/2": "b", "/3": "c", "/4": "d"})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/docker/go-units"
@@ -72,6 +73,19 @@ func (a *Artifact) Covers(rel string) bool {
 	return strings.HasPrefix(rel, a.Destination+"/")
 }
 
+// HideAllBut adds to the download's Secrets: the given ones, and each part of its address that a public text lacks.
+func (a *Artifact) HideAllBut(public string, secrets ...string) {
+	host, path, _ := strings.Cut(a.Download.hostAndPath(), "/")
+	secrets = slices.Concat(secrets, a.Download.Secrets)
+	for _, part := range []string{host, path, a.Filename, a.Subpath} {
+		if !strings.Contains(public, part) {
+			secrets = append(secrets, part)
+		}
+	}
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
+	a.Download.Secrets = secrets
+}
+
 func (d *decoder) artifact(n *node) *Artifact {
 	usesSecrets := n.runtime && d.source.hasSecrets()
 	quiet := usesSecrets && d.instance != nil && d.instance.Env != nil
@@ -101,6 +115,10 @@ func (d *decoder) artifactBlock(n *node) *Artifact {
 	}
 	if source != nil && !source.failed() {
 		d.artifactSource(n, a, pending)
+	}
+	if source != nil && source.sensitive {
+		public, _, _ := d.source.textWith(source, nil)
+		a.HideAllBut(public)
 	}
 	a.Download.Insecure, a.Download.MaxSize = n.flag("insecure", false), d.artifactSize(n)
 	a.Download.Headers = d.artifactHeaders(n.block("headers"), a.Download.Git)

@@ -86,6 +86,19 @@ func TestBadArtifactsAreNamedWithoutTheirSecrets(t *testing.T) {
 	})
 }
 
+func TestASensitiveVariableIsHiddenInAnArtifactsAddress(t *testing.T) {
+	for source, want := range map[string]string{
+		"${var.url}":                                  Mask + "/" + Mask,
+		"https://a.test/${var.word}/x":                "a.test/" + Mask,
+		"https://a.test/x?t=${var.word}":              "a.test/x",
+		"https://a.test/${var.word}/${attr.cpu.arch}": "a.test/" + Mask,
+	} {
+		task := mustLoadTask(t, block(`variable "url"`, `default = "https://b.test/canary/x?t=1"`, "sensitive = true")+
+			block(`variable "word"`, `default = "can ary"`, "sensitive = true")+artifactFrom(source))
+		must.Eq(t, want, Blocks[Artifact](mustResolve(t, task, testInstance))[0].Download.String())
+	}
+}
+
 func FuzzArtifactSource(f *testing.F) {
 	f.Add("git::https://u:p@a.test/r.git//x?ref=v1&depth=2")
 	f.Add("https://a.test/x.tar.gz//a/*?checksum=file:https://a.test/s#f")

@@ -57,6 +57,7 @@ type node struct {
 	// These follow from blocks.
 	demands []loop.Demand
 	keys    []string
+	noted   []*available            // the copies that the cache knows each block to have
 	writers map[string]loop.Address // of the paths that a block may have too
 	sources []string                // of templates, likewise
 
@@ -102,7 +103,7 @@ func (n *node) prepare() error {
 		}
 	}
 	t := n.Task
-	n.keys, n.sources = nil, nil
+	n.keys, n.sources, n.noted = nil, nil, make([]*available, len(n.blocks))
 	for _, a := range n.blocks {
 		n.demands, n.keys = append(n.demands, n.cache.demand(a.Download)), append(n.keys, n.cache.keyOf(a.Download))
 	}
@@ -189,6 +190,10 @@ func (n *node) downloads(p *loop.Pass) (copies []*available, blocked *loop.Resul
 	for i, demand := range n.demands {
 		in := loop.Need[available](p, demand)
 		if copies = append(copies, in.Value); in.Value != nil {
+			// At once, so that it outlasts a crash while the others are on their way.
+			if n.noted[i] != in.Value && n.cache.noteBlock(n.keys[i], n.blocks[i]) == nil {
+				n.noted[i] = in.Value
+			}
 			continue
 		}
 		blocked, result.Progress.Advancing = &result, result.Progress.Advancing || in.Advancing
@@ -380,11 +385,6 @@ func (n *node) checkCopies(err error, copies []*available) error {
 
 // place first stores that the files are in doubt, so that a crash cannot leave some of each version for good.
 func (n *node) place(ctx context.Context, entries []taskdir.Entry, u resource.Update[placement], copies []*available) error {
-	for i, a := range n.blocks {
-		if err := n.cache.noteBlock(n.keys[i], a); err != nil {
-			return err
-		}
-	}
 	if current, last := n.Current(); current.Version != 0 && last.Terms != "" {
 		last.Terms = ""
 		err := n.Commit(resource.Update[placement]{Content: current.Content, Meta: last})

@@ -1,11 +1,9 @@
 package artifact
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/reconcile/reconcile/engine/internal/kinds/secretblock"
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -45,15 +43,7 @@ func (n *node) fillInSecrets(p *loop.Pass) *loop.Result {
 		return &loop.Result{Err: errors.New("its blocks cannot be computed from the values that the task's secrets have")}
 	}
 	for i, a := range blocks {
-		secrets := slices.Collect(maps.Values(values))
-		host, path, _ := strings.Cut(a.Download.String(), "/")
-		for _, part := range []string{host, path, a.Filename, a.Subpath} {
-			if !strings.Contains(n.written[i].Source, part) {
-				secrets = append(secrets, part)
-			}
-		}
-		slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
-		a.Download.Secrets = secrets
+		a.HideAllBut(n.written[i].Source, slices.Collect(maps.Values(values))...)
 	}
 	n.blocks, n.secrets, n.demands = blocks, values, nil
 	return nil

@@ -42,6 +42,7 @@ func TestTakingOverALiveTaskFromTheReleaseDisturbsNothing(t *testing.T) {
 }
 `+witness("w", s.valueFrom("value", `change_mode = "signal"`)+`
 env { URL = "http://${NOMAD_ADDR_http}" }
+resources { memory = 64 }
 identity "api" {
   aud         = ["api"]
   env         = true

@@ -123,7 +123,7 @@ func (d *docker) create(ctx context.Context, id string, options client.Container
 	created, err := d.api.ContainerCreate(ctx, options)
 	if err == nil {
 		for _, warning := range created.Warnings {
-			if strings.Contains(warning, "discarded") {
+			if strings.Contains(warning, "discarded") || strings.Contains(warning, "ignored") {
 				d.log.Warn("the daemon does not enforce one of a task's limits", "task", options.Config.Labels[labelTask], "warning", warning)
 			}
 		}

@@ -162,7 +162,8 @@ func TestConsulNodesAreFollowed(t *testing.T) {
 	})
 	must.Eq(t, 0, r.interrupt())
 
-	s.env[1] = "CONSUL_HTTP_TOKEN=" + consul.NewToken(`key_prefix "" { policy = "read" }`)
+	s = newSite(t) // which has no stored answer to start on
+	s.env = []string{"CONSUL_HTTP_ADDR=" + consul.Address, "CONSUL_HTTP_TOKEN=" + consul.NewToken(`key_prefix "" { policy = "read" }`)}
 	s.write("job.hcl", oneGroup("", witness("t", valueOfText("signal", `{{ nodes }}`))))
 	r = s.start("run", "job.hcl")
 	must.Eq(t, 1, r.wait())

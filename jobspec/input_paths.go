@@ -50,6 +50,9 @@ func (d *decoder) destination(n *node, name, fallback string) string {
 		d.errorf(n.at(name), ruleInvalidDestination, "%q %s.", written, problem)
 		return ""
 	}
+	if !n.attr(name).runtime && strings.Contains(written, "${NOMAD_") {
+		d.warnf(n.at(name), RuleUnknownRuntimeVariable, `With "$${" the variable's name itself becomes part of the path, where Nomad would fill it in. Write "${".`)
+	}
 	d.checkAbsoluteDestination(n, name, written, clean)
 	d.writes = append(d.writes, write{path: clean, by: n.name, at: n.at(name)})
 	return clean

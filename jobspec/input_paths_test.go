@@ -12,6 +12,7 @@ func TestWrittenPathsAreChecked(t *testing.T) {
 		{"beside alloc", inTask(templateTo(`"${NOMAD_ALLOC_DIR}/../allocx" # here`)), "error: is outside the task's directory"},
 		{"absolute and outside", inTask(templateTo(`"/../etc/passwd" # here`)), "error: is outside the task's directory"},
 		{"folder", inTask(templateTo(`"${NOMAD_SECRETS_DIR}" # here`)), "error: is a folder"},
+		{"escaped variable", inTask(templateTo(`"$${NOMAD_TASK_DIR}/a" # here`)), "warning: becomes part of the path"},
 		{"slash", inTask(templateTo(`"local/a/" # here`)), "error: ends in a slash"},
 		{"empty", inTask(templateTo(`"" # here`)), `error: needs "destination"`},
 		{"same path", inTask(templateTo(`"local/./x"`) + templateTo(`"${NOMAD_TASK_DIR}/x" # here`)), "error: local/x is also written by the template at <stdin>:7"},

@@ -18,8 +18,9 @@ type inputBlock[T any] struct {
 	schema  *blockSchema
 	repeats bool
 
-	// inherited lets a job or a group hold the block, for its tasks that have none.
-	inherited bool
+	// inherited lets a job or a group hold the block, for its tasks that have none. With
+	// byName, only a block of the same name takes its place.
+	inherited, byName bool
 
 	// pass orders decoding, for a block that refers to another. Lower passes go first,
 	// and within one the blocks go in the order of the file.
@@ -39,6 +40,7 @@ type inputBlock[T any] struct {
 type inputType struct {
 	nested
 	inherited bool
+	byName    bool
 	pass      int
 	nameOf    func(*decoder, *node) string
 	decode    func(*decoder, *node) any
@@ -50,7 +52,7 @@ var inputTypes = map[string]*inputType{}
 // registerInput adds a block to the language. The block's file calls it from init.
 func registerInput[T any](b inputBlock[T]) {
 	in := &inputType{
-		nested: nested{b.name, b.schema}, inherited: b.inherited, pass: b.pass, nameOf: b.nameOf,
+		nested: nested{b.name, b.schema}, inherited: b.inherited, byName: b.byName, pass: b.pass, nameOf: b.nameOf,
 		decode: func(d *decoder, n *node) any { return b.decode(d, n) },
 	}
 	if b.repeats {
@@ -118,7 +120,9 @@ func inputsOf(n *node, ofParent []*node) []*node {
 
 // overrides reports whether a block has one of its own in place of one that it would inherit.
 func (n *node) overrides(inherited *node) bool {
-	return slices.ContainsFunc(n.blocks, func(b *node) bool { return b.name == inherited.name && b.label() == inherited.label() })
+	return slices.ContainsFunc(n.blocks, func(b *node) bool {
+		return b.name == inherited.name && (!inputTypes[b.name].byName || b.label() == inherited.label())
+	})
 }
 
 // claims is what the input blocks of a task take for themselves, or refer to.

@@ -51,7 +51,7 @@ var secretSchema = &blockSchema{
 }
 
 func init() {
-	registerInput(inputBlock[Secret]{name: "secret", schema: secretSchema, repeats: true, inherited: true, decode: (*decoder).secret})
+	registerInput(inputBlock[Secret]{name: "secret", schema: secretSchema, repeats: true, inherited: true, byName: true, decode: (*decoder).secret})
 }
 
 var ruleSecretCannotBeUsedHere = NewRule("secret-cannot-be-used-here", "Secret cannot be used here")

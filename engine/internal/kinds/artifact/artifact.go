@@ -72,10 +72,12 @@ type node struct {
 // Rotate implements [resource.Rotator]. It asks the servers whether they have something new.
 func (n *node) Rotate(revoke bool) (err error) {
 	for _, a := range n.blocks {
-		n.cache.each(n.cache.keyOf(a.Download), func(d *download) { err = d.Rotate(revoke) })
+		n.cache.each(n.cache.keyOf(a.Download, n.isLaunch()), func(d *download) { err = d.Rotate(revoke) })
 	}
 	return err
 }
+
+func (n *node) isLaunch() bool { return n.Task.Instance.Launch != nil }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	result := n.Sync(func() loop.Result {
@@ -105,7 +107,7 @@ func (n *node) prepare() error {
 	t := n.Task
 	n.keys, n.sources, n.noted = nil, nil, make([]*available, len(n.blocks))
 	for _, a := range n.blocks {
-		n.demands, n.keys = append(n.demands, n.cache.demand(a.Download)), append(n.keys, n.cache.keyOf(a.Download))
+		n.demands, n.keys = append(n.demands, n.cache.demand(a.Download, n.isLaunch())), append(n.keys, n.cache.keyOf(a.Download, n.isLaunch()))
 	}
 	n.writers = map[string]loop.Address{}
 	instance := path.Dir(t.Dir.Path)
@@ -157,6 +159,9 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	}
 	next := n.wanted(p, last)
 	asWanted := next.Terms == last.Terms && !n.lost
+	if asWanted && n.isLaunch() {
+		return loop.Result{} // it ends on the files that it began with
+	}
 
 	copies, blocked := n.downloads(p)
 	if blocked != nil {

@@ -56,8 +56,9 @@ type cached struct {
 	Folder    string    `json:"folder"`
 	FetchedAt time.Time `json:"fetched_at"`
 
-	// Run is the last in which the server was found to have this content.
-	Run uint64 `json:"run"`
+	// Run and CheckedAt say when the server was last found to have this content.
+	Run       uint64    `json:"run"`
+	CheckedAt time.Time `json:"checked_at"`
 
 	// Blocks says when each block first had it, by a digest of how that is written.
 	Blocks map[string]time.Time `json:"blocks,omitempty"`
@@ -93,14 +94,15 @@ func (c *Cache) digest(of ...any) string {
 }
 
 // keyOf names a content: by its checksum if there is one, and else by all that the server is sent.
-func (c *Cache) keyOf(d jobspec.Download) string {
+// Launches have a copy of their own of what may change, so that their asking for a newer one restarts no service.
+func (c *Cache) keyOf(d jobspec.Download, launch bool) string {
 	switch d.MaxSize = 0; {
 	case d.Pinned() && d.Git:
 		return c.digest(d.Ref)
 	case d.Pinned():
 		return c.digest(d.Checksum, d.Packing)
 	}
-	return c.digest(d)
+	return c.digest(d, launch)
 }
 
 func (c *Cache) path(folder string) string { return filepath.Join(c.dir, folder) }

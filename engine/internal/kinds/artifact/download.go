@@ -15,8 +15,13 @@ import (
 	"github.com/reconcile/reconcile/jobspec"
 )
 
-// progressGap is how often a download says how far it has come.
-const progressGap = 500 * time.Millisecond
+const (
+	// progressGap is how often a download says how far it has come.
+	progressGap = 500 * time.Millisecond
+
+	// launchCheckGap is how long a server's answer serves the launches that follow.
+	launchCheckGap = time.Minute
+)
 
 // available is the output of a download.
 type available struct {
@@ -42,6 +47,9 @@ type download struct {
 	key     string
 	spec    jobspec.Download
 
+	// launchedAt is set if it is for launches, which want it only until they have their files.
+	launchedAt time.Time
+
 	output *available
 	hurry  chan struct{} // ends the wait for a retry
 
@@ -59,10 +67,15 @@ type transfer struct {
 }
 
 // demand keeps a node apart for each request, so that a wrong URL holds up no right one with the same checksum.
-func (c *Cache) demand(spec jobspec.Download) loop.Demand {
-	address, key := loop.NewAddress(downloadKind, c.digest(spec)[:12]), c.keyOf(spec)
+func (c *Cache) demand(spec jobspec.Download, launch bool) loop.Demand {
+	key := c.keyOf(spec, launch)
+	address := loop.NewAddress(downloadKind, c.digest(spec, key)[:12])
 	return loop.Demand{Address: address, Kind: downloadKind, New: func() loop.Node {
-		return &download{cache: c, address: address, key: key, spec: spec, hurry: make(chan struct{}, 1)}
+		d := &download{cache: c, address: address, key: key, spec: spec, hurry: make(chan struct{}, 1)}
+		if launch {
+			d.launchedAt = c.env.Now()
+		}
+		return d
 	}}
 }
 
@@ -93,9 +106,14 @@ func (d *download) Drop(context.Context) {
 	d.cache.wake(sweepAddress)
 }
 
-// isCurrent reports whether the server need not be asked. One that may change its content is asked once a run.
+// isCurrent reports whether the server need not be asked. One that may change its content is asked once a run,
+// and for a launch too if it can answer without sending the same again.
 func (d *download) isCurrent(record *cached) bool {
-	return record != nil && (d.spec.Pinned() || record.Run == d.cache.env.Run)
+	if record == nil || d.spec.Pinned() {
+		return record != nil
+	}
+	due := record.Validator != fetch.Validator{} && d.launchedAt.Sub(record.CheckedAt) > launchCheckGap
+	return record.Run == d.cache.env.Run && !due
 }
 
 func (d *download) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
@@ -243,7 +261,7 @@ func (d *download) try(ctx context.Context, a *fetch.Attempt) error {
 		return err
 	}
 	storeErr := c.change(d.key, func(record *cached) bool {
-		if record.Run = c.env.Run; !unchanged {
+		if record.Run, record.CheckedAt = c.env.Run, c.env.Now(); !unchanged {
 			record.Result, record.Folder, record.FetchedAt = result, folder, c.env.Now()
 		} else if err == nil {
 			record.Validator = result.Validator

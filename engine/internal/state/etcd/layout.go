@@ -22,11 +22,15 @@ const format = 1
 // The folders under a prefix. Every host watches the first, and only that. No
 // prefix can have an '@', so one store is never inside a folder of another.
 const (
-	sharedFolder = "@shared/" // KEY
-	claimFolder  = "@claims/" // NODE: which data directory has the name
-	statusFolder = "@status/" // NODE
-	metaKey      = "meta"
+	sharedFolder   = "@shared/"   // KEY
+	claimFolder    = "@claims/"   // NODE: which data directory has the name
+	statusFolder   = "@status/"   // NODE
+	progressFolder = "@progress/" // ADDRESS/NODE
+	metaKey        = "meta"
 )
+
+// apart has the keys that lie outside the shared folder, so that not every host hears of them.
+var apart = [...]struct{ prefix, folder string }{{shared.Statuses, statusFolder}, {shared.Progress, progressFolder}}
 
 // ErrNoStore says that nothing has been written under the prefix.
 var ErrNoStore = errors.New("nothing is stored under this prefix")
@@ -47,11 +51,26 @@ type meta struct {
 }
 
 func (t target) path(key string) string {
-	if node, ok := strings.CutPrefix(key, shared.Statuses); ok {
-		return t.root + statusFolder + node
+	for _, a := range apart {
+		if rest, ok := strings.CutPrefix(key, a.prefix); ok {
+			return t.root + a.folder + rest
+		}
 	}
 	return t.root + sharedFolder + key
 }
+
+// keyAt is the reverse of path.
+func (t target) keyAt(path []byte) string {
+	for _, a := range apart {
+		if rest, ok := strings.CutPrefix(string(path), t.root+a.folder); ok {
+			return a.prefix + rest
+		}
+	}
+	return strings.TrimPrefix(string(path), t.root+sharedFolder)
+}
+
+// isShared reports whether a key lies in the folder that every host lists and watches.
+func (t target) isShared(key string) bool { return strings.HasPrefix(t.path(key), t.root+sharedFolder) }
 
 // readMeta checks the format and the key. It returns ErrNoStore for an empty prefix.
 func (c *conn) readMeta(ctx context.Context) error {
@@ -139,10 +158,7 @@ func (c *conn) list(ctx context.Context) (entries []shared.Entry, revision int64
 }
 
 func (c *conn) entry(kv *mvccpb.KeyValue) shared.Entry {
-	e := shared.Entry{Key: strings.TrimPrefix(string(kv.Key), c.path("")), Revision: kv.ModRevision}
-	if node, ok := strings.CutPrefix(string(kv.Key), c.path(shared.Statuses)); ok {
-		e.Key = shared.Statuses + node
-	}
+	e := shared.Entry{Key: c.keyAt(kv.Key), Revision: kv.ModRevision}
 	e.Value, e.Err = c.sealer.Open(e.Key, kv.Value)
 	return e
 }

@@ -98,6 +98,7 @@ func (s *Store) connect(ctx context.Context) error {
 	group.Go(func() { end(s.follow(n, watch)) })
 	group.Go(func() { end(s.beat(ctx, n, watch, renew)) })
 	group.Go(func() { end(s.keepSending(ctx, n)) })
+	group.Go(func() { end(s.followProgress(ctx, n)) })
 	group.Wait()
 	return context.Cause(ctx)
 }
@@ -254,7 +255,7 @@ func (s *Store) replace(c *conn, entries []shared.Entry, revision int64) error {
 		}
 	}
 	for _, e := range s.List("") {
-		if !listed[e.Key] && !strings.HasPrefix(e.Key, shared.Statuses) {
+		if !listed[e.Key] && c.isShared(e.Key) {
 			changes = append(changes, shared.Entry{Key: e.Key})
 		}
 	}
@@ -269,14 +270,21 @@ func (s *Store) apply(m membership, changes []shared.Entry, revision int64) erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.Set(slices.DeleteFunc(changes, func(e shared.Entry) bool {
-		value, own := s.announced[e.Key]
-		if value != nil && e.Revision == 0 {
+	for _, e := range changes {
+		if s.announced[e.Key] != nil && e.Revision == 0 {
 			s.markUnsent(e.Key)
 		}
-		return own
-	})...)
+	}
+	s.Set(s.withoutOwn(changes)...)
 	s.revision = revision
 	s.broadcast()
 	return nil
+}
+
+// withoutOwn leaves out this host's announcements, of which the view has the newest. The caller holds s.mu.
+func (s *Store) withoutOwn(changes []shared.Entry) []shared.Entry {
+	return slices.DeleteFunc(changes, func(e shared.Entry) bool {
+		_, own := s.announced[e.Key]
+		return own
+	})
 }

@@ -3,7 +3,7 @@
 // copy from which a host works while etcd is out of reach.
 //
 // The view is always etcd as it was at one revision, but for this host's own
-// announcements. It is listed anew for each connection and then follows a watch,
+// announcements and the others' progress, which has a watch of its own. It is listed anew for each connection and then follows a watch,
 // so a compaction, a lost connection and a restored etcd are all the same case.
 package etcd
 
@@ -76,6 +76,8 @@ type Store struct {
 	announced map[string][]byte // nil once withdrawn
 	unsent    map[string]bool
 	serial    int64
+
+	wantProgress map[loop.Address]bool // the nodes that watch it
 }
 
 // Open returns a store whose view is the local copy. It contacts nothing.
@@ -127,7 +129,7 @@ func newStore(config Config, key store.Key, host Host) (*Store, error) {
 	return &Store{
 		View: shared.NewView(host.Wake), target: t, key: key, host: host,
 		stop: func() {}, flush: make(chan struct{}, 1), changed: make(chan struct{}), health: shared.ErrSyncing, heard: time.Now(),
-		announced: map[string][]byte{}, unsent: map[string]bool{},
+		announced: map[string][]byte{}, unsent: map[string]bool{}, wantProgress: map[loop.Address]bool{},
 	}, nil
 }
 

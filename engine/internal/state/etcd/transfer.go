@@ -56,6 +56,7 @@ func Read(ctx context.Context, config Config, key store.Key) (Contents, error) {
 		answer, err := c.client.Txn(ctx).Then(
 			clientv3.OpGet(c.root+claimFolder, clientv3.WithPrefix(), clientv3.WithKeysOnly()),
 			clientv3.OpGet(c.path(shared.Statuses), clientv3.WithPrefix()),
+			clientv3.OpGet(c.path(shared.Progress), clientv3.WithPrefix()),
 		).Commit()
 		if err != nil {
 			return fmt.Errorf("listing %s: %w", c.root, err)
@@ -69,6 +70,9 @@ func Read(ctx context.Context, config Config, key store.Key) (Contents, error) {
 			if _, live := contents.Statuses[node]; live {
 				contents.Statuses[node] = e.Value
 			}
+		}
+		for _, kv := range answer.Responses[2].GetResponseRange().GetKvs() {
+			contents.Entries = append(contents.Entries, c.entry(kv))
 		}
 		return nil
 	})

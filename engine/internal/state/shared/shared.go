@@ -23,6 +23,7 @@ const (
 	Orders    = "orders/"    // SIGNER/ID
 	Claims    = "claims/"    // SIGNER/ID: the host that works on an order, ephemeral
 	Reports   = "reports/"   // ADDRESS/NODE, ephemeral
+	Progress  = "progress/"  // ADDRESS/NODE, ephemeral, and in view only where a node watches it
 	Services  = "services/"  // NODE/ADDRESS, ephemeral
 	Turns     = "turns/"     // JOB/GROUP/SLOT, ephemeral
 	Clocks    = "clocks/"    // NODE, ephemeral

@@ -53,6 +53,9 @@ type facts struct {
 	// makeWayBy, if set, is when the next key must have made way for another that waits.
 	makeWayBy time.Time
 
+	// follows says that other hosts coordinate, so that lacking and using are never empty.
+	follows bool
+
 	lacking func(id string) []string // who may not trust a key yet
 	using   func(id string) []string // who may still hold something that it signed
 }
@@ -117,6 +120,13 @@ func decideNext(r Ring, f facts) step {
 	if !f.makeWayBy.IsZero() {
 		grace, deadline = min(grace, revokedGrace), resource.Earliest(deadline, f.makeWayBy)
 	}
+	const graceTime = "next key delivered; grace time before it signs"
+	if f.follows {
+		// A coordinator goes first, as it can name who lags.
+		if deadline = deadline.Add(grace); !r.TrustedAt.IsZero() && f.now.Before(deadline) {
+			return step{phase: graceTime, wakeAt: deadline}
+		}
+	}
 	// A host or a task that is found to lag during the grace time is waited for as well.
 	if lacking := f.lacking(r.Next.ID); r.TrustedAt.IsZero() || len(lacking) > 0 {
 		switch {
@@ -130,7 +140,7 @@ func decideNext(r Ring, f facts) step {
 	if resource.Elapsed(f.now, r.TrustedAt, grace) || !f.now.Before(deadline) {
 		return step{action: promote, reason: event.Trusted.Because("everyone trusts it")}
 	}
-	s := step{phase: "next key delivered; grace time before it signs", wakeAt: r.TrustedAt.Add(grace)}
+	s := step{phase: graceTime, wakeAt: r.TrustedAt.Add(grace)}
 	if deadline.Before(s.wakeAt) {
 		s.wakeAt = deadline
 	}

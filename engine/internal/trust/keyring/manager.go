@@ -33,6 +33,7 @@ type Manager struct {
 
 	byHand, revoke bool
 	behindSince    time.Time
+	follows        bool // other hosts coordinate the ring
 
 	mu    sync.Mutex
 	phase string
@@ -65,6 +66,7 @@ func (m *Manager) Drop(context.Context) { Leave(m.Env, m.Address) }
 // Leave tells the other hosts that this one no longer uses the ring at an address.
 func Leave(env *resource.Env, address loop.Address) {
 	env.Shared.Watch(address)
+	env.Shared.Announce(progressPrefix(address)+env.Node, nil)
 	env.Shared.Announce(reportPrefix(address)+env.Node, nil)
 }
 
@@ -116,11 +118,11 @@ func Decode(e shared.Entry) (Ring, error) {
 func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Ring, loop.Result) {
 	var putOff bool
 	defer func() { m.byHand, m.revoke = m.byHand && putOff, m.revoke && putOff }()
-	m.Env.Shared.Watch(m.Address, m.Key, reportPrefix(m.Address), shared.Clocks)
 	h := holdings{subject: m.Address, busy: p.Busy, holders: sync.OnceValue(func() resource.Holders { return holdersOf(p) })}
 
 	var ring Ring
 	for range maxSteps {
+		m.watch()
 		entry := m.Env.Shared.Get(m.Key)
 		var err error
 		if ring, err = Decode(entry); errors.Is(err, store.ErrDamaged) && m.byHand {
@@ -129,11 +131,15 @@ func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Rin
 			return Ring{}, loop.Result{Err: fmt.Errorf("%w; restore a backup, or start afresh with `reconcile rotate %s`", err, m.Address)}
 		}
 		h.peers, h.active = peerReports(m.Env, m.Address), ring.Active
+		h.coordinators = otherCoordinators(m.Env.Node, h.peers)
+		if m.follows != (h.coordinators != nil) {
+			m.follows = !m.follows
+			continue // to read again under the new watch
+		}
 		health := m.Env.Shared.Health()
 		own := h.report(ring, m.Spec)
 		m.noteBehind(errors.Is(health, shared.ErrSyncing) || own.Behind)
-		report, _ := json.Marshal(own) // strings only
-		m.Env.Shared.Announce(reportPrefix(m.Address)+m.Env.Node, report)
+		own.publish(m.Env, m.Address)
 
 		if err := health; errors.Is(err, shared.ErrSyncing) && !m.byHand {
 			return ring, loop.Result{Waiting: []string{"the shared store"}}
@@ -165,10 +171,18 @@ func (m *Manager) Sync(ctx context.Context, p *loop.Pass, source KeySource) (Rin
 	return ring, loop.Result{Err: shared.ErrConflict}
 }
 
+func (m *Manager) watch() {
+	prefixes := []string{m.Key, reportPrefix(m.Address), shared.Clocks}
+	if !m.follows {
+		prefixes = append(prefixes, progressPrefix(m.Address))
+	}
+	m.Env.Shared.Watch(m.Address, prefixes...)
+}
+
 // plan returns the next step, and the ring after it unless the step is to rest.
 func (m *Manager) plan(r Ring, source KeySource, h holdings) (step, *Ring, error) {
 	now := m.Env.Now()
-	f := facts{now: now, renewShare: m.RenewShare, lacking: h.lacking, using: h.using}
+	f := facts{now: now, renewShare: m.RenewShare, lacking: h.lacking, using: h.using, follows: h.coordinators != nil}
 	// Hosts that declare the ring differently would discard each other's next key for ever.
 	if source.Wants != nil && r.Active != nil && len(h.disagreeing(m.Spec)) == 0 {
 		f.wanted = source.Wants(r)

@@ -3,6 +3,7 @@ package keyring
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,10 +12,17 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 )
 
-// maxNamed bounds the tasks that a report or a message names.
-const maxNamed = 10
+const (
+	// maxNamed bounds the tasks that a report or a message names.
+	maxNamed = 10
 
-// Report is what one live host says of its tasks, to the others that share a ring.
+	// maxCoordinators is how many of a ring's hosts, the first by name, hear of every host's
+	// progress. If all did, a rotation's traffic would grow with the square of their number.
+	maxCoordinators = 5
+)
+
+// Report is what one live host says to the others that share a ring. It is announced in two
+// parts: Spec to all, and the rest, which changes during a rotation, to the coordinators.
 type Report struct {
 	// Spec is how the host's job files declare the ring.
 	Spec string `json:"spec,omitempty"`
@@ -37,6 +45,9 @@ type holdings struct {
 	peers   map[string]Report       // by node
 	clock   clockStatus
 
+	// coordinators is nil if this host is one. Otherwise peers have no more than their Spec.
+	coordinators []string
+
 	busy   func(task loop.Address) bool
 	active *Key
 }
@@ -55,24 +66,58 @@ func holdersOf(p *loop.Pass) resource.Holders {
 
 func reportPrefix(subject loop.Address) string { return shared.Reports + string(subject) + "/" }
 
+func progressPrefix(subject loop.Address) string { return shared.Progress + string(subject) + "/" }
+
+// decodeReport joins the parts of a report. One that cannot be read confirms nothing.
+func decodeReport(spec, progress []byte) (r Report) {
+	_, _ = json.Unmarshal(spec, &r), json.Unmarshal(progress, &r)
+	return r
+}
+
+// publish announces this host's report.
+func (r Report) publish(env *resource.Env, subject loop.Address) {
+	spec, _ := json.Marshal(Report{Spec: r.Spec}) // strings only
+	r.Spec = ""
+	progress, _ := json.Marshal(r)
+	if string(progress) == "{}" {
+		progress = nil
+	}
+	env.Shared.Announce(progressPrefix(subject)+env.Node, progress)
+	env.Shared.Announce(reportPrefix(subject)+env.Node, spec)
+}
+
 func peerReports(env *resource.Env, subject loop.Address) map[string]Report {
 	peers := map[string]Report{}
 	for _, e := range env.Shared.List(reportPrefix(subject)) {
 		if node := strings.TrimPrefix(e.Key, reportPrefix(subject)); node != env.Node {
-			var r Report
-			_ = json.Unmarshal(e.Value, &r) // one that cannot be read confirms nothing
-			peers[node] = r
+			peers[node] = decodeReport(e.Value, env.Shared.Get(progressPrefix(subject)+node).Value)
 		}
 	}
 	return peers
 }
 
+// otherCoordinators returns a ring's coordinators, or nil if the node self is one.
+func otherCoordinators(self string, peers map[string]Report) []string {
+	if first := slices.Sorted(maps.Keys(peers)); len(first) >= maxCoordinators && first[maxCoordinators-1] < self {
+		return first[:maxCoordinators]
+	}
+	return nil
+}
+
 func (h holdings) lacking(id string) []string {
-	return append(loop.Strings(h.holders().Lacking(h.subject, id)), h.nodes(func(r Report) bool { return r.Trusts != id })...)
+	return append(loop.Strings(h.holders().Lacking(h.subject, id)), h.awaited(func(r Report) bool { return r.Trusts != id })...)
 }
 
 func (h holdings) using(id string) []string {
-	return append(loop.Strings(h.tasksUsing(id)), h.nodes(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
+	return append(loop.Strings(h.tasksUsing(id)), h.awaited(func(r Report) bool { return !slices.Contains(r.Released, id) })...)
+}
+
+// awaited names the hosts that have yet to take a step. Only a coordinator can find that there is none.
+func (h holdings) awaited(pending func(Report) bool) []string {
+	if h.coordinators != nil {
+		return []string{"the hosts that node " + h.coordinators[0] + " waits for"}
+	}
+	return h.nodes(pending)
 }
 
 // tasksUsing also counts a task that is held up in a call, and last named an older key than the
@@ -136,8 +181,11 @@ type Lag struct {
 // Lags returns who lags, by node, from all the entries of a store.
 func Lags(entries []shared.Entry) map[string][]Lag {
 	next := map[loop.Address]string{} // by address
+	progress := map[string][]byte{}   // by ADDRESS/NODE
 	for _, e := range entries {
-		if isRing(e.Key) {
+		if rest, ok := strings.CutPrefix(e.Key, shared.Progress); ok {
+			progress[rest] = e.Value
+		} else if isRing(e.Key) {
 			if ring, err := Decode(e); err == nil && ring.Next != nil {
 				next[AddressOf(e.Key)] = ring.Next.ID
 			}
@@ -145,11 +193,11 @@ func Lags(entries []shared.Entry) map[string][]Lag {
 	}
 	lags := map[string][]Lag{}
 	for _, e := range entries {
-		var r Report
 		rest, isReport := strings.CutPrefix(e.Key, shared.Reports)
-		if !isReport || json.Unmarshal(e.Value, &r) != nil {
+		if !isReport {
 			continue
 		}
+		r := decodeReport(e.Value, progress[rest])
 		subject, node, _ := strings.Cut(rest, "/")
 		address := loop.Address(subject)
 		if id := next[address]; r.Behind || (id != "" && r.Trusts != id) {

@@ -20,9 +20,9 @@ import (
 func (r *runner) engine() api.Engine { return api.Engine{Version: r.config.Version, PID: os.Getpid()} }
 
 func (r *runner) status() api.Status {
-	status, now := api.Status{Engine: r.engine(), Resources: []api.Resource{}}, r.env.Now()
+	views, now := r.graph.Loop.Views(), r.env.Now()
+	status := api.Status{Engine: r.engine(), Resources: make([]api.Resource, 0, len(views))}
 	tasks := map[loop.Address]*resource.TaskState{} // a task comes before its inputs
-	views := r.graph.Loop.Views()
 	ports := unconfirmedIn(views)
 	for _, v := range views {
 		if v.Kind == "" {

@@ -36,6 +36,8 @@ type Loop struct {
 	walk     uint64
 	revision uint64 // counts the passes that have ended
 	active   int
+	overdue  int             // calls of Briefly that have given up their worker
+	briefAt  time.Time       // when the last call of Briefly returned
 	running  context.Context // set while Run is
 	rearm    chan struct{}
 	finished chan struct{} // nil unless someone waits for the next pass to end

@@ -197,6 +197,32 @@ func TestBlockedNodesHoldNoWorker(t *testing.T) {
 	})
 }
 
+func TestBriefCallsTakeTurnsUnlessNoneReturns(t *testing.T) {
+	for name, c := range map[string]struct {
+		takes time.Duration
+		most  int32
+	}{"quick": {briefCall / 2, workers}, "stalled": {time.Hour, 10 * workers}} {
+		synctest.Test(t, func(t *testing.T) {
+			var inCall atomic.Int32
+			var specs []Spec
+			for i := range 10 * workers {
+				specs = append(specs, spec(Address(fmt.Sprint(i)), func(p *Pass) Result {
+					p.Briefly(func() {
+						inCall.Add(1)
+						time.Sleep(c.takes)
+						inCall.Add(-1)
+					})
+					return Result{}
+				}))
+			}
+			running(t, time.Now, specs...)
+			time.Sleep(briefCall * 5 / 4)
+			must.Eq(t, c.most, inCall.Load(), must.Sprint(name))
+			time.Sleep(10 * c.takes)
+		})
+	}
+}
+
 func TestReaderIsUnsettledUntilAllUpstreamIsAtRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})

@@ -12,6 +12,9 @@ const (
 
 	// nudgeDelay gathers the nudges of many nodes into one pass.
 	nudgeDelay = 20 * time.Millisecond
+
+	// briefCall is how long [Pass.Briefly] holds a worker at most.
+	briefCall = 200 * time.Millisecond
 )
 
 // Pass is a node's access to the graph during one call of Reconcile. What it
@@ -237,6 +240,40 @@ func (p *Pass) Blocking(fn func()) {
 		l.mu.Unlock()
 	}()
 	fn()
+}
+
+// Briefly is Blocking for a call that usually returns at once, and that thousands of nodes may
+// make together. It keeps its worker for a moment, so that they wait in the queue and not as
+// goroutines which compete with everything else.
+func (p *Pass) Briefly(fn func()) {
+	l := p.loop
+	l.mu.Lock()
+	patience := briefCall
+	if l.overdue > 0 && time.Since(l.briefAt) > briefCall {
+		patience = 0 // none is returning
+	}
+	l.mu.Unlock()
+
+	freed := make(chan struct{})
+	timer := time.AfterFunc(patience, func() {
+		defer close(freed)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.active--
+		l.overdue++
+		l.dispatch()
+	})
+	fn()
+	late := !timer.Stop()
+	if late {
+		<-freed
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.briefAt = time.Now(); late {
+		l.active++
+		l.overdue--
+	}
 }
 
 // Go runs fn in the background until the node leaves the graph, is applied again or

@@ -84,7 +84,7 @@ func (n *node) launch(ctx context.Context, p *loop.Pass, inputs []input, asked *
 	}
 	*asked = n.env.Now()
 	by := n.sup.Driver(proc.Driver)
-	p.Blocking(func() {
+	p.Briefly(func() {
 		if err = n.admit(ctx, by, &request, inputs); err == nil {
 			defer n.env.PortGate.Start(ctx)()
 			status, err = n.sup.cache(n.address, proc.ref, true, func() (driver.Status, error) { return by.Start(ctx, request) })

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -26,6 +27,17 @@ func OptionsOf[T any]() []Option {
 		return schema.Fields
 	}
 	return []Option{{Name: t.String()}}
+}
+
+// decoded has the [Type] of each Go type that a config was decoded into.
+var decoded sync.Map
+
+func knownType(t reflect.Type) Type {
+	known, ok := decoded.Load(t)
+	if !ok {
+		known, _ = decoded.LoadOrStore(t, typeOf(t, nil))
+	}
+	return known.(Type)
 }
 
 // typeOf returns the zero Type for one that a config cannot hold.
@@ -135,7 +147,7 @@ func (t Task) Decode(into any) error {
 	if len(t.Config) == 0 {
 		return nil
 	}
-	config, err := parseDurations(typeOf(reflect.TypeOf(into), nil), t.Config)
+	config, err := parseDurations(knownType(reflect.TypeOf(into)), t.Config)
 	if err != nil {
 		return err
 	}

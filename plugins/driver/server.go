@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/reconcile/reconcile/plugins/internal/exits"
 	"github.com/reconcile/reconcile/plugins/internal/proc"
 	"github.com/reconcile/reconcile/plugins/internal/wire"
 )
@@ -233,6 +234,12 @@ func (s *server) watch(d Driver, id string) {
 	defer s.mu.Unlock()
 	if s.running[id] != nil || s.ctx.Err() != nil {
 		return
+	}
+	if n, ok := d.(exits.Notifier); ok {
+		if stop, known := n.AfterExit(id, func() { s.ended(id) }); known {
+			s.running[id] = stop
+			return
+		}
 	}
 	ctx, cancel := context.WithCancel(s.ctx)
 	s.running[id] = cancel

@@ -154,6 +154,18 @@ func (s *supervisor) Wait(ctx context.Context, id string) (driver.Exit, error) {
 	return t.exit, nil
 }
 
+// AfterExit implements exits.Notifier.
+func (s *supervisor) AfterExit(id string, ended func()) (stop func(), known bool) {
+	s.mu.Lock()
+	t := s.tasks[id]
+	s.mu.Unlock()
+	if t == nil {
+		return nil, false
+	}
+	cancel := context.AfterFunc(t.over, ended)
+	return func() { cancel() }, true
+}
+
 func (s *supervisor) Signal(ctx context.Context, id, name string) error {
 	sig, err := parseSignal(name)
 	if err != nil {

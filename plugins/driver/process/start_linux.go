@@ -133,7 +133,7 @@ func (s *supervisor) adopt(id string, rawHandle []byte) (*task, error) {
 		if !t.recorded {
 			return nil, errRebooted
 		}
-		close(t.done)
+		t.conclude()
 		s.keep(t)
 		return t, nil
 	}

@@ -37,8 +37,9 @@ type task struct {
 	life context.Context
 	end  context.CancelFunc
 
-	// done is closed once nothing is left of the task, and its output is on disk.
-	done     chan struct{}
+	// over ends once nothing is left of the task, and its output is on disk.
+	over     context.Context
+	conclude context.CancelFunc
 	exit     driver.Exit
 	recorded bool // the exit is in the record
 
@@ -54,7 +55,8 @@ type task struct {
 }
 
 func (s *supervisor) newTask(h handle) *task {
-	t := &task{s: s, id: h.ID, handle: h, done: make(chan struct{})}
+	t := &task{s: s, id: h.ID, handle: h}
+	t.over, t.conclude = context.WithCancel(context.Background())
 	t.life, t.end = context.WithCancel(context.Background())
 	return t
 }
@@ -129,7 +131,7 @@ func (t *task) finish() {
 	}
 	t.release()
 	free()
-	close(t.done)
+	t.conclude()
 }
 
 func (t *task) toldToEnd() bool {
@@ -250,7 +252,7 @@ func (t *task) liveTree() tree { return tree{mark: t.handle.Mark, session: t.mai
 
 func (t *task) wait(ctx context.Context) error {
 	select {
-	case <-t.done:
+	case <-t.over.Done():
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -266,7 +268,7 @@ func (t *task) settled(ctx context.Context) (driver.Status, error) {
 			lingering = stop.lingering
 		}
 		select {
-		case <-t.done:
+		case <-t.over.Done():
 		case <-lingering:
 		case <-ctx.Done():
 			return driver.Status{}, ctx.Err()
@@ -281,7 +283,7 @@ func (t *task) status() driver.Status {
 	raw, _ := json.Marshal(t.handle) // it holds nothing that can fail to encode
 	status := driver.Status{Handle: raw, PID: t.handle.PID, StartedAt: t.handle.StartedAt}
 	select {
-	case <-t.done:
+	case <-t.over.Done():
 		status.Exit = new(t.exit)
 	default:
 	}

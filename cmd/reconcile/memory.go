@@ -32,7 +32,10 @@ func delayFirstCollection() {
 func tidyAfterBursts(handle func(api.Event)) func(api.Event) {
 	var count int
 	var last time.Time
-	timer := time.AfterFunc(burstQuiet, debug.FreeOSMemory)
+	timer := time.AfterFunc(burstQuiet, func() {
+		runtime.GC() // twice, as the store's pool of pages outlasts one collection
+		debug.FreeOSMemory()
+	})
 	return func(e api.Event) {
 		handle(e)
 		if e.Time.Sub(last) > burstQuiet {

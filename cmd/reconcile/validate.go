@@ -48,6 +48,7 @@ func validate(ctx context.Context, c *cli.Command) error {
 	in.AllowUnknownDrivers, in.AllowUnsupported = c.Bool("allow-unknown-drivers"), c.Bool("allow-unsupported")
 	in.Options.OnlyJobs = c.Bool("only-jobs")
 	in.Options.Ignore = strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice("ignore"), " "), ",", " "))
+	delayFirstCollection()
 	report := engine.Validate(ctx, in)
 	errs, warnings := report.Count(jobspec.SeverityError), report.Count(jobspec.SeverityWarning)
 	valid := errs == 0 && (warnings == 0 || !c.Bool("strict"))

@@ -48,11 +48,7 @@ func BenchmarkACME(b *testing.B) {
 	}
 
 	measure("reconcile", func(b *testing.B, m *meter) {
-		var blocks strings.Builder
-		for i, name := range names {
-			fmt.Fprintf(&blocks, "certificate \"c%d\" {\nsigner = \"public\"\ndns_names = [%q]\n}\n", i, name)
-		}
-		job := oneGroup("type = \"batch\"\n"+w.signer(w.byHTTP()), shellTask("t", "true", blocks.String()))
+		job := oneGroup("type = \"batch\"\n"+w.signer(w.byHTTP()), shellTask("t", "true", publicCertificates(names)))
 		must.NoError(b, os.WriteFile(filepath.Join(m.dir, "job.hcl"), []byte(job), 0o600))
 		must.NoError(b, m.run(binary, "run", "job.hcl"))
 	})
@@ -82,10 +78,59 @@ func BenchmarkACME(b *testing.B) {
 	measure("certbot", func(b *testing.B, m *meter) {
 		for _, name := range names {
 			must.NoError(b, m.run(servers.Require(b, "certbot"),
-				"certonly", "--server", w.Directory, "--non-interactive", "--agree-tos", "--register-unsafely-without-email", "--key-type", "ecdsa",
-				"--config-dir", m.dir, "--work-dir", "work", "--logs-dir", "logs", "--standalone", "--http-01-address", host, "--http-01-port", port, "-d", name))
+				certbotArgs(w, m.dir, "certonly", "--standalone", "--http-01-address", host, "--http-01-port", port, "-d", name)...))
 		}
 	})
+}
+
+// BenchmarkNothingDue has each client look at ten certificates that are fresh, as a timer would.
+func BenchmarkNothingDue(b *testing.B) {
+	w := newACMEWorld(b, 90*24*time.Hour)
+	host, port, _ := net.SplitHostPort(w.HTTPAddress)
+	var names []string
+	for i := range 10 {
+		names = append(names, fmt.Sprintf("n%d.example.test", i))
+	}
+	measure := func(client string, first func(b *testing.B, m *meter) (argv []string)) {
+		b.Run(client, func(b *testing.B) {
+			setup, m := startMeter(b, "REQUESTS_CA_BUNDLE="+w.CAFile), startMeter(b, "REQUESTS_CA_BUNDLE="+w.CAFile)
+			setup.dir = b.TempDir()
+			m.dir = setup.dir
+			argv := first(b, setup)
+			before := w.Counts().Certificates
+			for b.Loop() {
+				must.NoError(b, m.run(argv[0], argv[1:]...))
+			}
+			must.Eq(b, before, w.Counts().Certificates)
+			m.report(b)
+		})
+	}
+	measure("reconcile", func(b *testing.B, m *meter) []string {
+		job := oneGroup(w.signer(w.byHTTP()), "task \"t\" {\ndriver = \"external\"\n"+publicCertificates(names)+"}\n")
+		must.NoError(b, os.WriteFile(filepath.Join(m.dir, "job.hcl"), []byte(job), 0o600))
+		must.NoError(b, m.run(binary, "run", "--once", "job.hcl"))
+		return []string{binary, "run", "--once", "job.hcl"}
+	})
+	measure("certbot", func(b *testing.B, m *meter) []string {
+		certbot := servers.Require(b, "certbot")
+		for _, name := range names {
+			must.NoError(b, m.run(certbot, certbotArgs(w, m.dir, "certonly", "--standalone", "--http-01-address", host, "--http-01-port", port, "-d", name)...))
+		}
+		return append([]string{certbot}, certbotArgs(w, m.dir, "renew")...)
+	})
+}
+
+func publicCertificates(names []string) string {
+	var blocks strings.Builder
+	for i, name := range names {
+		fmt.Fprintf(&blocks, "certificate \"c%d\" {\nsigner = \"public\"\ndns_names = [%q]\n}\n", i, name)
+	}
+	return blocks.String()
+}
+
+func certbotArgs(w *acmeWorld, dir string, args ...string) []string {
+	return append(args, "--server", w.Directory, "--non-interactive", "--agree-tos", "--register-unsafely-without-email", "--key-type", "ecdsa",
+		"--config-dir", dir, "--work-dir", "work", "--logs-dir", "logs")
 }
 
 // meter runs a client's commands, and adds up what they use.

@@ -20,9 +20,11 @@ type size struct {
 	samples   int // of work that takes milliseconds
 	outputMB  int
 	idle      time.Duration
+	renewals  int // of each task, in the day of rotations
+	hour      time.Duration
 }
 
-var full = size{few: 100, many: 1000, rounds: 5, samples: 21, outputMB: 500, idle: 30 * time.Second}
+var full = size{few: 100, many: 1000, rounds: 5, samples: 21, outputMB: 500, idle: 30 * time.Second, renewals: 56, hour: 8 * time.Second}
 
 type options struct {
 	size
@@ -57,9 +59,12 @@ var measurements = []measurement{
 	{"change", "", (*bench).changes},
 	{"output", "", (*bench).output},
 	{"scale", "", (*bench).scale},
+	{"status", "", (*bench).status},
+	{"day", "", (*bench).day},
 	{"validate", "", (*bench).validate},
 	{"s6", "s6-svscan", (*bench).s6},
 	{"supervisord", "supervisord", (*bench).supervisord},
+	{"vault-agent", "vault", (*bench).vaultAgent},
 	{"nomad", "nomad", (*bench).nomad},
 }
 
@@ -107,27 +112,42 @@ func (b *bench) median(work, who string, n int, trial func() (time.Duration, err
 	return nil
 }
 
+// noteMemory records what a supervisor holds for many tasks.
+func (b *bench) noteMemory(s *stage, who string) {
+	b.figures[key{memoryMany, who}] = s.memory()
+	b.figures[key{anonymousMany, who}] = s.mebibytes("Pss_Anon")
+}
+
 // The work that is measured.
 const (
 	us    = "reconcile"
 	floor = "floor"
 
-	firstTask    = "launch to first task, with inputs (ms)"
-	startMany    = "start many tasks (ms)"
-	startInputs  = "start many tasks, with inputs (ms)"
-	memoryFew    = "memory, few tasks (MiB)"
-	memoryMany   = "memory, many tasks (MiB)"
-	idleCPU      = "idle CPU, many tasks (% of a core)"
-	changeOne    = "change to signal handled (ms)"
-	changeAmong  = "the same among many tasks (ms)"
-	changeFew    = "one input to few tasks (ms)"
-	restoreFew   = "kill -9 to few tasks restored (ms)"
-	taskOutput   = "task output (ms)"
-	scaleTime    = "ten times the resources: start (ms)"
-	scaleMemory  = "ten times the resources: memory (MiB)"
-	validateJobs = "validate the corpus (ms)"
+	firstTask     = "launch to first task, with inputs (ms)"
+	startMany     = "start many tasks (ms)"
+	startInputs   = "start many tasks, with inputs (ms)"
+	memoryFew     = "memory, few tasks (MiB)"
+	memoryMany    = "memory, many tasks (MiB)"
+	anonymousMany = "the same, less mapped files (MiB)"
+	idleCPU       = "idle CPU, many tasks (% of a core)"
+	changeOne     = "change to signal handled (ms)"
+	changeAmong   = "the same among many tasks (ms)"
+	changeFew     = "one input to few tasks (ms)"
+	restoreFew    = "kill -9 to few tasks restored (ms)"
+	taskOutput    = "task output (ms)"
+	scaleTime     = "ten times the resources: start (ms)"
+	scaleMemory   = "ten times the resources: memory (MiB)"
+	validateJobs  = "validate the corpus (ms)"
+	slowestStatus = "slowest status while ten times many tasks start (ms)"
 
-	aTenth = "a tenth as many"
+	dayMemory      = "a day of rotations: anonymous memory (MiB)"
+	dayGoroutines  = "a day of rotations: goroutines"
+	dayDescriptors = "a day of rotations: descriptors"
+	dayStore       = "a day of rotations: the store (MiB)"
+
+	aTenth  = "a tenth as many"
+	aSecond = "one second"
+	morning = "its second quarter"
 )
 
 // rows is what each figure is held against, and the most that the ratio should be.
@@ -136,24 +156,33 @@ var rows = []struct {
 	against key
 	target  float64
 }{
-	{firstTask, key{firstTask, "nomad"}, 0.25},
+	{firstTask, key{firstTask, "nomad"}, 0.1},
 	{firstTask, key{firstTask, floor}, 0},
-	{startMany, key{startMany, floor}, 2.5},
-	{startMany, key{startMany, "s6"}, 1},
+	{startMany, key{startMany, floor}, 0},
+	{startMany, key{startMany, "s6"}, 0.8},
 	{startMany, key{startMany, "supervisord"}, 0},
-	{startInputs, key{startMany, floor}, 8},
-	{memoryFew, key{memoryFew, "nomad"}, 0.01},
-	{memoryMany, key{memoryMany, "supervisord"}, 2},
+	{startInputs, key{startMany, floor}, 4},
+	{memoryFew, key{memoryFew, "nomad"}, 0},
+	{memoryFew, key{memoryFew, vaultAgent}, 0},
+	{memoryMany, key{memoryMany, "supervisord"}, 1},
 	{memoryMany, key{memoryMany, "s6"}, 0},
+	{anonymousMany, key{anonymousMany, "supervisord"}, 0},
 	{idleCPU, key{idleCPU, "one core"}, 0.001},
-	{changeOne, key{changeOne, "nomad"}, 0.2},
-	{changeAmong, key{changeOne, "nomad"}, 0.2},
+	{changeOne, key{changeOne, "nomad"}, 0.1},
+	{changeOne, key{changeOne, vaultAgent}, 0},
+	{changeAmong, key{changeOne, "nomad"}, 0.1},
 	{changeFew, key{changeFew, "nomad"}, 0.05},
-	{restoreFew, key{restoreFew, "nomad"}, 0.1},
-	{taskOutput, key{taskOutput, floor}, 2},
-	{scaleTime, key{scaleTime, aTenth}, 12},
-	{scaleMemory, key{scaleMemory, aTenth}, 12},
-	{validateJobs, key{validateJobs, "nomad"}, 1.0 / 40},
+	{changeFew, key{changeFew, vaultAgent}, 0},
+	{restoreFew, key{restoreFew, "nomad"}, 0.08},
+	{taskOutput, key{taskOutput, floor}, 1.2},
+	{scaleTime, key{scaleTime, aTenth}, 9.2},
+	{scaleMemory, key{scaleMemory, aTenth}, 3.4},
+	{slowestStatus, key{slowestStatus, aSecond}, 1},
+	{dayMemory, key{dayMemory, morning}, 1.1},
+	{dayGoroutines, key{dayGoroutines, morning}, 1.1},
+	{dayDescriptors, key{dayDescriptors, morning}, 1.1},
+	{dayStore, key{dayStore, morning}, 1.1},
+	{validateJobs, key{validateJobs, "nomad"}, 0.01},
 }
 
 func (b *bench) print(w io.Writer) error {

@@ -11,14 +11,7 @@ import (
 // floors measures the same work with no supervisor at all.
 func (b *bench) floors() error {
 	spawn := func(n int) func() (time.Duration, error) {
-		return b.timed(func(s *stage) (time.Duration, error) {
-			return s.until(n, 's', func() (err error) {
-				for i := 0; i < n && err == nil; i++ {
-					err = s.spawn("/bin/sh", s.probe)
-				}
-				return err
-			})
-		})
+		return b.timed(func(s *stage) (time.Duration, error) { return s.spawnProbes(n) })
 	}
 	redirect := b.timed(func(s *stage) (time.Duration, error) {
 		defer os.Remove(s.path("out"))
@@ -35,7 +28,7 @@ func (b *bench) supervise(who string, prepare func(*stage), argv ...string) erro
 	return b.median(startMany, who, b.rounds, b.timed(func(s *stage) (time.Duration, error) {
 		prepare(s)
 		took, err := s.launch(b.many, argv...)
-		b.figures[key{memoryMany, who}] = s.memory()
+		b.noteMemory(s, who)
 		return took, err
 	}))
 }

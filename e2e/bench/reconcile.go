@@ -67,7 +67,7 @@ func (b *bench) startMany() error {
 		if round++; err != nil || round > 1 {
 			return took, err
 		}
-		b.figures[key{memoryMany, us}] = s.memory()
+		b.noteMemory(s, us)
 		time.Sleep(b.idle / 3)
 		before := s.cpu()
 		time.Sleep(b.idle)

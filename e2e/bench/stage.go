@@ -105,24 +105,43 @@ func (s *stage) spawn(argv ...string) error {
 	return cmd.Process.Release()
 }
 
+// spawnProbes times the start of n probes that nothing supervises.
+func (s *stage) spawnProbes(n int) (time.Duration, error) {
+	return s.until(n, 's', func() (err error) {
+		for i := 0; i < n && err == nil; i++ {
+			err = s.spawn("/bin/sh", s.probe)
+		}
+		return err
+	})
+}
+
 // until times an action up to the moment that n probes have written a byte.
 func (s *stage) until(n int, want byte, action func() error) (time.Duration, error) {
-	if err := errors.Join(s.ctx.Err(), s.news.SetReadDeadline(time.Now().Add(patience))); err != nil {
-		return 0, err
-	}
 	began := time.Now()
 	if err := action(); err != nil {
 		return 0, err
 	}
-	got := make([]byte, n)
-	if k, err := io.ReadFull(s.news, got); err != nil {
-		return 0, fmt.Errorf("%d of %d tasks answered: %w", k, n, err)
+	got, err := s.hear(n)
+	if err != nil {
+		return 0, err
 	}
 	took := time.Since(began)
 	if bytes.Count(got, []byte{want}) != n {
 		return 0, fmt.Errorf("tasks wrote %q where only %q was due", got, want)
 	}
 	return took, nil
+}
+
+// hear returns the next n bytes that probes write.
+func (s *stage) hear(n int) ([]byte, error) {
+	if err := errors.Join(s.news.SetReadDeadline(time.Now().Add(patience)), s.ctx.Err()); err != nil {
+		return nil, err
+	}
+	got := make([]byte, n)
+	if k, err := io.ReadFull(s.news, got); err != nil {
+		return nil, fmt.Errorf("%d of %d tasks answered: %w", k, n, err)
+	}
+	return got, nil
 }
 
 // launch times a command up to the start of n probes.
@@ -174,10 +193,15 @@ func proc(pid int, name string) string {
 // after they have started.
 func (s *stage) memory() float64 {
 	time.Sleep(2 * time.Second)
+	return s.mebibytes("Pss")
+}
+
+// mebibytes adds up a field of smaps_rollup over all but the probes.
+func (s *stage) mebibytes(field string) float64 {
 	_, supervisors := s.processes()
 	var total float64
 	for _, pid := range supervisors {
-		_, rest, _ := strings.Cut(proc(pid, "smaps_rollup"), "\nPss:")
+		_, rest, _ := strings.Cut(proc(pid, "smaps_rollup"), "\n"+field+":")
 		var kB float64
 		_, _ = fmt.Sscan(rest, &kB) // one that has gone counts for nothing
 		total += kB / 1024

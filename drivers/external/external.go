@@ -8,6 +8,7 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/reconcile/reconcile/plugins/driver"
@@ -51,8 +52,10 @@ func Plugin() driver.Plugin {
 }
 
 var (
-	serviceName = regexp.MustCompile(`^[\w:.\\-]+(@[\w:.\\@-]+)?$`)
-	otherUnit   = regexp.MustCompile(`\.(socket|target|timer|mount|automount|swap|path|slice|scope|device)$`)
+	serviceName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w:.\\-]+(@[\w:.\\@-]+)?$`) })
+	otherUnit   = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`\.(socket|target|timer|mount|automount|swap|path|slice|scope|device)$`)
+	})
 )
 
 func configOf(task driver.Task) (config, error) {
@@ -67,7 +70,7 @@ func configOf(task driver.Task) (config, error) {
 		}
 	}
 	if c.Unit != nil {
-		check(!serviceName.MatchString(*c.Unit) || otherUnit.MatchString(*c.Unit), "unit", `it is not the name of a service, such as "nginx.service"`)
+		check(!serviceName().MatchString(*c.Unit) || otherUnit().MatchString(*c.Unit), "unit", `it is not the name of a service, such as "nginx.service"`)
 		check(c.PIDFile != nil, "pid_file", "a service is found by its unit or by its pid file, so keep one")
 		c.Unit = new(strings.TrimSuffix(*c.Unit, ".service") + ".service")
 	}

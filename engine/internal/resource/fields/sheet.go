@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/reconcile/reconcile/jobspec"
@@ -19,7 +20,9 @@ import (
 const maxShown = 200
 
 // secretive matches a name, or a text, that suggests a credential.
-var secretive = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|auth|cred|bearer|private|\benv|://[^/]*@`)
+var secretive = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)pass|pwd|secret|token|key|auth|cred|bearer|private|\benv|://[^/]*@`)
+})
 
 // Hidden is shown in place of a value that may be secret.
 const Hidden = "(hidden)"
@@ -116,7 +119,7 @@ func (s Sheet) Texts(name string, values []string) {
 // Opaque records text whose meaning only another program knows. Context is the words
 // that lead up to it.
 func (s Sheet) Opaque(name, value, context string) {
-	suspect := secretive.MatchString(context) || secretive.MatchString(strings.ReplaceAll(value, "NOMAD_SECRETS_DIR", ""))
+	suspect := secretive().MatchString(context) || secretive().MatchString(strings.ReplaceAll(value, "NOMAD_SECRETS_DIR", ""))
 	s.reveal(name, value, strconv.Quote(value), (value == "" || s.literals[value]) && len(value) <= maxShown && !suspect)
 }
 
@@ -145,7 +148,7 @@ func (s Sheet) Tree(name string, value any, context string) {
 	case string:
 		s.Opaque(name, v, context)
 	case json.Number:
-		s.reveal(name, v.String(), v.String(), s.literals[v.String()] && !secretive.MatchString(context))
+		s.reveal(name, v.String(), v.String(), s.literals[v.String()] && !secretive().MatchString(context))
 	case bool:
 		s.Plain(name, strconv.FormatBool(v))
 	}

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"text/template/parse"
 	"unicode/utf8"
 
@@ -18,11 +19,13 @@ const maxVariable = 128<<10 - 1
 const blanks = " \t\v\f"
 
 var (
-	envName    = regexp.MustCompile(`^[\w./-]+$`)
-	assignment = regexp.MustCompile(`\n\s*(export\s+)?[\w./-]+\s*=`)
+	envName    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w./-]+$`) })
+	assignment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\n\s*(export\s+)?[\w./-]+\s*=`) })
 
 	// jsonEscape leaves out half a surrogate pair, which would be decoded as U+FFFD.
-	jsonEscape = regexp.MustCompile(`^\\(["\\/bfnrt]|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|u(?i:[0-9a-ce-f][0-9a-f]|d[0-7])(?i:[0-9a-f]{2}))`)
+	jsonEscape = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^\\(["\\/bfnrt]|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|u(?i:[0-9a-ce-f][0-9a-f]|d[0-7])(?i:[0-9a-f]{2}))`)
+	})
 )
 
 // The errors say nothing of what is on the line.
@@ -152,7 +155,7 @@ func (p *envParser) takesApart(c piece) bool {
 	first, last := c.parts[0], c.parts[len(c.parts)-1]
 	return first.role == quoted || first.isSyntax() && strings.IndexAny(first.text, `"'`) == 0 ||
 		last.isSyntax() && strings.HasSuffix(last.text, "\n") ||
-		slices.ContainsFunc(c.parts, func(part piece) bool { return part.isSyntax() && assignment.MatchString(part.text) })
+		slices.ContainsFunc(c.parts, func(part piece) bool { return part.isSyntax() && assignment().MatchString(part.text) })
 }
 
 // printedName reads what is printed before a line's "=": whole lines, the rest of one, or a part of the name.
@@ -183,7 +186,7 @@ func (p *envParser) printedName(next piece) error {
 	if assigns {
 		return errLineGoesOn
 	}
-	if !envName.MatchString(next.text) {
+	if !envName().MatchString(next.text) {
 		return errEnvName
 	}
 	p.name = append(p.name, next.text...)
@@ -271,7 +274,7 @@ func (p *envParser) step(text string) (int, error) {
 	case p.place == inDoubleQuotes && c == '"', p.place == inSingleQuotes && c == '\'':
 		p.place, p.closed = inValue, true
 	case p.place == inDoubleQuotes && c == '\\':
-		escape, meant := jsonEscape.FindString(text[:min(len(text), len(`\ud83d\ude00`))]), ""
+		escape, meant := jsonEscape().FindString(text[:min(len(text), len(`\ud83d\ude00`))]), ""
 		if escape == "" || json.Unmarshal([]byte(`"`+escape+`"`), &meant) != nil {
 			return 0, errEscape
 		}
@@ -295,7 +298,7 @@ func (p *envParser) stepName(c byte, blank bool) error {
 		if len(words) == 2 && words[0] == "export" {
 			words = words[1:]
 		}
-		if len(words) != 1 || !envName.MatchString(words[0]) {
+		if len(words) != 1 || !envName().MatchString(words[0]) {
 			return errEnvName
 		}
 		p.name, p.named, p.place = []byte(words[0]), true, inValue

@@ -219,7 +219,7 @@ func FuzzEnv(f *testing.F) {
 		}
 		env, err := renderEnv(t, "{{ $v }}", text)
 		for name, value := range env {
-			must.RegexMatch(t, envName, name)
+			must.RegexMatch(t, envName(), name)
 			must.StrNotContains(t, value, "\x00")
 		}
 		// It cuts a last character of several bytes, and drops blanks before empty quotes at a comment.

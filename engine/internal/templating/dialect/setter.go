@@ -31,7 +31,7 @@ func Setters(all []*Template, self int, name string, given func(name string) boo
 
 // maySet reports whether a name could be among those that t sets as an env template.
 func (t *Template) maySet(name string) bool {
-	if !envName.MatchString(name) {
+	if !envName().MatchString(name) {
 		return false
 	}
 	if t == nil {

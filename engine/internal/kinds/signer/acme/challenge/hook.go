@@ -98,12 +98,14 @@ func (h *hook) run(ctx context.Context, verb string, p Proof) error {
 }
 
 // credential finds a variable that is likely to hold a DNS provider's key.
-var credential = regexp.MustCompile(`(?is)^\w*(?:token|key|secret|pass|auth|cred)\w*=(.{6,})$`)
+var credential = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?is)^\w*(?:token|key|secret|pass|auth|cred)\w*=(.{6,})$`)
+})
 
 // quote returns the end of a command's output on one line, less the credentials that it was given.
 func quote(output string, env []string) string {
 	for _, variable := range env {
-		if m := credential.FindStringSubmatch(variable); m != nil {
+		if m := credential().FindStringSubmatch(variable); m != nil {
 			output = strings.ReplaceAll(output, m[1], "(hidden)")
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/mholt/acmez/v3/acme"
 
@@ -20,7 +21,7 @@ import (
 const httpFolder = "/.well-known/acme-challenge/"
 
 // validToken is what RFC 8555 allows. Anything else could name a file elsewhere.
-var validToken = regexp.MustCompile(`^[\w-]{1,200}$`)
+var validToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,200}$`) })
 
 // httpPorts has key authorizations by token.
 var httpPorts = ports[string]{serve: func(server *http.Server, l net.Listener, find func(string) (string, bool)) {
@@ -46,7 +47,7 @@ type httpSolver struct {
 func (httpSolver) Type() string { return acme.ChallengeTypeHTTP01 }
 
 func (s httpSolver) Prepare(_ context.Context, p Proof) (Proof, error) {
-	if !validToken.MatchString(p.Token) {
+	if !validToken().MatchString(p.Token) {
 		return p, errors.New("the CA sent a token that is not base64url")
 	}
 	return p, nil

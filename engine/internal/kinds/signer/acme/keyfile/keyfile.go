@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/jobspec"
@@ -59,24 +60,26 @@ func TSIG(path string) (TSIGKey, error) {
 }
 
 var (
-	comment = regexp.MustCompile(`(?m)(?:^|\s)#.*$`)
+	comment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)(?:^|\s)#.*$`) })
 
 	// These find the fields of a key in the configuration of BIND, Knot or certbot.
-	secretField    = regexp.MustCompile(`(?:\b|_)secret(?:[ \t]*[:=][ \t]*["']?|\s+")([^"'\s]+)`)
-	algorithmField = regexp.MustCompile(`(?i)(?:\b|_)algorithm[\s:="']+(hmac-\w+)`)
+	secretField = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?:\b|_)secret(?:[ \t]*[:=][ \t]*["']?|\s+")([^"'\s]+)`)
+	})
+	algorithmField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)(?:\b|_)algorithm[\s:="']+(hmac-\w+)`) })
 
 	// oneLine is [ALGORITHM:]NAME:SECRET, as `nsupdate -y` takes it.
-	oneLine = regexp.MustCompile(`(?i)^\s*(?:(hmac-\w+):)?[\w.-]+:(\S+)\s*$`)
+	oneLine = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^\s*(?:(hmac-\w+):)?[\w.-]+:(\S+)\s*$`) })
 )
 
 func parseTSIG(text string) (key TSIGKey, ok bool) {
-	text = comment.ReplaceAllString(text, "")
-	if secrets := secretField.FindAllStringSubmatch(text, -1); len(secrets) == 1 {
-		if field := algorithmField.FindStringSubmatch(text); field != nil {
+	text = comment().ReplaceAllString(text, "")
+	if secrets := secretField().FindAllStringSubmatch(text, -1); len(secrets) == 1 {
+		if field := algorithmField().FindStringSubmatch(text); field != nil {
 			key.Algorithm = field[1]
 		}
 		text = secrets[0][1]
-	} else if fields := oneLine.FindStringSubmatch(text); fields != nil {
+	} else if fields := oneLine().FindStringSubmatch(text); fields != nil {
 		key.Algorithm, text = fields[1], fields[2]
 	}
 	key.Algorithm = strings.ToLower(key.Algorithm)

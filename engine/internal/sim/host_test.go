@@ -27,7 +27,7 @@ var hostHistories = flag.Uint64("host-histories", 0, "how many histories of an e
 // liveOnHost runs one history of a host to its end or its first violation.
 func liveOnHost(seed uint64, prepare func(*hostWorld)) *hostWorld {
 	w := &hostWorld{
-		rng: rand.New(rand.NewPCG(seed, 2)), now: epoch, files: taskdir.Overlay(nil), installed: map[string][]byte{hostConfigPath: []byte("theirs")},
+		smallWorld: smallWorld{rng: rand.New(rand.NewPCG(seed, 2)), now: epoch}, files: taskdir.Overlay(nil), installed: map[string][]byte{hostConfigPath: []byte("theirs")},
 		wrapDriver: func(d hostEngineDriver) task.Driver { return d }, wrapDialer: func(d confirm.Dialer) confirm.Dialer { return d },
 	}
 	modes := []string{"signal", "reload", "script", "restart"}

@@ -3,24 +3,18 @@ package sim
 import (
 	"bytes"
 	"context"
-	"crypto"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"math/rand/v2"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/kinds/confirm"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -101,18 +95,15 @@ certificate "site" {
 
 // hostWorld is all that outlasts a host's engine.
 type hostWorld struct {
-	rng    *rand.Rand
-	now    time.Time
+	smallWorld
 	job    hostJob
 	boots  int
 	engine *hostEngine // nil while none runs
-	trace  io.Writer
 
 	durable   store.Memory
 	files     taskdir.FS
 	installed map[string][]byte // by path
 	value     string
-	keysMade  int
 
 	service hostService
 	hostOracle
@@ -139,12 +130,6 @@ type hostService struct {
 	slow   time.Duration // how long it takes to present one
 	next   *x509.Certificate
 	nextAt time.Time
-}
-
-func (w *hostWorld) logf(format string, args ...any) {
-	if w.trace != nil {
-		fmt.Fprintf(w.trace, "%14s %s\n", w.now.Sub(epoch).Round(time.Millisecond), fmt.Sprintf(format, args...))
-	}
 }
 
 func (w *hostWorld) startService() {
@@ -231,24 +216,9 @@ func (w *hostWorld) boot() {
 
 func (e *hostEngine) open() (err error) {
 	w := e.w
-	env := &resource.Env{
-		Random: resource.NewRandom([32]byte{byte(w.rng.Uint32()), byte(w.rng.Uint32()), byte(w.rng.Uint32()), byte(w.rng.Uint32())}),
-		Log:    hclog.NewNullLogger(), Node: "n", Pacing: resource.Patient{}, Files: hostFiles{w.files, e}, Installer: e,
-		AllowRead: []string{sourceDir.Path},
-		Watch:     func(address loop.Address, paths ...string) { e.watches[address] = paths },
-		NewKey:    func(jobspec.KeyType) (crypto.Signer, error) { w.keysMade++; return keys()[w.keysMade%len(keys())], nil },
-		Now: func() time.Time {
-			if e.readings++; e.readings > maxReadings && e.ctx.Err() == nil {
-				w.violate(converges, "the loop spins")
-			}
-			return w.now
-		},
-		Publish: func(ev event.Event) {
-			if e.ctx.Err() == nil {
-				w.logf("event: %s", ev.Record().Message)
-			}
-		},
-	}
+	env := w.newEnv(e.ctx, &e.readings, func() { w.violate(converges, "the loop spins") }, nil)
+	env.Files, env.Installer, env.AllowRead = hostFiles{w.files, e}, e, []string{sourceDir.Path}
+	env.Watch = func(address loop.Address, paths ...string) { e.watches[address] = paths }
 	if env.Store, err = store.Open(hostBackend{&w.durable, e}, store.Key{}); err != nil {
 		return err
 	}

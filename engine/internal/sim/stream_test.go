@@ -304,7 +304,7 @@ func (w *streamWorld) settle() {
 }
 
 func liveWithStreams(seed uint64, prepare func(*streamWorld)) *streamWorld {
-	w := &streamWorld{rng: rand.New(rand.NewPCG(seed, 3)), now: epoch, files: taskdir.Overlay(nil), processes: map[string]driver.Status{}, lastPID: 100}
+	w := &streamWorld{smallWorld: smallWorld{rng: rand.New(rand.NewPCG(seed, 3)), now: epoch}, files: taskdir.Overlay(nil), processes: map[string]driver.Status{}, lastPID: 100}
 	prepare(w)
 	for range 4 {
 		w.addClient()

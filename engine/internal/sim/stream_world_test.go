@@ -2,22 +2,16 @@ package sim
 
 import (
 	"context"
-	"crypto"
 	"errors"
 	"fmt"
-	"io"
-	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/hashicorp/go-hclog"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/graph"
 	"github.com/reconcile/reconcile/engine/internal/kinds/spiffe"
 	"github.com/reconcile/reconcile/engine/internal/loop"
-	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
@@ -47,16 +41,13 @@ var streamJobs = sync.OnceValues(func() (graph.Jobs, error) {
 
 // streamWorld is all that outlasts an engine.
 type streamWorld struct {
-	rng    *rand.Rand
-	now    time.Time
+	smallWorld
 	engine *streamEngine // nil while none runs
-	trace  io.Writer
 	broken error
 
 	durable   store.Memory
 	files     taskdir.FS
 	processes map[string]driver.Status
-	keysMade  int
 
 	clients []*streamClient
 	lastPID int
@@ -74,12 +65,6 @@ type streamWorld struct {
 
 	// These are bugs that a test can plant.
 	sentIsRead, closedIsGone bool
-}
-
-func (w *streamWorld) logf(format string, args ...any) {
-	if w.trace != nil {
-		fmt.Fprintf(w.trace, "%14s %s\n", w.now.Sub(epoch).Round(time.Millisecond), fmt.Sprintf(format, args...))
-	}
 }
 
 func (w *streamWorld) violate(p promise, format string, args ...any) {
@@ -121,24 +106,8 @@ func (w *streamWorld) boot() {
 
 func (e *streamEngine) open() (err error) {
 	w := e.w
-	env := &resource.Env{
-		Random: resource.NewRandom([32]byte{byte(w.rng.Uint32()), byte(w.rng.Uint32()), byte(w.rng.Uint32()), byte(w.rng.Uint32())}),
-		Log:    hclog.NewNullLogger(), Node: "n", Pacing: resource.Patient{}, Files: streamFiles{w.files, e},
-		Watch:  func(loop.Address, ...string) {},
-		NewKey: func(jobspec.KeyType) (crypto.Signer, error) { w.keysMade++; return keys()[w.keysMade%len(keys())], nil },
-		Now: func() time.Time {
-			if e.readings++; e.readings > maxReadings && e.ctx.Err() == nil {
-				w.violate(converges, "the loop spins")
-			}
-			return w.now
-		},
-		Publish: func(ev event.Event) {
-			if e.ctx.Err() == nil {
-				w.logf("event: %s", ev.Record().Message)
-				w.note(ev)
-			}
-		},
-	}
+	env := w.newEnv(e.ctx, &e.readings, func() { w.violate(converges, "the loop spins") }, w.note)
+	env.Files, env.Watch = streamFiles{w.files, e}, func(loop.Address, ...string) {}
 	if env.Store, err = store.Open(e, store.Key{}); err != nil {
 		return err
 	}

@@ -18,6 +18,10 @@ import (
 // OutputPrefix is where the store keeps the inputs of tasks, by address.
 const OutputPrefix = "output/"
 
+// endJitter is how far a stored end may be from the true one. A lease's end moves by the time that
+// its renewal took, and a restored lease is checked with Vault at once, so that is not worth a write.
+const endJitter = time.Minute
+
 type record[M any] struct {
 	Value
 	Meta M `json:"meta,omitzero"`
@@ -179,7 +183,7 @@ func (o *Output[M]) Commit(u Update[M]) error {
 	}
 	old.Outdated, old.Unknown = false, false
 	// An end that has moved closer is stored, as after a crash the later one would count.
-	shortened := !next.ExpiresAt.IsZero() && next.ExpiresAt.Add(time.Minute).Before(o.storedEnd)
+	shortened := !next.ExpiresAt.IsZero() && next.ExpiresAt.Add(endJitter).Before(o.storedEnd)
 	if shortened || !reflect.DeepEqual(old, next) {
 		// Removing first is safe: a crash now has the old record put them back.
 		if err := o.Env.Files.Remove(o.Task.Dir, abandoned(old.Files, next.Files)); err != nil {

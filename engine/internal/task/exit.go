@@ -153,12 +153,14 @@ func (d *decision) failed(why event.Cause, lived time.Duration) {
 	// It is stored, and may be shown when the job has other sensitive values.
 	why.Text = d.def.Task.Job.Sensitive.Hide(why.Text)
 	next, retry := d.record.Backoff.after(d.def.policy(), d.now, lived, d.chance.Fraction())
-	if !retry || d.windingDown(d.def) {
-		if d.stopTrying(why); retry && d.phase != Running && !d.def.isPoststop() {
-			// If the engine dies before it has stopped, the run goes on, and the task has attempts left.
-			d.revive()
-			d.refused = why.Err()
-		}
+	switch winding := d.windingDown(d.def); {
+	case retry && winding && d.phase != Running && !d.def.isPoststop():
+		// It does not give up: if the engine dies before it has stopped, the run goes on.
+		d.record.Backoff, d.refused, d.dirty = backoff{}, why.Err(), true
+		d.tellFailed(why)
+		return
+	case !retry || winding:
+		d.stopTrying(why)
 		return
 	}
 	next.Why, next.Reason = why.Text, why.Reason
@@ -168,6 +170,10 @@ func (d *decision) failed(why event.Cause, lived time.Duration) {
 
 func (d *decision) stopTrying(why event.Cause) {
 	d.giveUp(why)
+	d.tellFailed(why)
+}
+
+func (d *decision) tellFailed(why event.Cause) {
 	d.emit(event.Event{Type: event.Failed, Form: "{label} failed: {cause}", Causes: why.List()})
 }
 

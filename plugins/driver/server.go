@@ -27,7 +27,7 @@ const (
 	maxWarnings = 64
 
 	// An idle process collects no garbage, and would keep what a burst of calls
-	// took. So it returns that once trimAfter calls are followed by trimDelay of quiet.
+	// took. So it returns that once its start, or trimAfter calls, are followed by trimDelay of quiet.
 	trimAfter = 64
 	trimDelay = time.Second
 )
@@ -80,7 +80,6 @@ func newServer(p Plugin) *server {
 		runtime.GC()
 		debug.FreeOSMemory()
 	})
-	s.trim.Stop()
 	return s
 }
 

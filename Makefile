@@ -45,11 +45,10 @@ test-vm: ## Test under systemd and Docker Engine, and through power cuts, in a D
 
 # The linter's cache holds the paths of the checkout that filled it, so each checkout has its own.
 lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
-lint: ## Check formatting, vet, build for macOS and Windows, and run golangci-lint
+lint: ## Check formatting, build for macOS and Windows, and run golangci-lint, which includes vet
 	@$(call need,golangci-lint)
 	@unformatted=$$($(GO) list -e -f '{{.Dir}}' ./... | while read -r dir; do gofmt -l "$$dir"/*.go; done); \
 	if [ -n "$$unformatted" ]; then printf 'run gofmt -w on:\n%s\n' "$$unformatted" >&2; exit 1; fi
-	$(GO) vet ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(TYPECHECK)
 	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(TYPECHECK)
 	golangci-lint run --allow-parallel-runners ./...

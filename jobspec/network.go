@@ -25,12 +25,11 @@ var networkSchema = &blockSchema{
 var portSchema = &blockSchema{label: labelRequired, args: "static:number to:number ~host_network ~ignore_collision:bool"}
 
 var (
-	ruleOneInstancePerHost        = NewRule("one-instance-per-host", "One instance per host")
-	rulePortLabelUsedTwice        = NewRule("port-label-used-twice", "Port label used twice")
-	ruleStaticPortUsedTwice       = NewRule("static-port-used-twice", "Static port used twice")
-	ruleStaticPortWithCountAbove1 = NewRule("static-port-with-count-above-1", "Static port with count above 1")
-	ruleTwoPortsForOneVariable    = NewRule("two-ports-for-one-variable", "Two ports for one variable")
-	ruleUnknownPort               = NewRule("unknown-port", "Unknown port")
+	ruleOneInstancePerHost     = NewRule("one-instance-per-host", "One instance per host")
+	rulePortLabelUsedTwice     = NewRule("port-label-used-twice", "Port label used twice")
+	ruleStaticPortUsedTwice    = NewRule("static-port-used-twice", "Static port used twice")
+	ruleTwoPortsForOneVariable = NewRule("two-ports-for-one-variable", "Two ports for one variable")
+	ruleUnknownPort            = NewRule("unknown-port", "Unknown port")
 )
 
 // networks gathers the group's ports, also from its tasks' resources blocks.
@@ -69,11 +68,9 @@ func (l *loader) networks(g *groupSource, group *node, tasks []*node) {
 func (l *loader) addPort(g *groupSource, n *node) {
 	// Nomad takes to = -1 for "the same as on the host".
 	p := Port{Label: n.label(), Static: l.between(n, "static", 0, 0, 65535), To: max(0, l.between(n, "to", 0, -1, 65535))}
-	if p.Static != 0 && g.Count > 1 && wantsDistinctHosts(g.job.node, g.node) {
-		l.warnf(g.node.at("count"), ruleOneInstancePerHost, "The group has a static port and asks for distinct_hosts, so this host runs 1 of its %d instances.", g.Count)
+	if p.Static != 0 && g.Count > 1 {
+		l.warnf(n.at("static"), ruleOneInstancePerHost, "Only one instance on a host can have port %d, so this host runs 1 of the group's %d. To run them all, leave out static and use ${NOMAD_PORT_%s}.", p.Static, g.Count, p.Label)
 		g.Count = 1
-	} else if p.Static != 0 && g.Count > 1 {
-		l.refusef(n.at("static"), ruleStaticPortWithCountAbove1, "All %d instances run on one host, where only one can have port %d. Leave out static, and use ${NOMAD_PORT_%s}.", g.Count, p.Static, p.Label)
 	}
 	g.Ports = append(g.Ports, p)
 	g.ports[p.Label] = n

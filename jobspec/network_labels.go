@@ -1,7 +1,5 @@
 package jobspec
 
-import "github.com/zclconf/go-cty/cty"
-
 // Two tasks may each have a port of one label in their resources. Ports belong to the group,
 // so there the later one is TASK_LABEL, which is also how Nomad shows it to other tasks.
 
@@ -35,20 +33,4 @@ func (t *Task) PortLabel(p Port) string {
 		return p.Label
 	}
 	return t.source.group.swap(t.Name, p.Label)
-}
-
-// wantsDistinctHosts reports whether a constraint allows each host one instance at most.
-func wantsDistinctHosts(blocks ...*node) bool {
-	for _, n := range blocks {
-		for c := range n.all("constraint") {
-			value := c.word("distinct_hosts", "false")
-			if c.word("operator", "") == "distinct_hosts" {
-				value = c.word("value", "true")
-			}
-			if v, err := primitive(cty.StringVal(value), cty.Bool); err == nil && v.True() {
-				return true
-			}
-		}
-	}
-	return false
 }

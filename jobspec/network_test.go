@@ -11,7 +11,6 @@ func TestPortsAreChecked(t *testing.T) {
 		{"port range", inGroup(app + httpPort(`static = 70000 # here`)), "error: static must be from 0 to 65535"},
 		{"duplicate port", inGroup(app + block("network", `port "a" {}`, `port "a" {} # here`)), "error: Duplicate port"},
 		{"port of group and task", inGroup(httpPort() + taskBlock("a", block("resources", block("network", `port "http" {} # here`)))), "refusal: Port label used twice"},
-		{"static port and count", inGroup(app + "count = 2\n" + httpPort(`static = 80 # here`)), "refusal: only one can have port 80"},
 		{"static port twice", inJob(block(`group "a"`, app, httpPort("static = 80")) + block(`group "b"`, app, httpPort("static = 80 # here"))), `refusal: the group "a" has port 80`},
 		{"container port", inGroup(httpPort() + block(`task "a"`, `driver = "docker"`, block("config", "ports = [", `"http",`, `"db", # here`, "]"))), `error: no port "db"`},
 		{"port variable", inGroup(httpPort() + taskBlock("a", block("env", `A = "${NOMAD_PORT_htp}" # here`))), `warning: stays as it is typed. The group "web" has no port "htp". Did you mean "http"?`},
@@ -56,12 +55,17 @@ func TestTwoTasksEachKeepTheirOwnPortOfOneLabel(t *testing.T) {
 	}
 }
 
-func TestStaticPortWithDistinctHostsRunsOneInstance(t *testing.T) {
-	src := inGroup(app + "count = 3 # here\n" + httpPort("static = 80") + `constraint { operator = "distinct_hosts" }`)
-	set, diags := loadText(src, Options{})
-	mustReport(t, src, diags, "warning: this host runs 1 of its 3 instances")
-	must.Eq(t, 1, set.Jobs[0].Groups[0].Count)
-	src = inGroup(app + "count = 3\n" + httpPort("static = 80 # here") + `constraint { distinct_hosts = false }`)
-	_, diags = loadText(src, Options{})
-	mustReport(t, src, diags, "refusal: only one can have port 80")
+func TestGroupWithAStaticPortRunsOneInstance(t *testing.T) {
+	for _, ports := range []string{
+		app + httpPort("static = 80 # here"),
+		app + block("network", `port "a" {}`, `port "b" { static = 80 } # here`, `port "c" { static = 81 }`),
+		taskBlock("a", block("resources", httpPort("static = 80 # here"))),
+	} {
+		src := inGroup("count = 3\n" + ports)
+		set, diags := loadText(src, Options{})
+		mustReport(t, src, diags, "warning: can have port 80, so this host runs 1 of the group's 3.")
+		must.Eq(t, 1, set.Jobs[0].Groups[0].Count)
+	}
+	must.Eq(t, 0, mustLoad(t, inGroup(app+"count = 0\n"+httpPort("static = 80")), Options{}).Groups[0].Count)
+	must.Eq(t, 3, mustLoad(t, inGroup(app+"count = 3\n"+httpPort("to = 80")), Options{}).Groups[0].Count)
 }

@@ -143,8 +143,9 @@ func TestAContainerHasItsSecretsFromMemory(t *testing.T) {
 	r.interrupt()
 	left, err := filepath.Glob(memory + "/*/*/*")
 	must.NoError(t, err)
-	must.Len(t, 1, left)
-	must.Eq(t, "b", s.read(left[0]+"/a/value"))
+	must.Len(t, 2, left)
+	must.Eq(t, "record", filepath.Base(left[0]))
+	must.Eq(t, "b", s.read(left[1]+"/a/value"))
 }
 
 func TestGCDeletesTheSecretsOfAJobThatIsGone(t *testing.T) {

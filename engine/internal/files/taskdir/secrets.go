@@ -16,10 +16,13 @@ import (
 //
 //	DATA/alloc/JOB/GROUP.INDEX/.reconcile-HASH-secrets -> ROOT/HASH
 //	DATA/alloc/JOB/GROUP.INDEX/TASK/secrets            -> ROOT/HASH/secrets
+//	ROOT/HASH/record                                   -> the first of these
 //
 // The first link is the record. The second is for the task, which can replace it, so
 // nothing here follows it. A sandbox or a container is tied to the folder that it started
 // with, so the folder moves only in Admit.
+
+const backLink = "record"
 
 // placingSecrets has the writers of a task take turns to mend its holder and links.
 var placingSecrets sync.Mutex
@@ -71,12 +74,23 @@ func (d Dir) recordedHolder() string {
 	return holder
 }
 
-// holder is recordedHolder, unless that is gone, as after a reboot.
+// holder is recordedHolder, unless that is gone, as after a reboot, or is another task's.
 func (d Dir) holder() string {
-	if holder := d.recordedHolder(); holder != "" && isOurs(filepath.Dir(holder)) && isOurs(holder) {
+	if holder := d.recordedHolder(); holder != "" && isOurs(filepath.Dir(holder)) && isOurs(holder) && !d.isCopy(holder) {
 		return holder
 	}
 	return ""
+}
+
+// isCopy reports whether the task's record came with a copy of a data directory, whose original
+// still has the holder. A data directory that was moved, or has a second name, is no copy.
+func (d Dir) isCopy(holder string) bool {
+	first, _ := os.Readlink(filepath.Join(holder, backLink))
+	if first == d.secretsRecord() {
+		return false
+	}
+	held, _ := os.Readlink(first)
+	return held == holder && !Holds(filepath.Dir(first), filepath.Dir(d.Path))
 }
 
 func (d Dir) wantedHolder() string {
@@ -146,7 +160,7 @@ func (d Dir) ensureHolder(gated bool) (string, error) {
 	}
 	holder := d.wantedHolder()
 	if holder != "" {
-		if err := makeHolder(holder, gated); err != nil {
+		if err := d.makeHolder(holder, gated); err != nil {
 			return "", err
 		}
 	}
@@ -154,13 +168,16 @@ func (d Dir) ensureHolder(gated bool) (string, error) {
 }
 
 // makeHolder makes an empty one, in place of any that a crash has left.
-func makeHolder(holder string, gated bool) error {
+func (d Dir) makeHolder(holder string, gated bool) error {
 	err := makeSecretsRoot(filepath.Dir(holder))
 	if err == nil {
-		err = os.RemoveAll(holder)
+		err = removeHolder(holder)
 	}
 	if err == nil {
 		err = os.Mkdir(holder, gateMode)
+	}
+	if err == nil {
+		err = os.Symlink(d.secretsRecord(), filepath.Join(holder, backLink))
 	}
 	if err == nil {
 		err = os.Chmod(holder, holderMode(gated))
@@ -169,6 +186,14 @@ func makeHolder(holder string, gated bool) error {
 		return fmt.Errorf("its secrets cannot be kept in %s: %w", filepath.Dir(holder), cause(err))
 	}
 	return nil
+}
+
+// removeHolder spares a new task the cost of [Destroy], which reads the table of mounts.
+func removeHolder(holder string) error {
+	if _, err := os.Lstat(holder); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return Destroy(holder)
 }
 
 func (d Dir) recordHolder(holder string) error {
@@ -189,10 +214,16 @@ func (d Dir) linkSecrets(task *os.Root, holder string) error {
 	if d.linksTo(holder) {
 		return nil
 	}
-	if err := discard(task, secretsName); err != nil {
+	if err := discardSecrets(task); err != nil {
 		return err
 	}
 	return task.Symlink(filepath.Join(holder, secretsName), secretsName)
+}
+
+// discardSecrets removes secrets/ from a task directory, even if the task has made folders in it read-only.
+func discardSecrets(task *os.Root) error {
+	openUp(task, secretsName)
+	return discard(task, secretsName)
 }
 
 // moveSecrets puts secrets/ where it is wanted, with all that is in it. Until the record
@@ -215,8 +246,8 @@ func (d Dir) moveSecrets() error {
 
 	parent := task
 	if to == "" {
-		err = discard(task, secretsName)
-	} else if err = makeHolder(to, d.standing().Container); err == nil {
+		err = discardSecrets(task)
+	} else if err = d.makeHolder(to, d.standing().Container); err == nil {
 		if parent, err = openTop(to); err == nil {
 			defer parent.Close()
 		}
@@ -229,7 +260,7 @@ func (d Dir) moveSecrets() error {
 	}
 	if err != nil {
 		if to != "" && isOurs(d.SecretsRoot) {
-			_ = os.RemoveAll(to) // the next try does so too
+			_ = removeHolder(to) // the next try does so too
 		}
 		return err
 	}
@@ -237,7 +268,7 @@ func (d Dir) moveSecrets() error {
 		err = d.linkSecrets(task, to)
 	}
 	if from != "" {
-		err = errors.Join(err, os.RemoveAll(from))
+		err = errors.Join(err, removeHolder(from))
 	}
 	return err
 }

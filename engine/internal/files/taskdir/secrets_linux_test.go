@@ -79,6 +79,9 @@ func TestSecretsMoveOnlyAtAStartAndWithAllTheirFiles(t *testing.T) {
 	keys := Files{Folder: "secrets/c", List: []File{file("secrets/c/key", "key")}}
 	put(t, Disk(), d, keys)
 	must.NoError(t, os.Chmod(write(t, d.Abs("secrets/own"), "the task's"), 0o640))
+	// Only root can empty such a folder as it is.
+	must.NoError(t, os.Chmod(filepath.Dir(write(t, d.Abs("secrets/ssh/key"), "key")), 0o500))
+	t.Cleanup(func() { must.NoError(t, Destroy(d.Path)) })
 
 	for _, root := range []string{secretsRoot(t), secretsRoot(t), ""} {
 		was, before := d.SecretsRoot, lstat(t, d.Abs("secrets/own"))
@@ -98,6 +101,34 @@ func TestSecretsMoveOnlyAtAStartAndWithAllTheirFiles(t *testing.T) {
 			must.SliceEmpty(t, entries(t, was))
 		}
 	}
+}
+
+func TestSecretsStayWithTheOriginalOfACopiedDataDirectory(t *testing.T) {
+	root, base := secretsRoot(t), t.TempDir()
+	in := func(data, root string) Dir {
+		return Dir{Path: filepath.Join(base, data, "g.0", "t"), SecretsRoot: root}
+	}
+	start := func(d Dir) { must.NoError(t, Disk().Admit(d, Process{Owner: Engine}, nil)) }
+	original := in("original", root)
+	put(t, Disk(), original, one("secrets/token", "first"))
+
+	for name, use := range map[string]func(){
+		"flag":    func() { put(t, Disk(), in("flag", root), one("secrets/token", "second")); start(in("flag", root)) },
+		"no flag": func() { start(in("no flag", "")) },
+		"gc":      func() { must.NoError(t, Disk().DropSecrets(in("gc", ""))) },
+	} {
+		must.NoError(t, os.CopyFS(filepath.Join(base, name), os.DirFS(filepath.Join(base, "original"))))
+		use()
+		must.Eq(t, "first", content(t, original.Abs("secrets/token")), must.Sprint(name))
+	}
+	must.Eq(t, "second", content(t, in("flag", root).Abs("secrets/token")))
+
+	symlink(t, "original", filepath.Join(base, "alias"))
+	must.Eq(t, Disk().Secrets(original), Disk().Secrets(in("alias", root)))
+
+	must.NoError(t, os.Rename(filepath.Join(base, "original"), filepath.Join(base, "moved")))
+	start(in("moved", root))
+	must.Eq(t, "first", content(t, in("moved", root).Abs("secrets/token")))
 }
 
 func TestSecretsOfAContainerAreClosedToTheHost(t *testing.T) {

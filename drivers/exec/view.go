@@ -2,6 +2,7 @@ package exec
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,9 +48,23 @@ func (p policy) view(refusal error) (v process.View, err error) {
 	}
 	v.Binds = append(v.Binds, carried...)
 	if root := p.secretsRoot(); root != "" {
-		v.Hidden = []string{root}
+		v.Hidden, v.Binds = []string{root}, append(p.pinAbove(root), v.Binds...)
 	}
 	return v, nil
+}
+
+// pinAbove mounts on itself each folder above root that the task could rename, so that it
+// cannot. The engine would make a new root at the old path, which nothing hides.
+func (p policy) pinAbove(root string) (binds []process.Bind) {
+	canRename := func(dir string) bool {
+		return slices.ContainsFunc(p.unveiled, func(g grant) bool {
+			return strings.Contains(g.modes, "c") && within(filepath.Dir(dir), resolved(g.path))
+		})
+	}
+	for dir := filepath.Dir(root); dir != filepath.Dir(dir) && canRename(dir); dir = filepath.Dir(dir) {
+		binds = append(binds, process.Bind{Mount: driver.Mount{Source: dir, Target: dir, Propagation: driver.HostToTask}})
+	}
+	return binds
 }
 
 // secretsRoot returns the folder that holds the secrets of all tasks, if there is one.
@@ -101,7 +116,10 @@ func (p policy) carryInto(dir string) (binds []process.Bind, ok bool) {
 		nested := slices.ContainsFunc(p.unveiled, func(above grant) bool {
 			return above != g && (within(path, resolved(above.path)) || within(g.path, above.path))
 		})
-		if nested || path == resolved(dir) || covered(g.path) && path != g.path || !has("r") || info.IsDir() && has("w") != has("c") {
+		// A read-only mount does not keep anyone from writing to a FIFO or a device.
+		special := info.Mode()&(fs.ModeNamedPipe|fs.ModeDevice) != 0
+		flagsSuffice := has("r") && (!info.IsDir() || has("w") == has("c")) && (!special || has("w"))
+		if nested || path == resolved(dir) || covered(g.path) && path != g.path || !flagsSuffice {
 			return nil, false
 		}
 		m := driver.Mount{Source: path, Target: path, ReadOnly: !has("w"), Propagation: driver.HostToTask}

@@ -179,6 +179,9 @@ func TestViewKeepsWhatIsUnveiledBelowTmp(t *testing.T) {
 	// No mount can say these, so /tmp stays the host's.
 	w.can("", `cat $ROOT/srv/page && test ! -e /tmp/old && ! touch $ROOT/srv/new`, config{Unveil: []string{"rw:" + w.path("srv")}})
 	w.can("", `echo a >$ROOT/in-tmp && ! cat $ROOT/in-tmp`, config{Unveil: []string{"w:" + w.path("in-tmp")}})
+	must.NoError(t, unix.Mkfifo(w.path("fifo"), 0))
+	must.NoError(t, os.Chmod(w.path("fifo"), 0o666))
+	w.cannot("", `true 3<>$ROOT/fifo`, config{Unveil: []string{"r:" + w.path("fifo")}})
 }
 
 func TestViewKeepsTheLinkToTheSPIFFESocket(t *testing.T) {
@@ -204,6 +207,22 @@ func TestViewShowsSecretsThatAreElsewhereAndNoOthers(t *testing.T) {
 	w.mounts = []driver.Mount{{Source: w.path("run"), Target: "/data"}}
 	_, err := w.start(config{Command: "true"})
 	must.ErrorContains(t, err, "holds the secrets of all tasks")
+}
+
+func TestViewKeepsTheFolderOfAllSecretsInPlace(t *testing.T) {
+	w := newViewedWorld(t, "/var/tmp")
+	w.write("run/given/all/mine/secrets/token", nil)
+	w.secrets = w.path("run/given/all/mine/secrets")
+	w.can(engineUser, `cd $ROOT/run && touch pid given/pid && ! mv given aside && ! mv given/all given/aside`,
+		config{Unveil: []string{"rwc:" + w.path("run")}})
+}
+
+func TestViewKeepsSecretsBelowAVolumeThatALinkLeadsTo(t *testing.T) {
+	w := newViewedWorld(t, "/var/tmp")
+	w.moveSecrets()
+	must.NoError(t, os.Symlink("run", w.path("var-run")))
+	w.mounts = []driver.Mount{{Source: w.path("srv"), Target: w.path("var-run")}}
+	w.can("", `cat $ROOT/var-run/page && grep moved secrets/token && test "$(ls $ROOT/run/all)" = mine`, config{})
 }
 
 func TestWithoutRootAUserNamespaceGivesTheView(t *testing.T) {

@@ -130,10 +130,6 @@ func layOut(spec driver.Task, view View, user *syscall.Credential, confined bool
 			return closedAbove(path, user, func(dir string) bool { return !confined && hasACL(dir) })
 		}
 	}
-	type request struct {
-		target string
-		grant  func(target string) error
-	}
 	var requests []request
 	for _, dir := range view.Hidden {
 		requests = append(requests, request{dir, p.hide})
@@ -161,19 +157,41 @@ func layOut(spec driver.Task, view View, user *syscall.Credential, confined bool
 		}
 		requests = append(requests, request{b.Target, func(target string) error { return p.place(target, m) }})
 	}
+	err := p.grantAll(requests)
+	if err == nil && !slices.IsSortedFunc(requests, byTarget) {
+		// A link, such as /var/run, may have led a later mount above an earlier one.
+		err = p.grantAll(requests)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.mounts, nil
+}
 
-	// A folder sorts before what is in it.
-	slices.SortStableFunc(requests, func(a, b request) int { return strings.Compare(a.target, b.target) })
-	for _, r := range requests {
+// request is for a mount, which grant adds once the target's links have been followed.
+type request struct {
+	target string
+	grant  func(target string) error
+}
+
+// byTarget puts a folder before what is in it.
+func byTarget(a, b request) int { return strings.Compare(a.target, b.target) }
+
+// grantAll fills the table afresh, and replaces each target by where its links led.
+func (p *planner) grantAll(requests []request) error {
+	clear(p.mounts)
+	slices.SortStableFunc(requests, byTarget)
+	for i, r := range requests {
 		target, err := p.mounts.resolve(r.target, p.planted)
 		if err == nil {
 			err = r.grant(target)
 		}
 		if err != nil {
-			return nil, fatalf("cannot mount %s: %w", r.target, err)
+			return fatalf("cannot mount %s: %w", r.target, err)
 		}
+		requests[i].target = target
 	}
-	return p.mounts, nil
+	return nil
 }
 
 // changeable returns the folder that the task can change and that holds a path of the host, or "".

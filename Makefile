@@ -62,13 +62,14 @@ generate: ## Generate the Go code of the driver protocol
 	@$(call need,buf)
 	cd plugins && buf generate
 
-dist: ## Build static binaries and SHA256SUMS in dist/
+dist: ## Put static binaries, the systemd units and SHA256SUMS in dist/
 	rm -rf dist
 	for platform in $(PLATFORMS); do \
 		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
 		$(BUILD) -o "dist/reconcile-$$GOOS-$$GOARCH$$($(GO) env GOEXE)" ./cmd/reconcile; \
 	done
-	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) reconcile-* >SHA256SUMS
+	cp examples/systemd/*.service dist/
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) reconcile* >SHA256SUMS
 
 bench: build ## Measure reconcile against the floor and each installed peer
 	$(GO) run ./e2e/bench $(BENCHFLAGS)

@@ -170,9 +170,11 @@ func TestExampleUnitIsValid(t *testing.T) {
 	}
 	s := newSite(t)
 	s.write("reconcile.service", strings.ReplaceAll(operateSource(t, "examples/systemd/reconcile.service"), "/usr/local/bin/reconcile", binary))
-	output, err := exec.Command(analyze, "verify", s.path("reconcile.service")).CombinedOutput()
+	s.write("reconcile-tasks.service", operateSource(t, "examples/systemd/reconcile-tasks.service"))
+	output, err := exec.Command(analyze, "verify", s.path("reconcile.service"), s.path("reconcile-tasks.service")).CombinedOutput()
 	must.NoError(t, err, must.Sprint(string(output)))
 	must.StrNotContains(t, string(output), "reconcile.service")
+	must.StrNotContains(t, string(output), "reconcile-tasks.service")
 }
 
 // operateChildren returns the children of a process, zombies too.

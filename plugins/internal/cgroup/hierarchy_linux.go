@@ -78,7 +78,7 @@ func (h hierarchy) delegated(named string) (string, error) {
 	case !exists(filepath.Join(dir, "cgroup.type")):
 		return "", fmt.Errorf("%s is the host's root cgroup: delegate one below it", dir)
 	case dir == own && strings.HasSuffix(dir, ".service"):
-		return "", fmt.Errorf("systemd could not restart the engine if tasks had cgroups in %s: use the example units, or set DelegateSubgroup", dir)
+		return "", fmt.Errorf("systemd could not restart the engine if tasks had cgroups in %s: delegate another, as the example units do", dir)
 	}
 	// To move a process takes the right to write where the two paths part.
 	common := dir

@@ -118,6 +118,35 @@ func TestEtcdRotationWaitsForAHostWhoseEngineRestarts(t *testing.T) {
 	must.Eq(t, pid, b.status()[fleetTask].PID)
 }
 
+func TestEtcdRotationOutlivesItsCoordinatorsAndStillWaits(t *testing.T) {
+	t.Parallel()
+	f, job := newFleet(t), fleetJob("", "", "")
+	coordinators, next, away := f.launch(5, job, "--store-lease", "3s"), f.host("h5", job), f.host("h6", job)
+	for _, h := range []*fleetHost{next, away} {
+		h.boot("--keep-tasks", "--store-lease", "2m")
+		h.awaitNote(fleetTask, "start", "")
+	}
+	old := next.leaf().Issuer.String()
+	must.Eq(t, 0, away.engine.interrupt())
+	next.do("rotate", "--revoke", "signer.s")
+	waitsForAway := func(r api.Resource) bool { return slices.Equal(r.WaitingFor, []string{"node h6"}) }
+	coordinators[0].await("signer.s", "waits for the last host alone", waitsForAway)
+
+	for _, h := range coordinators {
+		h.engine.kill()
+	}
+	next.await("signer.s", "takes over", waitsForAway)
+	must.Eq(t, old, next.leaf().Issuer.String())
+	away.boot()
+	for _, h := range []*fleetHost{next, away} {
+		h.eventually("the revoked key is dropped", func() bool {
+			roots := h.certificates("ca.crt")
+			return len(roots) == 1 && roots[0].Subject.String() != old
+		})
+	}
+	must.Eq(t, 0, next.engine.count("lag in trusting"))
+}
+
 func TestEtcdHostThatComesBackTakesBundlesBeforeLeaves(t *testing.T) {
 	t.Parallel()
 	hosts := newFleet(t).launch(2, fleetJob("ttl = \"10m\"\nrenew_after = \"30s\"", "ttl = \"5m\"\nrenew_after = \"3s\"", ""), "--store-lease", "3s")

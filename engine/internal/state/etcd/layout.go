@@ -19,8 +19,9 @@ import (
 // format is the version of all that is under a prefix.
 const format = 1
 
-// The folders under a prefix. Every host watches the first, and only that. No
-// prefix can have an '@', so one store is never inside a folder of another.
+// The folders under a prefix. Every host watches the first, and a coordinator
+// the progress too. No prefix can have an '@', so one store is never inside a
+// folder of another.
 const (
 	sharedFolder   = "@shared/"   // KEY
 	claimFolder    = "@claims/"   // NODE: which data directory has the name

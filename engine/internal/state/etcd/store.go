@@ -3,8 +3,9 @@
 // copy from which a host works while etcd is out of reach.
 //
 // The view is always etcd as it was at one revision, but for this host's own
-// announcements and the others' progress, which has a watch of its own. It is listed anew for each connection and then follows a watch,
-// so a compaction, a lost connection and a restored etcd are all the same case.
+// announcements and the others' progress, which has a watch of its own. It is listed
+// anew for each connection and then follows a watch, so a compaction, a lost connection
+// and a restored etcd are all the same case.
 package etcd
 
 import (

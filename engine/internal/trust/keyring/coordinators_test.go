@@ -1,6 +1,8 @@
 package keyring
 
 import (
+	"encoding/json"
+	"fmt"
 	"testing"
 	"time"
 
@@ -54,5 +56,30 @@ func TestARotationEndsThoughNoCoordinatorActs(t *testing.T) {
 		must.Eq(t, old, f.ring().Active.ID)
 		f.pass(maxGrace)
 		must.NotEq(t, old, f.ring().Active.ID)
+	})
+}
+
+func TestHostsOfTheFirstReleaseAreAwaitedAndNotTakenForCoordinators(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		h, revoked := f.start(0)[0], f.ring().Active.ID
+		olderHostsSay := func(r Report) {
+			whole, err := json.Marshal(r)
+			must.NoError(t, err)
+			for i := range maxCoordinators {
+				f.store.Announce(fmt.Sprint(reportPrefix(address), "a", i), whole)
+			}
+			f.settle()
+			f.pass(revokedGrace)
+		}
+		olderHostsSay(Report{})
+		must.NoError(t, h.Rotate(true))
+		olderHostsSay(Report{})
+		must.Eq(t, revoked, f.ring().Active.ID)
+
+		olderHostsSay(Report{Trusts: f.ring().Next.ID})
+		must.NotEq(t, revoked, f.ring().Active.ID)
+		must.Len(t, 1, f.ring().Old)
+		olderHostsSay(Report{Released: []string{revoked}})
+		must.SliceEmpty(t, f.ring().Old)
 	})
 }

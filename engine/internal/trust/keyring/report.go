@@ -27,6 +27,10 @@ type Report struct {
 	// Spec is how the host's job files declare the ring.
 	Spec string `json:"spec,omitempty"`
 
+	// InParts is unset on a host of the first release. That announces all of its report to
+	// all, and cannot coordinate, as it does not hear of the others' progress.
+	InParts bool `json:"in_parts,omitempty"`
+
 	// Trusts is the next key, once every task of the host has been given it.
 	Trusts  string   `json:"trusts,omitempty"`
 	Lagging []string `json:"lagging,omitempty"`
@@ -45,7 +49,7 @@ type holdings struct {
 	peers   map[string]Report       // by node
 	clock   clockStatus
 
-	// coordinators is nil if this host is one. Otherwise peers have no more than their Spec.
+	// coordinators is nil if this host is one. Otherwise it does not hear of the peers' progress.
 	coordinators []string
 
 	busy   func(task loop.Address) bool
@@ -70,13 +74,15 @@ func progressPrefix(subject loop.Address) string { return shared.Progress + stri
 
 // decodeReport joins the parts of a report. One that cannot be read confirms nothing.
 func decodeReport(spec, progress []byte) (r Report) {
-	_, _ = json.Unmarshal(spec, &r), json.Unmarshal(progress, &r)
+	if json.Unmarshal(spec, &r) == nil && r.InParts {
+		_ = json.Unmarshal(progress, &r)
+	}
 	return r
 }
 
 // publish announces this host's report.
 func (r Report) publish(env *resource.Env, subject loop.Address) {
-	spec, _ := json.Marshal(Report{Spec: r.Spec}) // strings only
+	spec, _ := json.Marshal(Report{Spec: r.Spec, InParts: true}) // strings only
 	r.Spec = ""
 	progress, _ := json.Marshal(r)
 	if string(progress) == "{}" {
@@ -98,10 +104,11 @@ func peerReports(env *resource.Env, subject loop.Address) map[string]Report {
 
 // otherCoordinators returns a ring's coordinators, or nil if the node self is one.
 func otherCoordinators(self string, peers map[string]Report) []string {
-	if first := slices.Sorted(maps.Keys(peers)); len(first) >= maxCoordinators && first[maxCoordinators-1] < self {
-		return first[:maxCoordinators]
+	ahead := slices.DeleteFunc(slices.Sorted(maps.Keys(peers)), func(node string) bool { return node > self || !peers[node].InParts })
+	if len(ahead) < maxCoordinators {
+		return nil
 	}
-	return nil
+	return ahead[:maxCoordinators]
 }
 
 func (h holdings) lacking(id string) []string {

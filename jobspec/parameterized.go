@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -151,7 +152,13 @@ func (v *variables) checkNotSyntax(name, value string) {
 	syntax := func(c rune) bool {
 		return !unicode.IsLetter(c) && !unicode.IsDigit(c) && !strings.ContainsRune(" _-.,:/@=+", c)
 	}
-	if v.view == forTemplates && len(v.open) > 0 && strings.ContainsFunc(value, syntax) {
+	if v.view != forTemplates || len(v.open) == 0 {
+		return
+	}
+	opensAction := func(n *node) bool {
+		return n.name == "template" && strings.Contains(value, cmp.Or(n.word("left_delimiter", ""), "{{"))
+	}
+	if strings.ContainsFunc(value, syntax) || slices.ContainsFunc(v.source.node.blocks, opensAction) {
 		v.report.errorf(v.open[0].rng, ruleInvalidValue, "The dispatched value of %s could be read as part of the template. Write {{ env %[1]q }} there.", name)
 	}
 }

@@ -58,4 +58,20 @@ func TestDispatchedMetaCannotBecomePartOfATemplate(t *testing.T) {
 	must.Eq(t, "eu-west/1", mustResolve(t, task, launchWith(map[string]string{"a": "eu-west/1"})).Templates[0].Data)
 	_, diags := task.Resolve(launchWith(map[string]string{"a": `{{ key "x" }}`}))
 	must.ErrorContains(t, diags, "could be read as part of the template")
+
+	task = parameterizedTask(t, block("template", `destination = "local/x"`, `data = "${NOMAD_META_a}"`, `left_delimiter = "@@"`, `right_delimiter = "@@"`))
+	mustResolve(t, task, launchWith(map[string]string{"a": "ada@example.test"}))
+	_, diags = task.Resolve(launchWith(map[string]string{"a": "@@ timestamp @@"}))
+	must.ErrorContains(t, diags, "could be read as part of the template")
+}
+
+func TestDispatchedMetaKeepsItsBytesOrIsRefused(t *testing.T) {
+	const decomposed = "cafe\u0301.jpg"
+	launch := launchWith(map[string]string{"a": decomposed})
+	task := parameterizedTask(t, `env { FILE = "in/${NOMAD_META_a}" }`)
+	must.Eq(t, "in/"+decomposed, mustResolve(t, task, launch).Environ()["FILE"])
+
+	task = parameterizedTask(t, block("template", `destination = "local/${NOMAD_META_a}"`, `data = "x"`))
+	_, diags := task.Resolve(launch)
+	must.ErrorContains(t, diags, "only config and env can use it")
 }

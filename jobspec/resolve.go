@@ -58,9 +58,7 @@ func (t *Task) Resolve(in Instance) (*Task, Diagnostics) {
 	out.resolved = &resolution{instance: in}
 	d := s.decoder(&out.resolved.instance, &report{errorsOnly: true})
 	d.resolved = out.resolved
-	for _, text := range in.Env {
-		out.resolved.escapes = out.resolved.escapes || needsEscape(text)
-	}
+	out.resolved.escapes = anyNeedsEscape(in.Env) || (in.Launch != nil && anyNeedsEscape(in.Launch.Meta))
 	d.process(&out)
 	if s.runtimeInputs {
 		d.inputs(&out)

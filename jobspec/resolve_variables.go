@@ -84,7 +84,7 @@ func (v *variables) find(name string) (string, bool) {
 	if key, ok := strings.CutPrefix(name, metaPrefix); ok {
 		if text, ok := v.source.dispatched(v.instance, key); ok {
 			v.checkNotSyntax(name, text)
-			return text, true
+			return v.unaltered(name, text), true
 		}
 		return v.entry(v.source.meta.find(key))
 	}

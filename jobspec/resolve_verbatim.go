@@ -23,6 +23,28 @@ func needsEscape(text string) bool {
 		!norm.NFC.PropertiesString(text).BoundaryBefore() || strings.ContainsFunc(text, isEscape))
 }
 
+func anyNeedsEscape(values map[string]string) bool {
+	for _, text := range values {
+		if needsEscape(text) {
+			return true
+		}
+	}
+	return false
+}
+
+// unaltered returns a dispatched value as a view takes it. Only config and env can undo an
+// escape, so it is an error for any other argument to use a value that needs one.
+func (v *variables) unaltered(name, text string) string {
+	switch {
+	case !needsEscape(text) || v.view == forProcess || len(v.open) == 0:
+	case v.view == forVerbatim:
+		return escape(text)
+	default:
+		v.report.errorf(v.open[0].rng, ruleValueWouldBeAltered, "The dispatched value of %s is not in Unicode's normal form C, so only config and env can use it.", name)
+	}
+	return text
+}
+
 func escape(text string) string {
 	var out strings.Builder
 	for _, b := range []byte(text) {
@@ -52,8 +74,8 @@ func (r *resolution) unescape(text string) string {
 }
 
 // verbatim takes the value of an argument of config or env, and returns it with the
-// variables of Instance.Env escaped. It is an error if that changes more than their form,
-// as when one is hashed or encoded: neither result would then be the right one.
+// variables of Instance.Env and the dispatched meta escaped. It is an error if that changes more
+// than their form, as when one is hashed or encoded: neither result would then be the right one.
 func (d *decoder) verbatim(a *attr, plain cty.Value) cty.Value {
 	if d.resolved == nil || !d.resolved.escapes || !a.runtime || !plain.IsWhollyKnown() {
 		return plain

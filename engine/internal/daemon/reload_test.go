@@ -2,7 +2,9 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -31,4 +33,35 @@ job "j" {
 	must.NoError(t, err)
 	said := errors.New("refused " + jobs.List[0].Groups[0].Tasks[0].Env["PW"])
 	must.EqError(t, r.redactor.Load().Err(said), "refused "+jobspec.Mask)
+}
+
+func TestNoSensitiveValueIsLostWhenJobsAreAddedAtOnce(t *testing.T) {
+	const job = `variable "pw" {
+  sensitive = true
+  default   = %q
+}
+job "j" {
+  task "t" {
+    driver = "d"
+    env { PW = var.pw }
+  }
+}`
+	r := newRunner(Config{Env: resourcetest.New(t).Env})
+	var values []string
+	var adding sync.WaitGroup
+	start := make(chan struct{})
+	for i := range 200 {
+		values = append(values, fmt.Sprintf("password-%03d", i))
+		set, diags := jobspec.Load([]string{"-"}, jobspec.Options{Stdin: strings.NewReader(fmt.Sprintf(job, values[i]))})
+		must.False(t, diags.HasErrors(), must.Sprint(diags))
+		adding.Go(func() {
+			<-start
+			r.redact(set.Jobs)
+		})
+	}
+	close(start)
+	adding.Wait()
+	for _, value := range values {
+		must.EqError(t, r.redactor.Load().Err(errors.New(value)), jobspec.Mask)
+	}
 }

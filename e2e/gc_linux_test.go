@@ -33,6 +33,8 @@ func TestGCRemovesOnlyWhatNoJobHas(t *testing.T) {
 	r := leaveRemains(s)
 	s.write("outside/file", "kept")
 	s.write(".reconcile/volumes/db/file", "kept")
+	s.write(".reconcile/logs/nginx/access.log.1", "another program's")
+	must.NoError(t, os.Mkdir(s.path(".reconcile/alloc/lost+found"), 0o700))
 	must.NoError(t, os.Symlink(s.path("outside"), s.taskPath("j/g.1/t", "local/link")))
 	must.Eq(t, []string{"j/g.0/gone", "j/g.1"}, garbage(s))
 	must.DirExists(t, s.taskPath("j/g.1/t", ""))
@@ -77,6 +79,33 @@ func TestGCKeepsAFolderThatWasMadeAVolume(t *testing.T) {
 	s.write("db/file", "kept")
 	s.refuses("kept j/g.1: the host volume db is in it", "gc")
 	must.Eq(t, "kept", s.read("db/file"))
+
+	must.NoError(t, os.MkdirAll(s.path(".reconcile/volumes"), 0o700))
+	must.NoError(t, os.Rename(s.path("db"), s.path(".reconcile/volumes/own")))
+	s.refuses("kept j/g.1: the host volume own is in it", "gc")
+	must.Eq(t, "kept", s.read(".reconcile/volumes/own/file"))
+}
+
+func TestGCKeepsAGroupWhoseCountIsZero(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	r := leaveRemains(s)
+	s.write("job.hcl", oneGroup("", "count = 0\n"+witness("t", "")))
+	r.interrupt()
+	s.do("run", "job.hcl")
+	must.SliceEmpty(t, garbage(s))
+
+	s.write("other.hcl", `job "other" {
+  type = "batch"
+  task "t" {
+    driver = "raw_exec"
+    config { command = "true" }
+  }
+}`)
+	s.do("run", "other.hcl")
+	must.SliceEmpty(t, garbage(s))
+	s.do("run", "--prune", "other.hcl")
+	must.Eq(t, []string{"j"}, garbage(s))
 }
 
 // garbage returns the addresses that gc would remove.

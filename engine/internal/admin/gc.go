@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 
@@ -51,10 +50,10 @@ func (a Admin) Collect(s *store.Store, dryRun bool) ([]api.Garbage, error) {
 	all, volumes := []api.Garbage{}, graph.LastHost(s).Volumes
 	for _, address := range found.Unused(inUse) {
 		g := api.Garbage{Address: string(address), Paths: slices.DeleteFunc(slices.Clone(found[address]), isNoFolder)}
-		var failure error
+		failure := found.CheckNoVolume(address, a.DataDir, volumes)
 		for _, path := range g.Paths {
 			bytes, err := taskdir.Measure(path)
-			g.Bytes, failure = g.Bytes+bytes, errors.Join(failure, err, checkNoVolume(path, volumes))
+			g.Bytes, failure = g.Bytes+bytes, errors.Join(failure, err)
 		}
 		if failure == nil && !dryRun {
 			failure = found.Destroy(address)
@@ -65,16 +64,6 @@ func (a Admin) Collect(s *store.Store, dryRun bool) ([]api.Garbage, error) {
 		all = append(all, g)
 	}
 	return all, nil
-}
-
-// checkNoVolume is for an operator who made a volume of the folder in which a task had its data.
-func checkNoVolume(path string, volumes map[string]string) error {
-	for _, name := range slices.Sorted(maps.Keys(volumes)) {
-		if taskdir.Holds(path, volumes[name]) {
-			return fmt.Errorf("the host volume %s is in it, at %s", name, volumes[name])
-		}
-	}
-	return nil
 }
 
 func isNoFolder(path string) bool {

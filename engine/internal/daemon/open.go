@@ -51,7 +51,9 @@ func (r *runner) open(jobs []*jobspec.Job) (err error) {
 	c.Graph.ProcessFiles = task.ProcessFiles{Dir: datadir.Processes(c.DataDir), Sealer: sealer}
 	c.Graph.Driver = func(name string) task.Driver { return r.drivers.Driver(name) }
 	c.Graph.OnForget, c.Graph.OnLaunch = r.forget, r.adopt
-	c.Graph.DiscardLaunches = func(job string, keep func(string) bool) error { return datadir.DiscardLaunches(c.DataDir, job, keep) }
+	c.Graph.DiscardLaunches = func(job string, keep func(string) bool) error {
+		return datadir.DiscardLaunches(c.DataDir, job, c.Graph.Host.Volumes, keep)
+	}
 	workloads := workload.New()
 	r.onClose(workloads.Close)
 	c.Graph.SPIFFE, c.Graph.Artifacts = workloads, artifact.ThisHost{}

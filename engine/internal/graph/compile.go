@@ -99,6 +99,9 @@ func (c *compiler) compile() (err error) {
 		return err
 	}
 	c.writes = slices.Concat(c.writes, summaries, c.allocs.writes(c.inScope))
+	if err := c.noteIdleGroups(); err != nil {
+		return err
+	}
 	return c.retireInputs()
 }
 

@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -35,6 +36,9 @@ func List(dir, prefix string) (Listing, error) {
 			if !e.IsDir() || !strings.HasPrefix(string(address), prefix) || e.Name()[0] == '.' || path == (taskdir.Dir{Path: Task(dir, address)}).Alloc() && depth == 2 {
 				continue
 			}
+			if depth == 0 && !isOfAJob(path) {
+				continue
+			}
 			if found[address] = append(found[address], path); depth < 2 {
 				err = errors.Join(err, visit(tree, address, depth+1))
 			} else if path == Task(dir, address) {
@@ -49,6 +53,41 @@ func List(dir, prefix string) (Listing, error) {
 		}
 	}
 	return found, nil
+}
+
+// isOfAJob tells the folder of a job or a launch from any other. A tree may be a file system
+// of its own, or a link to a folder that other programs use too.
+func isOfAJob(path string) bool {
+	job := filepath.Base(path)
+	if _, launch := loop.SplitLaunchName(job); launch != "" {
+		return true
+	}
+	entries, _ := os.ReadDir(path) // one that cannot be read is another user's
+	return len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
+		address := loop.Address(job + "/" + e.Name())
+		return e.Type().IsRegular() || address.Instance() != address
+	})
+}
+
+// CheckNoVolume is for an operator who made a volume of the folder in which a task had its
+// data, by --host-volume or by a link among the data directory's own volumes.
+func (l Listing) CheckNoVolume(address loop.Address, dir string, given map[string]string) error {
+	own, err := os.ReadDir(Volume(dir, ""))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	names := slices.Sorted(maps.Keys(given))
+	for _, e := range own {
+		names = append(names, e.Name())
+	}
+	for _, name := range names {
+		for _, volume := range []string{given[name], Volume(dir, name)} {
+			if volume != "" && slices.ContainsFunc(l[address], func(path string) bool { return taskdir.Holds(path, volume) }) {
+				return fmt.Errorf("the host volume %s is in it, at %s", name, volume)
+			}
+		}
+	}
+	return nil
 }
 
 // Unused returns, in order, the largest parts of a listing that are not in use.
@@ -84,14 +123,21 @@ func (l Listing) Destroy(address loop.Address) error {
 	return nil
 }
 
-// DiscardLaunches deletes the folders of a job's launches, but for those to keep.
-func DiscardLaunches(dir, job string, keep func(launch string) bool) error {
+// DiscardLaunches deletes the folders of a job's launches, but for those to keep and those
+// that hold a volume.
+func DiscardLaunches(dir, job string, volumes map[string]string, keep func(launch string) bool) error {
 	found, err := List(dir, job+"@")
 	for _, address := range found.Unused(func(a loop.Address) bool {
 		name, launch := loop.SplitLaunchName(string(a))
 		return name != job || keep(launch)
 	}) {
-		err = errors.Join(err, found.Destroy(address))
+		failure := found.CheckNoVolume(address, dir, volumes)
+		if failure == nil {
+			failure = found.Destroy(address)
+		}
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("kept %s: %w", address, failure))
+		}
 	}
 	return err
 }

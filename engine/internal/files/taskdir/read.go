@@ -102,7 +102,8 @@ func (w *walker) resolve(abs string) (string, error) {
 		}
 		onDisk := next
 		if rel, _ := w.scope.Task.Rel(next); inSecrets(rel) {
-			onDisk = filepath.Join(w.scope.Task.locate(rel))
+			top, rest := w.scope.Task.locate(rel)
+			onDisk = filepath.Join(top, rest)
 		}
 		info, err := os.Lstat(onDisk)
 		if err != nil {

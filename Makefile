@@ -63,7 +63,7 @@ generate: ## Generate the Go code of the driver protocol
 	cd plugins && buf generate
 
 dist: ## Put static binaries, the systemd units and SHA256SUMS in dist/
-	rm -rf dist
+	rm -rf dist && mkdir dist
 	for platform in $(PLATFORMS); do \
 		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
 		$(BUILD) -o "dist/reconcile-$$GOOS-$$GOARCH$$($(GO) env GOEXE)" ./cmd/reconcile; \

@@ -25,6 +25,7 @@ type evaluator struct {
 	masked  bool                // sensitive variables are unknown
 	standIn func(string) string // with masked: what their strings become, rather than unknown
 	secret  bool                // runtime has returned a secret, which no message may repeat
+	awaits  bool                // runtime has left as typed a value that a secret block has yet to give
 
 	// cuts counts the references that runtime left as typed to break a cycle. A
 	// value computed across one holds only there, and is not remembered.
@@ -79,6 +80,10 @@ func (e *evaluator) evaluate(s site) (cty.Value, bool) {
 	if !e.budget.charge(v, x.syntax.Range()) {
 		return cty.DynamicVal, e.overBudget()
 	}
+	if e.awaits && diags.HasErrors() {
+		// A function may well take the real value. If not, that shows when the task starts.
+		return fillUnknown(v, e.file.asTyped(x.syntax.Range())), true
+	}
 	for _, d := range diags {
 		if e.secret {
 			d.Detail = "The expression uses a variable that may be secret, so the details are left out."
@@ -90,6 +95,27 @@ func (e *evaluator) evaluate(s site) (cty.Value, bool) {
 	}
 	e.report.addHCL(diags, x.syntax.Range())
 	return v, !diags.HasErrors()
+}
+
+// fillUnknown puts a text wherever a value could not be computed.
+func fillUnknown(v cty.Value, text string) cty.Value {
+	switch t := v.Type(); {
+	case v.IsWhollyKnown():
+		return v
+	case v.IsKnown() && (t.IsTupleType() || t.IsListType()):
+		items := v.AsValueSlice()
+		for i, item := range items {
+			items[i] = fillUnknown(item, text)
+		}
+		return cty.TupleVal(items)
+	case v.IsKnown() && isMap(v):
+		items := v.AsValueMap()
+		for key, item := range items {
+			items[key] = fillUnknown(item, text)
+		}
+		return cty.ObjectVal(items)
+	}
+	return cty.StringVal(text)
 }
 
 // once is evaluate for an expression whose value is used many times.

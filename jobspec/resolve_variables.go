@@ -59,8 +59,12 @@ func (d *decoder) variables(as view) *variables {
 
 // value leaves a variable that the task does not have as it was typed.
 func (v *variables) value(ref reference) cty.Value {
-	if text, ok := v.find(strings.TrimPrefix(ref.name, "env.")); ok {
+	name := strings.TrimPrefix(ref.name, "env.")
+	if text, ok := v.find(name); ok {
 		return cty.StringVal(text)
+	}
+	if _, _, secret := v.source.cutSecret(name); secret {
+		v.awaits = true
 	}
 	return cty.StringVal(v.file.asTyped(ref.rng))
 }

@@ -50,3 +50,20 @@ func TestSecretsAreChecked(t *testing.T) {
 		{"twice", inTask(db + "secret \"db\" { # here\nprovider = \"nomad\"\npath = \"q\"\n}"), "error: Duplicate secret"},
 	})
 }
+
+func TestFunctionsWaitForTheValueOfASecret(t *testing.T) {
+	load := func(field string) *Task {
+		return mustLoadTask(t, inTask(secretBlock("db", "p")+block("env", `JSON = base64decode(secret.db.k)`, `USER = jsondecode(JSON).`+field)))
+	}
+	task := load("user")
+	must.NotEq(t, mustResolve(t, task, testInstance).Env["USER"], mustResolve(t, load("name"), testInstance).Env["USER"], must.Sprint("an edit must show"))
+	must.True(t, task.EnvUsesSecret("USER"))
+
+	in := testInstance
+	in.Env = map[string]string{"secret.db.k": "eyJ1c2VyIjoibWUifQ=="}
+	must.Eq(t, "me", mustResolve(t, task, in).Env["USER"])
+	in.Env = map[string]string{"secret.db.k": "canary!"}
+	_, diags := task.Resolve(in)
+	must.True(t, diags.HasErrors())
+	must.StrNotContains(t, diags.Error(), "canary")
+}

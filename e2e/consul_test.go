@@ -122,6 +122,27 @@ func TestConsulDenialEndsTheRunAtStartAndLaterFailsOnlyTheResource(t *testing.T)
 	must.SliceLen(t, 1, s.journal(theTask, "start"))
 }
 
+func TestStoredConsulAnswerThatIsNowDeniedKeepsATaskButStartsNone(t *testing.T) {
+	t.Parallel()
+	s, consul := newConsulSite(t, "signal", `{{ key "k" }}`)
+	consul.Put("k", "one")
+	r := s.start("run", "job.hcl")
+	s.awaitNote(theTask, "start", "one")
+	r.kill()
+
+	s.env[1] = "CONSUL_HTTP_TOKEN=unknown"
+	r = s.start("run", "job.hcl")
+	s.awaitState("consul.key.k", api.Failed)
+	s.do("restart", "--wait", theTask)
+	s.eventually("it has started again", func() bool { return len(s.journal(theTask, "start")) == 2 })
+	must.Eq(t, 0, r.interrupt())
+
+	r = s.start("run", "job.hcl")
+	must.Eq(t, 1, r.wait())
+	must.StrContains(t, r.output(), "access denied: Consul refuses to read key k")
+	must.SliceLen(t, 2, s.journal(theTask, "start"))
+}
+
 func TestConsulListThatACLsHideIsDeniedAndOneThatIsEmptyIsNot(t *testing.T) {
 	t.Parallel()
 	s, consul := newConsulSite(t, "signal", "")
@@ -162,8 +183,7 @@ func TestConsulNodesAreFollowed(t *testing.T) {
 	})
 	must.Eq(t, 0, r.interrupt())
 
-	s = newSite(t) // which has no stored answer to start on
-	s.env = []string{"CONSUL_HTTP_ADDR=" + consul.Address, "CONSUL_HTTP_TOKEN=" + consul.NewToken(`key_prefix "" { policy = "read" }`)}
+	s.env[1] = "CONSUL_HTTP_TOKEN=" + consul.NewToken(`key_prefix "" { policy = "read" }`)
 	s.write("job.hcl", oneGroup("", witness("t", valueOfText("signal", `{{ nodes }}`))))
 	r = s.start("run", "job.hcl")
 	must.Eq(t, 1, r.wait())

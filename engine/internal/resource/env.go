@@ -13,6 +13,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/state/shared"
 	"github.com/reconcile/reconcile/engine/internal/state/store"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -103,6 +104,11 @@ func Blocked[T any](in loop.Input[T]) loop.Result {
 		return loop.Result{Waiting: in.Waiting}
 	}
 	return loop.Result{Waiting: []string{string(in.Address)}}
+}
+
+// Denied reports whether an input is, or holds, an answer that its server now refuses to give.
+func Denied(in loop.Input[Value]) bool {
+	return in.Value != nil && (in.Value.Denied || in.Value.Remote && errors.Is(in.Err, fault.ErrDenied))
 }
 
 // Missing returns the result of a node that needs an answer, if the source has

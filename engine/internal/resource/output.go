@@ -181,7 +181,7 @@ func (o *Output[M]) Commit(u Update[M]) error {
 		next.Version = old.Version.Next(o.Env.Now())
 		next.Chain = event.ChainOf(slices.Insert(slices.Clone(u.Why), 0, event.InputChanged.Because(o.Task.Shorten(o.Address)+" "+u.Verb))...)
 	}
-	old.Outdated, old.Unknown = false, false
+	old.Outdated, old.Unknown, old.Denied = false, false, false
 	// An end that has moved closer is stored, as after a crash the later one would count.
 	shortened := !next.ExpiresAt.IsZero() && next.ExpiresAt.Add(endJitter).Before(o.storedEnd)
 	if shortened || !reflect.DeepEqual(old, next) {

@@ -62,6 +62,10 @@ type Value struct {
 	// Remote says that this is another server's answer, which may have changed since.
 	Remote bool `json:"-"`
 
+	// Denied says that this was made from an answer that its server now refuses to give.
+	// A task may go on with it, but not have its first start on it.
+	Denied bool `json:"-"`
+
 	// Unknown says that this stands in for an answer that was not asked for.
 	Unknown bool `json:"-"`
 

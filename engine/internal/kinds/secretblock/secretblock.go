@@ -69,6 +69,7 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 		n.Amend(func(v *resource.Value) {
 			// A lease that its source no longer has on record may have been revoked.
 			v.Outdated = last.Query != q || in.Value == nil && len(current.Marks) > 0
+			v.Denied = resource.Denied(in)
 		})
 		return result
 	})

@@ -27,6 +27,7 @@ func (r *reader) fromSecrets(name string) (all loop.Input[resource.Value]) {
 		}
 		maps.Copy(instance.Env, in.Value.Env)
 		value.ExpiresAt, value.Marks = resource.Earliest(value.ExpiresAt, in.Value.ExpiresAt), resource.MergeMarks(value.Marks, in.Value.Marks)
+		value.Denied = value.Denied || in.Value.Denied
 		value.Credentials = append(value.Credentials, resource.CredentialsOf(in)...)
 	}
 	resolved, diags := r.task.Spec.Resolve(instance)

@@ -4,12 +4,14 @@ package template
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
+	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
 	"github.com/reconcile/reconcile/engine/internal/templating/query"
@@ -66,15 +68,28 @@ type node struct {
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	return n.Sync(func() loop.Result {
-		n.Amend(func(v *resource.Value) { v.Handover = resource.Handover{} })
+		n.Amend(func(v *resource.Value) { v.Handover, v.Denied = resource.Handover{}, false })
 		err := n.tendGood(p)
 		result := loop.Result{Err: err}
 		if err == nil {
 			result = n.update(ctx, p)
 		}
+		if errors.Is(result.Err, fault.ErrDenied) {
+			n.noteDenial(p)
+		}
 		n.offer(n.canRevert(p))
 		return result
 	})
+}
+
+// noteDenial marks an output that holds an answer which is now denied.
+func (n *node) noteDenial(p *loop.Pass) {
+	_, last := n.Current()
+	r := n.newReader(p)
+	for _, read := range last.Reads {
+		r.ask(read.Query)
+	}
+	n.Amend(func(v *resource.Value) { v.Denied = slices.ContainsFunc(r.all(), resource.Denied) })
 }
 
 func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {

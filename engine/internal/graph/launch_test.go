@@ -124,6 +124,15 @@ func TestLaunchesThatWouldShareAStaticPortDoNotOverlap(t *testing.T) {
 	must.Len(t, 2, w.starts())
 }
 
+func TestJobWithASlashIsDispatchedByEitherSpelling(t *testing.T) {
+	w := newWorld(t, jobOf(batch, onRequest, `id = "team/j"`, taskOf("t")))
+	for _, job := range []string{"team/j", "team%2Fj"} {
+		name, _, err := w.Dispatch(job, jobspec.Launch{})
+		must.NoError(t, err)
+		must.StrHasPrefix(t, "team%2Fj@dispatch-", name)
+	}
+}
+
 func TestOnlySoManyLaunchesRunAtOnce(t *testing.T) {
 	w := newWorld(t, jobOf(batch, onRequest, taskOf("t")))
 	for range maxRunning {

@@ -264,10 +264,12 @@ func (g *Graph) forgetLaunch(p loop.Parts) {
 	g.Loop.Poke(n.address())
 }
 
-// launcherOf returns the launcher of a job that is in the files. The graph is locked.
+// launcherOf returns the launcher of a job that is in the files, by its name or its ID. The graph is locked.
 func (g *Graph) launcherOf(job string) (*launcher, error) {
-	if n := g.launchers[job]; n != nil && n.job != nil {
-		return n, nil
+	for _, n := range g.launchers {
+		if n.job != nil && (n.job.Name == job || n.job.ID == job) {
+			return n, nil
+		}
 	}
 	return nil, fmt.Errorf("the running engine has no periodic or parameterized job %q", job)
 }
@@ -281,6 +283,7 @@ func (g *Graph) Dispatch(job string, given jobspec.Launch) (string, <-chan launc
 	if err != nil {
 		return "", nil, err
 	}
+	job = n.job.Name
 	if err = n.job.Parameterized.Check(given); err == nil {
 		err = n.crowded()
 	}

@@ -281,8 +281,10 @@ func (d *decision) launched(o outcome) command {
 // policy decides. If that gives up on a task that never ran, a reload tries again.
 func (d *decision) refuse(cause error) command {
 	err := event.StartRefused.Wrap(fmt.Errorf("it could not be started: %w", cause))
+	var tried process
+	tried.give(present(d.inputs))
 	d.dropProcess()
-	d.record.Resume = nil
+	d.record.Resume, d.diedWith = nil, tried.Given // so that only a further change cuts the back-off short
 	if d.failed(event.CauseOf(err), 0); d.record.Failure != "" && !d.ran {
 		d.revive()
 		d.refused = err

@@ -39,7 +39,16 @@ func (s *Secret) Keys() []string { return slices.Sorted(maps.Keys(s.source.secre
 func (s *Secret) Variable(key string) string { return secretPrefix + s.Name + "." + key }
 
 // EnvUsesSecret reports whether an entry of the env block is computed from a secret block.
-func (t *Task) EnvUsesSecret(name string) bool { return t.source != nil && t.source.secretEnv[name] }
+// One whose key is computed counts as such if any entry is.
+func (t *Task) EnvUsesSecret(name string) bool {
+	if t.source == nil || t.source.secretEnv == nil {
+		return false
+	}
+	if _, set := t.Env[name]; set && t.source.env.find(name) == nil {
+		return slices.Contains(slices.Collect(maps.Values(t.source.secretEnv)), true)
+	}
+	return t.source.secretEnv[name]
+}
 
 const secretPrefix = "secret."
 

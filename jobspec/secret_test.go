@@ -67,3 +67,10 @@ func TestFunctionsWaitForTheValueOfASecret(t *testing.T) {
 	must.True(t, diags.HasErrors())
 	must.StrNotContains(t, diags.Error(), "canary")
 }
+
+func TestEntryWithAComputedKeyIsKnownToUseASecret(t *testing.T) {
+	task := mustResolve(t, mustLoadTask(t, inTask(secretBlock("db", "p")+`env = { "K_${NOMAD_ALLOC_INDEX}" = secret.db.k, A = 1 }`)), testInstance)
+	for name, want := range map[string]bool{"K_2": true, "A": false, "OTHER": false} {
+		must.Eq(t, want, task.EnvUsesSecret(name), must.Sprint(name))
+	}
+}

@@ -53,8 +53,8 @@ func (d Dir) HasAny(paths []string) bool {
 }
 
 // PlaceTree makes t the task's tree. It writes what is new, changed or missing, and removes what
-// the last tree had and t lacks, unless the task has changed that. All the files are written
-// aside before any is renamed, so a full disk leaves the last tree whole.
+// the last tree had and t lacks, unless the task has changed that or another's tree has it.
+// All the files are written aside before any is renamed, so a full disk leaves the last tree whole.
 func (d Dir) PlaceTree(ctx context.Context, t Tree) error {
 	if err := errors.Join(writable(), d.check()); err != nil {
 		return err
@@ -69,6 +69,11 @@ func (d Dir) PlaceTree(ctx context.Context, t Tree) error {
 	defer p.found.close()
 	if p.last, err = p.loadLast(); err != nil || len(p.last)+len(entries) == 0 {
 		return err
+	}
+	if p.sharesAny(p.last) || p.sharesAny(entries) {
+		d.sharing().Lock()
+		defer d.sharing().Unlock()
+		p.others = d.othersEntries()
 	}
 	if err := p.compare(entries); err != nil {
 		return err
@@ -117,6 +122,8 @@ type placing struct {
 
 	last    []Entry // sorted
 	changed []Entry // to write, sorted
+
+	others map[string]bool // the shared paths that other tasks' trees have
 }
 
 func findEntry(sorted []Entry, rel string) (Entry, bool) {
@@ -287,7 +294,7 @@ func (p *placing) unstage(entries []Entry) {
 func (p *placing) removeStale(entries []Entry) error {
 	defer p.found.close()
 	for _, old := range slices.Backward(p.last) {
-		if e, stays := findEntry(entries, old.Path); (stays && e.Mode.IsDir() == old.Mode.IsDir()) || p.tree.Yields(old.Path) {
+		if e, stays := findEntry(entries, old.Path); (stays && e.Mode.IsDir() == old.Mode.IsDir()) || (!stays && p.others[old.Path]) || p.tree.Yields(old.Path) {
 			continue
 		}
 		if info := p.found.lstat(old.Path); info == nil || !old.untouched(info) {

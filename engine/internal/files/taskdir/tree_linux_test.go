@@ -92,3 +92,14 @@ func TestATreeFollowsNoLinkThatATaskHasLeft(t *testing.T) {
 	must.Eq(t, []string{"old"}, entries(t, outside))
 	must.Eq(t, "122", content(t, filepath.Join(outside, "old"))+content(t, d.Abs("local/d/new"))+content(t, d.Abs("local/f")))
 }
+
+func TestASharedFileStaysUntilTheLastTreeGivesItUp(t *testing.T) {
+	d := newDir(t)
+	other := Dir{Path: filepath.Join(filepath.Dir(d.Path), "other")}
+	must.NoError(t, d.PlaceTree(t.Context(), treeOf(t, "../alloc/d/", "../alloc/d/both=1", "../alloc/d/mine=1")))
+	must.NoError(t, other.PlaceTree(t.Context(), treeOf(t, "../alloc/d/", "../alloc/d/both=1")))
+	must.NoError(t, d.PlaceTree(t.Context(), treeOf(t)))
+	must.Eq(t, []string{"both"}, entries(t, d.Abs("../alloc/d")))
+	must.NoError(t, other.PlaceTree(t.Context(), treeOf(t)))
+	must.DirNotExists(t, d.Abs("../alloc/d"))
+}

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -128,6 +129,23 @@ func TestSecretsGoToTheSourcesServerAlone(t *testing.T) {
 	must.Eq(t, "Connection: close\r\nUser-Agent: mine\r\n", files(t, a)["file"])
 }
 
+func TestAContentEncodingIsUndoneUnlessItIsTheFilesOwn(t *testing.T) {
+	var packed strings.Builder
+	zipper := gzip.NewWriter(&packed)
+	fmt.Fprint(zipper, "text")
+	must.NoError(t, zipper.Close())
+	url := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		fmt.Fprint(w, packed.String())
+	})
+	for name, want := range map[string]string{"/app.js": "text", "/app.tgz": packed.String()} {
+		a := attempt(t, jobspec.Download{URL: url + name, Checksum: jobspec.Checksum{Algorithm: "sha256", Hex: sumOf(want)}})
+		_, err := a.Run(t.Context())
+		must.NoError(t, err)
+		must.Eq(t, want, files(t, a)["file"])
+	}
+}
+
 func TestACertificateIsCheckedUnlessTheJobSaysNotTo(t *testing.T) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()
@@ -226,11 +244,27 @@ git checkout -q main 2>/dev/null; echo 2 >f; git commit -qam 2; git rev-parse v1
 	stalled.Patience = 300 * time.Millisecond
 	mustFail(t, stalled, event.Unreachable, "stalled")
 
-	// A stand-in for ssh that serves the repository only to the job's key.
+	// A few objects that name a million files in a submodule, a file that packs well, and a branch that poses as a commit.
+	sh(`git init -qb main many; cd many; kind="100644 blob"; id=$(git hash-object -w /dev/null)
+for level in 1 2 3 4 5 6; do id=$(for name in 0 1 2 3 4 5 6 7 8 9; do printf '%s %s\t%s\n' "$kind" $id $name; done | git mktree); kind="040000 tree"; done
+many=$(git commit-tree -m many $id); git update-ref HEAD $many
+git init -qb main ../outer; cd ../outer; printf '[submodule "a=b"]\npath = m\nurl = ../many\n' >.gitmodules; git add .
+git update-index --add --cacheinfo 160000,$many,m; git commit -qm outer
+git init -qb main ../large; cd ../large; head -c 2000000 /dev/zero >f; git add .; git commit -qm large
+git clone -q ../r ../poser; cd ../poser; git branch -m ` + first)
+	mustFail(t, attempt(t, jobspec.Download{Git: true, URL: withPassword(plain) + "/outer"}), event.TooLarge, `the submodule "m": it has more than 200000 files`)
+	mustFail(t, attempt(t, jobspec.Download{Git: true, URL: withPassword(plain) + "/large"}), event.TooLarge, "max_size")
+	posed := attempt(t, jobspec.Download{Git: true, URL: withPassword(plain) + "/poser", Ref: first})
+	_, err = posed.Run(t.Context())
+	must.NoError(t, err)
+	must.Eq(t, "1\n", files(t, posed)["f"])
+
+	// A stand-in for ssh that serves the repository only to the job's key, which must have no name on any disk.
 	sh(`mkdir bin; cat >bin/ssh <<'END'
 #!/bin/sh
 while [ $# -gt 1 ]; do [ "$1" != -i ] || key=$2; shift; done
-[ "$(stat -c %a "$key")$(cat "$key")" = 600canary ] || { echo "git@host: Permission denied (publickey)." >&2; exit 255; }
+exec 3<&-
+[ "$(stat -Lc %a%h "$key")$(cat "$key")" = 6000canary ] || { echo "git@host: Permission denied (publickey)." >&2; exit 255; }
 cd; exec sh -c "git ${1#git-}"
 END
 chmod +x bin/ssh`)

@@ -36,6 +36,11 @@ type git struct {
 	scratch string
 	env     []string
 	secrets []string
+	key     *os.File // in memory, if the job has one
+
+	// size and count are of the files that have been let through to a checkout.
+	size  int64
+	count int
 }
 
 func (a *Attempt) clone(ctx context.Context, scratch string, b *unpack.Builder) (v Validator, err error) {
@@ -43,6 +48,7 @@ func (a *Attempt) clone(ctx context.Context, scratch string, b *unpack.Builder) 
 	if err != nil {
 		return v, err
 	}
+	defer g.key.Close()
 	if a.Have.Commit != "" {
 		if same, err := g.isAt(ctx, a.Have.Commit); err != nil {
 			return v, err
@@ -61,19 +67,11 @@ func (a *Attempt) clone(ctx context.Context, scratch string, b *unpack.Builder) 
 	if _, err := g.run(ctx, scratch, append(args, "--no-checkout", "--", g.url, tree)...); err != nil {
 		return v, err
 	}
-	if _, err := g.run(ctx, tree, "checkout", "--progress", "--force", cmp.Or(a.Ref, "HEAD"), "--"); err != nil {
-		return v, err
-	}
-	if _, err := os.Lstat(filepath.Join(tree, ".gitmodules")); err == nil {
-		if _, err := g.run(ctx, tree, "submodule", "update", "--init", "--recursive", "--progress"); err != nil {
-			return v, err
-		}
-	}
-	commit, err := g.run(ctx, tree, "rev-parse", "HEAD")
+	commit, err := g.checkOut(ctx, tree, cmp.Or(a.Ref, "HEAD"))
 	if err != nil {
 		return v, err
 	}
-	return Validator{Commit: strings.TrimSpace(commit)}, b.AddFolder(ctx, tree)
+	return Validator{Commit: commit}, b.AddFolder(ctx, tree)
 }
 
 // isHex reports whether a ref looks like the start of a commit's name.
@@ -129,21 +127,35 @@ func newGit(a *Attempt, scratch string) (*git, error) {
 	for i, pair := range config {
 		g.env = append(g.env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, pair[0]), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", i, pair[1]))
 	}
-	ssh := "GIT_SSH_COMMAND=ssh -o BatchMode=yes"
+	ssh := "ssh -o BatchMode=yes"
 	if len(a.SSHKey) > 0 {
 		// ssh refuses a key with CRLF, or with no line break at its end.
-		name, key := filepath.Join(scratch, "key"), bytes.ReplaceAll(bytes.TrimSpace(a.SSHKey), []byte("\r"), nil)
-		if err := os.WriteFile(name, append(key, '\n'), 0o600); err != nil {
+		key := bytes.ReplaceAll(bytes.TrimSpace(a.SSHKey), []byte("\r"), nil)
+		var err error
+		if g.key, err = inMemory(append(key, '\n')); err != nil {
 			return nil, err
 		}
-		g.env, ssh = append(g.env, "RECONCILE_GIT_KEY="+name), ssh+` -o IdentitiesOnly=yes -i "$RECONCILE_GIT_KEY"`
+		// ssh closes what it inherits, so it reads the key from a shell that stays.
+		ssh = `f() { ` + ssh + ` -o IdentitiesOnly=yes -i /proc/$$/fd/3 "$@"; exit; }; f`
 	}
-	g.env = append(g.env, ssh)
+	g.env = append(g.env, "GIT_SSH_COMMAND="+ssh, "GIT_SSH_VARIANT=ssh")
 	return g, nil
 }
 
-// run ends the command if it stalls, or if what it has written outgrows the limits.
 func (g *git) run(ctx context.Context, dir string, args ...string) (string, error) {
+	var output strings.Builder
+	err := g.scan(ctx, dir, func(item string) error {
+		if output.WriteString(item); output.Len() > maxOutput {
+			return errTalkative
+		}
+		return nil
+	}, args...)
+	return output.String(), err
+}
+
+// scan hands over each part of a command's output that ends in a NUL, and what is left at the end.
+// It ends the command at an error of each, if it stalls, or if what it has written outgrows the limits.
+func (g *git) scan(ctx context.Context, dir string, each func(item string) error, args ...string) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -153,19 +165,24 @@ func (g *git) run(ctx context.Context, dir string, args ...string) (string, erro
 	alive := func() { watchdog.Reset(g.Patience) }
 	watching.Go(func() { cancel(g.watchSize(ctx, alive)) })
 
-	stdout, stderr := &tail{wrote: alive}, &tail{wrote: alive}
+	stdout, stderr := &items{each: each, wrote: alive, fail: cancel}, &tail{wrote: alive}
 	cmd := exec.CommandContext(ctx, "git", args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, g.env, stdout, stderr, time.Second
+	if g.key != nil {
+		cmd.ExtraFiles = []*os.File{g.key}
+	}
 	isolate(cmd)
 	switch err := cmd.Run(); {
 	case ctx.Err() != nil:
-		return "", context.Cause(ctx)
+		return context.Cause(ctx)
 	case errors.Is(err, exec.ErrNotFound):
-		return "", errors.New("the git program is not installed, or not in the engine's PATH")
+		return errors.New("the git program is not installed, or not in the engine's PATH")
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
-		return "", g.explain(string(stderr.text), err)
+		return g.explain(string(stderr.text), err)
+	case len(stdout.rest) > 0:
+		return each(string(stdout.rest))
 	}
-	return string(stdout.text), nil
+	return nil
 }
 
 func (g *git) watchSize(ctx context.Context, grew func()) error {
@@ -231,18 +248,4 @@ func (g *git) explain(stderr string, err error) error {
 		return fmt.Errorf("%w: git: %.300q", fault.ErrUnreachable, why)
 	}
 	return fmt.Errorf("git: %.300q", why)
-}
-
-// tail keeps the end of what is written to it.
-type tail struct {
-	text  []byte
-	wrote func()
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	const most = 16 << 10
-	t.wrote()
-	t.text = append(t.text, p...)
-	t.text = t.text[max(0, len(t.text)-most):]
-	return len(p), nil
 }

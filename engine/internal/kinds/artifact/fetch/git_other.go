@@ -2,6 +2,12 @@
 
 package fetch
 
-import "os/exec"
+import (
+	"errors"
+	"os"
+	"os/exec"
+)
 
 func isolate(*exec.Cmd) {}
+
+func inMemory([]byte) (*os.File, error) { return nil, errors.ErrUnsupported }

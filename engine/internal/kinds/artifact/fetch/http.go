@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"compress/gzip"
 	"context"
 	"crypto/md5"
 	"crypto/sha1"
@@ -85,18 +86,32 @@ func (a *Attempt) save(ctx context.Context, name string) (v Validator, err error
 	if err := taskdir.CheckRoom(filepath.Dir(name), max(response.ContentLength, 0)); err != nil {
 		return v, err
 	}
+	body, err := s.decoded(response)
+	if err != nil {
+		return v, unreachable(ctx, err)
+	}
 	file, err := unpack.Create(name)
 	if err != nil {
 		return v, err
 	}
 	sum := newHash(want.Algorithm)
-	if err := errors.Join(s.receive(ctx, io.MultiWriter(file, sum), response.Body), file.Close()); err != nil {
+	if err := errors.Join(s.receive(ctx, io.MultiWriter(file, sum), body), file.Close()); err != nil {
 		return v, err
 	}
 	if got := hex.EncodeToString(sum.Sum(nil)); want.Hex != "" && got != want.Hex {
 		return v, event.ChecksumMismatch.Wrap(fmt.Errorf("its checksum is %s:%s, and should be %s", want.Algorithm, got, want))
 	}
 	return validatorOf(response.Header), nil
+}
+
+// decoded undoes a Content-Encoding, which a bucket sends unasked for what was uploaded with one.
+// On a file that is meant to be compressed, the header only repeats what its name says.
+func (s *session) decoded(r *http.Response) (io.Reader, error) {
+	if !strings.EqualFold(r.Header.Get("Content-Encoding"), "gzip") || s.Packing.Compression == "gz" || strings.HasSuffix(s.source.Path, "gz") {
+		return r.Body, nil
+	}
+	s.expected.Store(0)
+	return gzip.NewReader(r.Body)
 }
 
 func newHash(algorithm string) hash.Hash {

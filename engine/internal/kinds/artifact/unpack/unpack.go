@@ -66,6 +66,12 @@ func refuse(name, problem string) error {
 	return event.BadArchive.Wrap(fmt.Errorf("its entry %.200q %s", name, problem))
 }
 
+// CheckName returns an error for a name that no entry may have.
+func CheckName(name string) error {
+	_, err := cleanName(name)
+	return err
+}
+
 // cleanName returns the path of an entry, which is "." for the top.
 func cleanName(name string) (string, error) {
 	parts := strings.Split(name, "/")

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -225,6 +226,43 @@ func TestLaunchesShareOneDownload(t *testing.T) {
 	}
 	must.Eq(t, 1, server.times("/1"))
 	s.awaitCached(3)
+	must.Eq(t, 0, r.interrupt())
+}
+
+func TestEachLaunchRunsWhatTheServerHasThoughThatSendsNoValidator(t *testing.T) {
+	t.Parallel()
+	var version atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "version", version.Load()) }))
+	t.Cleanup(server.Close)
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("type = \"batch\"\nparameterized {}", shellTask("t", "cat local/in", artifact(server.URL+"/in"))))
+	r := s.start("run", "job.hcl")
+	s.eventually("the engine answers", func() bool { return s.status() != nil })
+	for range 3 {
+		want := fmt.Sprint("version ", version.Add(1))
+		s.do("dispatch", "j", "--wait")
+		r.expect(want, 1)
+	}
+	must.Eq(t, 0, r.interrupt())
+}
+
+func TestAnEngineInACrashLoopSparesAnArtifactsServer(t *testing.T) {
+	t.Parallel()
+	good := strings.Repeat("1", 2<<20)
+	server := newFileServer(t, map[string]string{"/big": strings.Repeat("0", 2<<20)})
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("", witness("t", artifact(server.URL+"/big?checksum="+checksumOf(good)))))
+	for range 3 {
+		r := s.start("run", "job.hcl")
+		r.expect("should be sha256", 1)
+		r.kill()
+	}
+	server.set("/big", good)
+	r := s.start("run", "job.hcl")
+	r.expect("the next download is put off", 1)
+	s.do("rotate", "t/artifact")
+	r.expect("started g/t", 1)
+	must.Eq(t, 4, server.times("/big"))
 	must.Eq(t, 0, r.interrupt())
 }
 

@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 	"unicode/utf8"
 
 	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
@@ -61,8 +63,11 @@ type node struct {
 	writers map[string]loop.Address // of the paths that a block may have too
 	sources []string                // of templates, likewise
 
+	launched time.Time // when it first wanted its downloads, if its task is a launch
+
 	checked, lost bool // whether the files have been looked for, and were gone
 	announced     bool // that it is about to copy
+	rotated       bool // just before this pass, so the downloads' errors are of earlier attempts
 
 	// held is what waits for the task's turn, and heldFor what that was made from.
 	held    *resource.Upcoming
@@ -71,6 +76,7 @@ type node struct {
 
 // Rotate implements [resource.Rotator]. It asks the servers whether they have something new.
 func (n *node) Rotate(revoke bool) (err error) {
+	n.rotated = !revoke
 	for _, a := range n.blocks {
 		n.cache.each(n.cache.keyOf(a.Download, n.isLaunch()), func(d *download) { err = d.Rotate(revoke) })
 	}
@@ -87,7 +93,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	for _, a := range n.blocks {
 		result.Err = hide(a.Download, result.Err)
 	}
-	if n.lost {
+	if n.rotated = false; n.lost {
 		result.Output, result.Withdraw = nil, true
 	}
 	return result
@@ -104,10 +110,13 @@ func (n *node) prepare() error {
 			return fmt.Errorf("the source of the artifact at line %d, or one of its options, uses a variable that has no value", a.Range.Start.Line)
 		}
 	}
+	if n.isLaunch() && n.launched.IsZero() {
+		n.launched = n.Env.Now().Round(0) // by the wall clock, as it is held against stored times
+	}
 	t := n.Task
 	n.keys, n.sources, n.noted = nil, nil, make([]*available, len(n.blocks))
 	for _, a := range n.blocks {
-		n.demands, n.keys = append(n.demands, n.cache.demand(a.Download, n.isLaunch())), append(n.keys, n.cache.keyOf(a.Download, n.isLaunch()))
+		n.demands, n.keys = append(n.demands, n.cache.demand(a.Download, n.launched)), append(n.keys, n.cache.keyOf(a.Download, n.isLaunch()))
 	}
 	n.writers = map[string]loop.Address{}
 	instance := path.Dir(t.Dir.Path)
@@ -194,6 +203,10 @@ func (n *node) downloads(p *loop.Pass) (copies []*available, blocked *loop.Resul
 	var result loop.Result
 	for i, demand := range n.demands {
 		in := loop.Need[available](p, demand)
+		if in.Value != nil && !in.Value.asOf.IsZero() && in.Value.asOf.Before(n.launched) {
+			in.Value = nil
+			n.cache.each(n.keys[i], func(d *download) { d.launched(n.launched) })
+		}
 		if copies = append(copies, in.Value); in.Value != nil {
 			// At once, so that it outlasts a crash while the others are on their way.
 			if n.noted[i] != in.Value && n.cache.noteBlock(n.keys[i], n.blocks[i]) == nil {
@@ -202,7 +215,10 @@ func (n *node) downloads(p *loop.Pass) (copies []*available, blocked *loop.Resul
 			continue
 		}
 		blocked, result.Progress.Advancing = &result, result.Progress.Advancing || in.Advancing
-		if in.Err == nil {
+		if n.rotated {
+			result.WakeAt = n.Env.Now().Add(progressGap) // the same error again would not wake it
+		}
+		if in.Err == nil || n.rotated {
 			result.Waiting = append(result.Waiting, fmt.Sprintf("%s (%s)", in.Address, n.blocks[i].Download))
 		} else if result.Err == nil || event.ReasonOf(in.Err) == event.Denied {
 			result.Err, result.Passive = in.Err, true
@@ -321,7 +337,26 @@ func (n *node) merge(next *placement, copies []*available) ([]taskdir.Entry, err
 		}
 		next.Witnesses = append(next.Witnesses, witnesses)
 	}
-	return unpack.Sorted(byPath), nil
+	merged := unpack.Sorted(byPath)
+	return merged, checkLinks(merged)
+}
+
+// checkLinks keeps links in the task's directory or the shared one. Each stays in its own
+// block's destination, unless it leads through a link of another block.
+func checkLinks(entries []taskdir.Entry) error {
+	var own, shared []taskdir.Entry
+	for _, e := range entries {
+		if e.Mode&fs.ModeSymlink == 0 {
+			continue
+		}
+		var isShared bool
+		if e.Path, isShared = strings.CutPrefix(e.Path, "../alloc/"); isShared {
+			shared = append(shared, e)
+		} else {
+			own = append(own, e)
+		}
+	}
+	return cmp.Or(unpack.CheckLinks(own), unpack.CheckLinks(shared))
 }
 
 // isBelow reports whether a task-relative path, or a folder above it, matches.

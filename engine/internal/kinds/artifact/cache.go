@@ -50,7 +50,7 @@ func (ThisHost) RemoveAll(path string) error { return os.RemoveAll(path) }
 // copyPrefix is where the store keeps a [cached], by its key.
 const copyPrefix = "download/"
 
-// cached is one download in the cache. It is stored only once its folder is whole and synced.
+// cached is one download in the cache. It names a folder only once that is whole and synced.
 type cached struct {
 	fetch.Result
 	Folder    string    `json:"folder"`
@@ -62,6 +62,8 @@ type cached struct {
 
 	// Blocks says when each block first had it, by a digest of how that is written.
 	Blocks map[string]time.Time `json:"blocks,omitempty"`
+
+	InVain streak `json:"in_vain,omitzero"`
 }
 
 // Cache is the folder of downloads, and their records.

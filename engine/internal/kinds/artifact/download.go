@@ -19,8 +19,8 @@ const (
 	// progressGap is how often a download says how far it has come.
 	progressGap = 500 * time.Millisecond
 
-	// launchCheckGap is how long a server's answer serves the launches that follow.
-	launchCheckGap = time.Minute
+	// costly is the most work that may be done again and again.
+	costly = 1 << 20
 )
 
 // available is the output of a download.
@@ -33,6 +33,9 @@ type available struct {
 
 	// unasked says that a run would ask the server whether it has changed.
 	unasked bool
+
+	// asOf is set for launches. One that began later has to ask the server again.
+	asOf time.Time
 }
 
 // Describe implements [resource.Describer].
@@ -47,14 +50,15 @@ type download struct {
 	key     string
 	spec    jobspec.Download
 
-	// launchedAt is set if it is for launches, which want it only until they have their files.
-	launchedAt time.Time
+	// forLaunches is set if it may change, and is wanted by launches until they have their files.
+	forLaunches bool
 
 	output *available
 	hurry  chan struct{} // ends the wait for a retry
 
-	mu    sync.Mutex
-	state transfer
+	mu         sync.Mutex
+	state      transfer
+	lastLaunch time.Time // when the latest one began to want it
 }
 
 type transfer struct {
@@ -67,16 +71,31 @@ type transfer struct {
 }
 
 // demand keeps a node apart for each request, so that a wrong URL holds up no right one with the same checksum.
-func (c *Cache) demand(spec jobspec.Download, launch bool) loop.Demand {
-	key := c.keyOf(spec, launch)
+// Launched is zero for a task that is no launch.
+func (c *Cache) demand(spec jobspec.Download, launched time.Time) loop.Demand {
+	key := c.keyOf(spec, !launched.IsZero())
 	address := loop.NewAddress(downloadKind, c.digest(spec, key)[:12])
 	return loop.Demand{Address: address, Kind: downloadKind, New: func() loop.Node {
-		d := &download{cache: c, address: address, key: key, spec: spec, hurry: make(chan struct{}, 1)}
-		if launch {
-			d.launchedAt = c.env.Now()
+		return &download{
+			cache: c, address: address, key: key, spec: spec, hurry: make(chan struct{}, 1),
+			forLaunches: !launched.IsZero() && !spec.Pinned(), lastLaunch: launched,
 		}
-		return d
 	}}
+}
+
+// launched records that a launch began at a time, which may be zero, and returns that of the latest.
+func (d *download) launched(at time.Time) time.Time {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.lastLaunch = later(d.lastLaunch, at)
+	return d.lastLaunch
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }
 
 func (d *download) update(change func(*transfer)) transfer {
@@ -91,7 +110,7 @@ func (d *download) Rotate(revoke bool) error {
 	if revoke {
 		return errors.New("--revoke is for a signer or an issuer key")
 	}
-	if d.update(func(t *transfer) { t.asked = !d.spec.Pinned() }).running {
+	if d.update(func(t *transfer) { t.asked, t.err = !d.spec.Pinned(), nil }).running {
 		select {
 		case d.hurry <- struct{}{}:
 		default:
@@ -106,14 +125,13 @@ func (d *download) Drop(context.Context) {
 	d.cache.wake(sweepAddress)
 }
 
-// isCurrent reports whether the server need not be asked. One that may change its content is asked once a run,
-// and for a launch too if it can answer without sending the same again.
+// isCurrent reports whether the server need not be asked. One that may change its content is asked
+// once a run, and for each launch.
 func (d *download) isCurrent(record *cached) bool {
 	if record == nil || d.spec.Pinned() {
 		return record != nil
 	}
-	due := record.Validator != fetch.Validator{} && d.launchedAt.Sub(record.CheckedAt) > launchCheckGap
-	return record.Run == d.cache.env.Run && !due
+	return record.Run == d.cache.env.Run && !d.launched(time.Time{}).After(record.CheckedAt)
 }
 
 func (d *download) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
@@ -135,14 +153,17 @@ func (d *download) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	switch {
 	case record != nil && record.Size > d.spec.MaxSize:
 		result.Err, result.RetryAt = d.explain(unpack.TooLarge(d.spec.MaxSize)), d.cache.env.Now().Add(time.Hour)
+	case record != nil && d.forLaunches && !t.failed:
+		// Even while it asks for a later launch, or a stream of them would starve the earlier ones.
+		result.Output = d.publish(record, false, record.CheckedAt)
 	case d.isCurrent(record) || (record != nil && t.failed):
-		result.Output = d.publish(record, false)
+		result.Output = d.publish(record, false, time.Time{})
 	}
 	return result
 }
 
-func (d *download) publish(record *cached, unasked bool) *available {
-	next := available{d.spec.String(), record.Folder, record.Digest, record.Size, record.FetchedAt, unasked}
+func (d *download) publish(record *cached, unasked bool, asOf time.Time) *available {
+	next := available{d.spec.String(), record.Folder, record.Digest, record.Size, record.FetchedAt, unasked, asOf}
 	if d.output == nil || *d.output != next {
 		d.output = &next
 	}
@@ -158,18 +179,30 @@ func (d *download) publishUnasked(record *cached) loop.Result {
 			})
 		}
 	}
-	return loop.Result{Output: d.publish(record, true)}
+	return loop.Result{Output: d.publish(record, true, time.Time{})}
 }
 
 func (d *download) explain(err error) error { return hide(d.spec, fmt.Errorf("%s: %w", d.spec, err)) }
 
 func (d *download) run(ctx context.Context, poke func()) {
 	defer d.cache.wake(sweepAddress)
+	if wait, why := d.cache.restFor(d.key); wait > 0 && !d.update(func(*transfer) {}).asked && !d.pause(ctx, wait, why, poke) {
+		return
+	}
 	var furthest int64
+	count := sync.OnceFunc(func() { d.cache.countTransfer(d.key) })
 	for failures := 0; ; failures++ {
 		a := &fetch.Attempt{Download: d.spec, Patience: fetch.Patience}
-		stop := d.report(a, furthest, failures == 0, poke)
-		err := d.try(ctx, a)
+		charge := func() {
+			if a.Work() > costly {
+				count()
+			}
+		}
+		stop := d.report(a, furthest, failures == 0, func() {
+			charge() // now, as the engine may not live to see the end
+			poke()
+		})
+		err := d.try(ctx, a, charge)
 		if stop(); ctx.Err() != nil {
 			return
 		}
@@ -179,18 +212,24 @@ func (d *download) run(ctx context.Context, poke func()) {
 			return
 		}
 		furthest = max(furthest, a.Work())
-		wait := retryDelay(failures, a.Work(), a.RetryAfter, err)
-		d.update(func(t *transfer) {
-			t.failed, t.err, t.retryAt, t.progress = true, d.explain(err), d.cache.env.Now().Add(wait), loop.Progress{}
-		})
-		poke()
-		select {
-		case <-ctx.Done():
+		if !d.pause(ctx, retryDelay(failures, a.Work(), a.RetryAfter, err), err, poke) {
 			return
-		case <-d.hurry:
-		case <-time.After(wait):
 		}
 	}
+}
+
+// pause shows an error until it is time for the next attempt, and reports whether that is still wanted.
+func (d *download) pause(ctx context.Context, wait time.Duration, why error, poke func()) bool {
+	d.update(func(t *transfer) {
+		t.failed, t.err, t.retryAt, t.progress = true, d.explain(why), d.cache.env.Now().Add(wait), loop.Progress{}
+	})
+	poke()
+	select {
+	case <-ctx.Done():
+	case <-d.hurry:
+	case <-time.After(wait):
+	}
+	return ctx.Err() == nil
 }
 
 // retryDelay spares a server the more, the more it has sent in vain.
@@ -199,7 +238,7 @@ func retryDelay(failures int, work int64, asked time.Duration, err error) time.D
 	switch reason := event.ReasonOf(err); {
 	case reason == event.ChecksumMismatch || reason == event.BadArchive || reason == event.TooLarge:
 		least, most = 10*time.Second, time.Hour
-	case work > 1<<20:
+	case work > costly:
 		least, most = 2*time.Second, 10*time.Minute
 	}
 	return max(min(least<<min(failures, 12), most), min(asked, time.Hour))
@@ -240,7 +279,7 @@ func (d *download) report(a *fetch.Attempt, furthest int64, announce bool, poke 
 	}
 }
 
-func (d *download) try(ctx context.Context, a *fetch.Attempt) error {
+func (d *download) try(ctx context.Context, a *fetch.Attempt, charge func()) error {
 	c := d.cache
 	folder, end, err := c.beginFill(ctx, d.key)
 	if err != nil {
@@ -255,14 +294,16 @@ func (d *download) try(ctx context.Context, a *fetch.Attempt) error {
 	if a.Dir = c.path(folder); old != nil {
 		a.Have = old.Validator
 	}
+	began := later(c.env.Now(), d.launched(time.Time{})) // even if the clock has been set back
 	result, err := a.Run(ctx)
+	charge()
 	unchanged := errors.Is(err, fetch.ErrUnchanged) || (err == nil && old != nil && result.Digest == old.Digest)
 	if err != nil && !unchanged {
 		return err
 	}
 	storeErr := c.change(d.key, func(record *cached) bool {
-		if record.Run, record.CheckedAt = c.env.Run, c.env.Now(); !unchanged {
-			record.Result, record.Folder, record.FetchedAt = result, folder, c.env.Now()
+		if record.Run, record.CheckedAt = c.env.Run, began; !unchanged {
+			record.Result, record.Folder, record.FetchedAt, record.InVain = result, folder, c.env.Now(), streak{}
 		} else if err == nil {
 			record.Validator = result.Validator
 		}

@@ -123,6 +123,9 @@ func (s *sweeper) needed(records map[string]*cached) (map[string]bool, error) {
 	}
 	uses := map[string][]use{}
 	for key, record := range records {
+		if record.Folder == "" && record.hasStreak(s.cache.env.Now()) {
+			needed[key] = true // after a restart, its node may be yet to come
+		}
 		for block, at := range record.Blocks {
 			if s.blocks[block] {
 				uses[block] = append(uses[block], use{key, at})

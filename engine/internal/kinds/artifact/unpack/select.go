@@ -41,7 +41,7 @@ func Select(dir string, a *jobspec.Artifact) ([]taskdir.Entry, error) {
 	} else if !a.Download.IsTree() {
 		entries[0].Path = a.Filename
 	}
-	if err := checkLinks(entries); err != nil {
+	if err := CheckLinks(entries); err != nil {
 		return nil, err
 	}
 	if !a.AsFile {
@@ -86,7 +86,8 @@ func below(entries []taskdir.Entry, pattern string) ([]taskdir.Entry, error) {
 	return inside, nil
 }
 
-func checkLinks(entries []taskdir.Entry) error {
+// CheckLinks returns an error for a link that leads above the top of the entries.
+func CheckLinks(entries []taskdir.Entry) error {
 	links := map[string]string{}
 	for _, e := range entries {
 		if e.Mode&fs.ModeSymlink != 0 {

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,7 +45,11 @@ func (c Config) env() *resource.Env {
 
 // graph returns the settings of the graph that a run and a plan have in common.
 func (c Config) graph() graph.Config {
-	return graph.Config{DataDir: c.DataDir, BootID: bootID(), CPUs: graph.UsableCPUs(), IssuerKeyTTL: c.IssuerKeyTTL, Vault: vault.FromEnvironment(wallClock, c.VaultLogin)}
+	self, _ := os.Executable() // without it no built-in driver starts
+	return graph.Config{
+		DataDir: c.DataDir, BootID: bootID(), CPUs: graph.UsableCPUs(), IssuerKeyTTL: c.IssuerKeyTTL, Vault: vault.FromEnvironment(wallClock, c.VaultLogin),
+		Trusted: slices.Concat(c.Paths, c.Options.VarFiles, []string{c.Drivers.PluginDir, self}),
+	}
 }
 
 // host is enough to list the drivers, and to ask each about itself.

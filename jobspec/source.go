@@ -3,6 +3,8 @@ package jobspec
 import (
 	"encoding/json"
 	"errors"
+	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -49,6 +51,14 @@ type savedSigner struct {
 	CertFile   string        `json:"cert_file,omitempty"`
 	KeyFile    string        `json:"key_file,omitempty"`
 	Outside
+}
+
+// Paths returns the absolute paths of the file and of those that its functions have read.
+func (s *Source) Paths() []string {
+	d := s.in.disk
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return append([]string{filepath.Join(d.dir, filepath.Base(s.in.name))}, slices.Sorted(maps.Keys(d.contents))...)
 }
 
 // Encode returns JSON from which [Restore] makes the same jobs, whatever has become of the

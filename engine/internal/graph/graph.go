@@ -48,6 +48,9 @@ type Config struct {
 	Host Host
 	CPUs []int // those that tasks may be tied to
 
+	// Trusted has the files and folders, besides the jobs' own, that say what the engine runs.
+	Trusted []string
+
 	Vault  vault.Config
 	Consul consul.Server
 	Prober check.Prober
@@ -231,6 +234,11 @@ func (g *Graph) Apply(jobs Jobs, prune bool, before func([]*task.Definition)) er
 	if err != nil {
 		return err
 	}
+	writable, err := c.checkVolumes()
+	if err != nil {
+		return err
+	}
+	g.env.AddVolumes(writable)
 	run := runRecord{Number: g.env.Run, IssuerURL: g.env.IssuerURL, Host: g.config.Host, KeysUUIDs: true, KeptSeeds: jobs.keptSeeds}
 	if !reflect.DeepEqual(run, g.run) {
 		c.writes = append(c.writes, store.Write{Key: runKey, Record: run})

@@ -6,6 +6,8 @@ package resource
 import (
 	"crypto"
 	"errors"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -60,6 +62,9 @@ type Env struct {
 	AllowRead []string // folders that templates may read
 	DenyRead  []string // what they never may
 
+	// volumes only grows, as what a task has written outlasts its job.
+	volumes atomic.Pointer[taskdir.Writable]
+
 	// Host is where else jobs may write. A plan has an Installer of its own, and must
 	// write nothing through Host.
 	Host      taskdir.Host
@@ -67,6 +72,21 @@ type Env struct {
 
 	// SecretRefresh is how often a secret with no lease is read again.
 	SecretRefresh time.Duration
+}
+
+// Volumes returns the host's folders that tasks have been able to write to.
+func (e *Env) Volumes() taskdir.Writable {
+	if v := e.volumes.Load(); v != nil {
+		return *v
+	}
+	return nil
+}
+
+// AddVolumes adds to them. It is for one caller at a time.
+func (e *Env) AddVolumes(more taskdir.Writable) {
+	all := slices.Concat(e.Volumes(), more)
+	slices.Sort(all)
+	e.volumes.Store(new(slices.Compact(all)))
 }
 
 // ErrNotAsked is the answer of a world that does not put a question to another server,

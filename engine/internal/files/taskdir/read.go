@@ -65,7 +65,7 @@ func (s Scope) resolved() Scope {
 		}
 		return out
 	}
-	s.Folders, s.Deny = all(s.Folders), all(s.Deny)
+	s.Folders, s.Deny, s.Volumes = all(s.Folders), all(s.Deny), all(s.Volumes)
 	if s.Task.Path != "" {
 		group, _ := new(walker).resolve(filepath.Dir(s.Task.Path))
 		s.Task.Path = filepath.Join(group, filepath.Base(s.Task.Path))
@@ -79,11 +79,16 @@ type walker struct {
 	written Dir   // the task's directory as the task knows it
 
 	links    int
-	confined bool // it has followed a link that the task could have made
+	confined bool   // it has followed a link that the task could have made
+	volume   string // the one that it has entered, and may not leave
+	deeper   bool   // it has looked at a name in that
 }
 
 func (w *walker) allows(abs string) bool {
 	_, own := w.scope.Task.Rel(abs)
+	if _, inside := below(w.volume, abs); w.volume != "" && !inside {
+		return false
+	}
 	return own || (!w.confined && w.scope.allows(abs))
 }
 
@@ -99,6 +104,11 @@ func (w *walker) resolve(abs string) (string, error) {
 		_, own := w.scope.Task.Rel(next)
 		if _, above := below(next, w.scope.Task.Path); w.confined && !own && !above {
 			return stop(ErrOutside)
+		}
+		if w.volume == "" && !own {
+			w.volume = holder(w.scope.Volumes, next)
+		} else if w.volume != "" && next != w.volume {
+			w.deeper = true
 		}
 		onDisk := next
 		if rel, _ := w.scope.Task.Rel(next); inSecrets(rel) {
@@ -155,6 +165,8 @@ func (s Scope) read(abs string, task Dir, asUser bool) (_ []byte, err error) {
 				return nil, err
 			}
 		}
+	} else if top = holder(s.Volumes, filepath.Dir(abs)); top != "" {
+		rel, _ = below(top, abs)
 	} else if top = holder(s.Folders, abs); s.Anywhere || top == abs {
 		// A root would need the right to list each folder, which those of keys often withhold.
 		return readRegular(anywhere{}, abs, nil)

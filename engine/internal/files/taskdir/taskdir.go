@@ -196,6 +196,9 @@ type Scope struct {
 
 	// Deny lists files and folders that are never read, Task's directories aside.
 	Deny []string
+
+	// Volumes allow nothing by themselves. A link in one reaches nothing outside it.
+	Volumes Writable
 }
 
 // allows reports whether a clean path is in scope, taking it as written.

@@ -200,18 +200,22 @@ type node struct {
 
 func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
 	n.env.Watch(n.address, n.path)
+	n.scope.Volumes = n.env.Volumes()
 	text, err := n.env.Files.Read(n.scope, n.path)
+	inVolume := n.scope.Volumes.Holder(n.path) != ""
 	if err != nil && n.alias != "" {
 		err = n.withoutPath(err)
 	}
 	value := &resource.Value{Version: resource.VersionOf(text), Chain: event.ChainOf(event.Changed("file " + n.label))}
 	switch {
 	case err == nil:
-		value.Answer = query.Answer{Text: text, FromTask: n.scope.Task.Path != ""}
+		value.Answer = query.Answer{Text: text, FromTask: n.scope.Task.Path != "" || inVolume}
 	case errors.Is(err, fs.ErrNotExist):
 		value.Version, value.Answer.Absent = resource.AbsentVersion, true
 	case errors.Is(err, taskdir.ErrOutside) && slices.Contains(n.scope.Deny, n.path):
 		return loop.Result{Err: fmt.Errorf("%w: file %s is one of the engine's own, which no job may read", fault.ErrDenied, n.label)}
+	case errors.Is(err, taskdir.ErrOutside) && inVolume:
+		return loop.Result{Err: fmt.Errorf("%w: file %s is in a volume, whose folder needs --allow-read, and which no link may lead out of", fault.ErrDenied, cmp.Or(n.alias, n.path))}
 	case errors.Is(err, taskdir.ErrOutside):
 		return loop.Result{Err: fmt.Errorf("%w: %w; pass its folder with --allow-read", fault.ErrDenied, err)}
 	case errors.Is(err, taskdir.ErrClosed):

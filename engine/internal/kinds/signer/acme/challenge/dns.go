@@ -28,7 +28,7 @@ func newDNSSolver(env *resource.Env, spec *jobspec.DNS01) dnsSolver {
 	if update := spec.RFC2136; update != nil {
 		return dnsSolver{updater{update}, newLookup(spec.Resolvers, update.Server), spec.Timeout}
 	}
-	return dnsSolver{&hook{command: spec.Command, forbidden: env.DenyRead}, newLookup(spec.Resolvers, ""), spec.Timeout}
+	return dnsSolver{&hook{command: spec.Command, forbidden: env.DenyRead, volumes: env.Volumes}, newLookup(spec.Resolvers, ""), spec.Timeout}
 }
 
 // digest returns the value of a dns-01 record.

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/reconcile/reconcile/engine/internal/files/taskdir"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
 )
 
@@ -33,6 +34,9 @@ type hook struct {
 
 	// forbidden has the engine's own folders, where tasks can write.
 	forbidden []string
+
+	// volumes returns the other folders where they can.
+	volumes func() taskdir.Writable
 }
 
 // hookRunning lets one command run at a time, as many providers' interfaces replace a whole
@@ -45,6 +49,9 @@ func (h *hook) remove(ctx context.Context, p Proof) error { return h.run(ctx, "c
 func (h *hook) check() error {
 	if slices.ContainsFunc(h.forbidden, func(dir string) bool { return within(dir, h.command) }) {
 		return fmt.Errorf("%s is in the data directory, where a task could change it; move it elsewhere", h.command)
+	}
+	if volume := h.volumes().Holder(h.command); volume != "" {
+		return fmt.Errorf("%s is in the host volume %s, where a task could change it; move it elsewhere", h.command, volume)
 	}
 	if _, err := exec.LookPath(h.command); err != nil {
 		return fmt.Errorf("cannot run %s: %s", h.command, fault.Cause(errors.Unwrap(err)))

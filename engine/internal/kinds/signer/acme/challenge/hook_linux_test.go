@@ -10,10 +10,13 @@ import (
 	"time"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
 func TestCommandThatCannotRunSaysWhy(t *testing.T) {
-	h := &hook{command: filepath.Join(t.TempDir(), "hook")}
+	env := new(resource.Env)
+	h := &hook{command: filepath.Join(t.TempDir(), "hook"), volumes: env.Volumes}
 	must.ErrorContains(t, h.check(), "no such file")
 	must.NoError(t, os.WriteFile(h.command, []byte("#!/bin/sh\n"), 0o600))
 	must.ErrorContains(t, h.check(), "permission denied")
@@ -23,11 +26,13 @@ func TestCommandThatCannotRunSaysWhy(t *testing.T) {
 		must.NoError(t, os.WriteFile(h.command, []byte(script), 0o700))
 		must.ErrorContains(t, h.check(), why)
 	}
+	env.AddVolumes([]string{filepath.Dir(h.command)})
+	must.ErrorContains(t, h.check(), "where a task could change it")
 }
 
 func TestCommandThatIsCutShortLeavesNoChild(t *testing.T) {
 	dir := t.TempDir()
-	h, fifo := &hook{command: filepath.Join(dir, "hook")}, filepath.Join(dir, "fifo")
+	h, fifo := &hook{command: filepath.Join(dir, "hook"), volumes: new(resource.Env).Volumes}, filepath.Join(dir, "fifo")
 	must.NoError(t, syscall.Mkfifo(fifo, 0o600))
 	must.NoError(t, os.WriteFile(h.command, []byte("#!/bin/sh\nsleep 30 >fifo &\nwait\n"), 0o700))
 	ctx, cancel := context.WithCancel(t.Context())

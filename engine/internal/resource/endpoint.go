@@ -28,6 +28,16 @@ func (t *Task) published(inside int) int {
 	return inside
 }
 
+// Behind returns the container's port to which one of the group's ports of the host leads, or 0.
+func (t *Task) Behind(host int) int {
+	for _, p := range t.Group.Ports {
+		if t.Container && t.Instance.Ports[p.Label] == host {
+			return cmp.Or(max(p.To, 0), host)
+		}
+	}
+	return 0
+}
+
 // Names gives addresses to blocks whose names need not differ.
 type Names map[string]bool
 

@@ -30,6 +30,9 @@ func New(sup *task.Supervisor, prober Prober, def *task.Definition) []loop.Spec 
 			name := names.Unique(spec.Name)
 			n := &node{sup: sup, prober: prober, def: def, address: t.Child(kind, name), name: name, target: Target{Check: spec}}
 			n.target.Host, n.target.PortNumber = t.Endpoint(service.Address, spec.Port)
+			if service.Address == "" {
+				n.target.Inside = t.Behind(n.target.PortNumber)
+			}
 			specs = append(specs, loop.Spec{Address: n.address, Kind: kind, Node: n})
 		}
 	}
@@ -80,6 +83,7 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 
 func (n *node) probe(ctx context.Context, p *loop.Pass, state *resource.TaskState) (o Outcome) {
 	probe := Probe{Target: n.target, Process: n.process, Driver: n.sup.Driver(n.def.Task.Spec.Driver), Roots: n.roots(p)}
+	probe.PID = state.PID
 	p.Blocking(func() { o = n.prober.Probe(ctx, probe) })
 	// An edit may have written the check for the process that is to replace this one.
 	if ctx.Err() != nil || (o.Failure != "" && !n.tally.passed && n.def.Outdates(state)) {

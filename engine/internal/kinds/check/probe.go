@@ -51,6 +51,10 @@ type Target struct {
 	jobspec.Check
 	Host       string
 	PortNumber int
+
+	// Inside is the container's port behind PortNumber, if that may be a published one, and
+	// PID is then a process of that container.
+	Inside, PID int
 }
 
 // Outcome is the result of one probe.
@@ -109,7 +113,10 @@ func (t Target) connect(ctx context.Context, roots string) Outcome {
 	if err != nil {
 		return Outcome{Failure: "connecting to " + t.address() + ": " + cause(ctx, err)}
 	}
-	_ = conn.Close() // nothing was sent
+	defer conn.Close() // nothing is sent
+	if t.onlyProxied(conn) {
+		return Outcome{Failure: "connecting to " + t.address() + ": nothing in the container listens behind the published port"}
+	}
 	return Outcome{}
 }
 

@@ -92,6 +92,7 @@ func TestContainersOfABridgeGroupShareLocalhostAndAMappedPort(t *testing.T) {
 	}
 	r := run()
 	answers(1)
+	r.expect("tasks run with no limits", 1) // this Podman has no cgroups
 	first, front := holder(), s.await("j/g.0/front", "is healthy", func(r api.Resource) bool { return r.Healthy }).PID
 	const look = "hostname; grep -h '127.0.0.[59]' /etc/resolv.conf /etc/hosts; touch /data/a 2>&1; true"
 	must.Eq(t, "shop-0\nnameserver 127.0.0.53\n", s.do("exec", "back", "--", "sh", "-c", look))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -35,6 +36,12 @@ task "t" {
 	r := s.startCommand(podman.Enter(s.command("run", "job.hcl")))
 	s.awaitLaunches(0, "")
 	s.do("dispatch", "--wait", "j", "script")
+	dispatched := time.Now()
+	s.eventually("the launch's network is gone", func() bool {
+		containers, err := podman.Containers(t.Context())
+		return err == nil && len(containers) == 0
+	})
+	must.Less(t, 50*time.Second, time.Since(dispatched), must.Sprint("it was left to time out"))
 
 	s.write("job.hcl", "job \"other\" {\n"+witness("t", "")+"}\n")
 	s.do("reload", "--prune")
@@ -46,7 +53,4 @@ task "t" {
 	must.Eq(t, "done\n", s.read(".reconcile/volumes/results/result"))
 
 	must.Eq(t, 0, r.interrupt())
-	containers, err := podman.Containers(t.Context())
-	must.NoError(t, err)
-	must.SliceEmpty(t, containers)
 }

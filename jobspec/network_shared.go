@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"slices"
@@ -139,12 +140,19 @@ func (l *loader) checkSharedNetwork(g *groupSource) {
 	if name == "" {
 		return
 	}
-	services := slices.Collect(g.node.all("service"))
+	services, socket := slices.Collect(g.node.all("service")), ""
 	for _, t := range g.Tasks {
 		services = slices.AppendSeq(services, t.source.node.all("service"))
 		config := t.source.node.block("config")
 		if mode := config.attr("network_mode"); !t.isContainer() || mode.usable() && !mode.value.RawEquals(cty.StringVal("bridge")) {
 			continue
+		}
+		own := "default"
+		if a := config.attr("socket"); a.usable() && a.value.Type() == cty.String && a.value.AsString() != "" {
+			own = a.value.AsString()
+		}
+		if socket = cmp.Or(socket, own); own != socket {
+			l.refusef(t.DriverRange, ruleInvalidNetwork, "The tasks that share a network need the same socket.")
 		}
 		for _, option := range namespaceOptions {
 			if config.has(option) && (option != "hostname" || t.Driver != "podman") { // Podman names each container

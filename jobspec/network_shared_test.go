@@ -44,6 +44,7 @@ func TestMistakesInASharedNetwork(t *testing.T) {
 		{"bad MAC", inGroup(app + block("network", mode, block("cni", `args = { MAC = "x" } # here`))), "error: must be a MAC address"},
 		{"two networks", inGroup(app + bridge + `network { mode = "none" } # here`), "refusal: A group has one network"},
 		{"a task's own hostname", inGroup(bridge + containerWith(`hostname = "a" # here`)), "refusal: cannot have its own hostname"},
+		{"two sockets", inGroup(bridge + containerWith(`socket = "a"`) + block(`task "b"`, `driver = "podman" # here`)), "refusal: need the same socket"},
 		{"service on a port that is not mapped", inGroup(app + bridge + block("service", `port = "80" # here`)), "warning: Add a port block with to = 80"},
 	})
 }

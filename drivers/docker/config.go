@@ -93,6 +93,7 @@ type config struct {
 	// Only the podman driver has options for these.
 	memoryReservation, memorySwap int64
 	memorySwappiness              *int64
+	socket                        string
 }
 
 type authPair struct {

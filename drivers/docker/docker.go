@@ -57,6 +57,7 @@ type dialect struct {
 	decode    func(driver.Task) (config, error)
 	connect   func() (*client.Client, error)
 	authFiles func() []string // where the host's logins are, best first
+	sockets   func() string   // if set, the daemons that a task can choose by name
 }
 
 var dockerDialect = dialect{
@@ -86,13 +87,21 @@ func (l dialect) plugin(info driver.Info) driver.Plugin {
 			if err != nil {
 				return nil, err
 			}
-			d := newDocker(api, env)
-			d.dialect = l
-			d.endAbandonedRuns()
-			d.sweepAbandonedNetworks()
-			return d, nil
+			if l.sockets == nil {
+				return l.open(api, env), nil
+			}
+			return openSockets(l.open(api, env), l.sockets()), nil
 		},
 	}
+}
+
+// open returns the driver for one daemon, which tidies up after the last.
+func (l dialect) open(api *client.Client, env driver.Env) *docker {
+	d := newDocker(api, env)
+	d.dialect = l
+	d.endAbandonedRuns()
+	d.sweepAbandonedNetworks()
+	return d
 }
 
 // docker implements [driver.Driver], [driver.Scripter], [driver.Runner], [driver.Execer] and
@@ -103,6 +112,9 @@ type docker struct {
 	dir string
 	log hclog.Logger
 
+	// filesDir has each task's [docker.filesFolder], whatever its daemon.
+	filesDir string
+
 	// pullWait is how long Start waits for a pull before it asks to be called again.
 	pullWait time.Duration
 
@@ -112,6 +124,7 @@ type docker struct {
 
 	daemon     atomic.Pointer[daemon]
 	pinsUnseen atomic.Bool // the daemon has mounts of its own
+	noCgroups  atomic.Bool // it has been seen to drop limits
 	replaced   sync.Map    // IDs of the network holders that gave way to new settings
 	users      sync.Map    // imageUser to driver.User
 	userNames  sync.Map    // imageUser to string
@@ -127,7 +140,7 @@ type docker struct {
 
 func newDocker(api *client.Client, env driver.Env) *docker {
 	d := &docker{
-		dialect: dockerDialect, api: api, dir: env.StateDir, log: env.Logger, pullWait: 5 * time.Second,
+		dialect: dockerDialect, api: api, dir: env.StateDir, filesDir: env.StateDir, log: env.Logger, pullWait: 5 * time.Second,
 		tasks: map[string]*task{}, busy: map[string]chan struct{}{},
 		pulls: map[string]*pull{}, awaiting: map[string]*pull{}, networks: map[string]*groupNetwork{},
 	}
@@ -168,6 +181,9 @@ func (d *docker) Start(ctx context.Context, spec driver.Task) (driver.Status, er
 	if errors.Is(err, driver.ErrGone) {
 		if err = d.launch(ctx, spec); err == nil {
 			t, err = d.load(ctx, spec.ID, nil)
+		}
+		if err == nil && !spec.Limits.IsZero() && t.lacksCgroup() && !d.noCgroups.Swap(true) {
+			d.log.Warn("the daemon gives containers no cgroups, so tasks run with no limits", "daemon", d.api.DaemonHost())
 		}
 	}
 	if err != nil {
@@ -223,6 +239,9 @@ func (d *docker) Stop(ctx context.Context, id, signal string, timeout time.Durat
 }
 
 func (d *docker) Forget(ctx context.Context, id string) error {
+	if d.forgetNetwork(id) {
+		return nil
+	}
 	unlock, err := d.lock(ctx, id)
 	if err != nil {
 		return err

@@ -38,7 +38,7 @@ type fileSource struct {
 }
 
 // filesFolder holds the files that the driver keeps for a task's container to mount.
-func (d *docker) filesFolder(id string) string { return filepath.Join(d.dir, id+filesSuffix) }
+func (d *docker) filesFolder(id string) string { return filepath.Join(d.filesDir, id+filesSuffix) }
 
 // secretsLink is the name, in a [docker.filesFolder], of a link to its twin beside the task's
 // secrets. A hard link cannot leave their file system.

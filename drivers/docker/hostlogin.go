@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"os/user"
+	"path"
 	"path/filepath"
 	"strings"
 	"time"
@@ -41,33 +42,46 @@ func dockerAuthFiles() []string {
 	return []string{filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home(), ".docker")), "config.json")}
 }
 
-// hostLogin returns what docker login has stored for a registry, as the API takes it, or "".
-func hostLogin(ctx context.Context, files []string, domain string) (string, error) {
-	for _, path := range files {
-		text, err := os.ReadFile(path)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0 {
-			continue
-		} else if err != nil {
-			return "", err
-		}
-		var login registry.AuthConfig
-		file, err := parseAuthFile(text)
-		if err == nil {
-			login, err = file.login(ctx, domain)
-		}
-		if err != nil {
-			return "", fmt.Errorf("%s: %w", path, err)
-		}
-		if login != (registry.AuthConfig{}) {
-			login.ServerAddress = domain
+// hostLogin returns what docker login has stored for a repository, as the API takes it, or "".
+// A file that cannot be used is an error only if no later one has a login.
+func hostLogin(ctx context.Context, files []string, repository string) (_ string, first error) {
+	for _, name := range files {
+		login, err := loginIn(ctx, name, repository)
+		if err == nil && login != (registry.AuthConfig{}) {
+			login.ServerAddress = registryOf(repository)
 			return authconfig.Encode(login)
 		}
+		if err != nil && first == nil {
+			first = fmt.Errorf("%s: %w", name, err)
+		}
 	}
-	return "", nil
+	return "", first
 }
 
-func (f authFile) login(ctx context.Context, domain string) (registry.AuthConfig, error) {
+func loginIn(ctx context.Context, name, repository string) (none registry.AuthConfig, _ error) {
+	text, err := os.ReadFile(name)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0 {
+		return none, nil
+	} else if err != nil {
+		return none, withoutPath(err)
+	}
+	file, err := parseAuthFile(text)
+	if err != nil {
+		return none, err
+	}
+	return file.login(ctx, repository)
+}
+
+func (f authFile) login(ctx context.Context, repository string) (registry.AuthConfig, error) {
+	domain := registryOf(repository)
 	server, stored := forRegistry(f.Auths, domain)
+	// podman login can keep one for each part of a registry.
+	for part := repository; strings.Contains(part, "/"); part = path.Dir(part) {
+		if own, ok := f.Auths[part]; ok {
+			stored = own
+			break
+		}
+	}
 	_, helper := forRegistry(f.CredHelpers, domain)
 	if helper = cmp.Or(helper, f.CredsStore); helper == "" {
 		return stored, nil

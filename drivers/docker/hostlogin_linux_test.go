@@ -26,6 +26,8 @@ func TestTheHostsLoginIsFoundAsDockerFindsIt(t *testing.T) {
 		{file: "", domain: "r.test", want: "::"},
 		{file: "\uFEFF{" + stored + "}\r\n", domain: "r.test", want: "u:p:"},
 		{file: "{" + stored + "}", domain: "other.test", want: "::"},
+		{file: `{"auths": {"r.test/a": {"auth": "YTpw"}, "r.test/b": {"auth": "Yjpw"}}}`, domain: "r.test/b/app", want: "b:p:"},
+		{file: `{"credsStore": "echo"}`, domain: "r.test/$(a)/b", want: "get:r.test:"},
 		{file: `{"credsStore": "echo"}`, domain: "docker.io", want: "get:https://index.docker.io/v1/:"},
 		{file: `{"credsStore": "echo", "credHelpers": {"r.test": "token"}}`, domain: "r.test", want: "::t"},
 		{file: `{"credsStore": "empty", ` + stored + "}", domain: "r.test", want: "u:p:"},
@@ -47,6 +49,17 @@ func TestTheHostsLoginIsFoundAsDockerFindsIt(t *testing.T) {
 		must.NoError(t, err)
 		must.Eq(t, c.want, got.Username+":"+got.Password+":"+got.IdentityToken, must.Sprint(c.file))
 	}
+}
+
+func TestAnUnreadableLoginFileHidesNoLaterOne(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "auth.json")
+	must.NoError(t, os.WriteFile(path, []byte(`{"auths": {"r.test": {"auth": "dTpw"}}}`), 0o600))
+	login, err := hostLogin(t.Context(), []string{dir, path}, "r.test/app")
+	must.NoError(t, err)
+	must.NotEq(t, "", login)
+	_, err = hostLogin(t.Context(), []string{dir, path}, "other.test/app")
+	must.ErrorContains(t, err, dir+": is a directory")
 }
 
 func FuzzParseAuthFile(f *testing.F) {

@@ -44,6 +44,9 @@ func (d *docker) ensureImage(ctx context.Context, spec driver.Task, c *config) e
 		return driver.Errorf(driver.ErrFatal, "there is no image with the ID %s", c.Image)
 	}
 
+	if c.joins(spec) {
+		d.expectMember(spec.Network.ID)
+	}
 	err = d.pull(ctx, spec, c, name)
 	if err != nil && present && !c.ForcePull && !errors.Is(err, errPulling) {
 		// The log is kept on disk, and the error may name an image that was made from a secret.
@@ -74,7 +77,7 @@ func (d *docker) pull(ctx context.Context, spec driver.Task, c *config, name ref
 	p := cmp.Or(d.awaiting[spec.ID], d.pulls[image])
 	if p == nil {
 		d.log.Info("pulling an image", "task", spec.Name)
-		p = d.beginPull(image, reference.Domain(name), credentials, c)
+		p = d.beginPull(image, name.Name(), credentials, c)
 	}
 	d.awaiting[spec.ID] = p
 	d.mu.Unlock()
@@ -111,7 +114,7 @@ func (d *docker) pull(ctx context.Context, spec driver.Task, c *config, name ref
 }
 
 // beginPull is called with d.mu held.
-func (d *docker) beginPull(image, domain, credentials string, c *config) *pull {
+func (d *docker) beginPull(image, repository, credentials string, c *config) *pull {
 	p := &pull{credentials: credentials, done: make(chan struct{})}
 	d.pulls[image] = p
 	d.workers.Go(func() {
@@ -120,7 +123,7 @@ func (d *docker) beginPull(image, domain, credentials string, c *config) *pull {
 		defer cancel()
 		var noLogin error
 		if credentials == "" {
-			p.fromHost, noLogin = hostLogin(ctx, d.authFiles(), domain)
+			p.fromHost, noLogin = hostLogin(ctx, d.authFiles(), repository)
 		}
 		p.err = d.download(ctx, image, cmp.Or(credentials, p.fromHost))
 		// A stale login of the host's must not keep a job from a public image.

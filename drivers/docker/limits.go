@@ -2,6 +2,7 @@ package docker
 
 import (
 	"cmp"
+	"os"
 	"strconv"
 	"strings"
 
@@ -46,6 +47,13 @@ func fewer(l driver.Limits) (_ driver.Limits, dropped string) {
 		return l, "cpu"
 	}
 	return driver.Limits{}, "memory"
+}
+
+// lacksCgroup reports whether the container is seen to run in no cgroup of its own. Podman can
+// be set up so, and then takes limits without a word.
+func (t *task) lacksCgroup() bool {
+	cgroups, err := os.ReadFile("/proc/" + strconv.Itoa(t.pid) + "/cgroup")
+	return err == nil && !strings.Contains(string(cgroups), t.container) && handle{Container: t.container, PID: t.pid}.runs()
 }
 
 // cannotLimit reports whether a start failed because the daemon has no cgroups to give.

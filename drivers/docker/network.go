@@ -57,7 +57,11 @@ type groupNetwork struct {
 
 // blocks reports whether the network may have a port that a task from outside it needs.
 func (n *groupNetwork) blocks(spec driver.Task) bool {
-	return (spec.Network == nil || spec.Network.ID != n.id) && slices.ContainsFunc(spec.Ports, func(wanted driver.Port) bool {
+	return (spec.Network == nil || spec.Network.ID != n.id) && n.mayHaveAny(spec.Ports)
+}
+
+func (n *groupNetwork) mayHaveAny(ports []driver.Port) bool {
+	return slices.ContainsFunc(ports, func(wanted driver.Port) bool {
 		return n.found || slices.ContainsFunc(n.ports, func(p driver.Port) bool { return p.Host == wanted.Host })
 	})
 }
@@ -291,7 +295,30 @@ func (d *docker) tidyNetwork(id string) {
 	if _, err := os.Lstat(d.networkFile(id)); err != nil {
 		d.mu.Lock()
 		defer d.mu.Unlock()
+		if n := d.networks[id]; n != nil && n.wake != nil {
+			n.wake()
+		}
 		delete(d.networks, id)
+	}
+}
+
+// forgetNetwork removes a network that no task will join again, and reports whether id is one's.
+func (d *docker) forgetNetwork(id string) bool {
+	_, err := os.Lstat(d.networkFile(id))
+	if err == nil {
+		d.tidyNetwork(id)
+	}
+	return err == nil
+}
+
+// expectMember has a network that waits for a task wait anew, as one's image is on its way.
+func (d *docker) expectMember(id string) {
+	d.mu.Lock()
+	n := d.networks[id]
+	waits := n != nil && n.wake != nil
+	d.mu.Unlock()
+	if waits {
+		d.leaveNetwork(id, lingerAfterExit)
 	}
 }
 

@@ -19,11 +19,12 @@ import (
 // PodmanPlugin returns the podman driver. It finds the service by CONTAINER_HOST, or else at
 // the socket that podman.socket gives the driver's user.
 func PodmanPlugin() driver.Plugin {
-	return dialect{decode: decodePodman, connect: connectPodman, authFiles: podmanAuthFiles}.plugin(driver.Info{
+	sockets := func() string { return os.Getenv(socketsVariable) }
+	return dialect{decode: decodePodman, connect: connectPodman, authFiles: podmanAuthFiles, sockets: sockets}.plugin(driver.Info{
 		Name:    "podman",
 		Options: driver.OptionsOf[podmanConfig](),
 		Unsupported: []string{
-			"arch", "cpu_cfs_period", "cpu_hard_limit", "init_path", "os", "socket", "static_ips", "static_macs", "variant",
+			"arch", "cpu_cfs_period", "cpu_hard_limit", "init_path", "os", "static_ips", "static_macs", "variant",
 		},
 	})
 }
@@ -53,6 +54,8 @@ func podmanAuthFiles() []string {
 
 // podmanConfig is a podman task's config block. docs/drivers.md describes each option.
 type podmanConfig struct {
+	Socket string `json:"socket"`
+
 	Image            string    `json:"image" driver:"required"`
 	ForcePull        bool      `json:"force_pull"`
 	ImagePullTimeout duration  `json:"image_pull_timeout"`
@@ -145,6 +148,7 @@ func decodePodman(spec driver.Task) (config, error) {
 
 		PidsLimit: p.PidsLimit, ShmSize: int64(p.ShmSize), Ulimit: p.Ulimit,
 		memoryReservation: int64(p.MemoryReservation), memorySwap: int64(p.MemorySwap), memorySwappiness: p.MemorySwappiness,
+		socket: p.Socket,
 	}
 	// "nomad" asks for the task's own logs, which it always has.
 	if p.Logging.Driver != "nomad" {

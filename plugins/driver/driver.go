@@ -40,7 +40,8 @@ type Driver interface {
 	Stop(ctx context.Context, id, signal string, timeout time.Duration) error
 
 	// Forget ends anything that is left of a task and drops all record of it,
-	// but for its logs. An unknown ID is no error.
+	// but for its logs. An unknown ID is no error. It may also be called with the
+	// ID of a [Network], once no task will join that again.
 	Forget(ctx context.Context, id string) error
 }
 

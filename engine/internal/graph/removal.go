@@ -35,6 +35,9 @@ type removal struct {
 	writers map[string]loop.Address // of the tasks that stay
 	retired []loop.Address          // inputs
 
+	// network is the ID of the instance's, if it had one, and driver is the one that made it.
+	network, driver string
+
 	// done lets the engine exit.
 	done func()
 }
@@ -57,7 +60,7 @@ func (r *removal) tasks() (addresses []loop.Address) {
 	return addresses
 }
 
-func (r *removal) Reconcile(_ context.Context, p *loop.Pass) (result loop.Result) {
+func (r *removal) Reconcile(ctx context.Context, p *loop.Pass) (result loop.Result) {
 	if r.leaving != nil {
 		if !r.ended(p) {
 			return result
@@ -73,6 +76,10 @@ func (r *removal) Reconcile(_ context.Context, p *loop.Pass) (result loop.Result
 		pending, atWork = pending || in.Defined, atWork || (in.Defined && in.Err == nil)
 	}
 	if !pending {
+		if r.network != "" {
+			// A driver that is not told removes it after a while.
+			p.Blocking(func() { _ = r.graph.Tasks.Driver(r.driver).Forget(ctx, r.network) })
+		}
 		result.Err = r.exclusively(p, r.forget)
 		result.Gone = result.Err == nil
 	}
@@ -136,6 +143,9 @@ func (r *removal) retire() error {
 	var tasks []loop.Address
 	for _, def := range r.leaving {
 		def.Task.Dir.Leave()
+		if t := def.Task; !r.stays && t.Spec.Network != nil && t.Spec.Network.Name != "" {
+			r.network, r.driver = t.Instance.AllocID, t.Spec.Driver
+		}
 		specs, tasks = append(specs, task.Retire(g.Tasks, def.Task.Address)), append(tasks, def.Task.Address)
 	}
 	slices.Sort(inputs)

@@ -1,17 +1,14 @@
 package task
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/loop/fault"
-	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
 // A denial that keeps a task from its first start fails the task's job: its other
@@ -27,13 +24,9 @@ func (d *decision) checkDenial() {
 		return
 	}
 	lacking := d.lacking(true)
-	if len(lacking) == 0 {
-		d.suppliedAt = cmp.Or(d.suppliedAt, d.now)
-	} else if !resource.Elapsed(d.now, d.suppliedAt, maxSettle) && slices.ContainsFunc(lacking, func(in input) bool { return resource.Denied(in.current) }) {
-		d.suppliedAt = time.Time{} // it had a stored answer, whose server had yet to speak
-	}
 	started := d.record.state() == running || d.record.state() == stopping
-	if !d.suppliedAt.IsZero() || started || d.ran || d.record.Ended || d.leaving() {
+	// Until all has come to rest, an input may be a stored answer that its server is about to deny.
+	if d.supplied = d.supplied || len(lacking) == 0 && (started || d.settled()); d.supplied || started || d.ran || d.record.Ended || d.leaving() {
 		d.denied = nil
 		return
 	}

@@ -47,13 +47,11 @@ type machine struct {
 
 // memory is what a task knows beyond its record. A crash may lose it.
 type memory struct {
-	seen   string // the process that this engine has announced
-	found  string // the process that was running when this engine first looked
-	spared bool   // it was running before the job files were last loaded
-	ran    bool   // it has had a process while this engine ran
-
-	// suppliedAt is when it first had all its inputs while this engine ran.
-	suppliedAt time.Time
+	seen     string // the process that this engine has announced
+	found    string // the process that was running when this engine first looked
+	spared   bool   // it was running before the job files were last loaded
+	supplied bool   // it has had all its inputs while this engine ran
+	ran      bool   // it has had a process while this engine ran
 
 	// resumed is set from a restart until the new process is ready.
 	resumed bool

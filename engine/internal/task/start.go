@@ -114,7 +114,7 @@ func (d *decision) end(failure error) command {
 func (d *decision) lacking(needCurrent bool) []input {
 	return slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool {
 		v := in.current.Value
-		return v != nil && !v.Revoked && !v.Expired(d.now) && (!needCurrent || !v.Outdated) && (!d.needsCurrent() || !v.Denied)
+		return v != nil && !v.Revoked && !v.Expired(d.now) && (!needCurrent || !v.Outdated) && (!v.Denied || d.supplied || !d.needsCurrent())
 	})
 }
 

@@ -148,7 +148,7 @@ func TestATemplateThatATaskCanWriteReadsOnlyWhatIsTheTasksOwn(t *testing.T) {
 		{`nomadVarList`, "var.list"},
 		{`file "../../../../../other"`, "../other"},
 		{`secret "kv/a"`, "through a vault block"},
-		{`tree "/"`, "no key in Consul"},
+		{`tree "/"`, "no key or node in Consul"},
 	} {
 		write("{{ " + c[0] + " }}")
 		for _, name := range []string{"local/direct", "local/indirect"} {

@@ -192,7 +192,7 @@ func TestValidateFailsForWhatARunRefuses(t *testing.T) {
 	for name, job := range map[string]string{
 		"a block":    jobWith("csi_plugin {}"),
 		"a function": jobWith(templateOf("a", `{{ plugin "x" }}`)),
-		"a port":     groupWith("count = 2\nnetwork {\nport \"a\" { static = 80 }\n}\n" + taskWith("t", "")),
+		"a port":     fmt.Sprintf("job \"j\" {\ngroup \"a\" {\n%s}\ngroup \"b\" {\n%[1]s}\n}\n", "network {\nport \"a\" { static = 80 }\n}\n"+taskWith("t", "")),
 		"all ports":  groupWith("count = 6001\nnetwork {\nport \"a\" {}\nport \"b\" {}\n}\n" + taskWith("t", "")),
 	} {
 		for allow, want := range map[bool]jobspec.Severity{false: jobspec.SeverityError, true: jobspec.SeverityWarning} {

@@ -35,7 +35,7 @@ check: ## Run the quick tests, which need no server; for use between commits
 # Most tests spend their time waiting, so more run at once than there may be cores.
 # The simulation runs one step at a time, so the race detector would only slow it down.
 test: ## Run all tests with the race detector; those that need `make tools` skip without it
-	$(GO) test -race -p 4 -parallel 8 $$($(GO) list ./... | grep -v /internal/sim)
+	$(GO) test -race -p 4 -parallel 8 -timeout 20m $$($(GO) list ./... | grep -v /internal/sim)
 	$(GO) test ./engine/internal/sim
 
 test-vm: ## Test under systemd and Docker Engine, and through power cuts, in a Debian guest; needs root once

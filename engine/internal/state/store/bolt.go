@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -124,6 +125,8 @@ func (b *boltBackend) keys(name []byte, prefix string) ([]string, error) {
 }
 
 func (b *boltBackend) Commit(changes []Change) error {
+	// bbolt splits pages only at the end, so out of order a large commit takes quadratic time.
+	changes = slices.SortedStableFunc(slices.Values(changes), func(a, b Change) int { return cmp.Compare(a.Key, b.Key) })
 	return b.update(func(tx *bolt.Tx) error {
 		return cmp.Or(change(tx, bucket, changes), change(tx, spares, changes))
 	})

@@ -17,6 +17,15 @@ import (
 // lockWait outlasts a command that has the file open for one read or write.
 const lockWait = 5 * time.Second
 
+const (
+	// mapped is address space, not memory. Each time that a commit outgrows it, bbolt doubles
+	// it and copies all that the commit holds.
+	mapped = 32 << 20
+
+	// growth is the room that the file gains when it is full. Each start reads all of it.
+	growth = 256 << 10
+)
+
 const wayOut = "put back a copy of it, or move it aside to start afresh, with `reconcile store restore` if you have a backup"
 
 func damagedFile(path string, cause error) error {
@@ -84,10 +93,11 @@ func inspect(path string) (survey, error) {
 }
 
 func openBolt(path string, readOnly bool) (Backend, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, ReadOnly: readOnly, FreelistType: bolt.FreelistMapType})
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, ReadOnly: readOnly, FreelistType: bolt.FreelistMapType, InitialMmapSize: mapped})
 	if err != nil {
 		return nil, fmt.Errorf("opening the store %s: %w", path, err)
 	}
+	db.AllocSize = growth
 	return &boltBackend{db: db, path: path, broken: make(chan struct{})}, nil
 }
 

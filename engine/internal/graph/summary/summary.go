@@ -4,7 +4,6 @@
 package summary
 
 import (
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -33,11 +32,6 @@ type Record struct {
 }
 
 func newRecord(resources map[string]fields.Set) Record { return Record{format, resources, true} }
-
-// same reports whether r need not be replaced by a record of today's form.
-func (r Record) same(current Record) bool {
-	return r.StatedPerms && maps.EqualFunc(r.Resources, current.Resources, maps.Equal)
-}
 
 // Set is the summaries of some tasks and signers.
 type Set map[loop.Address]Record
@@ -69,19 +63,10 @@ func (set Set) Writes(s *store.Store, inScope func(job string) bool) ([]store.Wr
 		return nil, err
 	}
 	var writes []store.Write
-	var last Record // instances of a task mostly have the same
-	var encoded json.RawMessage
 	for _, owner := range slices.Sorted(maps.Keys(set)) {
-		if stored[owner].same(set[owner]) {
-			continue
+		if !stored[owner].StatedPerms || !maps.EqualFunc(stored[owner].Resources, set[owner].Resources, maps.Equal) {
+			writes = append(writes, store.Write{Key: prefix + string(owner), Record: set[owner]})
 		}
-		if !last.same(set[owner]) {
-			last = set[owner]
-			if encoded, err = json.Marshal(last); err != nil {
-				return nil, err
-			}
-		}
-		writes = append(writes, store.Write{Key: prefix + string(owner), Record: encoded})
 	}
 	for _, owner := range slices.Sorted(maps.Keys(stored)) {
 		if _, wanted := set[owner]; owner.Job() != "" && !wanted && inScope(owner.Job()) {

@@ -25,8 +25,8 @@ import (
 // PATH is /bin:/image. It knows the user app (60010) and the groups app (60020) and staff (60050).
 const PodmanImage = "localhost/busybox:test"
 
-// Containers share the host's network and have no cgroup, so that a test changes
-// nothing outside its folder and also runs inside a container. The status of a
+// Containers have no cgroup, so that a test also runs inside a container. One that does
+// not ask for the host's network may get Podman's bridge all the same. The status of a
 // command is kept for exit_command_delay, which a test has to wait out at its end.
 const containersConf = `[containers]
 cgroups = "disabled"

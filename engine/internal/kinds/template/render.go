@@ -22,7 +22,7 @@ import (
 // draft is what a render starts from.
 type draft struct {
 	text    string
-	environ map[string]string
+	environ map[string]string // nil until it is needed
 	meta    rendering
 	why     []event.Cause
 	held    *heldRender // by the last pass
@@ -53,8 +53,10 @@ func (n *node) draft(p *loop.Pass) (*draft, *loop.Result) {
 			d.unknown = n.spec.Source
 		}
 	}
-	d.meta = rendering{Text: n.textVersion(d.text), Edition: edition}
-	d.environ, d.meta.Environ = environ(n.Task)
+	if n.environ == 0 {
+		d.environ, n.environ = environ(n.Task)
+	}
+	d.meta = rendering{Text: n.textVersion(d.text), Environ: n.environ, Edition: edition}
 	if n.spec.Once {
 		d.meta.Run = n.Env.Run
 	}
@@ -82,6 +84,9 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	r := n.newReader(p)
 	r.confined, r.unknown = d.fromTask, d.unknown
 	current, last := n.Current()
+	if d.environ == nil {
+		d.environ, _ = environ(n.Task)
+	}
 	in := dialect.Input{
 		Env: d.environ, Read: r.answer, Alias: r.alias, AsEnv: n.spec.Env, AllowMissingKeys: n.spec.AllowMissingKeys, Now: n.Env.Now(), Memo: d.meta.Memo,
 		Unset:     func(name string) bool { return n.Task.Spec.Unset(name) != "" },

@@ -48,6 +48,10 @@ type node struct {
 	resource.Output[rendering]
 	spec *jobspec.Template
 
+	// environ is the version of the task's variables, which are fixed for the life of the
+	// node. The variables themselves would take more memory than all the rest of it.
+	environ resource.Version
+
 	// A change is first noticed at since, and last seen to move at moved.
 	since, moved time.Time
 	seen         []read

@@ -74,6 +74,7 @@ func (l *Loop) Poke(addresses ...Address) {
 	defer l.mu.Unlock()
 	for _, a := range addresses {
 		if e := l.entries[a]; e != nil {
+			e.pokes++
 			l.enqueue(e)
 		}
 	}

@@ -140,6 +140,7 @@ type entry struct {
 	calls    []*call
 	cancel   []context.CancelFunc
 	passes   uint64
+	pokes    uint64
 	revision uint64 // the loop's, when its last pass ended
 	visited  uint64
 }

@@ -171,6 +171,14 @@ func (p *Pass) Busy(address Address) bool {
 	return true
 }
 
+// Pokes counts the calls of [Loop.Poke] for this node. While it stays the same, nothing
+// outside the graph has reported a change.
+func (p *Pass) Pokes() uint64 {
+	p.loop.mu.Lock()
+	defer p.loop.mu.Unlock()
+	return p.entry.pokes
+}
+
 // Nudge pokes a node shortly after this pass has published its result.
 func (p *Pass) Nudge(address Address) {
 	l := p.loop

@@ -48,6 +48,10 @@ type Output[M any] struct {
 	rotate    bool
 	storedEnd time.Time // the ExpiresAt that the store has
 	deferred  bool      // this pass has put off an update
+
+	// inPlace says that the files were as stored, and watched, when the node had had so many pokes.
+	inPlace bool
+	pokes   uint64
 }
 
 // NewOutput returns the output of one of a task's inputs.
@@ -78,7 +82,7 @@ func (o *Output[M]) Drop(context.Context) { o.Env.Watch(o.Address) }
 
 // Sync loads the record, lets update act on it, and then puts the files in place
 // and publishes them. The last good value stands whatever update returns.
-func (o *Output[M]) Sync(update func() loop.Result) loop.Result {
+func (o *Output[M]) Sync(p *loop.Pass, update func() loop.Result) loop.Result {
 	if err := o.load(); err != nil {
 		return loop.Result{Err: err}
 	}
@@ -90,7 +94,7 @@ func (o *Output[M]) Sync(update func() loop.Result) loop.Result {
 	if o.record.Version == 0 {
 		return result
 	}
-	if err := o.write(); err != nil {
+	if err := o.keepInPlace(p); err != nil {
 		result.Err, result.Passive = err, false
 		// A failed replacement leaves the old files whole, but a failed repair leaves
 		// nothing that a task could start on.
@@ -121,6 +125,18 @@ func (o *Output[M]) load() error {
 		o.record, err = record[M]{}, nil
 	}
 	o.loaded, o.record.Outdated, o.storedEnd = err == nil, true, o.record.ExpiresAt
+	return err
+}
+
+// keepInPlace looks at the disk only if the content is new or the watch has fired, as most
+// passes are about something else.
+func (o *Output[M]) keepInPlace(p *loop.Pass) error {
+	pokes := p.Pokes()
+	if o.inPlace && !o.fresh && pokes == o.pokes {
+		return nil
+	}
+	err := o.write()
+	o.inPlace, o.pokes = err == nil, pokes
 	return err
 }
 

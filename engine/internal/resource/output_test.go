@@ -1,6 +1,7 @@
 package resource_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 
@@ -22,9 +23,23 @@ func newOutput(w *resourcetest.World) *output {
 	return &output{w, resource.NewOutput[string](w.Env, w.Task, w.Task.Child("k", "n"))}
 }
 
+type nodeFunc func(*loop.Pass) loop.Result
+
+func (f nodeFunc) Reconcile(_ context.Context, p *loop.Pass) loop.Result { return f(p) }
+
+// sync gives the output one pass, which is no poke.
+func (o *output) sync(update func() loop.Result) (result loop.Result) {
+	o.Loop.Apply([]loop.Spec{{Address: o.Address, Node: nodeFunc(func(p *loop.Pass) loop.Result {
+		result = o.Sync(p, update)
+		return loop.Result{}
+	})}})
+	o.Loop.Drain(context.Background())
+	return result
+}
+
 // put syncs with new content, and returns the version that is published, if any.
 func (o *output) put(path, text string, quiet bool) (resource.Version, loop.Result) {
-	result := o.Sync(func() loop.Result {
+	result := o.sync(func() loop.Result {
 		files := taskdir.Files{List: []taskdir.File{o.World.Task.Secret(path, []byte(text))}}
 		return loop.Result{Err: o.Commit(resource.Update[string]{Content: resource.Content{Files: files}, Meta: "meta", Type: event.Updated, Quiet: quiet})}
 	})
@@ -57,7 +72,7 @@ func TestLastGoodValueIsPutBackAfterARestartWhateverFails(t *testing.T) {
 	clear(w.Disk.Files)
 
 	o, outage := newOutput(w), errors.New("outage")
-	result := o.Sync(func() loop.Result { return loop.Result{Err: outage} })
+	result := o.sync(func() loop.Result { return loop.Result{Err: outage} })
 	must.ErrorIs(t, result.Err, outage)
 	value := result.Output.(*resource.Value)
 	must.Eq(t, version, value.Version)
@@ -83,9 +98,27 @@ func TestWhatIsNotOnDiskIsNotPublished(t *testing.T) {
 	must.Positive(t, version)
 
 	clear(o.Disk.Files)
+	o.Loop.Poke(o.Address) // as the watch does
 	o.Disk.Err = full
 	_, result = o.put("f", "b", false)
 	must.True(t, result.Withdraw)
+}
+
+func TestDiskIsLookedAtOnlyAfterAPokeAndThenUntilItIsRight(t *testing.T) {
+	o := newOutput(resourcetest.New(t))
+	o.put("f", "a", false)
+	o.Disk.Err = errors.New("broken")
+	_, result := o.put("f", "a", false)
+	must.NoError(t, result.Err)
+
+	clear(o.Disk.Files)
+	o.Loop.Poke(o.Address)
+	_, result = o.put("f", "a", false)
+	must.ErrorIs(t, result.Err, o.Disk.Err)
+
+	o.Disk.Err = nil
+	o.put("f", "a", false)
+	must.Eq(t, "a", o.Disk.Files[o.abs("f")])
 }
 
 func TestMovedFileLeavesNoCopy(t *testing.T) {

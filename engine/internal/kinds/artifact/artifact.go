@@ -86,7 +86,7 @@ func (n *node) Rotate(revoke bool) (err error) {
 func (n *node) isLaunch() bool { return n.Task.Instance.Launch != nil }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	result := n.Sync(func() loop.Result {
+	result := n.Sync(p, func() loop.Result {
 		n.Amend(func(v *resource.Value) { v.Upcoming = nil })
 		return n.update(ctx, p)
 	})

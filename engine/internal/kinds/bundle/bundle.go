@@ -29,7 +29,7 @@ type node struct {
 }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
-	return n.Sync(func() loop.Result { return n.update(p) })
+	return n.Sync(p, func() loop.Result { return n.update(p) })
 }
 
 func (n *node) update(p *loop.Pass) loop.Result {

@@ -71,7 +71,7 @@ func (n *node) Inherit(previous loop.Node) {
 }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
-	return n.Sync(func() loop.Result { return n.update(p) })
+	return n.Sync(p, func() loop.Result { return n.update(p) })
 }
 
 func (n *node) update(p *loop.Pass) loop.Result {

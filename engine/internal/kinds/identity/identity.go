@@ -50,7 +50,7 @@ type node struct {
 }
 
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
-	return n.Sync(func() loop.Result {
+	return n.Sync(p, func() loop.Result {
 		keys := loop.Read[tokenkey.Keys](p, tokenkey.Address(n.spec.Algorithm))
 		if keys.Value == nil {
 			return resource.Blocked(keys)

@@ -37,8 +37,8 @@ type node struct {
 }
 
 // Reconcile writes an empty file for a launch that has no payload. As in Nomad, the file can be run.
-func (n *node) Reconcile(context.Context, *loop.Pass) loop.Result {
-	return n.Sync(func() loop.Result {
+func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
+	return n.Sync(p, func() loop.Result {
 		f := taskdir.File{Path: n.path, Mode: 0o700, Owner: n.Task.Owner, Private: true}
 		if launch := n.Task.Instance.Launch; launch != nil && len(launch.Payload) > 0 {
 			f.Data = launch.Payload

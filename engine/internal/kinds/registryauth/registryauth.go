@@ -49,7 +49,7 @@ func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	if until := n.holdUntil(p, in, len(token) > 0); !until.IsZero() {
 		return loop.Result{Waiting: []string{source}, WakeAt: until, Renewal: true}
 	}
-	return n.Sync(func() loop.Result {
+	return n.Sync(p, func() loop.Result {
 		result := n.update(in, source, token, err)
 		_, last := n.Current()
 		n.Amend(func(v *resource.Value) {

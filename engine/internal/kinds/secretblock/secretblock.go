@@ -63,7 +63,7 @@ type node struct {
 func (n *node) Reconcile(_ context.Context, p *loop.Pass) loop.Result {
 	q := queryOf(n.spec)
 	in := n.Env.Ask(p, n.Task, q)
-	result := n.Sync(func() loop.Result {
+	result := n.Sync(p, func() loop.Result {
 		result := n.update(in, q)
 		current, last := n.Current()
 		n.Amend(func(v *resource.Value) {

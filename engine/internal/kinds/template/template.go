@@ -71,7 +71,7 @@ type node struct {
 }
 
 func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	return n.Sync(func() loop.Result {
+	return n.Sync(p, func() loop.Result {
 		n.Amend(func(v *resource.Value) { v.Handover, v.Denied = resource.Handover{}, false })
 		err := n.tendGood(p)
 		result := loop.Result{Err: err}

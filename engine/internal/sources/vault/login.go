@@ -82,7 +82,7 @@ func (n *login) terms() terms {
 }
 
 func (n *login) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
-	result := n.Sync(func() loop.Result {
+	result := n.Sync(p, func() loop.Result {
 		identity := loop.Read[resource.Value](p, n.identity())
 		_, s := n.Current()
 		defer n.Amend(func(v *resource.Value) {

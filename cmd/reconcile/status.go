@@ -40,6 +40,7 @@ func showStatus(ctx context.Context, c *cli.Command) error {
 	if c.NArg() > 1 {
 		return wantArgs(c, 1)
 	}
+	delayFirstCollection()
 	status, err := engine.NewClient(dataDir(c)).Status(ctx)
 	if err != nil {
 		return err

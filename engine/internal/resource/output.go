@@ -129,10 +129,10 @@ func (o *Output[M]) load() error {
 }
 
 // keepInPlace looks at the disk only if the content is new or the watch has fired, as most
-// passes are about something else.
+// passes are about something else. No watch fires when a neighbour's start changes who may read.
 func (o *Output[M]) keepInPlace(p *loop.Pass) error {
 	pokes := p.Pokes()
-	if o.inPlace && !o.fresh && pokes == o.pokes {
+	if o.inPlace && !o.fresh && pokes == o.pokes && !o.Task.Dir.FollowsNeighbours(o.record.Files) {
 		return nil
 	}
 	err := o.write()
@@ -202,6 +202,7 @@ func (o *Output[M]) Commit(u Update[M]) error {
 	shortened := !next.ExpiresAt.IsZero() && next.ExpiresAt.Add(endJitter).Before(o.storedEnd)
 	if shortened || !reflect.DeepEqual(old, next) {
 		// Removing first is safe: a crash now has the old record put them back.
+		o.inPlace = false
 		if err := o.Env.Files.Remove(o.Task.Dir, abandoned(old.Files, next.Files)); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/resource/resourcetest"
+	"github.com/reconcile/reconcile/engine/internal/state/store"
 )
 
 type output struct {
@@ -119,6 +120,46 @@ func TestDiskIsLookedAtOnlyAfterAPokeAndThenUntilItIsRight(t *testing.T) {
 	o.Disk.Err = nil
 	o.put("f", "a", false)
 	must.Eq(t, "a", o.Disk.Files[o.abs("f")])
+}
+
+func TestPrivateFileInTheSharedFolderIsLookedAtInEveryPass(t *testing.T) {
+	o := newOutput(resourcetest.New(t))
+	files := taskdir.Files{List: []taskdir.File{{Path: "../alloc/f", Data: []byte("a"), Mode: 0o600, Private: true}}}
+	must.NoError(t, o.sync(func() loop.Result {
+		return loop.Result{Err: o.Commit(resource.Update[string]{Content: resource.Content{Files: files}})}
+	}).Err)
+
+	clear(o.Disk.Files)
+	o.sync(func() loop.Result { return loop.Result{} })
+	must.Eq(t, "a", o.Disk.Files[o.abs("../alloc/f")])
+}
+
+// fullBackend refuses writes once it has an error.
+type fullBackend struct {
+	store.Memory
+	err error
+}
+
+func (b *fullBackend) Commit(changes []store.Change) error {
+	if b.err != nil {
+		return b.err
+	}
+	return b.Memory.Commit(changes)
+}
+
+func TestFileIsPutBackInThePassThatFailsToMoveIt(t *testing.T) {
+	w, backend := resourcetest.New(t), new(fullBackend)
+	s, err := store.Open(backend, store.Key{})
+	must.NoError(t, err)
+	w.Env.Store = s
+	o := newOutput(w)
+	o.put("old", "a", false)
+	backend.err = errors.New("full")
+
+	version, result := o.put("new", "a", false)
+	must.Error(t, result.Err)
+	must.Positive(t, version)
+	must.Eq(t, "a", o.Disk.Files[o.abs("old")])
 }
 
 func TestMovedFileLeavesNoCopy(t *testing.T) {

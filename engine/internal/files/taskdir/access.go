@@ -91,6 +91,11 @@ func (d Dir) isShared(rel string) bool {
 	return top != d.Path
 }
 
+// FollowsNeighbours reports whether the access of any of the files depends on the group's other tasks.
+func (d Dir) FollowsNeighbours(files Files) bool {
+	return slices.ContainsFunc(files.List, func(f File) bool { return f.Private && d.isShared(f.Path) })
+}
+
 // isOpen reports whether there is a file at rel that every user may read.
 func (d Dir) isOpen(rel string) bool {
 	folder, err := d.openFolder(path.Dir(rel))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"regexp"
@@ -40,6 +41,7 @@ type bench struct {
 	ctx     context.Context
 	dir     string
 	figures map[key]float64
+	noted   map[key][]float64 // in each round so far
 }
 
 // key names a figure: what was measured, and of whom.
@@ -74,7 +76,7 @@ func run(ctx context.Context, w io.Writer, o options) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	b := &bench{options: o, ctx: ctx, dir: dir, figures: map[key]float64{}}
+	b := &bench{options: o, ctx: ctx, dir: dir, figures: map[key]float64{}, noted: map[key][]float64{}}
 
 	var failures []error
 	for _, m := range measurements {
@@ -82,11 +84,21 @@ func run(ctx context.Context, w io.Writer, o options) error {
 			continue
 		}
 		fmt.Fprintln(os.Stderr, "measuring", m.name)
-		if err := m.run(b); err != nil {
+		if err := b.measure(m); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
 		}
 	}
 	return errors.Join(append(failures, b.print(w))...)
+}
+
+// measure keeps no figure of a measurement that fails, as it may be of work half done.
+func (b *bench) measure(m measurement) error {
+	before := maps.Clone(b.figures)
+	err := m.run(b)
+	if err != nil {
+		b.figures = before
+	}
+	return err
 }
 
 func (b *bench) has(peer string) bool {
@@ -112,10 +124,18 @@ func (b *bench) median(work, who string, n int, trial func() (time.Duration, err
 	return nil
 }
 
+// note records the median of a figure over the rounds so far.
+func (b *bench) note(work, who string, figure float64) {
+	k := key{work, who}
+	all := append(b.noted[k], figure)
+	slices.Sort(all)
+	b.noted[k], b.figures[k] = all, all[len(all)/2]
+}
+
 // noteMemory records what a supervisor holds for many tasks.
 func (b *bench) noteMemory(s *stage, who string) {
-	b.figures[key{memoryMany, who}] = s.memory()
-	b.figures[key{anonymousMany, who}] = s.mebibytes("Pss_Anon")
+	b.note(memoryMany, who, s.memory())
+	b.note(anonymousMany, who, s.mebibytes("Pss_Anon"))
 }
 
 // The work that is measured.

@@ -228,6 +228,9 @@ func (b *bench) validate() error {
 		}
 		return err
 	})
+	if err == nil && len(files) == 0 {
+		return errors.New("there is no job file in " + b.corpus)
+	}
 	timed := func(argv ...string) func() (time.Duration, error) {
 		return func() (time.Duration, error) {
 			began := time.Now()

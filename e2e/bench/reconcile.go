@@ -64,10 +64,10 @@ func (b *bench) startMany() error {
 	round := 0
 	return b.median(startMany, us, b.rounds, b.timed(func(s *stage) (time.Duration, error) {
 		took, err := b.runJob(s, b.many, group("g", b.many, s.probe, ""))
+		b.noteMemory(s, us)
 		if round++; err != nil || round > 1 {
 			return took, err
 		}
-		b.noteMemory(s, us)
 		time.Sleep(b.idle / 3)
 		before := s.cpu()
 		time.Sleep(b.idle)
@@ -151,7 +151,7 @@ func (s *stage) killAndRestart(restored func() bool) (time.Duration, error) {
 
 // flood is a script that writes lines of 100 bytes, 50 kB at a time.
 func (b *bench) flood(s *stage) string {
-	s.write("flood.sh", fmt.Sprintf("exec 4>%s; for i in $(seq %d); do dd if=%s bs=50000 status=none; done; printf s >&4", s.path("news"), b.outputMB/10, s.path("lines")))
+	s.write("flood.sh", fmt.Sprintf("exec 4>%s; for i in $(seq %d); do dd if=%s bs=50000 status=none || exit; done; printf s >&4", s.path("news"), b.outputMB/10, s.path("lines")))
 	s.write("lines", strings.Repeat(strings.Repeat("x", 99)+"\n", 100_000))
 	return s.path("flood.sh")
 }
@@ -170,7 +170,7 @@ func (b *bench) scale() error {
 	for who, tasks := range map[string]int{aTenth: b.many / 4, us: b.many / 4 * 10} {
 		err := b.median(scaleTime, who, b.rounds, b.timed(func(s *stage) (time.Duration, error) {
 			took, err := b.runJob(s, tasks, group("g", tasks, s.probe, inputs))
-			b.figures[key{scaleMemory, who}] = s.memory()
+			b.note(scaleMemory, who, s.memory())
 			return took, err
 		}))
 		if err != nil {

@@ -135,6 +135,13 @@ type KeyTypeError struct {
 func (e KeyTypeError) Error() string { return e.Err.Error() }
 func (e KeyTypeError) Unwrap() error { return e.Err }
 
+// BadKeyError is a refusal of the key itself, as of one that the CA knows to be compromised.
+// If the key was kept from an earlier leaf, Sign is called again with a new one and the same state.
+type BadKeyError struct{ Err error }
+
+func (e BadKeyError) Error() string { return e.Err.Error() }
+func (e BadKeyError) Unwrap() error { return e.Err }
+
 // Free marks an error that has cost nothing at the CA, such as a file that is missing. It
 // is retried within seconds, and no back-off is stored.
 func Free(err error) error {

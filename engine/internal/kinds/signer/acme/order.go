@@ -207,10 +207,20 @@ func (a *attempt) finalize(ctx context.Context, order acme.Order) (acme.Order, e
 	case isProblem(err, acme.ProblemTypeOrderNotReady):
 		// A request of ours came first, whose answer was lost.
 		return a.getOrder(ctx)
+	case refusesKey(err):
+		return order, signer.BadKeyError{Err: fmt.Errorf("asking for the certificate: %w", err)}
 	case err != nil && order.Status == acme.StatusReady:
 		return order, fmt.Errorf("asking for the certificate: %w", err)
 	}
 	return order, nil // the library calls any status but valid an error
+}
+
+// refusesKey reports whether a request failed for its key. Let's Encrypt calls a blocked key
+// a badCSR, as it does faults that a new key would not mend, so only the text tells them apart.
+func refusesKey(err error) bool {
+	p, _ := errors.AsType[problem](err)
+	return p.Type == acme.ProblemTypeBadPublicKey ||
+		(p.Type == acme.ProblemTypeBadCSR && strings.Contains(strings.ToLower(p.Detail), "public key"))
 }
 
 // signingRequest asks for no usages, which public CAs set themselves. It has a common name

@@ -13,6 +13,7 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/loop/event"
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/trust/pki"
+	"github.com/reconcile/reconcile/jobspec"
 )
 
 const (
@@ -47,7 +48,10 @@ func (n *node) sign(ctx context.Context, r record, w Want) error {
 
 	answer, err := n.ca.Sign(ctx, o)
 	wrongKey, _ := errors.AsType[signer.KeyTypeError](err)
+	_, badKey := errors.AsType[signer.BadKeyError](err)
 	switch {
+	case badKey:
+		return n.replaceKey(ctx, w, err)
 	case wrongKey.Needs != "" && n.subject.AnyKey && w.Key == "" && (r.Open == nil || r.Open.KeyType != wrongKey.Needs):
 		return n.change(ctx, func(r *record) { r.Open = &open{KeyType: wrongKey.Needs} })
 	case errors.Is(err, resource.ErrNotAsked):
@@ -94,14 +98,10 @@ func (n *node) begin(ctx context.Context, r record, w Want) (*signer.Order, erro
 	}
 	key, err := pki.DecodeKey([]byte(next.Key))
 	if err != nil || r.spoilt(next.Key) {
-		if key, err = n.env.NewKey(cmp.Or(next.KeyType, n.subject.KeyType)); err != nil {
+		next = open{KeyType: next.KeyType}
+		if key, next.Key, err = n.newKey(next.KeyType); err != nil {
 			return nil, err
 		}
-		encoded, err := pki.EncodeKey(key)
-		if err != nil {
-			return nil, err
-		}
-		next = open{Key: string(encoded), KeyType: next.KeyType}
 	}
 	if next.State == nil {
 		next.Starts++
@@ -116,6 +116,41 @@ func (n *node) begin(ctx context.Context, r record, w Want) (*signer.Order, erro
 		r.Open = &next
 		return nil
 	})
+}
+
+// newKey returns a key, also in PEM. Its type is the subject's, unless the CA has asked for another.
+func (n *node) newKey(asked jobspec.KeyType) (crypto.Signer, string, error) {
+	key, err := n.env.NewKey(cmp.Or(asked, n.subject.KeyType))
+	if err != nil {
+		return nil, "", err
+	}
+	encoded, err := pki.EncodeKey(key)
+	return key, string(encoded), err
+}
+
+// replaceKey goes on with a new key after the CA has refused one that was reused. A refusal of a
+// new key is a failure like any other, as the next would fare no better.
+func (n *node) replaceKey(ctx context.Context, w Want, refusal error) error {
+	r, err := n.ledger.get(n.id)
+	switch {
+	case err != nil:
+		return err
+	case r.Open == nil:
+		return errClaimed
+	case r.Open.Key != w.Key && (r.Leaf == nil || r.Open.Key != r.Leaf.Key):
+		return n.holdBack(ctx, r, refusal, time.Time{})
+	}
+	_, key, err := n.newKey(r.Open.KeyType)
+	if err == nil {
+		err = n.change(ctx, func(r *record) { r.Open.Key, r.Open.Starts = key, 0 })
+	}
+	if err == nil {
+		n.env.Emit(event.Event{
+			Address: n.authority.Address, Type: event.Warning, Reason: event.ReasonOf(refusal), Err: refusal,
+			Form: "the CA of {address} refuses a key that reuse_key kept, so the certificate gets a new one: {error}",
+		})
+	}
+	return err
 }
 
 // changeOpen updates a record whose order this host has open.

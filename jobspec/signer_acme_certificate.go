@@ -99,6 +99,11 @@ func whyNotPublic(name string) string {
 
 func (a *ACME) checkForLetsEncrypt(use signerUse, r *report) {
 	c, n := use.cert, use.node
+	for i, name := range c.DNSNames {
+		if strings.HasSuffix(strings.ToLower(name), ".onion") {
+			r.errorf(n.itemAt("dns_names", i), ruleNotOfferedByCA, "Let's Encrypt signs no .onion name. Use another signer for %q.", name)
+		}
+	}
 	if c.Stated.TTL != 0 {
 		r.errorf(n.at("ttl"), ruleNotOfferedByCA, "Let's Encrypt refuses an order that asks for a ttl. Remove it. The signer's profile sets the life, and renew_after can renew sooner.")
 	}

@@ -126,6 +126,7 @@ func (b *boltBackend) keys(name []byte, prefix string) ([]string, error) {
 
 func (b *boltBackend) Commit(changes []Change) error {
 	// bbolt splits pages only at the end, so out of order a large commit takes quadratic time.
+	// The sort is stable, so that the last change to a key still wins.
 	changes = slices.SortedStableFunc(slices.Values(changes), func(a, b Change) int { return cmp.Compare(a.Key, b.Key) })
 	return b.update(func(tx *bolt.Tx) error {
 		return cmp.Or(change(tx, bucket, changes), change(tx, spares, changes))

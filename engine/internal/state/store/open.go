@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -93,7 +94,11 @@ func inspect(path string) (survey, error) {
 }
 
 func openBolt(path string, readOnly bool) (Backend, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, ReadOnly: readOnly, FreelistType: bolt.FreelistMapType, InitialMmapSize: mapped})
+	options := &bolt.Options{Timeout: lockWait, ReadOnly: readOnly, FreelistType: bolt.FreelistMapType}
+	if runtime.GOOS != "windows" { // where the file would grow to the size of its map
+		options.InitialMmapSize = mapped
+	}
+	db, err := bolt.Open(path, 0o600, options)
 	if err != nil {
 		return nil, fmt.Errorf("opening the store %s: %w", path, err)
 	}

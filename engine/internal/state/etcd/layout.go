@@ -164,6 +164,14 @@ func (c *conn) entry(kv *mvccpb.KeyValue) shared.Entry {
 	return e
 }
 
+// entryAfter returns what an event leaves at its key, which after a deletion is the key alone.
+func (c *conn) entryAfter(event *mvccpb.Event) shared.Entry {
+	if event.Type == mvccpb.PUT {
+		return c.entry(event.Kv)
+	}
+	return shared.Entry{Key: c.keyAt(event.Kv.Key)}
+}
+
 // op seals a value, or for nil deletes its key.
 func (c *conn) op(key string, value []byte, lease clientv3.LeaseID) clientv3.Op {
 	if value == nil {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/reconcile/reconcile/engine/internal/loop"
@@ -87,11 +86,7 @@ func (s *Store) watchProgress(ctx context.Context, n *session) error {
 		}
 		changes = nil
 		for _, event := range answer.Events {
-			e := shared.Entry{Key: n.keyAt(event.Kv.Key)}
-			if event.Type == mvccpb.PUT {
-				e = n.entry(event.Kv)
-			}
-			changes = append(changes, e)
+			changes = append(changes, n.entryAfter(event))
 		}
 		if answer.Canceled {
 			return errors.New(innermost(answer.CancelReason))

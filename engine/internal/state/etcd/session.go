@@ -229,11 +229,7 @@ func (s *Store) follow(n *session, stream etcdserverpb.Watch_WatchClient) error 
 			if !ok || key == metaKey {
 				return errReplaced
 			}
-			e := shared.Entry{Key: key}
-			if event.Type == mvccpb.PUT {
-				e = n.entry(event.Kv)
-			}
-			changes, revision = append(changes, e), event.Kv.ModRevision
+			changes, revision = append(changes, n.entryAfter(event)), event.Kv.ModRevision
 		}
 		if len(changes) == 0 {
 			continue

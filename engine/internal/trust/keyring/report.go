@@ -83,10 +83,10 @@ func decodeReport(spec, progress []byte) (r Report) {
 // publish announces this host's report.
 func (r Report) publish(env *resource.Env, subject loop.Address) {
 	spec, _ := json.Marshal(Report{Spec: r.Spec, InParts: true}) // strings only
-	r.Spec = ""
-	progress, _ := json.Marshal(r)
-	if string(progress) == "{}" {
-		progress = nil
+	var progress []byte
+	if r.Trusts != "" || r.Behind || len(r.Lagging)+len(r.Released) > 0 {
+		r.Spec = ""
+		progress, _ = json.Marshal(r)
 	}
 	env.Shared.Announce(progressPrefix(subject)+env.Node, progress)
 	env.Shared.Announce(reportPrefix(subject)+env.Node, spec)

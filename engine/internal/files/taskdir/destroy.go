@@ -62,6 +62,12 @@ func Holds(dir, path string) bool {
 	return false
 }
 
+// Encloses is [Holds], but is also true of a path that is written within dir and leads out of it.
+func Encloses(dir, path string) bool {
+	_, written := below(filepath.Clean(dir), filepath.Clean(path))
+	return written || Holds(dir, path)
+}
+
 // openUp gives their owner every right to the folders at or below name, as far as it may.
 func openUp(parent *os.Root, name string) {
 	if info, err := parent.Lstat(name); err != nil || !info.IsDir() || parent.Chmod(name, 0o700) != nil {

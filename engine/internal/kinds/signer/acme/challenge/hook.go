@@ -47,7 +47,7 @@ func (h *hook) add(ctx context.Context, p Proof) error    { return h.run(ctx, "p
 func (h *hook) remove(ctx context.Context, p Proof) error { return h.run(ctx, "cleanup", p) }
 
 func (h *hook) check() error {
-	if slices.ContainsFunc(h.forbidden, func(dir string) bool { return within(dir, h.command) }) {
+	if slices.ContainsFunc(h.forbidden, func(dir string) bool { return taskdir.Encloses(dir, h.command) }) {
 		return fmt.Errorf("%s is in the data directory, where a task could change it; move it elsewhere", h.command)
 	}
 	if volume := h.volumes().Holder(h.command); volume != "" {
@@ -123,17 +123,6 @@ func quote(output string, env []string) string {
 func isEngines(variable string) bool {
 	return slices.ContainsFunc([]string{"RECONCILE_", "NOMAD_VAR_", "VAULT_TOKEN=", "CONSUL_HTTP_TOKEN=", "ETCDCTL_", "NOTIFY_SOCKET="},
 		func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
-}
-
-// within reports whether a path lies in a folder, as it is written or where its links lead.
-func within(dir, path string) bool {
-	inside := func(dir, path string) bool {
-		rel, err := filepath.Rel(dir, path)
-		return err == nil && filepath.IsLocal(rel)
-	}
-	realDir, dirErr := filepath.EvalSymlinks(dir)
-	realPath, pathErr := filepath.EvalSymlinks(path)
-	return inside(dir, path) || (dirErr == nil && pathErr == nil && inside(realDir, realPath))
 }
 
 // tail keeps the end of what is written to it.

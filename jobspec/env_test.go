@@ -12,6 +12,18 @@ func TestEnvCanExtendWhatItOverrides(t *testing.T) {
 	must.Eq(t, map[string]string{"PATH": "/bin:/opt", "A": "${A}", "B": "${A}", "C": "${SECRET}"}, mustResolve(t, task, testInstance).Env)
 }
 
+func TestTemplateGetsTheSameValueOfAnEnvEntryAsTheProcess(t *testing.T) {
+	src := inTask(block("env", `PATH = "${PATH}:/opt"`, `ZONE = "${TZ}"`) + "\n" +
+		block("template", `destination = "local/f"`, `data = "${PATH} ${ZONE} ${TZ}"`))
+	task := mustLoad(t, src, Options{Environ: []string{"PATH=/bin", "TZ=UTC"}}).Groups[0].Tasks[0]
+	must.Eq(t, "/bin:/opt UTC ${TZ}", mustResolve(t, task, testInstance).Templates[0].Data)
+
+	// An upgrade must know the text that it finds stored, or it would restart the task.
+	released := testInstance
+	released.FirstRelease = true
+	must.Eq(t, "${PATH}:/opt ${TZ} ${TZ}", mustResolve(t, task, released).Templates[0].Data)
+}
+
 func TestKeysOfEnvMayUseRunTimeVariables(t *testing.T) {
 	for _, written := range []string{
 		`{ "PORT_${NOMAD_ALLOC_INDEX}" = "${A}-${NOMAD_TASK_NAME}", A = 1 }`,

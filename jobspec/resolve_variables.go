@@ -105,13 +105,19 @@ func (v *variables) find(name string) (string, bool) {
 	if v.instance == nil {
 		return "", false
 	}
-	if text, ok := v.file.inherited[name]; ok && v.view != forTemplates {
+	if text, ok := v.file.inherited[name]; ok && !v.leavesInherited() {
 		return text, true
 	}
 	if fact := hostFacts[name]; fact != nil {
 		return fact(v.source.group.job, v.instance), true
 	}
 	return "", false
+}
+
+// leavesInherited reports whether PATH, LANG and TZ stay as typed. In an entry that a
+// template refers to they do not, so that it has the value which the process gets.
+func (v *variables) leavesInherited() bool {
+	return v.view == forTemplates && (len(v.open) <= 1 || v.instance.FirstRelease)
 }
 
 // entry evaluates an entry of env or meta. One that refers to itself, as

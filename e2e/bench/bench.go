@@ -127,9 +127,9 @@ func (b *bench) median(work, who string, n int, trial func() (time.Duration, err
 // note records the median of a figure over the rounds so far.
 func (b *bench) note(work, who string, figure float64) {
 	k := key{work, who}
-	all := append(b.noted[k], figure)
-	slices.Sort(all)
-	b.noted[k], b.figures[k] = all, all[len(all)/2]
+	b.noted[k] = append(b.noted[k], figure)
+	slices.Sort(b.noted[k])
+	b.figures[k] = b.noted[k][len(b.noted[k])/2]
 }
 
 // noteMemory records what a supervisor holds for many tasks.

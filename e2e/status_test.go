@@ -124,7 +124,7 @@ template {
 	must.Eq(t, last[:1], decodeEventLines(t, s.do("events", "--json", "--type", "signalled", "-n", "1", "w")))
 	misspelt, status := s.try("events", "--type", "signaled")
 	must.Eq(t, 2, status)
-	must.StrContains(t, misspelt, "signalled")
+	must.StrContains(t, misspelt, ", signalled, ")
 }
 
 func TestLogsFollowAcrossRotationAndRestartsOfTheTaskAndTheEngine(t *testing.T) {

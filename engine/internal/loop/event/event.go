@@ -64,7 +64,11 @@ func (t Type) Check() error {
 	if slices.Contains(types, t) {
 		return nil
 	}
-	return fmt.Errorf("no event has the type %q; the types are %s", t, types)
+	names := make([]string, len(types))
+	for i, known := range types {
+		names[i] = string(known)
+	}
+	return fmt.Errorf("no event has the type %q; the types are %s", t, strings.Join(names, ", "))
 }
 
 // Event is one thing that happened. It never holds a secret. Programs go by its type,

@@ -25,6 +25,9 @@ func execCommand() *cli.Command {
 		Flags:         []cli.Flag{dataDirFlag()},
 		ShellComplete: completeAddress(func(r api.Resource) bool { return r.State == api.Running }),
 		Action:        execInTask,
+		OnUsageError: func(_ context.Context, c *cli.Command, err error, _ bool) error {
+			return usagef(c, "%w; put -- before a command that has flags of its own", err)
+		},
 	}
 }
 

@@ -28,7 +28,8 @@ func TestExecPassesStreamsAndStatusAndEndsWithItsCaller(t *testing.T) {
 	must.Eq(t, "b "+dir+" [] [\xff] [--help]\n", s.exits(9, "exec", "g.1/w", "--", "sh", "-c", `echo "$A $PWD [$0] [$1] [$2]" >&2; exit 9`, "", "\xff", "--help"))
 	s.exits(128+15, "exec", "g.1/w", "--", "sh", "-c", "kill $$")
 	must.StrContains(t, s.exits(1, "exec", "g.1/w", "--", "no-such-program"), "no-such-program")
-	must.StrContains(t, s.exits(2, "exec", "g.1/w", "sh", "-c", "true"), "put -- before a command")
+	must.Eq(t, "x -h --data-dir y\n", s.do("exec", "g.1/w", "--data-dir", ".reconcile", "sh", "-c", `echo "$0 $*"`, "x", "-h", "--data-dir", "y"))
+	must.Eq(t, "-h\n", s.do("exec", "g.1/w", "echo", "-h"))
 
 	input := bytes.Repeat([]byte("\x00\xff\n"), 1<<20)
 	for command, want := range map[string][]byte{"cat": input, "head -c 3": input[:3]} {

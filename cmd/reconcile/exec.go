@@ -23,11 +23,9 @@ func execCommand() *cli.Command {
   reconcile exec web.0/app -- sh
   reconcile exec web.0/app -- cat local/app.conf`,
 		Flags:         []cli.Flag{dataDirFlag()},
+		StopOnNthArg:  new(2), // flags after the command's name are its own, even with no --
 		ShellComplete: completeAddress(func(r api.Resource) bool { return r.State == api.Running }),
 		Action:        execInTask,
-		OnUsageError: func(_ context.Context, c *cli.Command, err error, _ bool) error {
-			return usagef(c, "%w; put -- before a command that has flags of its own", err)
-		},
 	}
 }
 

@@ -108,9 +108,7 @@ func newApp() *cli.Command {
 // conform has every command treat a wrong command line alike.
 func conform(c *cli.Command) {
 	c.DisableSliceFlagSeparator = true // a comma in a value is a comma
-	if c.OnUsageError == nil {
-		c.OnUsageError = func(_ context.Context, c *cli.Command, err error, _ bool) error { return usageError{c, err} }
-	}
+	c.OnUsageError = func(_ context.Context, c *cli.Command, err error, _ bool) error { return usageError{c, err} }
 	if c.Action == nil {
 		c.Action = needSubcommand
 	}

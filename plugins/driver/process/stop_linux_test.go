@@ -54,6 +54,20 @@ func TestStopEndsTheWholeTreeAndNothingElse(t *testing.T) {
 	}
 }
 
+// The process is known only by its parent, and has so much memory to give back that it dies last.
+func TestStopWaitsForAKilledProcessThatCanNoLongerBeFound(t *testing.T) {
+	r := newRig(t)
+	task := r.shell(`trap '' TERM
+		setsid prlimit --locks=unlimited sh -c 'echo $$ >large; exec dd if=/dev/zero bs=256M count=1' |
+			{ head -c 1 >/dev/null; echo ready; exec sleep 600; } &
+		exec sleep 600`)
+	r.start(task)
+	large := heldFrom(t, task, "large")
+	awaitOutput(t, task, "ready")
+	must.NoError(t, r.Stop(t.Context(), task.ID, "SIGTERM", 50*time.Millisecond))
+	must.True(t, large.Exited())
+}
+
 func TestStopReachesTheMainProcessFirst(t *testing.T) {
 	r := newRig(t)
 	task := r.shell(`

@@ -111,15 +111,18 @@ func (t *task) finish() {
 		// Until it is reaped, no bystander can come to lead a session of its number.
 		leftovers.session, leftovers.leaderDead = t.main.PID, true
 	}
-	if stop == nil || !stop.awaitRest(&leftovers) {
-		if stop != nil && stop.expired.Err() != nil && !t.exit.Forced {
-			t.exit.Forced = true
-			t.storeExit()
-		}
-		t.killing.Lock()
-		t.s.reaper.kill(t.s.ctx, leftovers)
-		t.killing.Unlock()
+	ended := stop != nil && stop.awaitRest(&leftovers)
+	if !ended && stop != nil && stop.expired.Err() != nil && !t.exit.Forced {
+		t.exit.Forced = true
+		t.storeExit()
 	}
+	// Taken even if nothing was found: a kill under way may be waiting for a process
+	// that it knew only by its parent.
+	t.killing.Lock()
+	if !ended {
+		t.s.reaper.kill(t.s.ctx, leftovers)
+	}
+	t.killing.Unlock()
 	if t.child {
 		t.main.Reap()
 	}

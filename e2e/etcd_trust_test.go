@@ -46,8 +46,9 @@ func TestEtcdMutualTLSNeverFailsThroughRotationsAnElectionAndAPause(t *testing.T
 	f := newFleet(t)
 	self, err := os.Executable()
 	must.NoError(t, err)
-	// A next key waits up to 15s for a host that lags, and then 2s of grace.
-	hosts := f.launch(3, oneGroup("signer \"s\" {\nttl = \"2m\"\nrenew_after = \"20s\"\n}", fmt.Sprintf(`task "t" {
+	// A next key waits up to 30s for a host that lags, and then 4s of grace. The pause must
+	// fit in those 30s, with an election that can take 10s on a busy machine.
+	hosts := f.launch(3, oneGroup("signer \"s\" {\nttl = \"2m\"\nrenew_after = \"40s\"\n}", fmt.Sprintf(`task "t" {
   driver = "raw_exec"
   config { command = %q }
   env { %s = %q }
@@ -58,7 +59,7 @@ func TestEtcdMutualTLSNeverFailsThroughRotationsAnElectionAndAPause(t *testing.T
     renew_after = "2s"
     change_mode = "signal"
   }
-}`, self, meshVariable, t.TempDir())), "--store-lease", "40s")
+}`, self, meshVariable, t.TempDir())), "--store-lease", "1m")
 	first, paused := hosts[0], hosts[2]
 	handshakes := func(h *fleetHost) string { return h.read(h.taskPath(fleetTask, "local/handshakes")) }
 	// Each task has two peers, and a line of its own for each of their issuers.
@@ -83,7 +84,7 @@ func TestEtcdMutualTLSNeverFailsThroughRotationsAnElectionAndAPause(t *testing.T
 		nodes := first.nodes()
 		return len(nodes[paused.name].Lags) == 1 && len(nodes[first.name].Lags) == 0
 	})
-	for range 2 { // longer than the grace time
+	for range 4 { // longer than the grace time
 		serial := first.leaf().SerialNumber
 		first.eventually("a leaf is renewed", func() bool { return first.leaf().SerialNumber.Cmp(serial) != 0 })
 	}

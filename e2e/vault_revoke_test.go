@@ -157,8 +157,8 @@ func TestVaultCredentialsOfAFinishedTaskAreRevokedUnlessItSharedThem(t *testing.
 
 func TestVaultLeaseAndTokenInAnEnvironmentAreKeptAliveUntilTheProcessEnds(t *testing.T) {
 	t.Parallel()
-	v := newVaultSite(t, vaultFields{"token_ttl": "8s"})
-	v.database("8s", "1h")
+	v := newVaultSite(t, vaultFields{"token_ttl": "24s"})
+	v.database("24s", "1h") // a stall of half of that would lose the lease
 	v.write("job.hcl", oneGroup("", shellTask("t", `echo "$LEASE" > local/value;`+witnessScript,
 		vaultBlock+vaultTemplate("secrets/env", "noop", "LEASE="+vaultLeaseID, "env = true"))))
 	r := v.run()

@@ -76,7 +76,7 @@ func TestEtcdMutualTLSNeverFailsThroughRotationsAnElectionAndAPause(t *testing.T
 	first.do("rotate", "signer.s")
 	awaitIssuers(2)
 
-	paused.engine.signal(syscall.SIGSTOP)
+	paused.freeze(paused.engine.cmd.Process.Pid)
 	issuer := first.leaf().Issuer.String()
 	first.do("rotate", "signer.s")
 	f.etcd.Kill(f.etcd.Leader())
@@ -174,7 +174,7 @@ func TestEtcdHostThatWakesFromALongPauseUndoesNothing(t *testing.T) {
 		h.awaitNote(fleetTask, "start", "")
 	}
 	old := a.certificates("ca.crt")[0]
-	b.engine.signal(syscall.SIGSTOP)
+	b.freeze(b.engine.cmd.Process.Pid)
 	a.do("rotate", "--revoke", "signer.s")
 	a.engine.expect("dropped an old key", 1)
 	root := a.certificates("ca.crt")

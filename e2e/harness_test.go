@@ -269,6 +269,20 @@ func (s *site) killProcess(pid int) {
 	s.eventually(fmt.Sprintf("process %d is dead", pid), func() bool { return !alive(pid) })
 }
 
+// freeze is kill -STOP, and returns once every thread of the process has stopped.
+func (s *site) freeze(pid int) {
+	s.t.Helper()
+	must.Positive(s.t, pid)
+	must.NoError(s.t, syscall.Kill(pid, syscall.SIGSTOP))
+	s.eventually(fmt.Sprintf("process %d has stopped", pid), func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
+		return !slices.ContainsFunc(threads, func(path string) bool {
+			stat, _ := os.ReadFile(path)
+			return !bytes.Contains(stat, []byte(") T "))
+		})
+	})
+}
+
 // alive reports whether a process exists and is no zombie.
 func alive(pid int) bool {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))

@@ -88,17 +88,6 @@ func (s *site) fetchPage(url string) string {
 	return string(body)
 }
 
-// freezeThreads stops a process, and returns once none of its threads can read any more.
-func (s *site) freezeThreads(pid int) {
-	s.t.Helper()
-	must.Positive(s.t, pid)
-	must.NoError(s.t, syscall.Kill(pid, syscall.SIGSTOP))
-	s.eventually("every thread has stopped", func() bool {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
-		return len(threads) > 0 && !slices.ContainsFunc(threads, func(path string) bool { return !strings.Contains(s.read(path), ") T ") })
-	})
-}
-
 func TestGoSPIFFEPeersLoseNoCallThroughRotationsAndKills(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -164,7 +153,7 @@ func TestARotationWaitsForAFrozenClientThroughAKill(t *testing.T) {
 	must.NoError(t, err)
 	defer other.Close()
 
-	s.freezeThreads(pid)
+	s.freeze(pid)
 	s.do("rotate", "signer.default")
 	s.await("j/g.0/other/spiffe", "has read both roots", func(r api.Resource) bool {
 		return len(r.Socket.Streams) == 1 && r.Socket.Streams[0].State == "current" && strings.Contains(r.Socket.Streams[0].Has, "2 roots of reconcile")
@@ -188,7 +177,7 @@ func TestARotationWaitsForAFrozenClientThroughAKill(t *testing.T) {
 	must.NoError(t, syscall.Kill(pid, syscall.SIGCONT))
 	s.await("signer.default", "is trusted", func(r api.Resource) bool { return strings.HasPrefix(r.Step, "next key delivered") })
 
-	s.freezeThreads(pid)
+	s.freeze(pid)
 	s.do("rotate", theSocket)
 	must.Eq(t, 0, r.interrupt())
 	must.Zero(t, r.count("issued"))

@@ -323,7 +323,7 @@ func TestANewVaultRootReachesEveryHostBeforeAnyUsesIt(t *testing.T) {
 		h.quiesce(fleetTask)
 	}
 
-	other.engine.signal(syscall.SIGSTOP)
+	other.freeze(other.engine.cmd.Process.Pid)
 	v.newRoot("pki", "two", "8760h")
 	renewing.do("rotate", "certificate.c")
 	renewing.await("signer.s", "waits for the other host", func(r api.Resource) bool { return strings.Contains(strings.Join(r.WaitingFor, " "), "other") })

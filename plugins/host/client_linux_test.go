@@ -72,6 +72,7 @@ func TestDriverLivesAsLongAsItHasATaskOrAnEngine(t *testing.T) {
 	_, err := c.Recover(t.Context(), "a", handle)
 	must.NoError(t, err)
 	must.Eq(t, process.PID, r.hold(c).PID)
+	r.awaitSoleEngine(c, "a")
 	must.NoError(t, c.Signal(t.Context(), "a", "SIGKILL"))
 	r.awaitChange("model/a")
 
@@ -159,7 +160,7 @@ func TestFrozenDriverIsReportedAndKept(t *testing.T) {
 		_, err := c.Recover(t.Context(), "a", handle)
 		return err == nil
 	})
-	must.NoError(t, process.Signal(syscall.SIGSTOP))
+	freeze(t, process)
 	for range 2 { // during a call, and then when attaching
 		err := c.Signal(t.Context(), "a", "hang")
 		must.ErrorIs(t, err, driver.ErrRetry)
@@ -168,6 +169,10 @@ func TestFrozenDriverIsReportedAndKept(t *testing.T) {
 	must.NoError(t, process.Signal(syscall.SIGCONT))
 	eventually(t, func() bool { return c.Signal(t.Context(), "a", "SIGHUP") == nil })
 	must.Eq(t, 1, r.launches("model"))
+
+	// Alive, it would have only a second to answer when the host closes.
+	must.NoError(t, process.Signal(syscall.SIGKILL))
+	must.NoError(t, process.Wait(t.Context()))
 }
 
 func TestCallThatHangsMeetsItsDeadline(t *testing.T) {
@@ -219,6 +224,7 @@ func TestOldDriverIsReplacedOnlyOnceItHasNoTask(t *testing.T) {
 	must.NoError(t, err)
 	must.Eq(t, old.PID, r.hold(c).PID)
 
+	r.awaitSoleEngine(c, "a")
 	must.NoError(t, c.Forget(t.Context(), "a"))
 	must.True(t, old.Exited())
 	must.NotEq(t, old.PID, r.hold(c).PID)

@@ -1,11 +1,14 @@
 package host
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -109,6 +112,9 @@ func (m *model) Signal(_ context.Context, id, signal string) error {
 		panic("on purpose\nand at length")
 	case signal == "hang":
 		<-task.(modelTask).Done() // past the deadline, or the answer could race it
+	case signal == "engines":
+		stacks := make([]byte, 1<<20)
+		return fmt.Errorf("attached: %d", bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("driver.(*server).Attach(")))
 	case signal == "warn":
 		m.env.Logger.Warn("look here")
 	case signal == "flood":
@@ -162,7 +168,11 @@ func (r *rig) serve() string {
 
 func (r *rig) file(name string) string { return filepath.Join(r.config.PluginDir, filePrefix+name) }
 
+// install holds off forks, since a child that inherited the open file would make running
+// it fail with ETXTBSY.
 func (r *rig) install(name, text string) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	must.NoError(r.t, os.WriteFile(r.file(name), []byte(text), 0o755))
 }
 
@@ -173,6 +183,7 @@ func (r *rig) launches(name string) int {
 
 func (r *rig) host() *Host {
 	h := New(r.config)
+	h.limits.launch, h.limits.answer, h.limits.exit = time.Minute, time.Minute, time.Minute
 	r.t.Cleanup(func() { must.NoError(r.t, h.Close()) })
 	return h
 }
@@ -189,6 +200,28 @@ func (r *rig) hold(c *Client) *proc.Handle {
 		_ = p.Close()
 	})
 	return p
+}
+
+// freeze returns once each thread of a process has stopped, which the signal does not wait for.
+func freeze(t *testing.T, p *proc.Handle) {
+	t.Helper()
+	must.NoError(t, p.Signal(syscall.SIGSTOP))
+	eventually(t, func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.PID))
+		return len(threads) > 0 && !slices.ContainsFunc(threads, func(file string) bool {
+			status, _ := os.ReadFile(file)
+			return !bytes.Contains(status, []byte("\nState:\tT"))
+		})
+	})
+}
+
+// awaitSoleEngine waits until the driver of a task has noticed that the other engines have
+// gone. Before that it refuses to exit.
+func (r *rig) awaitSoleEngine(c *Client, id string) {
+	r.t.Helper()
+	eventually(r.t, func() bool {
+		return strings.HasSuffix(fmt.Sprint(c.Signal(r.t.Context(), id, "engines")), "attached: 1")
+	})
 }
 
 func (r *rig) start(c *Client, id string) []byte {

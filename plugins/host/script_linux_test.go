@@ -38,10 +38,14 @@ func eachBuild(t *testing.T, test func(*testing.T, *rig, *Client)) {
 			t.Parallel()
 			r := newRig(t)
 			r.install("model", r.serveWith("MODEL_SCRIPTS"))
-			c := r.host().Driver("model")
+			h := r.host()
+			h.limits.probe = time.Hour // or a slow start leaves a probe that reads what is changed below
+			c := h.Driver("model")
 			r.hold(c)
 			r.start(c, "a")
-			if s := c.current(); !heeds {
+			s := c.current()
+			s.limits.probe = defaultLimits.probe
+			if !heeds {
 				s.info.Store(new(wire.InfoResponse))
 				s.rpc = untimed{s.rpc}
 			}
@@ -68,7 +72,7 @@ func TestScriptThatHangsTimesOut(t *testing.T) {
 func TestScriptThatAFrozenDriverRunsLateHasNotTimedOut(t *testing.T) {
 	eachBuild(t, func(t *testing.T, r *rig, c *Client) {
 		process := r.hold(c)
-		must.NoError(t, process.Signal(syscall.SIGSTOP))
+		freeze(t, process)
 		time.AfterFunc(2*time.Second, func() { _ = process.Signal(syscall.SIGCONT) })
 		result, err := c.Script(t.Context(), "a", []string{"true"}, time.Second)
 		must.NoError(t, err)
@@ -82,7 +86,7 @@ func TestDriverThatStaysFrozenSaysNothingOfAScript(t *testing.T) {
 		defer func() { _ = process.Signal(syscall.SIGKILL) }()
 		s := c.current()
 		s.limits.probe, s.limits.answer = 10*time.Millisecond, time.Second
-		must.NoError(t, process.Signal(syscall.SIGSTOP))
+		freeze(t, process)
 		result, err := c.Script(t.Context(), "a", []string{"true"}, 500*time.Millisecond)
 		must.ErrorIs(t, err, driver.ErrRetry)
 		must.False(t, result.TimedOut)

@@ -153,7 +153,7 @@ func (s *session) tryRelease() (exiting bool, err error) {
 }
 
 func (s *session) awaitExit(limit time.Duration) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	ctx, cancel := awake.WithTimeout(context.Background(), limit)
 	defer cancel()
 	return s.process.Wait(ctx) == nil
 }

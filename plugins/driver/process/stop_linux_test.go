@@ -83,12 +83,13 @@ func TestStopReachesTheMainProcessFirst(t *testing.T) {
 }
 
 func TestStopCarriesOnWithoutTheEngine(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	task := r.shell(`trap 'echo stopping' TERM; echo ready; while :; do sleep 0.01; done`)
 	main := hold(t, r.start(task).PID)
 	awaitOutput(t, task, "ready")
 	stopped := make(chan error)
-	go func() { stopped <- r.Stop(context.Background(), task.ID, "SIGTERM", time.Second) }()
+	go func() { stopped <- r.Stop(context.Background(), task.ID, "SIGTERM", 3*time.Second) }()
 	awaitOutput(t, task, "stopping")
 	must.NoError(t, r.host.Close())
 	<-stopped

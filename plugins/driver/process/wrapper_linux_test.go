@@ -2,15 +2,21 @@ package process_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
+	"golang.org/x/sys/unix"
 
+	"github.com/reconcile/reconcile/plugins/awake"
 	"github.com/reconcile/reconcile/plugins/driver"
 )
 
@@ -39,6 +45,40 @@ func got(task driver.Task) string {
 	return string(text)
 }
 
+// hasStatus reports whether the status in a folder of /proc has a line that begins so.
+func hasStatus(dir, line string) bool {
+	status, _ := os.ReadFile(filepath.Join(dir, "status"))
+	return strings.Contains(string(status), "\n"+line)
+}
+
+// awaitWrappers waits until all of a task sleeps, but for a program and its children. That
+// the program runs does not mean that its wrapper has got any further than starting it.
+func awaitWrappers(t *testing.T, main, program int) {
+	t.Helper()
+	const asleep = "State:\tS"
+	eventually(t, func() bool {
+		if !hasStatus(fmt.Sprint("/proc/", main), asleep) { // first, so that the list has all its children
+			return false
+		}
+		dirs, _ := filepath.Glob("/proc/[0-9]*")
+		return !slices.ContainsFunc(dirs, func(dir string) bool {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			session, _ := unix.Getsid(pid)
+			return session == main && pid != program && !hasStatus(dir, fmt.Sprintf("PPid:\t%d\n", program)) && !hasStatus(dir, asleep)
+		})
+	})
+}
+
+// freeze returns once each thread of a process has stopped, which the signal does not wait for.
+func freeze(t *testing.T, pid int) {
+	t.Helper()
+	must.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
+	eventually(t, func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
+		return len(threads) > 0 && !slices.ContainsFunc(threads, func(dir string) bool { return !hasStatus(dir, "State:\tT") })
+	})
+}
+
 func TestProgramUnderAWrapperGetsOneSignalAndItsTime(t *testing.T) {
 	for name, tc := range map[string]struct {
 		shell, wrapper, signal, want string
@@ -64,14 +104,16 @@ func TestProgramUnderAWrapperGetsOneSignalAndItsTime(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			task := r.wrapped(tc.shell, tc.wrapper)
-			r.start(task)
+			main := r.start(task).PID
 			child := heldFrom(t, task, "program")
+			awaitWrappers(t, main, child.PID)
 			if tc.adopted {
 				r.killDriver()
 			}
-			began := time.Now()
+			patience, cancel := awake.WithTimeout(t.Context(), 10*time.Second) // as the driver counts it
+			defer cancel()
 			must.NoError(t, r.Stop(t.Context(), task.ID, tc.signal, time.Minute))
-			must.Less(t, 10*time.Second, time.Since(began), must.Sprint("the signal waited until patience ran out"))
+			must.False(t, awake.Expired(patience), must.Sprint("the signal waited until patience ran out"))
 			must.True(t, child.Exited())
 			must.Eq(t, tc.want+"\nclean\n", got(task))
 			must.StrContains(t, logOf(task, "stdout"), "bye\n")
@@ -86,8 +128,8 @@ func TestWorkersAreLeftToTheirMaster(t *testing.T) {
 	task := r.wrapped("sh", `sh master; echo over`)
 	master := `trap 'sleep 0.2; kill -USR1 $worker; wait; exit' TERM; sh run & worker=$!; wait`
 	must.NoError(t, os.WriteFile(filepath.Join(task.Dir, "master"), []byte(master), 0o644))
-	r.start(task)
-	heldFrom(t, task, "program")
+	main := r.start(task).PID
+	awaitWrappers(t, main, heldFrom(t, task, "program").PID)
 	must.NoError(t, r.Stop(t.Context(), task.ID, "SIGTERM", time.Minute))
 	must.Eq(t, "USR1\nclean\n", got(task))
 }
@@ -96,8 +138,8 @@ func TestProgramThatATrapForgotIsSignalledInTheEnd(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	task := r.wrapped("sh", `trap 'exit 0' TERM; sh run & wait`)
-	r.start(task)
-	heldFrom(t, task, "program")
+	main := r.start(task).PID
+	awaitWrappers(t, main, heldFrom(t, task, "program").PID)
 	must.NoError(t, r.Stop(t.Context(), task.ID, "SIGTERM", 5*time.Second))
 	must.Eq(t, "TERM\nclean\n", got(task))
 }
@@ -106,8 +148,9 @@ func TestWhatOutlivesTheMainProcessRunsUntilItIsKilled(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	task := r.shell(`sh -c 'trap "echo deaf" TERM; echo $$ >child; while :; do sleep 0.01; done'; echo over`)
-	r.start(task)
+	main := r.start(task).PID
 	child := heldFrom(t, task, "child")
+	awaitWrappers(t, main, child.PID)
 	stopped := make(chan error)
 	go func() { stopped <- r.Stop(context.Background(), task.ID, "SIGTERM", time.Hour) }()
 	awaitOutput(t, task, "deaf")
@@ -137,7 +180,7 @@ func TestTimeInWhichTheDriverIsFrozenIsNotTheTasks(t *testing.T) {
 	go func() { stopped <- r.Stop(context.Background(), task.ID, "SIGTERM", 3*time.Second) }()
 	heldFrom(t, task, "stopping")
 
-	must.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
+	freeze(t, pid)
 	touch(t, task, "go")
 	time.AfterFunc(3500*time.Millisecond, func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
 	must.NoError(t, <-stopped)

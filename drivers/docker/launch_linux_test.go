@@ -246,6 +246,7 @@ func TestNoValueIsInAnErrorOrOnDisk(t *testing.T) {
 	state, log := t.TempDir(), new(bytes.Buffer)
 	d := open(t, fakeDocker(t, fmt.Sprintf("bad password %s, or %[1]q", secret), func(container.CreateRequest) {}), state)
 	d.log = hclog.New(&hclog.LoggerOptions{Output: log, Level: hclog.Trace})
+	d.pullWait = time.Minute
 	for _, config := range []options{
 		{"image": secret}, {"image": "canary", "auth": auth}, {"image": "app", "auth": auth, "force_pull": true},
 		{"image_pull_timeout": secret}, {"ulimit": options{"nofile": secret}}, {"dns_servers": []string{secret}},

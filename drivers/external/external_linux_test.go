@@ -1,6 +1,7 @@
 package external
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -141,6 +142,24 @@ func FuzzParsePID(f *testing.F) {
 }
 
 func TestARestartCommandThatHangsIsKilledAtTheTimeout(t *testing.T) {
-	d, _ := hold(t, `{"pid_file": "`+t.TempDir()+`/pid", "restart_command": ["sleep", "600"], "timeout": "50ms"}`)
+	d, _ := hold(t, `{"pid_file": "`+t.TempDir()+`/pid", "restart_command": ["sh", "-c", "echo >started; exec sleep 600"], "timeout": "50ms"}`)
+	task, err := d.held("id")
+	must.NoError(t, err)
+
+	// A command whose time has run out before its start is never run. So it hears of that only once it runs.
+	file := task.service.(*pidFile)
+	run := file.runRestart
+	file.runRestart = func(ctx context.Context) error {
+		late, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		defer context.AfterFunc(ctx, func() {
+			for ; late.Err() == nil; time.Sleep(5 * time.Millisecond) {
+				if _, err := os.Stat(filepath.Join(task.Dir, "started")); err == nil {
+					cancel()
+				}
+			}
+		})()
+		return run(late)
+	}
 	must.EqError(t, d.Restart(t.Context(), "id"), "it took more than its timeout of 50ms: restart_command was killed")
 }

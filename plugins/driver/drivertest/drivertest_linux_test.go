@@ -119,6 +119,14 @@ func (f *faulty) Forget(ctx context.Context, id string) error {
 	if f.fault == "forgets nothing" {
 		return nil
 	}
+	if f.fault == "starts twice" {
+		// The suite can end only the copies that have got as far as opening their FIFO.
+		for n := range f.starts.Load() {
+			if err := f.Driver.Forget(ctx, fmt.Sprint(id, "-", n+1)); err != nil {
+				return err
+			}
+		}
+	}
 	return f.Driver.Forget(ctx, id)
 }
 

@@ -60,7 +60,7 @@ func (cancelled) SendMsg(any) error          { return status.Error(codes.Cancele
 func TestAClientThatHangsUpBeforeItsAnswerIsSentIsStillWaitedFor(t *testing.T) {
 	r := newRig(t, "/", "")
 	must.NoError(t, errOf(r.judge().FetchX509Bundles(t.Context())))
-	r.until("its stream has ended", func() bool { return len(r.value().Socket.Streams) == 0 })
+	r.untilNoStream()
 	r.rotate("signer.default")
 	r.untilStreams(resource.StreamAway, 1)
 

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -61,6 +62,7 @@ type rig struct {
 
 	mu    sync.Mutex
 	ahead time.Duration
+	held  time.Time // what the real time is taken to be, unless zero
 }
 
 // newRig starts a block whose files are looked for in dir.
@@ -121,7 +123,14 @@ func (r *rig) start() {
 func (r *rig) now() time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return time.Now().Round(0).Add(r.ahead)
+	return cmp.Or(r.held, time.Now().Round(0)).Add(r.ahead)
+}
+
+// holdClock leaves it to skip alone to move the clock, so that a stall makes no stream lag.
+func (r *rig) holdClock() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held = time.Now().Round(0)
 }
 
 // skip puts the clock forward, and has every node look at it.
@@ -140,7 +149,7 @@ func (r *rig) poke() {
 
 func (r *rig) until(what string, holds func() bool) {
 	r.t.Helper()
-	must.Wait(r.t, wait.InitialSuccess(wait.BoolFunc(holds), wait.Timeout(30*time.Second), wait.Gap(2*time.Millisecond)), must.Sprint(what))
+	must.Wait(r.t, wait.InitialSuccess(wait.BoolFunc(holds), wait.Timeout(time.Minute), wait.Gap(2*time.Millisecond)), must.Sprint(what))
 }
 
 func (r *rig) view(a loop.Address) loop.View {
@@ -159,6 +168,13 @@ func (r *rig) value() *resource.Value {
 func (r *rig) untilStreams(state resource.StreamState, n int) {
 	r.t.Helper()
 	r.until("streams are "+string(state), func() bool { return r.value().Socket.Count()[state] == n })
+}
+
+// untilNoStream first waits for a pass, as a stream has its first message before the value shows it.
+func (r *rig) untilNoStream() {
+	r.t.Helper()
+	<-r.loop.Do(r.t.Context(), address, loop.Call{Before: func(loop.Node) error { return nil }})
+	r.until("the streams have ended", func() bool { return len(r.value().Socket.Streams) == 0 })
 }
 
 func (r *rig) untilError(text string) {

@@ -82,7 +82,7 @@ func TestRefusalsHaveTheirCodes(t *testing.T) {
 	}
 	mustFail(t, errOf(first(client.FetchX509SVID(ctx, &pb.X509SVIDRequest{}))), codes.ResourceExhausted, "128 streams")
 	cancel()
-	r.until("the streams have ended", func() bool { return len(r.value().Socket.Streams) == 0 })
+	r.untilNoStream()
 	must.NoError(t, errOf(first(client.FetchX509SVID(ctx, &pb.X509SVIDRequest{}))))
 }
 
@@ -252,6 +252,7 @@ func trusted(v *resource.Value) (n int) {
 
 func TestAFrozenClientLagsAndHoldsUpNoOtherStream(t *testing.T) {
 	r := newRig(t, "/", "")
+	r.holdClock()
 	var frozen sync.RWMutex
 	slow, ctx := r.raw(grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: r.path()})
@@ -285,7 +286,7 @@ func TestAClientThatPollsIsWaitedForUntilItsNextFetch(t *testing.T) {
 	for roots := 2; roots < 6; roots++ {
 		poll := func() {
 			must.NoError(t, errOf(workloadapi.FetchX509Bundles(t.Context(), workloadapi.WithAddr("unix://"+r.path()))))
-			r.until("its stream has ended", func() bool { return len(r.value().Socket.Streams) == 0 })
+			r.untilNoStream()
 		}
 		poll()
 		r.rotate("signer.default")
@@ -300,6 +301,7 @@ func TestAClientThatPollsIsWaitedForUntilItsNextFetch(t *testing.T) {
 
 func TestAClientThatTakesNoMessageLagsOnceItsWindowIsFull(t *testing.T) {
 	r := newRig(t, "/", "")
+	r.holdClock()
 	client, ctx := r.raw(grpc.WithStaticStreamWindowSize(64 << 10))
 	must.NoError(t, errOf(client.FetchX509SVID(ctx, &pb.X509SVIDRequest{})))
 	stream, err := client.FetchX509SVID(ctx, &pb.X509SVIDRequest{})

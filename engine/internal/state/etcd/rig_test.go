@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"testing"
@@ -18,6 +19,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var testKey = store.NewKey()
+
+// longLease is for a host whose lease is not meant to end. It outlasts a stall.
+const longLease = 40 * time.Second
 
 func eventually(t *testing.T, what string, condition func() bool) {
 	t.Helper()
@@ -57,6 +61,7 @@ func start(t *testing.T, config Config, key store.Key, host Host) *Store {
 	if host.Wake == nil {
 		host.Wake = func(...loop.Address) {}
 	}
+	config.Lease = cmp.Or(config.Lease, longLease)
 	s, err := Open(config, key, host)
 	must.NoError(t, err)
 	s.Start(t.Context())

@@ -75,7 +75,8 @@ func TestRestartKeepsWhatStillHoldsAndDeathFreesTheRest(t *testing.T) {
 	created := raw(t, cluster, "/p/@shared/reports/").Kvs[0].CreateRevision
 
 	a.Close(false)
-	a = join(t, config, Host{Node: "a", Local: local})
+	// This engine must stay live for as long as the last one's lease takes to end.
+	a = join(t, Config{URL: config.URL}, Host{Node: "a", Local: local})
 	a.Announce("reports/s/a", []byte(`2`))
 	turns := roll.New(a, "a")
 	turns.Resume(claim)
@@ -84,6 +85,14 @@ func TestRestartKeepsWhatStillHoldsAndDeathFreesTheRest(t *testing.T) {
 	must.Eq(t, created, raw(t, cluster, "/p/@shared/reports/").Kvs[0].CreateRevision)
 	must.False(t, roll.New(b, "b").Take(t.Context(), claim))
 
+	// The one that dies has a short lease again.
+	a.Close(false)
+	a = join(t, config, Host{Node: "a", Local: local})
+	a.Announce("reports/s/a", []byte(`3`))
+	turns = roll.New(a, "a")
+	turns.Resume(claim)
+	must.True(t, turns.Take(t.Context(), claim))
+	awaitValue(t, b, "reports/s/a", `3`)
 	a.Close(false)
 	awaitValue(t, b, "reports/s/a", ``)
 	must.True(t, roll.New(b, "b").Take(t.Context(), claim))

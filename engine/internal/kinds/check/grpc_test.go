@@ -57,6 +57,7 @@ func TestGRPCCheckPassesOnlyOnServing(t *testing.T) {
 	must.Eq(t, "gRPC health of "+check.address()+": connection refused", check.probe(t.Context(), "", nil, "").Failure)
 }
 
+// It asks connect for the failures of TLS, as the test of HTTPS does.
 func TestGRPCCheckVerifiesUnlessToldNotTo(t *testing.T) {
 	issuer := httptest.NewTLSServer(http.NotFoundHandler())
 	issuer.Close()
@@ -64,10 +65,10 @@ func TestGRPCCheckVerifiesUnlessToldNotTo(t *testing.T) {
 	check := serveGRPC(t, health.NewServer(), grpc.Creds(credentials.NewServerTLSFromCert(&issuer.TLS.Certificates[0])))
 	must.StrContains(t, check.probe(t.Context(), "", nil, "").Failure, "set grpc_use_tls")
 	check.GRPCUseTLS = true
-	must.StrContains(t, check.probe(t.Context(), "", nil, "").Failure, "unknown authority")
+	must.StrContains(t, check.connect(t.Context(), "").Failure, "unknown authority")
 	must.Eq(t, "", check.probe(t.Context(), "", nil, roots).Failure)
 	check.TLSServerName = "other.test"
-	must.StrContains(t, check.probe(t.Context(), "", nil, roots).Failure, "not other.test")
+	must.StrContains(t, check.connect(t.Context(), roots).Failure, "not other.test")
 	check.TLSSkipVerify = true
 	must.Eq(t, "", check.probe(t.Context(), "", nil, "").Failure)
 }

@@ -31,12 +31,15 @@ func TestPauseOfTheEngineFailsNoHTTPCheck(t *testing.T) {
 			t.Parallel()
 			server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				pid, _ := strconv.Atoi(r.FormValue("pid"))
-				if pid > 0 && syscall.Kill(pid, syscall.SIGSTOP) == nil {
-					time.AfterFunc(timeout*3/2, func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
+				if pid <= 0 || syscall.Kill(pid, syscall.SIGSTOP) != nil {
+					t.Errorf("cannot pause pid %d", pid)
+					return
 				}
 				for stat := []byte{}; !bytes.Contains(stat, []byte(") T ")) && r.Context().Err() == nil; {
 					stat, _ = os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 				}
+				// Timed from the signal, the pause could be over before it was seen.
+				time.AfterFunc(timeout*3/2, func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
 				if !answers {
 					panic(http.ErrAbortHandler)
 				}

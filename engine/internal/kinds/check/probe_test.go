@@ -83,15 +83,16 @@ func TestHTTPCheckSendsWhatItsBlockSays(t *testing.T) {
 	must.Eq(t, []string{"POST", "app.test", "/p?q=1", "body", "a", "b"}, <-got)
 }
 
+// Loading the system's roots is slow, and probe would call a failure inconclusive after a stall.
 func TestHTTPSCheckVerifiesUnlessToldNotTo(t *testing.T) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()
 	roots := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
 	check := targetOf(server, "/")
-	must.StrContains(t, check.probe(t.Context(), "", nil, "").Failure, "unknown authority")
+	must.StrContains(t, check.connect(t.Context(), "").Failure, "unknown authority")
 	must.Eq(t, "", check.probe(t.Context(), "", nil, roots).Failure)
 	check.TLSServerName = "other.test"
-	must.StrContains(t, check.probe(t.Context(), "", nil, roots).Failure, "not other.test")
+	must.StrContains(t, check.connect(t.Context(), roots).Failure, "not other.test")
 	check.TLSSkipVerify = true
 	must.Eq(t, "", check.probe(t.Context(), "", nil, "").Failure)
 }

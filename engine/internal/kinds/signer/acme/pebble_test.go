@@ -10,10 +10,12 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
+	"github.com/shoenig/test/wait"
 
 	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine/internal/kinds/signer"
@@ -29,6 +31,7 @@ type rig struct {
 	pebble *servers.Pebble
 	env    *resource.Env
 	spec   *jobspec.ACME
+	taken  string // an address that the test itself listens on
 }
 
 func newRig(t *testing.T, options servers.PebbleOptions) *rig {
@@ -46,6 +49,9 @@ func newRig(t *testing.T, options servers.PebbleOptions) *rig {
 
 func (r *rig) file(text string) string {
 	path := filepath.Join(r.t.TempDir(), "file")
+	// A child that another test forks meanwhile would hold it open, and it could not be run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	must.NoError(r.t, os.WriteFile(path, []byte(text), 0o700))
 	return path
 }
@@ -82,7 +88,25 @@ func (r *rig) issue(o *signer.Order) signer.Leaf {
 	for _, name := range o.Names {
 		must.NoError(r.t, issued.Chain[0].VerifyHostname(strings.Replace(name, "*", "any", 1)))
 	}
+	r.awaitClosed(r.pebble.HTTPAddress)
+	r.awaitClosed(r.pebble.TLSAddress)
 	return signer.Leaf{Chain: issued.Chain, Key: o.Key}
+}
+
+// awaitClosed waits for the end of a listener. A child that another test has forked keeps one
+// open until it has started its program.
+func (r *rig) awaitClosed(address string) {
+	r.t.Helper()
+	if address == r.taken {
+		return
+	}
+	must.Wait(r.t, wait.InitialSuccess(wait.Timeout(time.Minute), wait.Gap(5*time.Millisecond), wait.BoolFunc(func() bool {
+		conn, err := net.Dial("tcp", address)
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err != nil
+	})), must.Sprint("something still listens on ", address))
 }
 
 func (r *rig) fail(o *signer.Order, why string) error {
@@ -279,6 +303,7 @@ func TestAnotherChallengeIsTriedWhenOneCannotBeAnswered(t *testing.T) {
 	other, err := net.Listen("tcp", r.pebble.HTTPAddress)
 	must.NoError(t, err)
 	defer other.Close()
+	r.taken = r.pebble.HTTPAddress
 	o := r.order("a.example.test")
 	_ = r.fail(o, "give http_01 a webroot")
 	r.byDNS().issue(o)

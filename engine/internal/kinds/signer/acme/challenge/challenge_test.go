@@ -34,7 +34,7 @@ func TestEveryNameServerMustHaveTheRecordAtAnyOfItsAddresses(t *testing.T) {
 	var caughtUp atomic.Bool
 	serveDNS(t, "127.0.0.2:"+port, func(m *dns.Msg) *dns.Msg { return new(dns.Msg).SetRcode(m, dns.RcodeServerFailure) })
 	serveDNS(t, "127.0.0.3:"+port, func(m *dns.Msg) *dns.Msg {
-		if reply, err := dns.Exchange(m, knot.Address); err == nil && caughtUp.Load() {
+		if reply, _, err := (&dns.Client{Timeout: time.Minute}).Exchange(m, knot.Address); err == nil && caughtUp.Load() {
 			return reply
 		}
 		return new(dns.Msg).SetRcode(m, dns.RcodeNameError)
@@ -47,6 +47,7 @@ func TestEveryNameServerMustHaveTheRecordAtAnyOfItsAddresses(t *testing.T) {
 	knot.Add(p.Zone, fmt.Sprintf("_acme-challenge.a.example.test. 1 TXT %q", p.digest()))
 	must.ErrorContains(t, s.Await(t.Context(), p), "slow.example.test does not have it")
 	caughtUp.Store(true)
+	s.timeout = time.Minute
 	must.NoError(t, s.Await(t.Context(), p))
 }
 

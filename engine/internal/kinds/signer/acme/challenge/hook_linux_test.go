@@ -34,7 +34,7 @@ func TestCommandThatIsCutShortLeavesNoChild(t *testing.T) {
 	dir := t.TempDir()
 	h, fifo := &hook{command: filepath.Join(dir, "hook"), volumes: new(resource.Env).Volumes}, filepath.Join(dir, "fifo")
 	must.NoError(t, syscall.Mkfifo(fifo, 0o600))
-	must.NoError(t, os.WriteFile(h.command, []byte("#!/bin/sh\nsleep 30 >fifo &\nwait\n"), 0o700))
+	must.NoError(t, os.WriteFile(h.command, []byte("#!/bin/sh\nsleep 120 >fifo &\nwait\n"), 0o700))
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error)
 	go func() { ended <- h.add(ctx, Proof{}) }()
@@ -45,7 +45,7 @@ func TestCommandThatIsCutShortLeavesNoChild(t *testing.T) {
 	defer child.Close()
 	cancel()
 	must.Error(t, <-ended)
-	must.NoError(t, child.SetReadDeadline(time.Now().Add(10*time.Second)))
+	must.NoError(t, child.SetReadDeadline(time.Now().Add(time.Minute)))
 	_, err = io.ReadAll(child)
 	must.NoError(t, err)
 }

@@ -92,6 +92,12 @@ func (r *rig) held() int {
 	return len(r.writing)
 }
 
+func (r *rig) polled() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.blind)
+}
+
 // kernelWatches returns the kernel's own list of this instance's watches.
 func (r *rig) kernelWatches() int {
 	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(r.inotify.fd))

@@ -256,6 +256,7 @@ func TestWhatCannotBeWatchedIsPolledUntilItCan(t *testing.T) {
 			r.await("key", "a refusal")
 			allowed.Store(true)
 			r.await("key", "a second round")
+			eventually(t, func() bool { return r.polled() == 0 }) // that round may have come before it was allowed
 			r.flush()
 			r.take("key")
 			r.sh("echo b > refused/f")

@@ -91,6 +91,8 @@ func TestQueriesBeyondTheConnectionLimitAreStillAnswered(t *testing.T) {
 		polled.Add(1)
 		reply(w, 1, "[]")
 	})
+	// The queries of a new client are short, and one that timed out would be counted again.
+	c.began = time.Now().Add(-time.Hour)
 	ctx, cancel := context.WithCancel(t.Context())
 	var group sync.WaitGroup
 	defer group.Wait()

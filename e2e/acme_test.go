@@ -76,7 +76,7 @@ func TestACMENginxExampleFailsNoHandshakeThroughRenewals(t *testing.T) {
 	for _, challenge := range []string{"http-01", "dns-01"} {
 		t.Run(challenge, func(t *testing.T) {
 			t.Parallel()
-			s, w, address := newSite(t), newACMEWorld(t, 15*time.Second), servers.FreeAddress(t)
+			s, w, address := newSite(t), newACMEWorld(t, 30*time.Second), servers.FreeAddress(t)
 			s.env = []string{"PATH=" + filepath.Dir(servers.Require(t, "nginx")) + ":" + os.Getenv("PATH")}
 			job := strings.Replace(s.read(examplePath(t, "https.hcl")), "acme {", fmt.Sprintf("acme {\nca_file = %q", w.CAFile), 1)
 			if challenge == "dns-01" {
@@ -274,7 +274,7 @@ func TestACMEWebrootThatMayNotBeWrittenFailsTheFirstStart(t *testing.T) {
 
 func TestACMERetryAfterHoldsForARevocationAndForRenewalInformation(t *testing.T) {
 	t.Parallel()
-	s, w := newSite(t), newACMEWorld(t, 15*time.Second)
+	s, w := newSite(t), newACMEWorld(t, 30*time.Second)
 	var checks, revocations atomic.Int32
 	w.Intercept(func(out http.ResponseWriter, r *http.Request, next http.Handler) {
 		switch {

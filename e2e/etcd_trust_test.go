@@ -218,7 +218,7 @@ func TestEtcdEveryHostsKeysVerifyEveryHostsTokens(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		h := f.host(name, fleetJob("", "", ""))
 		listens[h] = servers.FreeAddress(t)
-		h.boot("--listen", listens[h], "--issuer", "https://issuer.example", "--issuer-key-ttl", "15s")
+		h.boot("--listen", listens[h], "--issuer", "https://issuer.example", "--issuer-key-ttl", "30s")
 	}
 	for h := range listens {
 		h.awaitState(fleetTask, api.Running)

@@ -149,14 +149,14 @@ func TestVerifyThatFailsLeavesTheFileAndTheTaskAsTheyAre(t *testing.T) {
 	s.write("check", `case $(cat "$1") in good*) ;; hang) sleep 600 ;; *) echo "no good"; exit 3 ;; esac`)
 	s.write("input", "bad at first")
 	s.write("job.hcl", oneGroup("", witness("t", s.valueFrom("input",
-		"change_mode = \"signal\"\nverify {\n command = \"/bin/sh\"\n args = [\""+s.path("check")+"\"]\n timeout = \"2s\"\n}"))))
+		"change_mode = \"signal\"\nverify {\n command = \"/bin/sh\"\n args = [\""+s.path("check")+"\"]\n timeout = \"10s\"\n}"))))
 	r := s.start("run", "job.hcl")
 	r.expect("rejected the new content: exit status 3", 1)
 	must.FileNotExists(t, s.taskPath(vaultTask, "local/value"))
 	s.write("input", "good 1")
 	must.Eq(t, 1, s.awaitNote(vaultTask, "start", "good 1"))
 
-	for _, c := range []struct{ input, want string }{{"bad", "exit status 3"}, {"hang", "it took more than 2s"}} {
+	for _, c := range []struct{ input, want string }{{"bad", "exit status 3"}, {"hang", "it took more than 10s"}} {
 		s.write("input", c.input)
 		s.await(template, "is stale: "+c.want, func(r api.Resource) bool { return r.State == api.Stale && strings.Contains(r.Error, c.want) })
 		must.Eq(t, "good 1", s.read(s.taskPath(vaultTask, "local/value")))

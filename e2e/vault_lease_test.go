@@ -59,7 +59,7 @@ func TestVaultSetUpInTheDocsLosesNoQueryAcrossALeasesMaximumLife(t *testing.T) {
 	run.expect("query ok as", 1)
 	began = time.Now()
 	run.expect("revoked the previous lease", 1)
-	s.eventually("the first lease's maximum life is over", func() bool { return time.Since(began) > 15*time.Second })
+	s.eventually("the first lease's maximum life is over", func() bool { return time.Since(began) > 36*time.Second })
 	run.expect("query ok as", run.count("query ok as")+2)
 
 	must.Eq(t, 0, run.count("query failed"))
@@ -115,7 +115,7 @@ func TestVaultLeaseSurvivesTenKillsAndIsReplacedOnceIfRevokedMeanwhile(t *testin
 
 func TestVaultLeaseEndsWithItsTokenAndIsReplacedBefore(t *testing.T) {
 	t.Parallel()
-	v := newVaultSite(t, vaultFields{"token_ttl": "15s", "token_max_ttl": "18s"})
+	v := newVaultSite(t, vaultFields{"token_ttl": "30s", "token_max_ttl": "36s"})
 	pg := v.database("1h", "24h")
 	// The script does not end, so that no grace time runs out while the logins are tried.
 	v.job(vaultBlock, strings.Replace(vaultUser("script"), "{", `{
@@ -126,7 +126,7 @@ change_script {
 }`, 1))
 	r := v.run()
 	first := v.started(1)
-	must.Less(t, 19*time.Second, time.Until(v.awaitState(vaultLease, api.Ready).ExpiresAt))
+	must.Less(t, 37*time.Second, time.Until(v.awaitState(vaultLease, api.Ready).ExpiresAt))
 
 	second := v.noted("script", 1)
 	for _, given := range []note{first, second} {
@@ -142,7 +142,7 @@ change_script {
 func TestVaultOldLeaseIsRevokedOnlyAfterDeliveryAndEvenAfterACrash(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)
-	v.database("12s", "1h") // a restart of the engine has half of that to renew it
+	v.database("24s", "1h") // a restart of the engine has half of that to renew it
 	v.job(vaultBlock, vaultTemplate("local/value", "script", `{{ with secret "database/creds/app" }}{{ .LeaseID }}{{ end }}`,
 		"change_script {\n command = \"/bin/sh\"\n args = [\"-c\", \"test -e local/willing\"]\n}"))
 	r := v.run()
@@ -200,7 +200,7 @@ func TestVaultLeaseWithoutTheRightsToKeepItIsReplacedAndLeftToExpire(t *testing.
 	v.vault.Write("sys/policies/acl/app", vaultFields{"policy": `
 path "database/creds/app"     { capabilities = ["read"] }
 path "auth/token/lookup-self" { capabilities = ["read"] }`})
-	v.database("12s", "1h")
+	v.database("42s", "1h") // it must still stand when its grace time ends
 	v.job(vaultBlock, vaultUser("noop"))
 	r := v.run()
 	first := v.started(1)

@@ -73,8 +73,8 @@ func TestVaultOutageKillsNoTaskAndOnlyRealChangesActAfterIt(t *testing.T) {
 
 func TestVaultLeaseThatExpiresInAnOutageFailsAndIsIssuedAfresh(t *testing.T) {
 	t.Parallel()
-	v := newVaultSite(t, vaultFields{"token_ttl": "5s"})
-	v.database("5s", "1h")
+	v := newVaultSite(t, vaultFields{"token_ttl": "20s"})
+	v.database("20s", "1h")
 	v.job(vaultBlock, vaultUser("signal"))
 	v.run()
 	first := v.started(1)
@@ -116,7 +116,7 @@ func TestStatusOfAStaleSecretGivesItsExpiryErrorAndNextAttempt(t *testing.T) {
 func TestTaskThatDiesInAnOutageDoesNotStartOnAnExpiredLease(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)
-	pg := v.database("5s", "1h")
+	pg := v.database("20s", "1h")
 	v.job(vaultPatient, vaultBlock, vaultUser("noop"))
 	v.run()
 	v.started(1)

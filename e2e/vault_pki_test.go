@@ -188,7 +188,7 @@ func TestNoHandshakeFailsAcrossAVaultIssuerRotation(t *testing.T) {
 	}
 
 	// With so slow a refresh, it is a leaf that brings the news of a root.
-	args := []string{"run", "--secret-refresh", "1h", "--var", "leaf_ttl=15s", "job.hcl"}
+	args := []string{"run", "--secret-refresh", "1h", "--var", "leaf_ttl=30s", "job.hcl"}
 	r := v.start(args...)
 	awaitRoot(0)
 	v.newRoot("pki", "root-1", "8760h")

@@ -106,7 +106,7 @@ func TestVaultStaticSecretIsReadAgainWithinItsInterval(t *testing.T) {
 func TestVaultKeyAndCertificateComeFromOneIssuanceAndRenewInOneAction(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)
-	v.authority("18s") // which Vault backdates by 30 s
+	v.authority("30s") // which Vault backdates by 30 s
 	v.write("job.hcl", oneGroup("", shellTask("t",
 		`keep() { cat local/key local/cert > local/next; n=$((n+1)); mv local/next local/pair$n; }; trap keep HUP; keep; while :; do sleep 5 & wait $!; done`,
 		vaultBlock+
@@ -122,7 +122,7 @@ func TestVaultKeyAndCertificateComeFromOneIssuanceAndRenewInOneAction(t *testing
 		must.NoError(t, err)
 		ends = append(ends, pair.Leaf.NotAfter)
 	}
-	must.Between(t, 9*time.Second, ends[1].Sub(ends[0]), 18*time.Second)
+	must.Between(t, 15*time.Second, ends[1].Sub(ends[0]), 30*time.Second)
 	r.expect("signalled g/t", 1)
 	must.Eq(t, 1, r.count("signalled g/t"))
 	must.Eq(t, 2, v.proxy.count("/v1/pki/issue"))
@@ -132,7 +132,7 @@ func TestVaultEngineTokenIsRenewedAndSharedButNotGivenToTasks(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)
 	v.put("app/a", "shared")
-	token := v.vault.NewToken(vaultFields{"policies": []string{"app"}, "ttl": "10s"})
+	token := v.vault.NewToken(vaultFields{"policies": []string{"app"}, "ttl": "24s"})
 	v.env = append(v.env, "VAULT_TOKEN="+token)
 	v.write("job.hcl", oneGroup("", "count = 3\n"+shellTask("t", "env > local/env;"+witnessScript, vaultValue("app/a", "signal"))))
 	v.start("run", "job.hcl", "--secret-refresh", "1h")

@@ -276,3 +276,20 @@ chmod +x bin/ssh`)
 	must.DirNotExists(t, filepath.Join(overSSH.Dir, "scratch"))
 	mustFail(t, attempt(t, jobspec.Download{Git: true, URL: "git@localhost:r", SSHKey: []byte("canary2")}), event.Denied, "publickey")
 }
+
+// The limits of a checkout are held against a listing, so a part of one will not do.
+func TestGitsOutputIsReadToItsEndLongAfterItsExit(t *testing.T) {
+	t.Parallel()
+	g, err := newGit(attempt(t, jobspec.Download{}), t.TempDir())
+	must.NoError(t, err)
+	var count int
+	// The output fits in a pipe, but not in one read.
+	err = g.scan(t.Context(), g.scratch, func(string) error {
+		if count++; count == 1 {
+			time.Sleep(2 * stderrDelay)
+		}
+		return nil
+	}, "-c", `alias.list=!seq 10000 | tr '\n' '\0'`, "list")
+	must.NoError(t, err)
+	must.Eq(t, 10000, count)
+}

@@ -28,6 +28,10 @@ import (
 const gitInherits = "PATH HOME USER XDG_CONFIG_HOME TMPDIR SSH_AUTH_SOCK SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO " +
 	"HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy"
 
+// stderrDelay is how long git's stderr may stay open after its exit. A daemon that it has
+// started, such as ssh's shared connection, holds it for good.
+const stderrDelay = time.Second
+
 // git runs the git program for one attempt. A password reaches it through its environment, so
 // that it is neither in the list of processes nor in the clone's config, which the task gets.
 type git struct {
@@ -167,12 +171,12 @@ func (g *git) scan(ctx context.Context, dir string, each func(item string) error
 
 	stdout, stderr := &items{each: each, wrote: alive, fail: cancel}, &tail{wrote: alive}
 	cmd := exec.CommandContext(ctx, "git", args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, g.env, stdout, stderr, time.Second
+	cmd.Dir, cmd.Env, cmd.Stderr, cmd.WaitDelay = dir, g.env, stderr, stderrDelay
 	if g.key != nil {
 		cmd.ExtraFiles = []*os.File{g.key}
 	}
 	isolate(cmd)
-	switch err := cmd.Run(); {
+	switch err := runInto(ctx, cmd, stdout); {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, exec.ErrNotFound):

@@ -2,13 +2,31 @@ package fetch
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
+	"io"
+	"os/exec"
 )
 
 // maxOutput bounds what is kept of a command's output.
 const maxOutput = 4 << 20
 
 var errTalkative = errors.New("git printed more than is of any use")
+
+// runInto is [exec.Cmd.Run], but WaitDelay does not cut stdout short. Only the context does.
+func runInto(ctx context.Context, cmd *exec.Cmd, stdout io.Writer) error {
+	pipe, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = pipe.Close() })()
+	_, err = io.Copy(stdout, pipe)
+	return cmp.Or(err, cmd.Wait())
+}
 
 // items splits what is written to it at each NUL.
 type items struct {

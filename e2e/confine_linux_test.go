@@ -55,6 +55,7 @@ func TestSecretsDirComesAndGoesUnderRunningTasks(t *testing.T) {
 	}
 	// state returns what must not change, once each task reads a new value.
 	state := func(value string) (pids []int, keys string) {
+		s.awaitEngine()
 		s.do("var", "put", "app", "value="+value)
 		for _, task := range tasks {
 			s.eventually(task+" reads "+value, func() bool {
@@ -136,6 +137,7 @@ func TestAContainerHasItsSecretsFromMemory(t *testing.T) {
 }`, servers.PodmanImage)))
 	s.do("var", "put", "app", "value=a")
 	r := s.start("run", "--secrets-dir", memory, "job.hcl")
+	s.awaitEngine()
 	for _, value := range []string{"a", "b"} {
 		s.do("var", "put", "app", "value="+value)
 		s.eventually("it reads "+value, func() bool { return s.read(s.taskPath(theTask, "local/seen")) == strings.Repeat(value, 3) })
@@ -240,6 +242,7 @@ volume_mount {
 
 	s.write("job.hcl", oneGroup("", keeper))
 	s.start("run", "job.hcl")
+	s.awaitEngine()
 	s.eventually("gc has removed its folder", func() bool {
 		s.try("gc")
 		_, err := os.Stat(s.taskPath(theTask, ""))

@@ -113,7 +113,7 @@ func TestPlanNamesExactlyWhatRunThenDoes(t *testing.T) {
 			}
 			start := func() *run {
 				r := s.start("run", "--keep-tasks", "--log-json", "job.hcl")
-				s.eventually("the engine answers", func() bool { return s.status() != nil })
+				s.awaitEngine()
 				return r
 			}
 			s.write("a.tpl", "first")

@@ -26,8 +26,7 @@ func TestValidateAsksAPluginForItsSchema(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	plugin := func(name, script string) {
-		s.write("plugins/reconcile-driver-"+name, "#!/bin/sh\n"+script+"\n")
-		must.NoError(t, os.Chmod(s.path("plugins/reconcile-driver-"+name), 0o755))
+		s.writeProgram("plugins/reconcile-driver-"+name, "#!/bin/sh\n"+script+"\n")
 		s.write(name+".hcl", oneGroup("", "task \"t\" {\ndriver = \""+name+"\"\nconfig { comand = \"x\" }\n}"))
 	}
 	plugin("mine", "exec "+binary+" driver serve raw_exec")

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -140,8 +139,8 @@ verify {
 	unconfined := s.read(s.taskPath(builtin, "local/saw"))
 	old.kill()
 
-	s.write("plugins/reconcile-driver-old", fmt.Sprintf("#!/bin/sh\nexec %q driver serve raw_exec\n", old.cmd.Path))
-	must.NoError(t, errors.Join(os.Chmod(s.path("plugins"), 0o755), os.Chmod(s.path("plugins/reconcile-driver-old"), 0o755)))
+	s.writeProgram("plugins/reconcile-driver-old", fmt.Sprintf("#!/bin/sh\nexec %q driver serve raw_exec\n", old.cmd.Path))
+	must.NoError(t, os.Chmod(s.path("plugins"), 0o755))
 	s.write("job.hcl", oneGroup("", shellTask("builtin", "exec sleep 600", template)+
 		strings.Replace(shellTask("plugin", "exec sleep 600", template), `"raw_exec"`, `"old"`, 1)))
 	s.write("value", "two")

@@ -2,8 +2,12 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
+	"syscall"
+
+	"github.com/shoenig/test/must"
 
 	"github.com/reconcile/reconcile/engine/api"
 )
@@ -43,6 +47,23 @@ func oneGroup(jobBlocks, groupBlocks string) string {
 // valueFrom returns a template block that renders a file of the site to local/value.
 func (s *site) valueFrom(name, attributes string) string {
 	return fmt.Sprintf("template {\n  destination = \"local/value\"\n  data = %q\n%s\n}\n", fmt.Sprintf("{{ file %q }}", s.path(name)), attributes)
+}
+
+// writeProgram writes an executable. No process is forked meanwhile, as it would hold the
+// file open for writing, and running that would fail with ETXTBSY.
+func (s *site) writeProgram(name, text string) {
+	s.t.Helper()
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	s.write(name, text)
+	must.NoError(s.t, os.Chmod(s.path(name), 0o755))
+}
+
+// awaitEngine waits until an engine answers. Before that, a command may take the data
+// directory's lock from under it.
+func (s *site) awaitEngine() {
+	s.t.Helper()
+	s.eventually("the engine answers", func() bool { return s.status() != nil })
 }
 
 // note is one line of a witness's journal.

@@ -147,11 +147,21 @@ func (h *hostServer) served() string {
 
 func (h *hostServer) installed() string { return serialIn(h.read(h.tls + "/tls.crt")) }
 
+// awaitOldWorkers waits out a reload of nginx or HAProxy, whose old worker goes on answering
+// for a moment beside the new one. PostgreSQL has no such workers.
+func (h *hostServer) awaitOldWorkers() {
+	h.t.Helper()
+	if h.name != "postgres" {
+		h.eventually(h.name+" has one worker", func() bool { return len(operateChildren(h.pid())) == 1 })
+	}
+}
+
 // awaitNew waits until a certificate other than the old one is installed, confirmed and served.
 func (h *hostServer) awaitNew(old string) string {
 	h.t.Helper()
 	h.eventually(h.name+" has a new certificate", func() bool { return h.installed() != old })
 	h.eventually(h.name+" serves it", func() bool { return h.served() == h.installed() })
+	h.awaitOldWorkers()
 	h.awaitState(h.certificate(), api.Ready)
 	return h.installed()
 }
@@ -190,8 +200,7 @@ func TestServersThatOthersStartPresentEveryRenewal(t *testing.T) {
 
 	// A frozen driver delivers nothing, so the engine dies with all three signals owed.
 	driver := s.driverPID("external")
-	must.Positive(t, driver)
-	must.NoError(t, syscall.Kill(driver, syscall.SIGSTOP))
+	s.freeze(driver)
 	renew()
 	for _, h := range all {
 		s.eventually(h.name+" has new files", func() bool { return h.installed() != serials[h.name] })
@@ -254,6 +263,7 @@ func TestOnceFailsUntilThePortPresentsTheCertificate(t *testing.T) {
 	issued := h.installed()
 	h.configureNginx("")
 	s.eventually("a run succeeds", func() bool { _, code := s.try(once...); return code == 0 })
+	h.awaitOldWorkers()
 	must.Eq(t, issued, h.served())
 }
 

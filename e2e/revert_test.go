@@ -19,11 +19,15 @@ type pickySite struct {
 	tasks  []string
 }
 
+// longTrial lets no process pass for healthy that is merely slow to exit.
+const longTrial = `min_healthy_time = "4m"`
+
 // newPickySite runs onBad in place of the witness, for such a value.
 func newPickySite(t *testing.T, update, onBad, blocks string) *pickySite {
 	s := &pickySite{site: newSite(t), tasks: []string{"j/g.0/t", "j/g.1/t", "j/g.2/t"}}
-	script := fmt.Sprintf("rm -f local/ok\nif grep -q bad local/value; then echo \"start $$ bad\" >> local/journal; %s; fi\n: > local/ok\n%s", onBad, witnessScript)
-	group := "count = 3\nupdate {\nmin_healthy_time = \"1s\"\n" + update + "\n}\n"
+	script := fmt.Sprintf("if grep -q bad local/value; then echo \"start $$ bad\" >> local/journal; %s; fi\n: > local/ok\n%s", onBad,
+		strings.Replace(witnessScript, "note TERM", "rm -f local/ok; note TERM", 1))
+	group := "count = 3\nupdate {\n" + update + "\n}\n"
 	s.write("job.hcl", oneGroup("", group+shellTask("t", script, valueOfText("restart", valueOfVariable)+blocks)))
 	s.put("good")
 	s.engine = s.start("run", "job.hcl")
@@ -32,6 +36,20 @@ func newPickySite(t *testing.T, update, onBad, blocks string) *pickySite {
 }
 
 func (s *pickySite) put(value string) { s.do("var", "put", "app/config", "v="+value) }
+
+// mend puts a value that works, and cuts a longTrial short so that the roll goes on.
+func (s *pickySite) mend(value string) {
+	s.t.Helper()
+	s.put(value)
+	if job := s.read("job.hcl"); strings.Contains(job, longTrial) {
+		s.eventually("an instance starts on "+value, func() bool {
+			return slices.ContainsFunc(s.tasks, func(task string) bool { return slices.Contains(s.noteValues(task, "start"), value) })
+		})
+		s.write("job.hcl", strings.Replace(job, longTrial, `min_healthy_time = "100ms"`, 1))
+		s.do("reload")
+	}
+	s.awaitAllOn(value)
+}
 
 func (s *pickySite) awaitAllOn(value string) {
 	s.t.Helper()
@@ -69,7 +87,7 @@ func (s *pickySite) mustNeverHaveHadBad(tasks []string) {
 
 func TestAnInstanceThatCrashesDuringAHaltStartsOnItsOldFiles(t *testing.T) {
 	t.Parallel()
-	s := newPickySite(t, "", "exit 1", "")
+	s := newPickySite(t, longTrial, "exit 1", "")
 	s.put("bad")
 	_, others := s.awaitHalt("exited with status 1")
 
@@ -80,14 +98,13 @@ func TestAnInstanceThatCrashesDuringAHaltStartsOnItsOldFiles(t *testing.T) {
 	}
 	s.mustNeverHaveHadBad(others)
 
-	s.put("mended")
-	s.awaitAllOn("mended")
+	s.mend("mended")
 }
 
 func TestABadValueIsRevertedAtOneInstanceAndReachesNoOther(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ update, onBad, blocks, failure, next string }{
-		"it exits and would give up": {"", "exit 1", "restart { attempts = 0 }\n", "exited with status 1", "mended"},
+		"it exits and would give up": {longTrial, "exit 1", "restart { attempts = 0 }\n", "exited with status 1", "mended"},
 		"it fails its check":         {"healthy_deadline = \"5s\"", "exec sleep 600", checkedByFile("", ""), "not healthy within 5s", "good"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -107,8 +124,7 @@ func TestABadValueIsRevertedAtOneInstanceAndReachesNoOther(t *testing.T) {
 			must.Eq(t, strconv.Itoa(pid), s.journal(halted, "start")[2].pid)
 			s.mustNeverHaveHadBad(others)
 
-			s.put(c.next)
-			s.awaitAllOn(c.next)
+			s.mend(c.next)
 			s.do("status", "--check")
 			if c.next == "good" {
 				must.SliceLen(t, 1, s.journal(others[0], "start"))
@@ -123,7 +139,7 @@ func TestNothingIsRevertedToALeaseThatWasReplaced(t *testing.T) {
 	v.database("1h", "1h")
 	// It works only the first time, and so fails on its second lease.
 	script := "[ -e local/ran ] && exit 1\n: > local/ran\n" + witnessScript
-	v.write("job.hcl", oneGroup("", "update { auto_revert = true }\n"+shellTask("t", script, vaultBlock+vaultUser("restart"))))
+	v.write("job.hcl", oneGroup("", "update {\nauto_revert = true\n"+longTrial+"\n}\n"+shellTask("t", script, vaultBlock+vaultUser("restart"))))
 	r := v.run()
 	first := v.started(1).value
 	v.do("rotate", vaultTask+"/secret.database/creds/app")

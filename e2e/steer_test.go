@@ -21,6 +21,7 @@ func hook(name string, sidecar bool) string {
 }
 
 // noting returns a task that notes its start in the site's file "order", and if it stays, its stop.
+// Between those two it passes the check of checkedByFile.
 func (s *site) noting(name string, stays bool, blocks string) string {
 	note := func(what string) string {
 		return fmt.Sprintf("echo %s.$NOMAD_ALLOC_INDEX %s >> %s", name, what, s.path("order"))
@@ -28,7 +29,7 @@ func (s *site) noting(name string, stays bool, blocks string) string {
 	if !stays {
 		return shellTask(name, note("ran"), blocks)
 	}
-	return shellTask(name, fmt.Sprintf("trap '%s; exit 0' TERM; %s; while :; do sleep 5 & wait $!; done", note("down"), note("up")), blocks)
+	return shellTask(name, fmt.Sprintf("trap 'rm -f local/ok; %s; exit 0' TERM; %s; touch local/ok; while :; do sleep 5 & wait $!; done", note("down"), note("up")), blocks)
 }
 
 // awaitNotes waits for n lines in the file "order", and takes them out of it.
@@ -91,7 +92,7 @@ func TestRestartOfAGroupRollsAndLeavesItsHooksAlone(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.write("job.hcl", oneGroup("", "count = 2\n"+quickRoll+s.noting("init", false, hook("prestart", false))+
-		s.noting("main", true, "identity {}")+s.noting("clean", false, hook("poststop", false))))
+		s.noting("main", true, checkedByFile("", "")+"identity {}")+s.noting("clean", false, hook("poststop", false))))
 	r := s.start("run", "job.hcl")
 	s.awaitNotes(4)
 
@@ -132,8 +133,9 @@ func TestWaitForABatchTaskEndsWithItsStatus(t *testing.T) {
 func TestReloadWaitsOnlyForWhatItChangedAndFailsWithIt(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
+	deadline := "1m"
 	job := func(count int, text, more string) {
-		s.write("job.hcl", oneGroup("", fmt.Sprintf("count = %d\nupdate {\n min_healthy_time = \"100ms\"\n healthy_deadline = \"3s\"\n}\n", count)+
+		s.write("job.hcl", oneGroup("", fmt.Sprintf("count = %d\nupdate {\n min_healthy_time = \"100ms\"\n healthy_deadline = %q\n}\n", count, deadline)+
 			witness("w", valueOfText("restart", text)+more))+strings.Replace(oneGroup("", shellTask("sick", "exit 1", "")), `"j"`, `"k"`, 1))
 	}
 	job(2, "a", "")
@@ -151,6 +153,7 @@ func TestReloadWaitsOnlyForWhatItChangedAndFailsWithIt(t *testing.T) {
 
 	job(1, `{{ "x" | parseInt }}`, "")
 	must.StrContains(t, s.exits(1, "reload", "--wait"), "j/g.0/w: template.local/value: ")
+	deadline = "3s"
 	job(1, `{{ (nomadVar "absent").v }}`, "")
 	must.RegexMatch(t, regexp.MustCompile(`not healthy within 3s.*waits for .*absent`), s.exits(1, "reload", "--wait"))
 }
@@ -169,6 +172,9 @@ func TestPlanUsesTheEnginesFilesAndVariables(t *testing.T) {
 	s.env = []string{"NOMAD_VAR_b=2"}
 	s.start("run", "--var", "a=1", "jobs")
 	s.awaitNotes(6)
+	for _, instance := range []string{"j/g.0", "j/g.1", "k/g.0"} {
+		s.awaitState(instance+"/main", api.Running)
+	}
 	s.env = nil
 	plan := func(args ...string) (steps []string) {
 		cmd := s.command(append([]string{"plan", "--json", "--data-dir", "../.reconcile"}, args...)...)
@@ -212,7 +218,7 @@ func TestCommandThatWasInterruptedAtAFrozenEngineIsNotCarriedOut(t *testing.T) {
 	s.write("job.hcl", oneGroup("", witness("w", "")))
 	r := s.start("run", "job.hcl")
 	s.quiesce("j/g.0/w")
-	r.signal(syscall.SIGSTOP)
+	s.freeze(r.cmd.Process.Pid)
 	for _, args := range []string{"restart w", "stop w", "stop", "reload", "var put p k=v"} {
 		command := s.start(strings.Fields(args)...)
 		s.eventually("it has connected", func() bool { return hasSocket(command.cmd.Process.Pid) })

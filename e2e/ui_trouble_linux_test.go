@@ -54,7 +54,7 @@ func TestWebViewExplainsEachTroubleAndItsCommandsRun(t *testing.T) {
 			s.valueFrom("value", fmt.Sprintf("change_mode = \"signal\"\ninstall { path = %q }", s.path("etc/value")))))+
 		group("file", shellTask("t", idle, "input_timeout = \"1s\"\n"+s.valueFrom("none", "")))+
 		group("odd", shellTask(oddName, "test -e local/ran || { : > local/ran; printf 'no '; sleep 0.2; echo luck; exit 3; }; "+idle, "restart {\nattempts = 0\nmode = \"fail\"\n}"))+
-		group("roll", "update {\nauto_revert = true\nmin_healthy_time = \"1s\"\n}\n"+shellTask("t", "grep -q bad local/value && exit 1; "+idle, valueOfText("restart", valueOfVariable)))+
+		group("roll", "update {\nauto_revert = true\n"+longTrial+"\n}\n"+shellTask("t", "grep -q bad local/value && exit 1; "+idle, valueOfText("restart", valueOfVariable)))+
 		"}\n"+oneGroup(`type = "batch"`, shellTask("t", "! grep -q bad local/value", "rerun = true\nrestart { attempts = 0 }\n"+valueOfText("restart", valueOfVariable))))
 	s.do("var", "put", "app/config", "v=good")
 	p := s.openUI("--allow-write", "etc", "job.hcl")

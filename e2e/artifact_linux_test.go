@@ -220,7 +220,7 @@ func TestLaunchesShareOneDownload(t *testing.T) {
 	s := newSite(t)
 	s.write("job.hcl", oneGroup("type = \"batch\"\nparameterized { meta_required = [\"url\"] }", shellTask("t", "test -s local/in", artifact("${NOMAD_META_url}", `mode = "file"`, `destination = "local/in"`))))
 	r := s.start("run", "job.hcl")
-	s.eventually("the engine answers", func() bool { return s.status() != nil })
+	s.awaitEngine()
 	for _, name := range []string{"/1", "/1", "/2", "/1", "/3", "/4"} {
 		s.do("dispatch", "j", "--wait", "--meta", "url="+server.URL+name)
 	}
@@ -237,7 +237,7 @@ func TestEachLaunchRunsWhatTheServerHasThoughThatSendsNoValidator(t *testing.T) 
 	s := newSite(t)
 	s.write("job.hcl", oneGroup("type = \"batch\"\nparameterized {}", shellTask("t", "cat local/in", artifact(server.URL+"/in"))))
 	r := s.start("run", "job.hcl")
-	s.eventually("the engine answers", func() bool { return s.status() != nil })
+	s.awaitEngine()
 	for range 3 {
 		want := fmt.Sprint("version ", version.Add(1))
 		s.do("dispatch", "j", "--wait")
@@ -391,8 +391,10 @@ func TestAnArtifactThatWouldFillTheDiskLosesNothing(t *testing.T) {
 	job("/2.tgz")
 	s.do("reload")
 	s.awaitArtifactError(theTask, "disk_failing", "g.0/t: no space left on device")
-	left, _ := filepath.Glob(s.taskPath(theTask, "local/*"))
-	must.Len(t, 2, left)
+	s.eventually("nothing is left between two attempts", func() bool {
+		left, _ := filepath.Glob(s.taskPath(theTask, "local/*"))
+		return len(left) == 2
+	})
 	must.Eq(t, "one", s.read(s.taskPath(theTask, "local/value")))
 
 	must.NoError(t, os.Remove(s.path(".reconcile/ballast")))

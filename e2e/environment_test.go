@@ -36,7 +36,7 @@ func TestCredentialThatExpiresInAnEnvironmentFailsTheCheck(t *testing.T) {
 			})
 			_, code := s.try("status", "--check", "g/"+name)
 			must.Eq(t, 1, code)
-			must.Len(t, 1, s.journal("j/g.0/"+name, "start"))
+			must.Eq(t, 1, s.awaitNote("j/g.0/"+name, "start", ""))
 		}
 		must.Eq(t, "", s.status()["j/g.0/file"].Error)
 	}

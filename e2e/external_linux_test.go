@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -108,7 +109,8 @@ func TestServiceIsFollowedThroughRestartsAndOutlivesItsTask(t *testing.T) {
 	must.Eq(t, "one", s.read("etc/value"))
 	must.Eq(t, "before", s.read("etc/.value.before-reconcile"))
 
-	// What starts after the write has read it.
+	// What starts after the write has read it. The kernel rounds a start down to 10 ms.
+	time.Sleep(20 * time.Millisecond)
 	pid := s.startService("one")
 	s.awaitFollowed(pid)
 	s.killProcess(pid)

@@ -65,7 +65,7 @@ func TestOldOrDeletedStoreStartsNoSecondCopy(t *testing.T) {
 func TestLiveTaskOfAnotherJobIsFoundWithoutTheStore(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.write("job.hcl", oneGroup("", witness("w", `kill_signal = "SIGHUP"`+"\n"+`kill_timeout = "1s"`)))
+	s.write("job.hcl", oneGroup("", witness("w", `kill_signal = "SIGHUP"`+"\n"+`kill_timeout = "1m"`)))
 	s.write("other.hcl", "job \"other\" {\n"+witness("w", "")+"}\n")
 	r := s.start("run", "job.hcl")
 	s.quiesce("j/g.0/w")

@@ -124,6 +124,7 @@ func TestAnEditRerunsAPrestartTaskBeforeItsMainTaskRestarts(t *testing.T) {
 	job("2")
 	must.StrContains(t, s.do("plan", "job.hcl"), "migrate")
 	s.do("reload", "--wait")
+	s.eventually("the app notes its restart", func() bool { return strings.Count(s.read("notes"), "app") > 1 })
 	must.Eq(t, "migrate 1\napp 1\nmigrate 2\napp 2\n", s.read("notes"))
 }
 

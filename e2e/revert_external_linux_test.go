@@ -36,6 +36,7 @@ until [ -s svc.pid ]; do sleep 0.05; done`, s.dir, onBad))
 				return strings.Contains(r.Error, "it was reverted") && r.PID != 0 && r.PID != first
 			})
 			must.Eq(t, back.PID, s.noted("start", "two"))
+			r.expect("reverting it", 1)
 			must.Eq(t, 1, r.count("reverting it"))
 
 			s.write("value", "three")

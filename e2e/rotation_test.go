@@ -179,12 +179,13 @@ func TestOwnIntermediateIsServedWatchedAndChecked(t *testing.T) {
 	s.openssl("verify", "-x509_strict", "-CAfile", file("ca.crt"), "-untrusted", file("tls.crt"), file("tls.crt"))
 	must.False(t, leaf.NotAfter.After(s.certs("root.crt")[0].NotAfter))
 
+	// The two files change one after the other, so no key here makes a CA of another row's certificate.
 	for want, files := range map[string][2]string{
 		"is not a CA":       {s.read("plain.crt"), s.read("plain.key")},
 		"does not match":    {s.read("first.crt"), s.read("second.key")},
 		"key is encrypted":  {s.read("first.crt"), s.read("locked.key")},
 		"expired at":        {expired, expiredKey},
-		"no certificate in": {"junk", s.read("first.key")},
+		"no certificate in": {"junk", s.read("plain.key")},
 	} {
 		install(files[0], files[1])
 		bad := s.await("signer.own", "says: "+want, func(r api.Resource) bool { return strings.Contains(r.Error, want) })

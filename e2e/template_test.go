@@ -227,7 +227,8 @@ template {
 
 	s.do("restart", theTask)
 	s.awaitNote(theTask, "start", "two")
-	environ := s.environOf(s.awaitState(theTask, api.Running).PID)
+	s.quiesce(theTask)
+	environ := s.environOf(s.status()[theTask].PID)
 	must.Eq(t, []string{"abc#def", "abc#def"}, []string{environ["PW"], environ["ONCE"]})
 }
 

@@ -34,11 +34,11 @@ check: ## Run the quick tests, which need no server; for use between commits
 
 # Most tests spend their time waiting, so more run at once than there may be cores.
 # The simulation runs one step at a time, so the race detector would only slow it down.
-# The docker driver's tests use Podman's bridge, and Chromium drops its requests whenever
-# the host's interfaces change, so they do not run beside e2e.
+# No other package runs beside e2e. Its certificates and leases expire in real time, and
+# Chromium drops its requests whenever the docker driver's tests change the host's interfaces.
 test: ## Run all tests with the race detector; those that need `make tools` skip without it
-	$(GO) test -race -p 4 -parallel 8 -timeout 20m $$($(GO) list ./... | grep -Ev '/internal/sim$$|/drivers/docker$$')
-	$(GO) test -race -parallel 8 ./drivers/docker
+	$(GO) test -race -p 4 -parallel 8 $$($(GO) list ./... | grep -Ev '/e2e$$|/internal/sim$$')
+	$(GO) test -race -parallel 8 -timeout 20m ./e2e
 	$(GO) test ./engine/internal/sim
 
 test-vm: ## Test under systemd and Docker Engine, and through power cuts, in a Debian guest; needs root once

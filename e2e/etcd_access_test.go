@@ -67,7 +67,10 @@ func TestEtcdRawDataHoldsNoSecret(t *testing.T) {
 				return err
 			}
 			data, err := os.ReadFile(path)
-			data = bytes.TrimRight(data, "\x00")
+			// Most of etcd's log is empty, and slow to search under the race detector.
+			for blank := make([]byte, 4096); bytes.HasSuffix(data, blank); {
+				data = data[:len(data)-len(blank)]
+			}
 			for _, secret := range secrets {
 				must.False(t, bytes.Contains(data, []byte(secret)), must.Sprintf("%s holds %q", path, secret))
 			}

@@ -67,7 +67,9 @@ func runMeshPeer(folder string) error {
 		return err
 	}
 
-	for tick := time.Tick(50 * time.Millisecond); ; {
+	// Linux shares the processors out by session, and each task has its own. Peers that were
+	// never idle would starve the engines and etcd, which share the one of the tests.
+	for tick := time.Tick(200 * time.Millisecond); ; {
 		select {
 		case <-hangups:
 			if err := load(); err != nil {

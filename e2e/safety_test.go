@@ -98,8 +98,30 @@ func TestSecondEngineExitsAndNamesTheFirst(t *testing.T) {
 	output, code := s.try("run", "job.hcl")
 	must.Eq(t, 1, code)
 	must.StrContains(t, output, "in use by another reconcile (pid "+strconv.Itoa(first.cmd.Process.Pid)+")")
+	must.StrNotContains(t, output, "waiting")
 	s.quiesce(theTask)
 	must.SliceLen(t, 1, s.journal(theTask, "start"))
+}
+
+func TestRunWaitsForACommandThatHasTheDataDirectory(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.write("job.hcl", oneGroup("", witness("t", "")))
+	s.do("var", "put", "app", "k=v")
+	lock, err := os.Open(s.path(".reconcile/lock"))
+	must.NoError(t, err)
+	defer lock.Close()
+	must.NoError(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)) // as a command does whose disk is slow
+
+	const waits = "waiting for another reconcile"
+	r := s.start("run", "job.hcl")
+	r.expect(waits, 1)
+	must.Eq(t, 1, r.interrupt())
+	must.StrContains(t, r.output(), "in use by another reconcile")
+
+	s.start("run", "job.hcl").expect(waits, 1)
+	must.NoError(t, lock.Close())
+	s.awaitState(theTask, api.Running)
 }
 
 func TestSecretsAppearInNoOutputAndNotInTheStore(t *testing.T) {

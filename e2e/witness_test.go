@@ -59,8 +59,7 @@ func (s *site) writeProgram(name, text string) {
 	must.NoError(s.t, os.Chmod(s.path(name), 0o755))
 }
 
-// awaitEngine waits until an engine answers. Before that, a command may take the data
-// directory's lock from under it.
+// awaitEngine waits until an engine answers. Before that, a command works on the store itself.
 func (s *site) awaitEngine() {
 	s.t.Helper()
 	s.eventually("the engine answers", func() bool { return s.status() != nil })

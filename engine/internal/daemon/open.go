@@ -20,9 +20,9 @@ import (
 )
 
 // open connects the graph to this machine. What it opens, close closes.
-func (r *runner) open(jobs []*jobspec.Job) (err error) {
+func (r *runner) open(ctx context.Context, jobs []*jobspec.Job) (err error) {
 	c := r.config
-	if r.dir, err = c.OpenDir(); err != nil {
+	if r.dir, err = r.openDir(ctx); err != nil {
 		return err
 	}
 	r.onClose(r.dir.Close)

@@ -22,7 +22,7 @@ func TestRefusedReloadCountsAsActivity(t *testing.T) {
 		Env:      &resource.Env{Now: time.Now, Log: hclog.NewNullLogger()},
 		Load:     func(context.Context) (*inspect.Loaded, error) { return &inspect.Loaded{}, api.ErrInvalid },
 	})
-	must.NoError(t, r.open(nil))
+	must.NoError(t, r.open(t.Context(), nil))
 	t.Cleanup(func() { must.NoError(t, r.close()) })
 	must.Zero(t, len(r.graph.Activity()))
 

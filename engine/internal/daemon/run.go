@@ -129,7 +129,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer func() { err = errors.Join(err, r.close()) }()
 	finish := sync.OnceFunc(func() { close(r.finished) })
 	defer finish()
-	if err := r.open(files.Set.Jobs); err != nil {
+	if err := r.open(ctx, files.Set.Jobs); err != nil {
 		return err
 	}
 	jobs, err := r.jobsOf(files)

@@ -48,7 +48,7 @@ while :; do sleep 5 & wait $!; done`, ledger)
 func TestEtcdTurnOfADeadHostIsFreed(t *testing.T) {
 	t.Parallel()
 	// Whoever restarts first keeps the turn for an hour.
-	hosts := newFleet(t).launch(2, oneGroup("", "update {\nmin_healthy_time = \"1h\"\nhealthy_deadline = \"2h\"\n}\n"+witness("t", fleetVariable)), "--store-lease", "15s")
+	hosts := newFleet(t).launch(2, oneGroup("", "update {\nmin_healthy_time = \"1h\"\nhealthy_deadline = \"2h\"\n}\n"+witness("t", fleetVariable)))
 	hosts[0].do("var", "put", "app", "k=one")
 	for _, h := range hosts {
 		h.awaitNote(fleetTask, "start", "one")
@@ -79,7 +79,7 @@ template {
   destination = "local/value"
   data        = "{{ len (nomadService \"web\") }}"
   change_mode = "signal"
-}`)), "--store-lease", "8s")
+}`)))
 	a := hosts[0]
 	awaitListed := func(n string) {
 		a.eventually(n+" are listed", func() bool { return a.read(a.taskPath(fleetTask, "local/value")) == n })

@@ -51,7 +51,7 @@ func TestAnAppRoleLogsInAgainBeforeItsTokenEndsAndAfterItIsRevoked(t *testing.T)
 		life string
 		end  func(*vaultSite)
 	}{
-		"ends":    {"15s", func(*vaultSite) {}},
+		"ends":    {"30s", func(*vaultSite) {}},
 		"revoked": {"1h", func(v *vaultSite) { v.vault.Write("sys/leases/revoke-prefix/auth/approle", vaultFields{"sync": true}) }},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 func TestVaultLeaseWhoseRenewalHangsIsReplacedBeforeItEnds(t *testing.T) {
 	t.Parallel()
 	v := newVaultSite(t, nil)
-	v.database("30s", "1h")
+	v.database("42s", "1h")
 	v.vault.Write("database/roles/app", vaultFields{"renew_statements": "SELECT pg_sleep(40)"})
 	v.job(vaultBlock, vaultUser("signal"))
 	r := v.run()

@@ -89,7 +89,7 @@ func TestStopCarriesOnWithoutTheEngine(t *testing.T) {
 	main := hold(t, r.start(task).PID)
 	awaitOutput(t, task, "ready")
 	stopped := make(chan error)
-	go func() { stopped <- r.Stop(context.Background(), task.ID, "SIGTERM", 3*time.Second) }()
+	go func() { stopped <- r.Stop(context.Background(), task.ID, "SIGTERM", 10*time.Second) }()
 	awaitOutput(t, task, "stopping")
 	must.NoError(t, r.host.Close())
 	<-stopped

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 	bolt "go.etcd.io/bbolt"
@@ -114,10 +115,15 @@ func TestRunWaitsForACommandThatHasTheDataDirectory(t *testing.T) {
 	must.NoError(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)) // as a command does whose disk is slow
 
 	const waits = "waiting for another reconcile"
-	r := s.start("run", "job.hcl")
-	r.expect(waits, 1)
-	must.Eq(t, 1, r.interrupt())
-	must.StrContains(t, r.output(), "in use by another reconcile")
+	for _, stop := range []syscall.Signal{syscall.SIGINT, syscall.SIGUSR1} {
+		began := time.Now()
+		r := s.start("run", "job.hcl")
+		r.expect(waits, 1)
+		r.signal(stop)
+		must.Eq(t, 1, r.wait())
+		must.StrContains(t, r.output(), "in use by another reconcile")
+		must.Less(t, 15*time.Second, time.Since(began), must.Sprint("it waited until its patience ran out"))
+	}
 
 	s.start("run", "job.hcl").expect(waits, 1)
 	must.NoError(t, lock.Close())

@@ -15,7 +15,7 @@ import (
 // data directory.
 const lockPatience = 15 * time.Second
 
-// openDir opens the data directory. It gives up early if another engine has it.
+// openDir opens the data directory. It gives up early if another engine is serving it.
 func (r *runner) openDir(ctx context.Context) (*datadir.Dir, error) {
 	ctx, cancel := context.WithTimeout(ctx, lockPatience)
 	defer cancel()
@@ -23,14 +23,26 @@ func (r *runner) openDir(ctx context.Context) (*datadir.Dir, error) {
 	for {
 		dir, err := r.config.OpenDir()
 		locked, ok := errors.AsType[*datadir.LockedError](err)
-		if !ok {
+		if !ok || r.isServed(ctx) {
 			return dir, err
 		}
-		if _, answer := (control.Client{DataDir: r.config.DataDir}).Status(ctx); !errors.Is(answer, api.ErrNoEngine) || ctx.Err() != nil {
+		select {
+		case <-ctx.Done():
 			return nil, err
+		case <-r.config.Stop:
+			return nil, err
+		default:
+			told.Do(func() {
+				r.env.Log.Warn("waiting for another reconcile to let go of the data directory", "pid", locked.PID)
+			})
 		}
-		told.Do(func() {
-			r.env.Log.Warn("waiting for another reconcile to let go of the data directory", "pid", locked.PID)
-		})
 	}
+}
+
+// isServed reports whether an engine listens on the control socket, even one that is frozen.
+func (r *runner) isServed(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_, err := control.Client{DataDir: r.config.DataDir}.Status(ctx)
+	return !errors.Is(err, api.ErrNoEngine)
 }

@@ -70,7 +70,9 @@ func (t *Turns) drop(c Claim) bool {
 	if delete(tasks, c.Task); len(tasks) > 0 {
 		return false
 	}
-	delete(t.holders[c.Group], c.Instance)
+	if delete(t.holders[c.Group], c.Instance); len(t.holders[c.Group]) == 0 {
+		delete(t.holders, c.Group)
+	}
 	return true
 }
 

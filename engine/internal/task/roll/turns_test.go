@@ -59,3 +59,14 @@ func TestSweepFreesOnlyTheSlotsThatThisHostNoLongerHolds(t *testing.T) {
 	}
 	must.SliceContainsAll(t, owners, []string{`"a j/v1.2.0"`, `"b j/v1.2.1"`})
 }
+
+func TestNothingIsKeptOfAGroupThatHoldsNoTurn(t *testing.T) {
+	s, ctx := newShared(t), t.Context()
+	a, b, c := New(s, "a"), New(s, "b"), claim(0, "app", 1)
+	must.True(t, a.Take(ctx, c))
+	must.False(t, b.Take(ctx, c))
+	must.MapEmpty(t, b.holders)
+	must.NoError(t, a.Release(ctx, c))
+	must.MapEmpty(t, a.holders)
+	must.MapEmpty(t, a.written)
+}

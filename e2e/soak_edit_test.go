@@ -3,13 +3,11 @@ package e2e
 import (
 	"fmt"
 	"io/fs"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -19,6 +17,7 @@ import (
 	"github.com/shoenig/test/must"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/reconcile/reconcile/e2e/servers"
 	"github.com/reconcile/reconcile/engine/api"
 )
 
@@ -27,6 +26,7 @@ type editSoak struct {
 	*site
 	rng    *rand.Rand
 	engine *run
+	listen string
 	groups []editedGroup
 
 	// serial is in each new name. None is used twice, so that whatever is kept by name adds up.
@@ -63,12 +63,10 @@ func TestSoakOfEdits(t *testing.T) {
 	}
 	began, seed := time.Now(), rand.Uint64()
 	t.Log("seed", seed)
-	s := &editSoak{site: newSite(t), rng: rand.New(rand.NewPCG(seed, 0))}
+	s := &editSoak{site: newSite(t), listen: servers.FreeAddress(t), rng: rand.New(rand.NewPCG(seed, 0))}
 	t.Cleanup(s.paused.Wait)
 	s.reset()
-	cmd := s.command("run", "job.hcl")
-	cmd.Env = append(cmd.Env, "GODEBUG=gcpacertrace=1")
-	s.engine = s.startCommand(cmd)
+	s.engine = s.start("run", "job.hcl", "--listen", s.listen)
 	steady, driver := s.converge()[steadyTask].PID, s.driverPID("raw_exec")
 
 	var first, last editUsage
@@ -327,19 +325,24 @@ func (s *editSoak) watches(pid int) (n int) {
 	return n
 }
 
-var scannedHeap = regexp.MustCompile(`pacer: .* for (\d+)\+\d+\+\d+ B work`)
-
-// heap returns the bytes of live heap that the engine's collector scans, which is the
-// least of some cycles. Reloads that change nothing bring the cycles on.
+// heap returns the bytes of the engine's live heap, at rest. The engine collects a second after
+// a burst of events, which reloads that change nothing supply.
 func (s *editSoak) heap() int {
-	from, cycles := len(s.engine.output()), map[int]bool{}
-	s.eventually("the collector has run", func() bool {
-		s.do("reload")
-		for _, match := range scannedHeap.FindAllStringSubmatch(s.engine.output()[from:], -1) {
-			bytes, _ := strconv.Atoi(match[1])
-			cycles[bytes] = true
+	metric := func(name string) (value float64) {
+		_, rest, _ := strings.Cut(vaultGet("http://"+s.listen+"/metrics"), "\n"+name+" ")
+		_, err := fmt.Sscan(rest, &value)
+		must.NoError(s.t, err, must.Sprint(name))
+		return value
+	}
+	growth := 1 + metric("go_gc_gogc_percent")/100
+	s.eventually("the engine has collected at rest", func() bool {
+		for range 100 {
+			s.do("reload")
 		}
-		return len(cycles) >= 5
+		rest := time.Now().Add(500 * time.Millisecond)
+		time.Sleep(3 * time.Second) // a scrape would stir the heap
+		return metric("go_memstats_last_gc_time_seconds") > float64(rest.UnixMilli())/1000
 	})
-	return slices.Min(slices.Collect(maps.Keys(cycles)))
+	// The collector's next goal follows from what it found alive, stacks and globals included.
+	return int(metric("go_memstats_next_gc_bytes") / growth)
 }

@@ -226,7 +226,7 @@ func TestACMEStatusShowsTheStandingRecordAndThenTheCAsRefusal(t *testing.T) {
 		_, _ = io.WriteString(out, `{"type": "urn:ietf:params:acme:error:rateLimited", "detail": "too many certificates"}`)
 	})
 	for range 2 {
-		s.eventually("the engine answers", func() bool { return s.status() != nil })
+		s.awaitEngine()
 		s.try("rotate", "certificate.c")
 		s.awaitStale(acmeLeaf, "the CA answered rateLimited: too many certificates")
 		must.Between(t, 110*time.Minute, time.Until(s.status()[acmeLeaf].NextAt), 2*time.Hour)

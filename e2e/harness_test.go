@@ -276,7 +276,7 @@ func (s *site) freeze(pid int) {
 	must.NoError(s.t, syscall.Kill(pid, syscall.SIGSTOP))
 	s.eventually(fmt.Sprintf("process %d has stopped", pid), func() bool {
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
-		return !slices.ContainsFunc(threads, func(path string) bool {
+		return len(threads) > 0 && !slices.ContainsFunc(threads, func(path string) bool {
 			stat, _ := os.ReadFile(path)
 			return !bytes.Contains(stat, []byte(") T "))
 		})

@@ -216,6 +216,9 @@ func (d *decision) start() command {
 		proc.give(d.inputs)
 	}
 	proc.addToEnvironment(d.inputs)
+	if d.record.Untried && !proc.External {
+		d.record.Backoff = backoff{} // a crash just as it took the new files was on the old
+	}
 	d.record.Process, d.record.Untried, d.dirty = proc, d.record.Untried && proc.External, true
 	return storeStart{}
 }

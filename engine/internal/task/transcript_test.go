@@ -136,6 +136,10 @@ func (s *stage) change(w []string) {
 	case "write": // NAME
 		in, next := s.input(w[1]), &resource.Value{Version: resource.Version(s.now.UnixNano()) + resource.Version(s.out.Len())}
 		next.Texts, in.Value, in.Err = []string{w[1] + " changed"}, next, nil
+	case "offer": // NAME
+		in := s.input(w[1])
+		in.Value = new(*in.Value)
+		in.Value.Upcoming = &resource.Upcoming{ID: 1}
 	case "deny": // NAME
 		s.input(w[1]).Err = fault.ErrDenied
 	case "fail": // NAME

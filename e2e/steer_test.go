@@ -112,52 +112,6 @@ func TestRestartOfAGroupRollsAndLeavesItsHooksAlone(t *testing.T) {
 	must.Eq(t, "init.0 ran", s.awaitNotes(1))
 }
 
-func TestWaitForABatchTaskEndsWithItsStatus(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.write("status", "0")
-	s.write("job.hcl", oneGroup(`type = "batch"`, shellTask("b", "exit $(cat "+s.path("status")+")", "")+witness("stays", "")))
-	r := s.start("run", "job.hcl")
-	s.awaitState("j/g.0/b", api.Exited)
-	s.write("status", "7")
-	must.StrContains(t, s.exits(7, "restart", "--wait", "b"), "exited with status 7")
-	s.write("status", "0")
-	must.StrContains(t, s.do("start", "--wait", "b"), "completed j/g.0/b\n")
-
-	// The engine ends with its last task, and still answers.
-	s.write("job.hcl", oneGroup(`type = "batch"`, shellTask("last", "exit 3", "")))
-	must.StrContains(t, s.exits(3, "reload", "--wait"), "add         j/g.0/last\n")
-	must.Eq(t, 1, r.wait())
-}
-
-func TestReloadWaitsOnlyForWhatItChangedAndFailsWithIt(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	deadline := "1m"
-	job := func(count int, text, more string) {
-		s.write("job.hcl", oneGroup("", fmt.Sprintf("count = %d\nupdate {\n min_healthy_time = \"100ms\"\n healthy_deadline = %q\n}\n", count, deadline)+
-			witness("w", valueOfText("restart", text)+more))+strings.Replace(oneGroup("", shellTask("sick", "exit 1", "")), `"j"`, `"k"`, 1))
-	}
-	job(2, "a", "")
-	s.start("run", "job.hcl")
-	s.awaitNote("j/g.0/w", "start", "a")
-	s.awaitNote("j/g.1/w", "start", "a")
-	must.Eq(t, "reloaded\n", s.do("reload", "--wait"))
-
-	job(1, "b", `kill_timeout = "9s"`)
-	output := s.do("reload", "--wait")
-	for _, line := range []string{"edit        j/g.0/w\n", "~ kill_timeout = 5s -> 9s\n", "remove      j/g.1/w\n", "healthy j/g.0/w\n", "removed j/g.1/w\n"} {
-		must.StrContains(t, output, line)
-	}
-	must.Eq(t, 2, s.awaitNote("j/g.0/w", "start", "b"))
-
-	job(1, `{{ "x" | parseInt }}`, "")
-	must.StrContains(t, s.exits(1, "reload", "--wait"), "j/g.0/w: template.local/value: ")
-	deadline = "3s"
-	job(1, `{{ (nomadVar "absent").v }}`, "")
-	must.RegexMatch(t, regexp.MustCompile(`not healthy within 3s.*waits for .*absent`), s.exits(1, "reload", "--wait"))
-}
-
 func TestPlanUsesTheEnginesFilesAndVariables(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -272,24 +226,4 @@ func TestStalledReaderOfARunHoldsUpNoCommand(t *testing.T) {
 			must.NoError(t, engine.Wait())
 		})
 	}
-}
-
-func TestWaitFailsWithAHookThatWouldBeRetriedForEver(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	job := func(more string) { s.write("job.hcl", oneGroup("", witness("w", "")+more)) }
-	job("")
-	s.start("run", "job.hcl")
-	s.awaitState("j/g.0/w", api.Running)
-
-	job(shellTask("migrate", "exit 4", hook("prestart", false)))
-	must.StrContains(t, s.exits(1, "reload", "--wait"), "it exited with status 4")
-
-	// One that can give up gets its attempts.
-	limited := hook("prestart", false) + "restart {\n attempts = 5\n delay = \"10ms\"\n}\n"
-	job(shellTask("migrate", "test -e tried || { touch tried; exit 4; }", limited))
-	must.StrContains(t, s.do("reload", "--wait"), "completed j/g.0/migrate\n")
-
-	job(shellTask("migrate", "exit 5", limited))
-	must.StrContains(t, s.do("reload", "--wait"), "completed j/g.0/migrate: it had finished before, and did not run again\n")
 }

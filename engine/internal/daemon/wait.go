@@ -48,14 +48,30 @@ type awaited struct {
 
 	// touched is set once it was started, signalled or scripted. A failure before that is
 	// one of the old version, which the command may be there to mend.
-	touched bool
-	failure string
-	exited  bool // during the wait
+	touched  bool
+	failures []event.Record
+	exited   bool // during the wait
+
+	// untried is set for a reload until the task has had the change, at triedAt. A task that
+	// keeps crashing starts on the old version until then.
+	untried bool
+	triedAt time.Time
 
 	process    string // the one that has been healthy for healthyFor
 	healthyFor time.Duration
 	done       bool
 }
+
+// failure returns the first failure that is the command's.
+func (t *awaited) failure() string {
+	i := slices.IndexFunc(t.failures, func(e event.Record) bool { return !e.Time.Before(t.triedAt) })
+	if i < 0 || t.untried {
+		return ""
+	}
+	return t.failures[i].Message
+}
+
+func (t *awaited) failsOnOldVersion() bool { return t.untried && len(t.failures) > 0 }
 
 func newWait(g goal, tasks []loop.Address) *wait {
 	w := &wait{goal: g, tasks: map[loop.Address]*awaited{}}
@@ -76,7 +92,7 @@ func awaitReload(changes []api.Change, all []loop.Address) *wait {
 		address := loop.Address(c.Address)
 		if owner := address.Task(); owner != "" {
 			if w.tasks[owner] == nil {
-				w.tasks[owner] = &awaited{}
+				w.tasks[owner] = &awaited{untried: true}
 			}
 			if address != owner && c.Reason != string(event.LeftJob) {
 				w.tasks[owner].edited = append(w.tasks[owner].edited, address)
@@ -152,11 +168,15 @@ func (w *wait) look(m moment) (outcomes []api.Outcome, over bool) {
 	var limit time.Duration
 	for _, a := range slices.SortedFunc(maps.Keys(w.tasks), loop.CompareAddresses) {
 		t := w.tasks[a]
-		if t.done && t.failure == "" {
+		if t.untried && (m.settled[a] || m.finished) { // before that, its state may be of an earlier reload
+			t.triedAt = m.views.state(a).TriedAt
+			t.untried = t.triedAt.IsZero()
+		}
+		if t.done && t.failure() == "" {
 			continue
 		}
 		v := w.judge(a, t, m)
-		if v.Address = string(a); v.Result != "" || v.moving {
+		if v.Address = string(a); v.Result != "" || (v.moving && !t.failsOnOldVersion()) {
 			w.stalled = 0
 		}
 		switch v.Result {
@@ -202,8 +222,8 @@ func (w *wait) noteEvents(m moment) {
 		case event.Started, event.Restarted, event.Signalled, event.Scripted, event.ServiceReloaded:
 			t.touched = true
 		case event.Exited, event.Failed:
-			if (t.touched || e.Reason == event.StartRefused) && t.failure == "" && !m.views.state(e.Address).Dismissed {
-				t.failure = e.Message
+			if (t.touched || e.Reason == event.StartRefused) && !m.views.state(e.Address).Dismissed {
+				t.failures = append(t.failures, e.Record)
 			}
 		default:
 		}
@@ -228,8 +248,8 @@ func (w *wait) judge(a loop.Address, t *awaited, m moment) verdict {
 		return judgeStop(v, s)
 	case !m.settled[a] && !m.finished:
 		return verdict{moving: s.Stopping || s.Leaving || (s.ProcessID != "" && len(s.Owed) > 0 && !s.RestartBlocked)}
-	case t.failure != "": // only now do its status and events show all that came of that
-		return failed(t.failure)
+	case t.failure() != "": // only now do its status and events show all that came of that
+		return failed(t.failure())
 	}
 	halted := v.Err != nil && event.ReasonOf(v.Err) == event.RollHalted
 	if w.goal == untilRolled && !t.touched {
@@ -293,7 +313,7 @@ func (w *wait) judgeProgress(a loop.Address, t *awaited, m moment) verdict {
 		return reached(api.Completed)
 	case s.Behind && spec.Spec.Lifecycle.Hook == jobspec.Poststop:
 		return reached(api.Unneeded)
-	case s.RestartDue:
+	case s.RestartDue, s.ProcessID == "" && t.failsOnOldVersion():
 		if why := w.haltedBeside(a, m); why != nil {
 			return failed(why.Error())
 		}

@@ -54,6 +54,10 @@ type TaskState struct {
 	// InTurn says that it has a turn in a rolling restart, and has yet to prove healthy.
 	InTurn bool
 
+	// TriedAt is when it was first started, or told of a change, with all that the last reload
+	// brought. It is zero until then, and before any reload.
+	TriedAt time.Time
+
 	Dir   string
 	Ports map[string]int // by label
 

@@ -125,7 +125,7 @@ func (d *decision) settle(expires time.Time) time.Time {
 		d.settleSince = d.now
 	}
 	until := d.settleSince.Add(resource.SettleTime(maxSettle, d.settleSince, expires))
-	if d.now.Before(until) && !d.settled() {
+	if d.pass.unsettled = !d.settled(); d.pass.unsettled && d.now.Before(until) {
 		return until
 	}
 	d.settleSince = time.Time{}
@@ -273,6 +273,7 @@ func (d *decision) acted(o outcome) command {
 	}
 	d.record.Process.give(a.inputs)
 	d.record.Process.noteAction(a.inputs, o.ended)
+	d.noteTry()
 	d.dirty = true
 
 	why, causes := a.why()

@@ -77,6 +77,8 @@ type memory struct {
 
 	rerunAt time.Time // when the start that a change has called for is due
 
+	triedAt time.Time // see [resource.TaskState]
+
 	discounted time.Duration // the unseen time that its deadlines allow for already
 }
 
@@ -100,6 +102,7 @@ type progress struct {
 	taking []input
 	behind []string
 
+	unsettled     bool // it has given up waiting for what is upstream
 	failingChecks []string
 	restartWait   loop.Result // what a restart waits for, while other actions go ahead of it
 	outOfTime     bool        // the stop took all of kill_timeout
@@ -134,7 +137,7 @@ func (m machine) clone() machine {
 func (m machine) reloaded(redefined bool) machine {
 	last := m.pass.status
 	m.spared, m.refused, m.denied = m.ran && !last.Ended && !last.Denied, nil, nil
-	if redefined {
+	if m.triedAt = (time.Time{}); redefined {
 		m.record.Backoff.Delay = 0 // the edit may be the cure
 	}
 	return m

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -84,24 +85,53 @@ func (s *site) crashing(blocks string) string {
 	return shellTask("t", script, "restart {\n delay = \"100ms\"\n}\n"+blocks)
 }
 
+func noopTemplate(text string) string {
+	return strings.Replace(valueOfText("noop", text), "local/value", "local/other", 1)
+}
+
 func TestReloadWaitOverlooksCrashesOfAnInstanceThatWaitsForItsTurn(t *testing.T) {
+	t.Parallel()
+	for name, templates := range map[string]string{
+		"its own text":          valueOfText("restart", "VALUE"),
+		"a file that it copies": noopTemplate("VALUE") + valueOfText("restart", `{{ file "local/other" }}`),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			job := func(value string) {
+				s.write("job.hcl", oneGroup("", "count = 2\nupdate {\n min_healthy_time = \"1s\"\n}\n"+s.crashing(strings.Replace(templates, "VALUE", value, 1))))
+			}
+			job("3")
+			engine := s.start("run", "job.hcl")
+			engine.expect("g.0/t starts again in", 1)
+			engine.expect("g.1/t starts again in", 1)
+
+			job("4")
+			must.StrContains(t, s.exits(1, "reload", "--wait"), "it exited with status 4")
+
+			job("good")
+			output := s.do("reload", "--wait")
+			must.StrContains(t, output, "healthy j/g.0/t\n")
+			must.StrContains(t, output, "healthy j/g.1/t\n")
+		})
+	}
+}
+
+func TestReloadWaitFailsAtACrashThoughAnInputThatItDidNotEditIsStale(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	job := func(value string) {
-		s.write("job.hcl", oneGroup("", "count = 2\nupdate {\n min_healthy_time = \"1s\"\n}\n"+s.crashing(valueOfText("restart", value))))
+		s.write("job.hcl", oneGroup("", s.crashing(noopTemplate(valueOfVariable)+valueOfText("restart", value))))
 	}
-	job("3")
-	engine := s.start("run", "job.hcl")
-	engine.expect("g.0/t starts again in", 1)
-	engine.expect("g.1/t starts again in", 1)
+	job("good")
+	s.do("var", "put", "app/config", "v=1")
+	s.start("run", "job.hcl")
+	s.awaitState("j/g.0/t", api.Running)
+	s.do("var", "delete", "app/config")
+	s.awaitState("j/g.0/t/template.local/other", api.Stale)
 
 	job("4")
 	must.StrContains(t, s.exits(1, "reload", "--wait"), "it exited with status 4")
-
-	job("good")
-	output := s.do("reload", "--wait")
-	must.StrContains(t, output, "healthy j/g.0/t\n")
-	must.StrContains(t, output, "healthy j/g.1/t\n")
 }
 
 func TestReloadWaitOverlooksCrashesWhileTheNewFileIsBeingMade(t *testing.T) {
@@ -123,7 +153,7 @@ func TestReloadWaitOverlooksCrashesWhileTheNewFileIsBeingMade(t *testing.T) {
 			before := len(s.read("crashes"))
 			s.eventually("it has started and crashed on the old file", func() bool { return len(s.read("crashes")) >= before+2 })
 
-			s.write(strings.TrimPrefix(s.taskPath("j/g.0/t", "local/go"), s.dir), "")
+			must.NoError(t, os.WriteFile(s.taskPath("j/g.0/t", "local/go"), nil, 0o644))
 			s.do("var", "put", "app/config", "v=good")
 			must.Eq(t, 0, reload.wait())
 			must.StrContains(t, reload.output(), "healthy j/g.0/t\n")

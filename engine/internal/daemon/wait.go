@@ -71,8 +71,6 @@ func (t *awaited) failure() string {
 	return t.failures[i].Message
 }
 
-func (t *awaited) failsOnOldVersion() bool { return t.untried && len(t.failures) > 0 }
-
 func newWait(g goal, tasks []loop.Address) *wait {
 	w := &wait{goal: g, tasks: map[loop.Address]*awaited{}}
 	for _, a := range tasks {
@@ -169,14 +167,14 @@ func (w *wait) look(m moment) (outcomes []api.Outcome, over bool) {
 	for _, a := range slices.SortedFunc(maps.Keys(w.tasks), loop.CompareAddresses) {
 		t := w.tasks[a]
 		if t.untried && (m.settled[a] || m.finished) { // before that, its state may be of an earlier reload
-			t.triedAt = m.views.state(a).TriedAt
-			t.untried = t.triedAt.IsZero()
+			try := m.views.state(a).Try
+			t.untried, t.triedAt = !try.Had(t.edited), try.At
 		}
 		if t.done && t.failure() == "" {
 			continue
 		}
 		v := w.judge(a, t, m)
-		if v.Address = string(a); v.Result != "" || (v.moving && !t.failsOnOldVersion()) {
+		if v.Address = string(a); v.Result != "" || v.moving {
 			w.stalled = 0
 		}
 		switch v.Result {
@@ -313,7 +311,7 @@ func (w *wait) judgeProgress(a loop.Address, t *awaited, m moment) verdict {
 		return reached(api.Completed)
 	case s.Behind && spec.Spec.Lifecycle.Hook == jobspec.Poststop:
 		return reached(api.Unneeded)
-	case s.RestartDue, s.ProcessID == "" && t.failsOnOldVersion():
+	case s.RestartDue, s.ProcessID == "" && t.untried && len(t.failures) > 0:
 		if why := w.haltedBeside(a, m); why != nil {
 			return failed(why.Error())
 		}

@@ -54,9 +54,7 @@ type TaskState struct {
 	// InTurn says that it has a turn in a rolling restart, and has yet to prove healthy.
 	InTurn bool
 
-	// TriedAt is when it was first started, or told of a change, with all that the last reload
-	// brought. It is zero until then, and before any reload.
-	TriedAt time.Time
+	Try Try
 
 	Dir   string
 	Ports map[string]int // by label
@@ -85,6 +83,21 @@ type TaskState struct {
 
 // MayRun reports whether the task has a process, or has asked for one and has had no answer.
 func (s *TaskState) MayRun() bool { return s.ProcessID != "" || s.Spec != "" }
+
+// Try is when a task first had what the last reload brought: it was started on that, or told
+// of it. It is zero until then, and before any reload.
+type Try struct {
+	At time.Time
+
+	// Without lists the inputs that were still being made. The first start, signal or script
+	// with one of them is a new Try.
+	Without []loop.Address
+}
+
+// Had reports whether there has been a try, and none of inputs was missing from it.
+func (t Try) Had(inputs []loop.Address) bool {
+	return !t.At.IsZero() && !slices.ContainsFunc(inputs, func(a loop.Address) bool { return slices.Contains(t.Without, a) })
+}
 
 // Health is the output of a check.
 type Health struct {

@@ -125,8 +125,11 @@ func (d *decision) settle(expires time.Time) time.Time {
 		d.settleSince = d.now
 	}
 	until := d.settleSince.Add(resource.SettleTime(maxSettle, d.settleSince, expires))
-	if d.pass.unsettled = !d.settled(); d.pass.unsettled && d.now.Before(until) {
-		return until
+	if !d.settled() {
+		if d.now.Before(until) {
+			return until
+		}
+		d.pass.unsettled = d.unsettledInputs()
 	}
 	d.settleSince = time.Time{}
 	return time.Time{}

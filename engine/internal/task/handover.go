@@ -45,18 +45,6 @@ func (d *decision) upcomingForRestart() []input {
 	return d.upcomingWhere(true)
 }
 
-// noteTry records that the process has just been started or told of a change, unless part of
-// what the last reload brought has yet to reach it.
-func (d *decision) noteTry() {
-	toCome := func(in input) bool {
-		v := in.current.Value
-		return v != nil && ((v.Outdated && in.current.Err == nil) || (v.Upcoming != nil && v.Upcoming.Edited && !d.rejected()))
-	}
-	if d.triedAt.IsZero() && !d.def.Initial && !d.pass.unsettled && d.record.Process.Spec == d.def.digest() && !slices.ContainsFunc(d.inputs, toCome) {
-		d.triedAt = d.now
-	}
-}
-
 // keepsFiles reports whether a task with no process could start again as it last ran. One
 // whose definition has changed needs the files that were written for the new one.
 func (d *decision) keepsFiles() bool {

@@ -77,7 +77,7 @@ type memory struct {
 
 	rerunAt time.Time // when the start that a change has called for is due
 
-	triedAt time.Time // see [resource.TaskState]
+	try resource.Try
 
 	discounted time.Duration // the unseen time that its deadlines allow for already
 }
@@ -102,7 +102,7 @@ type progress struct {
 	taking []input
 	behind []string
 
-	unsettled     bool // it has given up waiting for what is upstream
+	unsettled     []loop.Address // the inputs that it has given up waiting for
 	failingChecks []string
 	restartWait   loop.Result // what a restart waits for, while other actions go ahead of it
 	outOfTime     bool        // the stop took all of kill_timeout
@@ -137,7 +137,8 @@ func (m machine) clone() machine {
 func (m machine) reloaded(redefined bool) machine {
 	last := m.pass.status
 	m.spared, m.refused, m.denied = m.ran && !last.Ended && !last.Denied, nil, nil
-	if m.triedAt = (time.Time{}); redefined {
+	m.try = resource.Try{}
+	if redefined {
 		m.record.Backoff.Delay = 0 // the edit may be the cure
 	}
 	return m

@@ -275,7 +275,7 @@ func (d *decision) describe() {
 		}
 	}
 	s.Restored = r.Process != nil && r.Process.ID == d.found
-	s.Spared, s.TriedAt = d.spared, d.triedAt
+	s.Spared, s.Try = d.spared, d.try
 	s.Ready = s.Ready && s.ProcessID != "" && !s.Stopping
 	d.resumed = d.resumed && s.ProcessID != "" && !s.Ready && !s.Stopping
 	s.Restarting = d.resumed || r.Resume != nil || (s.Stopping && r.Process.Stop.Purpose == toRestart)

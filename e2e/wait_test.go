@@ -85,6 +85,18 @@ func (s *site) crashing(blocks string) string {
 	return shellTask("t", script, "restart {\n delay = \"100ms\"\n}\n"+blocks)
 }
 
+const verifyOnceLetGo = `verify {
+  command = "/bin/sh"
+  args    = ["-c", "until [ -e local/go ]; do sleep 0.05; done"]
+  timeout = "2m"
+}
+`
+
+func (s *site) letVerifyGo() {
+	s.t.Helper()
+	must.NoError(s.t, os.WriteFile(s.taskPath("j/g.0/t", "local/go"), nil, 0o644))
+}
+
 func noopTemplate(text string) string {
 	return strings.Replace(valueOfText("noop", text), "local/value", "local/other", 1)
 }
@@ -134,10 +146,55 @@ func TestReloadWaitFailsAtACrashThoughAnInputThatItDidNotEditIsStale(t *testing.
 	must.StrContains(t, s.exits(1, "reload", "--wait"), "it exited with status 4")
 }
 
+func TestReloadWaitFailsAtACrashFromTheFirstPartOfAChange(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	job := func(value, verify string) {
+		slow := strings.Replace(noopTemplate(value), "}\n", verify+"}\n", 1)
+		s.write("job.hcl", oneGroup("", quickRoll+shellTask("t", strings.Replace(witnessScript, "note HUP", "exit 4", 1), valueOfText("signal", value)+slow)))
+	}
+	job("a", "")
+	engine := s.start("run", "job.hcl")
+	s.awaitNote("j/g.0/t", "start", "a")
+
+	job("b", verifyOnceLetGo)
+	reload := s.start("reload", "--wait")
+	engine.expect("it exited with status 4", 1)
+	s.awaitNote("j/g.0/t", "start", "b")
+	s.letVerifyGo()
+	must.Eq(t, 1, reload.wait())
+	must.StrContains(t, reload.output(), "it exited with status 4")
+}
+
+func TestReloadWaitFailsWhileARerunHoldsTheChangeBack(t *testing.T) {
+	t.Parallel()
+	for name, script := range map[string]string{"the task stays up": witnessScript, "the task keeps crashing": "sleep 0.3; exit 4"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			job := func(value string) {
+				const update = "update {\n min_healthy_time = \"1s\"\n healthy_deadline = \"3s\"\n}\n"
+				first := shellTask("first", "exit $(cat local/value)", "rerun = true\n"+hook("prestart", false)+valueOfText("restart", valueOfVariable))
+				s.write("job.hcl", oneGroup("", update+first+shellTask("t", script, "restart {\n delay = \"100ms\"\n}\n"+valueOfText("signal", value))))
+			}
+			job("a")
+			s.do("var", "put", "app/config", "v=0")
+			engine := s.start("run", "job.hcl")
+			engine.expect("started g/t", 1)
+			s.do("var", "put", "app/config", "v=1")
+			engine.expect("it exited with status 1", 1)
+
+			job("b")
+			must.StrContains(t, s.exits(1, "reload", "--wait"), "j/g.0/t: it was not healthy within 3s")
+			must.Eq(t, "a", s.read(s.taskPath("j/g.0/t", "local/value")))
+		})
+	}
+}
+
 func TestReloadWaitOverlooksCrashesWhileTheNewFileIsBeingMade(t *testing.T) {
 	t.Parallel()
 	for name, template := range map[string]string{
-		"verify is slow":        `data = "good"` + "\nverify {\n command = \"/bin/sh\"\n args = [\"-c\", \"until [ -e local/go ]; do sleep 0.05; done\"]\n timeout = \"2m\"\n}",
+		"verify is slow":        "data = \"good\"\n" + verifyOnceLetGo,
 		"a variable is missing": fmt.Sprintf("data = %q", valueOfVariable),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -153,7 +210,7 @@ func TestReloadWaitOverlooksCrashesWhileTheNewFileIsBeingMade(t *testing.T) {
 			before := len(s.read("crashes"))
 			s.eventually("it has started and crashed on the old file", func() bool { return len(s.read("crashes")) >= before+2 })
 
-			must.NoError(t, os.WriteFile(s.taskPath("j/g.0/t", "local/go"), nil, 0o644))
+			s.letVerifyGo()
 			s.do("var", "put", "app/config", "v=good")
 			must.Eq(t, 0, reload.wait())
 			must.StrContains(t, reload.output(), "healthy j/g.0/t\n")

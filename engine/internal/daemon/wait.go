@@ -71,6 +71,8 @@ func (t *awaited) failure() string {
 	return t.failures[i].Message
 }
 
+func (t *awaited) failsOnOldVersion() bool { return t.untried && len(t.failures) > 0 }
+
 func newWait(g goal, tasks []loop.Address) *wait {
 	w := &wait{goal: g, tasks: map[loop.Address]*awaited{}}
 	for _, a := range tasks {
@@ -311,7 +313,7 @@ func (w *wait) judgeProgress(a loop.Address, t *awaited, m moment) verdict {
 		return reached(api.Completed)
 	case s.Behind && spec.Spec.Lifecycle.Hook == jobspec.Poststop:
 		return reached(api.Unneeded)
-	case s.RestartDue, s.ProcessID == "" && t.untried && len(t.failures) > 0:
+	case s.RestartDue, s.ProcessID == "" && t.failsOnOldVersion():
 		if why := w.haltedBeside(a, m); why != nil {
 			return failed(why.Error())
 		}
@@ -324,16 +326,24 @@ func (w *wait) judgeProgress(a loop.Address, t *awaited, m moment) verdict {
 		return verdict{moving: !s.RestartBlocked}
 	case oneShot:
 		return verdict{moving: true}
+	case slices.ContainsFunc(t.edited, m.views.isHeldBack):
+		return verdict{}
 	}
 	// The error of a crash loop or a halted roll stands until the new process has proved itself.
 	if healthy := s.Ready || spec.Group.Update.IgnoreChecks; !healthy || t.process != s.ProcessID {
 		t.process, t.healthyFor = s.ProcessID, 0
-		return verdict{moving: healthy}
+		return verdict{moving: healthy && !t.failsOnOldVersion()}
 	}
 	if t.healthyFor += m.elapsed; t.healthyFor < spec.Group.Update.MinHealthyTime || v.Err != nil {
-		return verdict{moving: v.Err == nil}
+		return verdict{moving: v.Err == nil && !t.failsOnOldVersion()}
 	}
 	return reached(api.Healthy)
+}
+
+// isHeldBack reports whether an input has a new output that its task has yet to take.
+func (s snapshot) isHeldBack(input loop.Address) bool {
+	v, ok := s[input].Output.(*resource.Value)
+	return ok && v.Upcoming != nil
 }
 
 // haltedBeside returns the error of an instance that holds up a task's turn, and that the

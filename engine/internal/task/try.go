@@ -7,10 +7,24 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 )
 
-// noteTry records that the process has just been started or told of a change. That is no
-// [resource.Try] while its definition is old, or it has new files to take.
-func (d *decision) noteTry() {
-	if d.def.Initial || d.record.Process.Spec != d.def.digest() || len(d.upcomingForRestart())+len(d.upcomingWhere(false)) > 0 {
+// noteActionTried records a signal, a script or a restart as a [resource.Try]. The process was up
+// until then, so what follows is the action's doing, even if more of the change is to come.
+func (d *decision) noteActionTried() {
+	if !d.def.Initial && (d.try.At.IsZero() || d.try.Without != nil) {
+		d.try = resource.Try{At: d.now}
+	}
+}
+
+// noteStartTried does the same for a start. After a crash, that may well be on the old files.
+func (d *decision) noteStartTried(restart bool) {
+	if d.def.Initial || d.record.Process.Spec != d.def.digest() {
+		return
+	}
+	if restart {
+		d.noteActionTried()
+		return
+	}
+	if len(d.upcomingForRestart())+len(d.upcomingWhere(false)) > 0 {
 		return
 	}
 	next := resource.Try{At: d.now}

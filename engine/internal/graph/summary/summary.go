@@ -29,9 +29,19 @@ type Record struct {
 	// StatedPerms says that perms is there only where it was written. Without it, the
 	// default is there too.
 	StatedPerms bool `json:"stated_perms,omitempty"`
+
+	// Like names the instance whose record stands for this one, which is stored without
+	// its own. [Load] fills it in.
+	Like loop.Address `json:"like,omitempty"`
 }
 
-func newRecord(resources map[string]fields.Set) Record { return Record{format, resources, true} }
+func newRecord(resources map[string]fields.Set) Record {
+	return Record{Format: format, Resources: resources, StatedPerms: true}
+}
+
+func (r Record) equal(other Record) bool {
+	return r.StatedPerms == other.StatedPerms && maps.EqualFunc(r.Resources, other.Resources, maps.Equal)
+}
 
 // Set is the summaries of some tasks and signers.
 type Set map[loop.Address]Record
@@ -52,6 +62,12 @@ func Load(s *store.Store) (Set, error) {
 		}
 		set[loop.Address(strings.TrimPrefix(key, prefix))] = r
 	}
+	for owner, r := range set {
+		if r.Like != "" {
+			r.Resources, r.StatedPerms = set[r.Like].Resources, set[r.Like].StatedPerms
+			set[owner] = r
+		}
+	}
 	return set, nil
 }
 
@@ -63,9 +79,16 @@ func (set Set) Writes(s *store.Store, inScope func(job string) bool) ([]store.Wr
 		return nil, err
 	}
 	var writes []store.Write
+	firsts := map[[2]string]loop.Address{} // by group and task
 	for _, owner := range slices.Sorted(maps.Keys(set)) {
-		if !stored[owner].StatedPerms || !maps.EqualFunc(stored[owner].Resources, set[owner].Resources, maps.Equal) {
-			writes = append(writes, store.Write{Key: prefix + string(owner), Record: set[owner]})
+		old, next := stored[owner], set[owner]
+		if task := [2]string{owner.Group(), owner.Parts().Task}; firsts[task] == "" {
+			firsts[task] = owner
+		} else if owner.Task() != "" && next.equal(set[firsts[task]]) {
+			next = Record{Format: format, Like: firsts[task]}
+		}
+		if current := (old.Like == "" && old.equal(set[owner])) || (old.Like != "" && old.Like == next.Like); !current {
+			writes = append(writes, store.Write{Key: prefix + string(owner), Record: next})
 		}
 	}
 	for _, owner := range slices.Sorted(maps.Keys(stored)) {

@@ -30,6 +30,7 @@ type compiler struct {
 
 	kinds    []resource.Kind
 	settings map[*jobspec.Task]*summary.Settings // by the task as it was loaded
+	configs  map[*jobspec.Task][]byte            // the same, where no run-time variable is in it
 	allocs   *allocator
 	files    *jobFiles
 	folders  map[loop.Address]*taskdir.Group // by instance
@@ -57,6 +58,7 @@ func (c *compiler) begin() (err error) {
 	}
 	c.writers, c.summaries = map[string]loop.Address{}, summary.NewBuilder(c.jobs.Files)
 	c.kinds, c.settings = kinds(c.vault, c.Sockets, c.artifacts), map[*jobspec.Task]*summary.Settings{}
+	c.configs = map[*jobspec.Task][]byte{}
 	c.folders, c.defined = map[loop.Address]*taskdir.Group{}, map[loop.Address]*task.Definition{}
 	return nil
 }
@@ -172,7 +174,7 @@ func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
 	t.AsFirstReleased = asFirstReleased(t, spec)
 	var diags jobspec.Diagnostics
 	if t.Spec, diags = spec.Resolve(*in); !diags.HasErrors() {
-		def.Config, diags = t.Spec.Config(info.Schema)
+		def.Config, diags = c.configOf(t.Spec, spec, info.Schema)
 	}
 	if diags.HasErrors() {
 		return diags
@@ -187,6 +189,18 @@ func (c *compiler) resolve(def *task.Definition, info DriverInfo) (err error) {
 	}
 	t.Login, err = task.Login(t.Spec.User, t.Dir.Path, info.Info)
 	return err
+}
+
+// configOf returns a resolved task's options for its driver, which instances share if they can.
+func (c *compiler) configOf(resolved, loaded *jobspec.Task, schema jobspec.Schema) ([]byte, jobspec.Diagnostics) {
+	if config := c.configs[loaded]; config != nil {
+		return config, nil
+	}
+	config, diags := resolved.Config(schema)
+	if _, final := loaded.ConfigOption(""); final {
+		c.configs[loaded] = config
+	}
+	return config, diags
 }
 
 // addInputs gives a resolved task its place beside the others of its instance, and its inputs.

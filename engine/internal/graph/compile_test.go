@@ -74,6 +74,25 @@ func TestEachInstanceIsSummarisedUnderItsOwnNames(t *testing.T) {
 	must.MapNotContainsKey(t, set["j/g.1/t"].Resources, "/template.local/0.conf")
 }
 
+func TestEachInstanceHasItsOwnValueOfARunTimeVariableInItsConfig(t *testing.T) {
+	const src = `job "j" {
+  group "g" {
+    count = 2
+    task "t" {
+      driver = "raw_exec"
+      config {
+        command = "run-${NOMAD_ALLOC_INDEX}"
+      }
+    }
+  }
+}`
+	tasks := apply(t, idleGraph(t), src)
+	must.Len(t, 2, tasks)
+	for i, def := range tasks {
+		must.StrContains(t, string(def.Config), fmt.Sprintf(`"run-%d"`, i))
+	}
+}
+
 func TestInputsOfEveryKind(t *testing.T) {
 	def := apply(t, idleGraph(t), readTestdata(t, "every.hcl"))[0]
 	var got []string

@@ -26,6 +26,15 @@ type Client struct {
 
 func (c Client) socketDir() string { return datadir.Control(c.DataDir) }
 
+// Listens reports whether an engine has the control socket, even one that is frozen.
+func (c Client) Listens(ctx context.Context) bool {
+	conn, err := dial(ctx, c.socketDir())
+	if err == nil {
+		_ = conn.Close() // nothing was sent
+	}
+	return !errors.Is(err, api.ErrNoEngine)
+}
+
 // Status returns the state of every resource.
 func (c Client) Status(ctx context.Context) (api.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reconcile/reconcile/engine/api"
 	"github.com/reconcile/reconcile/engine/internal/control"
 	"github.com/reconcile/reconcile/engine/internal/state/datadir"
 )
@@ -23,7 +22,7 @@ func (r *runner) openDir(ctx context.Context) (*datadir.Dir, error) {
 	for {
 		dir, err := r.config.OpenDir()
 		locked, ok := errors.AsType[*datadir.LockedError](err)
-		if !ok || r.isServed(ctx) {
+		if !ok || (control.Client{DataDir: r.config.DataDir}).Listens(ctx) {
 			return dir, err
 		}
 		select {
@@ -37,12 +36,4 @@ func (r *runner) openDir(ctx context.Context) (*datadir.Dir, error) {
 			})
 		}
 	}
-}
-
-// isServed reports whether an engine listens on the control socket, even one that is frozen.
-func (r *runner) isServed(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	_, err := control.Client{DataDir: r.config.DataDir}.Status(ctx)
-	return !errors.Is(err, api.ErrNoEngine)
 }

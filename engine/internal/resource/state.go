@@ -89,8 +89,8 @@ func (s *TaskState) MayRun() bool { return s.ProcessID != "" || s.Spec != "" }
 type Try struct {
 	At time.Time
 
-	// Without lists the inputs that were still being made, if it was down until then. Its first
-	// start with one of them is a new Try, and so is any action.
+	// Without lists the inputs that were still being made, if it was down or crashing. Its
+	// first start or action with one of them is a new Try.
 	Without []loop.Address
 }
 

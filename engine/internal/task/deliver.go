@@ -276,7 +276,7 @@ func (d *decision) acted(o outcome) command {
 	}
 	d.record.Process.give(a.inputs)
 	d.record.Process.noteAction(a.inputs, o.ended)
-	d.noteActionTried()
+	d.noteTry(true)
 	d.dirty = true
 
 	why, causes := a.why()

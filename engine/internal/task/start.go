@@ -266,7 +266,7 @@ func (d *decision) launched(o outcome) command {
 		proc.give(slices.DeleteFunc(slices.Clone(d.inputs), func(in input) bool { return in.InEnv }))
 	}
 	d.confirm(status)
-	d.noteStartTried(resume != nil)
+	d.noteTry(resume != nil)
 	d.seen, d.ran, d.told, d.diedWith, d.resumed = proc.ID, true, "", nil, resume != nil
 	d.pendingSince, d.readySince = time.Time{}, time.Time{}
 	e := proc.announce(event.Event{Type: event.Started, Form: "started {label} (pid {pid})", PID: proc.PID})
@@ -287,7 +287,7 @@ func (d *decision) refuse(cause error) command {
 	err := event.StartRefused.Wrap(fmt.Errorf("it could not be started: %w", cause))
 	var tried process
 	tried.give(present(d.inputs))
-	d.noteStartTried(d.record.Resume != nil)
+	d.noteTry(d.record.Resume != nil)
 	d.dropProcess()
 	d.record.Resume, d.diedWith = nil, tried.Given // so that only a further change cuts the back-off short
 	if d.failed(event.CauseOf(err), 0); d.record.Failure != "" && !d.ran {

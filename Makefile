@@ -11,9 +11,6 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 export VERSION := $(VERSION)
 BUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags "-X main.version=$$VERSION"
 
-# A build that is only a check need not be optimised.
-TYPECHECK = $(GO) build -gcflags 'all=-N -l -dwarf=false' ./...
-
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZTIME ?= 30s
 
@@ -47,14 +44,14 @@ test-vm: ## Test under systemd and Docker Engine, and through power cuts, in a D
 	PATH="$$PATH:/usr/sbin" $(GO) test ./e2e/vm -image "$(TOOLS)/vm" -count 1 -timeout 2h -v $(VMFLAGS)
 
 # The linter's cache holds the paths of the checkout that filled it, so each checkout has its own.
+# With -race it reads the packages that `make test` has compiled, and does not compile them again.
 lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
-lint: ## Check formatting, build for macOS and Windows, and run golangci-lint, which includes vet
+lint: ## Check formatting, check types for macOS and Windows, and run golangci-lint, which includes vet
 	@$(call need,golangci-lint)
 	@unformatted=$$($(GO) list -e -f '{{.Dir}}' ./... | while read -r dir; do gofmt -l "$$dir"/*.go; done); \
 	if [ -n "$$unformatted" ]; then printf 'run gofmt -w on:\n%s\n' "$$unformatted" >&2; exit 1; fi
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(TYPECHECK)
-	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(TYPECHECK)
-	golangci-lint run --allow-parallel-runners ./...
+	$(GO) run ./e2e/typecheck darwin/arm64 windows/amd64
+	GOFLAGS="$$($(GO) env GOFLAGS) -race" golangci-lint run --allow-parallel-runners ./...
 
 tools: ## Install the servers that tests use, the linter and buf
 	@bash .ci/install-conda "$(TOOLS)" $(CONDA_PACKAGES)

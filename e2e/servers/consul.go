@@ -58,8 +58,9 @@ acl { enabled = true, default_policy = "deny", tokens { master = %[4]q, agent = 
 		if _, _, err := c.Client.ACL().PolicyList(nil); err != nil {
 			return false
 		}
+		// The leader lists the node bare at first. Its agent then adds the meta and the addresses.
 		itself, _, _ := c.Client.Catalog().Service("consul", "", nil)
-		return len(itself) > 0
+		return len(itself) > 0 && len(itself[0].NodeMeta) > 0
 	})
 }
 

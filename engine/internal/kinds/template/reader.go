@@ -34,6 +34,9 @@ type reader struct {
 	order  []query.Query
 	inputs map[query.Query]loop.Input[resource.Value]
 
+	// pinned has answers from earlier in the pass, which stand even if there are newer ones.
+	pinned map[query.Query]loop.Input[resource.Value]
+
 	// unknown is a source that a dry run cannot ask.
 	unknown string
 }
@@ -51,6 +54,8 @@ func (r *reader) ask(q query.Query) loop.Input[resource.Value] {
 		in.Err = fmt.Errorf("it reads more than %d files, secrets and keys", maxReads)
 	case r.confined:
 		in = r.askConfined(q)
+	case r.pinned[q].Value != nil && q.Kind != query.Env:
+		in = r.pinned[q]
 	default:
 		in = r.askSource(q)
 	}

@@ -35,6 +35,10 @@ type draft struct {
 
 	// stillHolds is set if the stored output is of this text, in an earlier edition.
 	stillHolds func(matters func(query.Query) bool) (same bool, waiting []string)
+
+	// judged is the answers that stillHolds goes by. The render must have the same, or a real
+	// change that came in between would pass for part of the upgrade, and owe no action.
+	judged map[query.Query]loop.Input[resource.Value]
 }
 
 func (n *node) draft(p *loop.Pass) (*draft, *loop.Result) {
@@ -82,7 +86,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 		return loop.Result{Err: d.explain(problems[0])}
 	}
 	r := n.newReader(p)
-	r.confined, r.unknown = d.fromTask, d.unknown
+	r.confined, r.unknown, r.pinned = d.fromTask, d.unknown, d.judged
 	current, last := n.Current()
 	if d.environ == nil {
 		d.environ, _ = environ(n.Task)

@@ -132,6 +132,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	earlier := current.Version != 0 && last.Edition < edition
 	sameText := current.Version != 0 && (next.Text == last.Text || earlier && n.textVersion(n.earlierText(d.text)) == last.Text)
 	if earlier && sameText && next.Run == last.Run && !n.Rotating() {
+		d.judged = before.inputs
 		d.stillHolds = func(matters func(query.Query) bool) (bool, []string) {
 			return before.stillHolds(d.text, current.Version, last.Reads, matters)
 		}

@@ -16,7 +16,8 @@ func (d *decision) noteTry(acted bool) {
 	}
 	next := resource.Try{At: d.now}
 	// What follows an action on a sound process is that action's doing, even if more of the
-	// change is to come. One that has crashed of late may well crash again on its old files.
+	// change is to come. One that has crashed of late may well crash again on its old files,
+	// though after a restart that is no longer known.
 	if sound := acted && (b.Streak == 0 || resource.Elapsed(d.now, proc.StartedAt, b.provenAt())); !sound {
 		if len(d.upcomingForRestart())+len(d.upcomingWhere(false)) > 0 {
 			return

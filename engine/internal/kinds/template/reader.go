@@ -54,8 +54,6 @@ func (r *reader) ask(q query.Query) loop.Input[resource.Value] {
 		in.Err = fmt.Errorf("it reads more than %d files, secrets and keys", maxReads)
 	case r.confined:
 		in = r.askConfined(q)
-	case r.pinned[q].Value != nil && q.Kind != query.Env:
-		in = r.pinned[q]
 	default:
 		in = r.askSource(q)
 	}
@@ -64,6 +62,10 @@ func (r *reader) ask(q query.Query) loop.Input[resource.Value] {
 }
 
 func (r *reader) askSource(q query.Query) loop.Input[resource.Value] {
+	// A pinned file was read with the engine's rights, which a task's text must not have.
+	if in := r.pinned[q]; in.Value != nil && (q.Kind != query.File || !r.confined) {
+		return in
+	}
 	switch q.Kind {
 	case query.Env:
 		return r.variable(q.Path)

@@ -41,10 +41,7 @@ func TestTranscripts(t *testing.T) {
 			for line := range strings.Lines(script) {
 				if words, ok := strings.CutPrefix(line, "> "); ok {
 					s.out.WriteString(line)
-					for each := range strings.SplitSeq(words, ";") {
-						s.change(strings.Fields(each))
-					}
-					s.run()
+					s.play(words)
 				} else if !strings.HasPrefix(line, "  ") {
 					s.out.WriteString(line)
 				}
@@ -122,6 +119,16 @@ func (s *stage) input(name string) *loop.Input[resource.Value] {
 	}
 	s.t.Fatalf("there is no input %q", name)
 	return nil
+}
+
+// play makes the changes of each line, which semicolons part, and runs the machine after it.
+func (s *stage) play(lines ...string) {
+	for _, line := range lines {
+		for words := range strings.SplitSeq(line, ";") {
+			s.change(strings.Fields(words))
+		}
+		s.run()
+	}
 }
 
 // change carries out one change to the world, as a transcript words it.

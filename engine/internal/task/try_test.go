@@ -1,7 +1,6 @@
 package task
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -21,25 +20,17 @@ func TestSignalIsATryOfAnUnfinishedInputUnlessTheTaskWasCrashing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStage(t, job)
-			play := func(lines ...string) {
-				for _, line := range lines {
-					for words := range strings.SplitSeq(line, ";") {
-						s.change(strings.Fields(words))
-					}
-					s.run()
-				}
-			}
-			play("input edited restart; write edited; input other signal; write other")
-			play(c.before...)
+			s.play("input edited restart; write edited; input other signal; write other")
+			s.play(c.before...)
 
 			s.machine = s.machine.reloaded(false)
 			edited := s.input("edited")
 			edited.Value.Outdated = true
-			play("write other")
+			s.play("write other")
 			must.StrContains(t, s.out.String(), "signal SIGHUP")
 			must.Eq(t, c.tried, s.machine.pass.status.Try.Had([]loop.Address{edited.Address}))
 
-			play("write edited")
+			s.play("write edited")
 			must.True(t, s.machine.pass.status.Try.Had([]loop.Address{edited.Address}))
 		})
 	}

@@ -34,9 +34,6 @@ type reader struct {
 	order  []query.Query
 	inputs map[query.Query]loop.Input[resource.Value]
 
-	// pinned has answers from earlier in the pass, which stand even if there are newer ones.
-	pinned map[query.Query]loop.Input[resource.Value]
-
 	// unknown is a source that a dry run cannot ask.
 	unknown string
 }
@@ -62,10 +59,6 @@ func (r *reader) ask(q query.Query) loop.Input[resource.Value] {
 }
 
 func (r *reader) askSource(q query.Query) loop.Input[resource.Value] {
-	// A pinned file was read with the engine's rights, which a task's text must not have.
-	if in := r.pinned[q]; in.Value != nil && (q.Kind != query.File || !r.confined) {
-		return in
-	}
 	switch q.Kind {
 	case query.Env:
 		return r.variable(q.Path)

@@ -15,7 +15,6 @@ import (
 	"github.com/reconcile/reconcile/engine/internal/resource"
 	"github.com/reconcile/reconcile/engine/internal/sources/file"
 	"github.com/reconcile/reconcile/engine/internal/templating/dialect"
-	"github.com/reconcile/reconcile/engine/internal/templating/query"
 	"github.com/reconcile/reconcile/jobspec"
 )
 
@@ -33,12 +32,8 @@ type draft struct {
 	// unknown is the source of the text, if a dry run cannot ask that.
 	unknown string
 
-	// stillHolds is set if the stored output is of this text, in an earlier edition.
-	stillHolds func(matters func(query.Query) bool) (same bool, waiting []string)
-
-	// judged is the answers that stillHolds goes by. The render must have the same, or a real
-	// change that came in between would pass for part of the upgrade, and owe no action.
-	judged map[query.Query]loop.Input[resource.Value]
+	// upgrade says that the stored output is of this text, in an earlier edition.
+	upgrade bool
 }
 
 func (n *node) draft(p *loop.Pass) (*draft, *loop.Result) {
@@ -86,7 +81,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 		return loop.Result{Err: d.explain(problems[0])}
 	}
 	r := n.newReader(p)
-	r.confined, r.unknown, r.pinned = d.fromTask, d.unknown, d.judged
+	r.confined, r.unknown = d.fromTask, d.unknown
 	current, last := n.Current()
 	if d.environ == nil {
 		d.environ, _ = environ(n.Task)
@@ -98,7 +93,7 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	}
 	out, err := parsed.Render(in)
 	// A file that a task has had since edition 0 is kept fresh until its text is edited.
-	if e, ok := errors.AsType[dialect.Error](err); ok && e.Unset && (d.stillHolds != nil || last.PrintsUnset && last.Text == d.meta.Text) {
+	if e, ok := errors.AsType[dialect.Error](err); ok && e.Unset && (d.upgrade || last.PrintsUnset && last.Text == d.meta.Text) {
 		in.AllowUnset, d.meta.PrintsUnset = true, true
 		out, err = parsed.Render(in)
 	}
@@ -116,8 +111,8 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 	case revoked != nil:
 		result.Waiting = append(result.Waiting, revoked...)
 		return result
-	case d.stillHolds != nil:
-		same, waiting := d.stillHolds(r.asked)
+	case d.upgrade:
+		same, waiting := n.onlyUpgrades(r, d.text)
 		if waiting != nil {
 			return loop.Result{Waiting: waiting}
 		}

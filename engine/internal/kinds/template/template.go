@@ -131,12 +131,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 	next.Good, d.held = last.Good, held
 	earlier := current.Version != 0 && last.Edition < edition
 	sameText := current.Version != 0 && (next.Text == last.Text || earlier && n.textVersion(n.earlierText(d.text)) == last.Text)
-	if earlier && sameText && next.Run == last.Run && !n.Rotating() {
-		d.judged = before.inputs
-		d.stillHolds = func(matters func(query.Query) bool) (bool, []string) {
-			return before.stillHolds(d.text, current.Version, last.Reads, matters)
-		}
-	}
+	d.upgrade = earlier && sameText && next.Run == last.Run && !n.Rotating()
 
 	switch {
 	case !sameText || next.Run != last.Run || n.Rotating():
@@ -144,7 +139,7 @@ func (n *node) update(ctx context.Context, p *loop.Pass) loop.Result {
 		if !earlier {
 			return n.keep(current.Content, last, loop.Result{})
 		}
-		if same, waiting := d.stillHolds(func(query.Query) bool { return true }); !same {
+		if same, waiting := before.stillHolds(d.text, current.Version, last.Reads); !same {
 			return n.keep(current.Content, last, loop.Result{Waiting: waiting})
 		}
 	case !earlier && next.Environ == last.Environ && slices.Equal(before.reads(), last.Reads):

@@ -39,9 +39,29 @@ func (n *node) earlierText(text string) string {
 	return text
 }
 
+// onlyUpgrades is stillHolds for what a render has read. It goes by that render's own
+// answers, or a change that came just before them would pass for part of the upgrade.
+func (n *node) onlyUpgrades(render *reader, text string) (same bool, waiting []string) {
+	current, last := n.Current()
+	judge := n.newReader(render.pass)
+	var stillRead []read
+	for _, old := range last.Reads {
+		q, asked := render.askedAs(old.Query)
+		if !asked {
+			continue
+		}
+		// With another namespace or alias, only a file is sure to give the same answer.
+		if q == old.Query || q.Kind == query.File {
+			judge.inputs[old.Query] = render.inputs[q]
+		}
+		stillRead = append(stillRead, old)
+	}
+	return judge.stillHolds(text, current.Version, stillRead)
+}
+
 // stillHolds reports whether what an output of an earlier edition was made from is as it
-// was then, or else what must answer to tell. Only the reads that matter are compared.
-func (r *reader) stillHolds(text string, output resource.Version, was []read, matters func(query.Query) bool) (same bool, waiting []string) {
+// was then, or else what must answer to tell.
+func (r *reader) stillHolds(text string, output resource.Version, was []read) (same bool, waiting []string) {
 	same = true
 	expect := func(in loop.Input[resource.Value], holds func(*resource.Value) bool) {
 		if in.Value == nil && in.Err == nil {
@@ -51,7 +71,7 @@ func (r *reader) stillHolds(text string, output resource.Version, was []read, ma
 	}
 	for _, old := range was {
 		in := r.ask(old.Query)
-		if !matters(old.Query) || (in.Value != nil && in.Value.Version == old.Version) {
+		if in.Value != nil && in.Value.Version == old.Version {
 			continue
 		}
 		if q := old.Query; q.Kind == query.Service || q.Kind == query.Services {
@@ -83,12 +103,18 @@ func plainVersion(a query.Answer) resource.Version {
 	return resource.VersionOf(encoded)
 }
 
-// asked reports whether the reader was asked what a stored query asks.
-func (r *reader) asked(stored query.Query) bool {
-	return slices.ContainsFunc(r.order, func(q query.Query) bool {
-		q.Alias, q.Namespace = stored.Alias, stored.Namespace
-		return q == stored
-	})
+// askedAs returns the form in which the reader was asked what a stored query asks, if it was.
+func (r *reader) askedAs(stored query.Query) (_ query.Query, asked bool) {
+	if _, asked = r.inputs[stored]; asked {
+		return stored, true
+	}
+	for _, q := range r.order {
+		plain := q
+		if plain.Alias, plain.Namespace = stored.Alias, stored.Namespace; plain == stored {
+			return q, true
+		}
+	}
+	return query.Query{}, false
 }
 
 // readsOutdated reports whether an input may yet change for the upgrade alone: the output

@@ -156,7 +156,7 @@ func (j *jsonFile) addBlocks(blocks hclsyntax.Blocks, typ, label, v *jsonValue, 
 	case !v.isObject() && kind.label == labelNone:
 		j.errorf(v.rng, ruleInvalidJSON, `%s is a block: write "%[1]s": {...}, or an array of such objects.`, name)
 	case !v.isObject(), needsLabel && slices.ContainsFunc(v.items, isNoBlock):
-		j.errorf(v.rng, ruleMissingName, `A %s block needs a name: write "%[1]s": {"NAME": {...}}.`, name)
+		j.errorf(v.rng, ruleMissingName, `This %s block needs a name: write "%[1]s": {"NAME": {...}}.`, name)
 	case needsLabel:
 		for _, m := range v.items {
 			if m.name() != "//" {

@@ -118,7 +118,7 @@ func TestDiagnosticsPointIntoJSON(t *testing.T) {
 		`^"kill_timout": "1s"`:                         `Did you mean "kill_timeout"?`,
 		`^"network": {}`:                               "It belongs in a group block",
 		`"logs": ^3`:                                   `logs is a block: write "logs": {...}`,
-		`"certificate": ^{"ttl": "1h"}`:                "A certificate block needs a name",
+		`"certificate": ^{"ttl": "1h"}`:                "This certificate block needs a name",
 		`"template": [^{"data": "x"}]`:                 `needs "destination"`,
 		`"user": "a", ^"user": "b"`:                    "is already set at",
 		`"kill_signal": ^"SIGHUPP"`:                    "is not a signal",

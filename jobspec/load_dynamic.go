@@ -44,7 +44,7 @@ func (l *loader) expandTurns(p position, b *hclsyntax.Block) bool {
 	}
 	name, iterator := b.Labels[0], b.Labels[0]
 	if _, known := p.node.schema.blocks[name]; !known && p.node.schema.free != typeAny {
-		l.errorf(b.DefRange(), ruleUnknownBlock, "A %s block cannot hold a %q block.%s", p.node.name, name, l.whereElse(p.node.schema, name))
+		l.errorf(b.DefRange(), ruleUnknownBlock, "This %s block cannot hold %q blocks.%s", p.node.name, name, l.whereElse(p.node.schema, name))
 		return false
 	}
 	if a := b.Body.Attributes["iterator"]; a != nil {

@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -47,7 +48,7 @@ func (l *loader) fill(p position, body *hclsyntax.Body) {
 	}
 	for _, name := range p.node.schema.required {
 		if !n.has(name) && !p.inert && !l.stopped() {
-			l.errorf(n.at(name), ruleMissingArgument, "A %s block needs %q.", n.name, name)
+			l.errorf(n.at(name), ruleMissingArgument, "This %s block needs %q.", n.name, name)
 		}
 	}
 	n.partial = n.partial || l.stopped()
@@ -96,7 +97,7 @@ func (l *loader) addAttribute(p position, written *hclsyntax.Attribute) {
 		return
 	default:
 		guess := l.closest(a.name, p.node.schema.names)
-		l.errorf(a.nameRange, ruleUnknownArgument, "A %s block has no argument %q.%s", p.node.name, a.name, didYouMean(guess))
+		l.errorf(a.nameRange, ruleUnknownArgument, "This %s block has no argument %q.%s", p.node.name, a.name, didYouMean(guess))
 		// Stand in for what was meant, so that it is not also reported as missing.
 		a.name = guess
 		p.node.attrs = append(p.node.attrs, a)
@@ -234,7 +235,7 @@ func (l *loader) addBlock(p position, h header, body *hclsyntax.Body) {
 		l.errorf(h.rng, ruleArgumentWrittenAsABlock, "%q is an argument here: write %s = ...", h.name, h.name)
 		return
 	case !known:
-		l.errorf(h.rng, ruleUnknownBlock, "A %s block cannot hold a %q block.%s", p.node.name, h.name, l.whereElse(p.node.schema, h.name))
+		l.errorf(h.rng, ruleUnknownBlock, "This %s block cannot hold %q blocks.%s", p.node.name, h.name, l.whereElse(p.node.schema, h.name))
 		p.node.partial = true
 		return
 	case !l.checkLabels(h.name, c.schema.label, h.labels, h.rng):
@@ -248,20 +249,24 @@ func (l *loader) addBlock(p position, h header, body *hclsyntax.Body) {
 
 // whereElse says what an unknown block may have been meant as.
 func (l *loader) whereElse(in *compiledSchema, name string) string {
+	var parents []string
 	for _, parent := range []nested{
 		{"task", taskSchema}, {"group", groupSchema}, {"job", jobSchema}, {"service", serviceSchema}, {"network", networkSchema}, {"template", templateSchema},
 	} {
 		if _, ok := grammar()[parent.schema].blocks[name]; ok {
-			return " It belongs in a " + parent.name + " block."
+			parents = append(parents, parent.name)
 		}
 	}
-	return l.suggest(name, in.names)
+	if parents == nil {
+		return l.suggest(name, in.names)
+	}
+	return " It belongs in a " + strings.Join(parents, " or ") + " block."
 }
 
 func (l *loader) attach(p position, c child, n *node) {
 	if !c.repeats {
 		if first := p.node.block(n.name); first != nil {
-			l.errorf(n.rng, ruleDuplicateBlock, "A %s block can hold only one %s block. The first is at %s.", p.node.name, n.name, place(first.rng))
+			l.errorf(n.rng, ruleDuplicateBlock, "This %s block can hold only one %s block. The first is at %s.", p.node.name, n.name, place(first.rng))
 			return
 		}
 	}
@@ -278,11 +283,11 @@ func (l *loader) attach(p position, c child, n *node) {
 func (l *loader) checkLabels(name string, use labelUse, labels []string, at hcl.Range) bool {
 	switch {
 	case use == labelNone && len(labels) > 0:
-		l.errorf(at, ruleUnexpectedLabel, "A %s block takes no label.", name)
+		l.errorf(at, ruleUnexpectedLabel, "This %s block takes no label.", name)
 	case use == labelRequired && len(labels) == 0:
-		l.errorf(at, ruleMissingName, "A %s block needs a name: %[1]s \"NAME\" { ... }.", name)
+		l.errorf(at, ruleMissingName, "This %s block needs a name: %[1]s \"NAME\" { ... }.", name)
 	case len(labels) > 1:
-		l.errorf(at, ruleUnexpectedLabel, "A %s block takes one label only.", name)
+		l.errorf(at, ruleUnexpectedLabel, "This %s block takes one label only.", name)
 	default:
 		return true
 	}

@@ -90,7 +90,7 @@ func (l *loader) define(name string, at hcl.Range, syntax hclsyntax.Expression) 
 func (l *loader) declareAll(b *hclsyntax.Block, prefix string) {
 	l.checkLabels(b.Type, labelNone, b.Labels, b.DefRange())
 	for _, inner := range b.Body.Blocks {
-		l.errorf(inner.TypeRange, ruleUnexpectedBlock, "A %s block holds only arguments. Write %s = { ... }.", b.Type, inner.Type)
+		l.errorf(inner.TypeRange, ruleUnexpectedBlock, "This %s block holds only arguments. Write %s = { ... }.", b.Type, inner.Type)
 	}
 	for _, a := range sortedAttributes(b.Body) {
 		l.define(prefix+a.Name, a.NameRange, a.Expr)
@@ -149,13 +149,13 @@ func (l *loader) checkNames(b *hclsyntax.Block, args []string, block string) boo
 	ok := true
 	for _, a := range sortedAttributes(b.Body) {
 		if !slices.Contains(args, a.Name) {
-			l.errorf(a.NameRange, ruleUnknownArgument, "A %s block has no argument %q.%s", b.Type, a.Name, l.suggest(a.Name, slices.Values(args)))
+			l.errorf(a.NameRange, ruleUnknownArgument, "This %s block has no argument %q.%s", b.Type, a.Name, l.suggest(a.Name, slices.Values(args)))
 			ok = false
 		}
 	}
 	for _, inner := range b.Body.Blocks {
 		if inner.Type != block {
-			l.errorf(inner.TypeRange, ruleUnknownBlock, "A %s block cannot hold a %q block.%s", b.Type, inner.Type, l.suggest(inner.Type, slices.Values([]string{block})))
+			l.errorf(inner.TypeRange, ruleUnknownBlock, "This %s block cannot hold %q blocks.%s", b.Type, inner.Type, l.suggest(inner.Type, slices.Values([]string{block})))
 			ok = false
 		}
 	}
@@ -165,7 +165,7 @@ func (l *loader) checkNames(b *hclsyntax.Block, args []string, block string) boo
 func (l *loader) require(b *hclsyntax.Block, args ...string) bool {
 	for _, name := range args {
 		if b.Body.Attributes[name] == nil {
-			l.errorf(b.DefRange(), ruleMissingArgument, "A %s block needs %q.", b.Type, name)
+			l.errorf(b.DefRange(), ruleMissingArgument, "This %s block needs %q.", b.Type, name)
 			return false
 		}
 	}

@@ -98,7 +98,7 @@ func TestSecondEngineExitsAndNamesTheFirst(t *testing.T) {
 	s.awaitState(theTask, api.Running)
 	output, code := s.try("run", "job.hcl")
 	must.Eq(t, 1, code)
-	must.StrContains(t, output, "in use by another reconcile (pid "+strconv.Itoa(first.cmd.Process.Pid)+")")
+	must.StrContains(t, output, "in use by another reconcile (pid "+strconv.Itoa(first.cmd.Process.Pid)+"); stop that one")
 	must.StrNotContains(t, output, "waiting")
 	s.quiesce(theTask)
 	must.SliceLen(t, 1, s.journal(theTask, "start"))

@@ -122,6 +122,8 @@ template {
 	must.Eq(t, "restored", last[1].Type)
 
 	must.Eq(t, last[:1], decodeEventLines(t, s.do("events", "--json", "--type", "signalled", "-n", "1", "w")))
+	none, _ := s.try("events", "--type", "restarted", "w")
+	must.StrContains(t, none, "leave out --type")
 	misspelt, status := s.try("events", "--type", "signaled")
 	must.Eq(t, 2, status)
 	must.StrContains(t, misspelt, ", signalled, ")

@@ -105,8 +105,10 @@ func showEvents(ctx context.Context, c *cli.Command) error {
 		return err
 	})
 	if err == nil && !shown && q.Address != "" && q.Tail != 0 && !q.Follow {
-		what := strings.TrimSpace(strings.Join(q.Types, " or ") + " event")
-		return fmt.Errorf("no %s that is kept is about %q; `reconcile status` lists the addresses", what, q.Address)
+		if len(q.Types) > 0 {
+			return fmt.Errorf("no %s event that is kept is about %q; leave out --type to see any others", strings.Join(q.Types, " or "), q.Address)
+		}
+		return fmt.Errorf("no event that is kept is about %q; `reconcile status` lists the addresses", q.Address)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -22,8 +23,12 @@ func (r *runner) openDir(ctx context.Context) (*datadir.Dir, error) {
 	for {
 		dir, err := r.config.OpenDir()
 		locked, ok := errors.AsType[*datadir.LockedError](err)
-		if !ok || (control.Client{DataDir: r.config.DataDir}).Listens(ctx) {
+		if !ok {
 			return dir, err
+		}
+		err = fmt.Errorf("%w; stop that one, or pass another --data-dir", err)
+		if (control.Client{DataDir: r.config.DataDir}).Listens(ctx) {
+			return nil, err
 		}
 		select {
 		case <-ctx.Done():

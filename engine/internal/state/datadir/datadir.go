@@ -163,5 +163,5 @@ func (e *LockedError) Error() string {
 	if e.PID != 0 {
 		who += fmt.Sprintf(" (pid %d)", e.PID)
 	}
-	return fmt.Sprintf("data directory %s is in use by %s; stop that one, or pass another --data-dir", e.Path, who)
+	return fmt.Sprintf("data directory %s is in use by %s", e.Path, who)
 }

@@ -113,11 +113,13 @@ func (n *node) render(ctx context.Context, p *loop.Pass, d *draft) loop.Result {
 		return result
 	case d.upgrade:
 		same, waiting := n.onlyUpgrades(r, d.text)
-		if waiting != nil {
+		if waiting != nil || !same && n.spec.Once {
 			return loop.Result{Waiting: waiting}
 		}
 		if u.Quiet = same; same {
 			u.Why = event.Upgraded.Because("reconcile was upgraded").List()
+		} else if why := r.changed(last.Reads); why != nil {
+			u.Why = why
 		}
 		if r.readsOutdated() {
 			u.Meta.Edition = last.Edition

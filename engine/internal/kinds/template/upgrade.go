@@ -40,7 +40,7 @@ func (n *node) earlierText(text string) string {
 }
 
 // onlyUpgrades is stillHolds for what a render has read. It goes by that render's own
-// answers, or a change that came just before them would pass for part of the upgrade.
+// answers where it can, or a change that came just before them would pass for part of the upgrade.
 func (n *node) onlyUpgrades(render *reader, text string) (same bool, waiting []string) {
 	current, last := n.Current()
 	judge := n.newReader(render.pass)
@@ -56,7 +56,12 @@ func (n *node) onlyUpgrades(render *reader, text string) (same bool, waiting []s
 		}
 		stillRead = append(stillRead, old)
 	}
-	return judge.stillHolds(text, current.Version, stillRead)
+	same, waiting = judge.stillHolds(text, current.Version, stillRead)
+	// What it had to ask for itself may be about to show a change that the render has seen.
+	if same && len(judge.order) > 0 && !render.pass.Settled() {
+		waiting = append(waiting, judge.order[0].String())
+	}
+	return same, waiting
 }
 
 // stillHolds reports whether what an output of an earlier edition was made from is as it

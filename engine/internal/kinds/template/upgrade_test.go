@@ -21,20 +21,30 @@ func TestChangeThatOnlyTheRenderHasSeenIsNoPartOfAnUpgrade(t *testing.T) {
 	for text, owesAction := range map[string]bool{"old": false, "new": true} {
 		t.Run("a key that is then "+text, func(t *testing.T) {
 			w := resourcetest.New(t)
-			w.Task.Spec.Templates = []*jobspec.Template{{Destination: "local/out", Data: `{{ key "a" }}`}}
-			answers := []loop.Address{"key.first"} // in turn; the last one stands
-			w.Env.Sources = map[query.Kind]resource.Source{query.ConsulKey: func(*resource.Task, query.Query) loop.Demand {
-				next := answers[0]
-				if len(answers) > 1 {
-					answers = answers[1:]
-				}
-				return loop.Demand{Address: next}
-			}}
-			keys := []loop.Spec{{Address: "key.first", Node: fixedAnswer("old")}, {Address: "key.later", Node: fixedAnswer(text)}}
-			was := storeAsEdition0(t, w, keys...)
-
-			answers = []loop.Address{"key.first", "key.later"}
+			was, keys := changeKeyInMidPass(t, w, &jobspec.Template{}, text)
 			must.Eq(t, owesAction, settle(t, w, keys...) != was)
+			must.Eq(t, text, w.Disk.Files[w.Task.Dir.Abs("local/out")])
+		})
+
+		t.Run("a service that is then "+text, func(t *testing.T) {
+			w := resourcetest.New(t)
+			w.Task.Spec.Templates = []*jobspec.Template{{Destination: "local/out", Data: `{{ range nomadService "a" }}{{ .Address }}{{ end }}`}}
+			own, all := &fixedAnswer{"old"}, &fixedAnswer{"old"}
+			w.Env.Sources = map[query.Kind]resource.Source{query.Service: func(_ *resource.Task, q query.Query) loop.Demand {
+				if q.Namespace != query.AnyNamespace {
+					return loop.Demand{Address: "service.own"}
+				}
+				if all.text != text { // the list of all namespaces has yet to hear of it
+					all.text = text
+					w.Loop.Poke("service.all")
+				}
+				return loop.Demand{Address: "service.all"}
+			}}
+			lists := []loop.Spec{{Address: "service.own", Node: own}, {Address: "service.all", Node: all}}
+			was := storeAsEdition0(t, w, lists...)
+
+			own.text = text
+			must.Eq(t, owesAction, settle(t, w, lists...) != was)
 			must.Eq(t, text, w.Disk.Files[w.Task.Dir.Abs("local/out")])
 		})
 
@@ -56,6 +66,29 @@ func TestChangeThatOnlyTheRenderHasSeenIsNoPartOfAnUpgrade(t *testing.T) {
 			must.Eq(t, text, w.Disk.Files[w.Task.Dir.Abs("local/out")])
 		})
 	}
+}
+
+func TestTemplateThatRendersOnceTakesNoChangeInAnUpgrade(t *testing.T) {
+	w := resourcetest.New(t)
+	was, keys := changeKeyInMidPass(t, w, &jobspec.Template{Once: true}, "new")
+	must.Eq(t, was, settle(t, w, keys...))
+	must.Eq(t, "old", w.Disk.Files[w.Task.Dir.Abs("local/out")])
+}
+
+// changeKeyInMidPass stores an output that holds a key. That is "old" once more, and then text.
+func changeKeyInMidPass(t *testing.T, w *resourcetest.World, spec *jobspec.Template, text string) (stored resource.Version, keys []loop.Spec) {
+	t.Helper()
+	spec.Destination, spec.Data = "local/out", `{{ key "a" }}`
+	w.Task.Spec.Templates = []*jobspec.Template{spec}
+	var next, later loop.Address = "key.first", "key.first"
+	w.Env.Sources = map[query.Kind]resource.Source{query.ConsulKey: func(*resource.Task, query.Query) (d loop.Demand) {
+		d.Address, next = next, later
+		return d
+	}}
+	keys = []loop.Spec{{Address: "key.first", Node: &fixedAnswer{"old"}}, {Address: "key.later", Node: &fixedAnswer{text}}}
+	stored = storeAsEdition0(t, w, keys...)
+	later = "key.later"
+	return stored, keys
 }
 
 // settle starts the template afresh, and returns the version that it comes to.
@@ -83,12 +116,12 @@ func storeAsEdition0(t *testing.T, w *resourcetest.World, others ...loop.Spec) r
 	return version
 }
 
-type fixedAnswer string
+// fixedAnswer is a key that holds text, and a service at that address.
+type fixedAnswer struct{ text string }
 
-func (a fixedAnswer) Reconcile(context.Context, *loop.Pass) loop.Result {
-	v := &resource.Value{Version: resource.VersionOf([]byte(a))}
-	v.Answer.Text = []byte(a)
-	return loop.Result{Output: v}
+func (a *fixedAnswer) Reconcile(context.Context, *loop.Pass) loop.Result {
+	answer := query.Answer{Text: []byte(a.text), Registrations: []query.Registration{{Address: a.text}}}
+	return loop.Result{Output: &resource.Value{Version: plainVersion(answer), Content: resource.Content{Answer: answer}}}
 }
 
 // taskView is a disk on which whatever is read with the task's rights holds text.

@@ -119,6 +119,19 @@ func TestEtcdRotationWaitsForAHostWhoseEngineRestarts(t *testing.T) {
 	must.Eq(t, pid, b.status()[fleetTask].PID)
 }
 
+// To the engine, a task whose start is under way has no process either.
+func TestEtcdRotationWaitsForAHostThatKeepsATaskWithNoProcessYet(t *testing.T) {
+	t.Parallel()
+	f, signer := newFleet(t), "ttl = \"10m\"\nrenew_after = \"2m\""
+	a, b := f.launch(1, fleetJob(signer, "", ""))[0], f.host("h1", fleetJob(signer, "", fleetVariable))
+	b.boot("--keep-tasks", "--store-lease", "2m")
+	b.leaf()
+	b.await(fleetTask, "waits for its template", func(r api.Resource) bool { return len(r.WaitingFor) == 1 })
+	must.Eq(t, 0, b.engine.interrupt())
+	a.do("rotate", "signer.s")
+	a.await("signer.s", "waits for the other host alone", func(r api.Resource) bool { return slices.Equal(r.WaitingFor, []string{"node h1"}) })
+}
+
 func TestEtcdRotationOutlivesItsCoordinatorsAndStillWaits(t *testing.T) {
 	t.Parallel()
 	f, job := newFleet(t), fleetJob("", "", "")

@@ -141,11 +141,11 @@ func (n *storeNode) watchClock() (stop func() error) {
 }
 
 // close stays live in etcd while any task runs on, so that a rotation waits for
-// the engine that restores them.
+// the engine that restores them. One that shows no process may be in the middle of its start.
 func (n *storeNode) close() error {
 	left := false
 	for _, v := range n.runner.graph.Loop.Views() {
-		if t, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (t == nil || t.ProcessID != "") {
+		if t, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (t == nil || t.ProcessID != "" || !t.Ended && !t.Denied) {
 			left = true
 		}
 	}

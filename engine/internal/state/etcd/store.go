@@ -76,6 +76,7 @@ type Store struct {
 
 	announced map[string][]byte // nil once withdrawn
 	unsent    map[string]bool
+	sending   bool // what was unsent is on its way
 	serial    int64
 
 	wantProgress map[loop.Address]bool // the nodes that watch it
@@ -160,6 +161,12 @@ func (s *Store) Start(ctx context.Context) {
 // Close disconnects. With leave, the host stops being live at once. Without, as
 // when its tasks run on, others wait for it until its lease ends.
 func (s *Store) Close(leave bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
+	defer cancel()
+	if !leave {
+		// They wait only for a host whose reports have reached them.
+		_ = s.await(ctx, func() bool { return s.session == nil || len(s.unsent) == 0 && !s.sending })
+	}
 	s.stop()
 	s.running.Wait()
 	s.mu.Lock()
@@ -172,8 +179,6 @@ func (s *Store) Close(leave bool) {
 	if !leave || s.lease == clientv3.NoLease {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
-	defer cancel()
 	if c, err := s.target.dial(ctx, s.key); err == nil {
 		defer c.close()
 		_, _ = c.client.Revoke(ctx, s.lease) // otherwise it ends by itself

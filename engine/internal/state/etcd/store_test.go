@@ -98,6 +98,15 @@ func TestRestartKeepsWhatStillHoldsAndDeathFreesTheRest(t *testing.T) {
 	must.True(t, roll.New(b, "b").Take(t.Context(), claim))
 }
 
+func TestHostThatStaysLiveSendsItsLastAnnouncement(t *testing.T) {
+	t.Parallel()
+	config := Config{URL: servers.StartEtcd(t, 1).URL("p")}
+	a := join(t, config, Host{Node: "a"})
+	a.Announce(shared.Reports+"signer.s/a", []byte("1"))
+	a.Close(false)
+	awaitValue(t, join(t, config, Host{Node: "b"}), shared.Reports+"signer.s/a", "1")
+}
+
 func TestOneOfTwoCopiesOfADataDirectoryIsRefused(t *testing.T) {
 	t.Parallel()
 	config, local := Config{URL: servers.StartEtcd(t, 1).URL("p")}, newLocal(t)

@@ -147,7 +147,14 @@ func (s *Store) send(ctx context.Context, n *session) (err error) {
 		ops[i] = n.op(key, s.announced[key], n.lease)
 	}
 	clear(s.unsent)
+	s.sending = true
 	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.sending = false
+		s.broadcast()
+	}()
 
 	for _, batch := range batches(ops) {
 		var answer *clientv3.TxnResponse

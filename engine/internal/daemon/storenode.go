@@ -140,18 +140,19 @@ func (n *storeNode) watchClock() (stop func() error) {
 	}
 }
 
-// close stays live in etcd while any task runs on, so that a rotation waits for
+// close stays live in etcd while any task has yet to end, so that a rotation waits for
 // the engine that restores them. One that shows no process may be in the middle of its start.
 func (n *storeNode) close() error {
-	left := false
+	mayRun, ended := false, true
 	for _, v := range n.runner.graph.Loop.Views() {
-		if t, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind && (t == nil || t.ProcessID != "" || !t.Ended && !t.Denied) {
-			left = true
+		if t, _ := v.Output.(*resource.TaskState); v.Kind == resource.TaskKind {
+			mayRun = mayRun || t == nil || t.MayRun()
+			ended = ended && t != nil && (t.Ended || t.Denied)
 		}
 	}
 	wrongKey := !n.answered && errors.Is(n.store.Health(), store.ErrWrongKey)
-	n.store.Close(!left)
-	if n.unused && !left && wrongKey {
+	n.store.Close(ended && !mayRun)
+	if n.unused && !mayRun && wrongKey {
 		// This run sealed it with the wrong key, which would keep the right one out.
 		return os.Remove(datadir.StoreFile(n.runner.config.DataDir))
 	}

@@ -161,9 +161,9 @@ func (s *Store) Start(ctx context.Context) {
 // Close disconnects. With leave, the host stops being live at once. Without, as
 // when its tasks run on, others wait for it until its lease ends.
 func (s *Store) Close(leave bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
-	defer cancel()
 	if !leave {
+		ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
+		defer cancel()
 		// They wait only for a host whose reports have reached them.
 		_ = s.await(ctx, func() bool { return s.session == nil || len(s.unsent) == 0 && !s.sending })
 	}
@@ -179,6 +179,8 @@ func (s *Store) Close(leave bool) {
 	if !leave || s.lease == clientv3.NoLease {
 		return
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
+	defer cancel()
 	if c, err := s.target.dial(ctx, s.key); err == nil {
 		defer c.close()
 		_, _ = c.client.Revoke(ctx, s.lease) // otherwise it ends by itself

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
+	"sync/atomic"
 )
 
 // origin is all that a set is made from. It is read once, as a file may be a pipe.
@@ -65,16 +65,19 @@ func (o *origin) inherited() map[string]string {
 	return inherited
 }
 
+// inParallel calls do for each i below n. A worker takes one i after another, as the
+// parser needs a deep stack, which a goroutine for each would have to grow again.
 func inParallel(n int, do func(i int)) {
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i := range n {
-		group.Go(func() error {
-			do(i)
-			return nil
+	var workers sync.WaitGroup
+	var taken atomic.Int64
+	for range min(n, runtime.GOMAXPROCS(0)) {
+		workers.Go(func() {
+			for i := int(taken.Add(1)); i <= n; i = int(taken.Add(1)) {
+				do(i - 1)
+			}
 		})
 	}
-	_ = group.Wait() // nothing fails
+	workers.Wait()
 }
 
 // cause strips the operation and path from an error, for a message that has its own.

@@ -34,10 +34,11 @@ type statusRow struct {
 
 // formatStatus returns the table, in which a task's resources stand under it.
 func formatStatus(resources []api.Resource, now time.Time, p palette) string {
-	rows := []statusRow{{cells: [4]cell{{"RESOURCE", dim}, {"STATE", dim}, {"LIFE", dim}, {"NEXT", dim}}}}
+	rows := make([]statusRow, 1, 1+len(resources))
+	rows[0].cells = [4]cell{{"RESOURCE", dim}, {"STATE", dim}, {"LIFE", dim}, {"NEXT", dim}}
 	for _, family := range families(resources) {
 		for i, r := range family {
-			row := describeRow(r, now)
+			row := describeRow(*r, now)
 			if i > 0 {
 				_, name := r.Owner()
 				row.cells[0].text = "  " + name
@@ -49,8 +50,8 @@ func formatStatus(resources []api.Resource, now time.Time, p palette) string {
 	var widths [4]int
 	for i := range rows {
 		for j, c := range rows[i].cells {
-			rows[i].cells[j].text = api.Printable(c.text)
-			widths[j] = max(widths[j], min(utf8.RuneCountInString(api.Printable(c.text)), maxNameWidth))
+			text := api.Printable(c.text)
+			rows[i].cells[j].text, widths[j] = text, max(widths[j], min(utf8.RuneCountInString(text), maxNameWidth))
 		}
 	}
 	var b strings.Builder
@@ -86,22 +87,24 @@ func formatPlaces(status api.Status, folders bool, p palette) string {
 }
 
 // families groups each task with its resources, and puts what is shared after them.
-func families(resources []api.Resource) [][]api.Resource {
-	var tasks, shared [][]api.Resource
+func families(resources []api.Resource) [][]*api.Resource {
+	var tasks, shared [][]*api.Resource
+	var rest []*api.Resource
 	at := map[string]int{}
-	for _, r := range resources {
-		if r.Kind == api.TaskKind {
+	for i := range resources {
+		if r := &resources[i]; r.Kind == api.TaskKind {
 			at[r.Address] = len(tasks)
-			tasks = append(tasks, []api.Resource{r})
+			tasks = append(tasks, []*api.Resource{r})
+		} else {
+			rest = append(rest, r)
 		}
 	}
-	for _, r := range resources {
+	for _, r := range rest {
 		task, _ := r.Owner()
-		switch i, ok := at[task]; {
-		case !ok:
-			shared = append(shared, []api.Resource{r})
-		case r.Kind != api.TaskKind:
+		if i, ok := at[task]; ok {
 			tasks[i] = append(tasks[i], r)
+		} else {
+			shared = append(shared, []*api.Resource{r})
 		}
 	}
 	return append(tasks, shared...)

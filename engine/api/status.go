@@ -102,10 +102,10 @@ func (r Resource) Troubled() bool {
 // and the resource's address as it reads from within that task.
 func (r Resource) Owner() (task, name string) {
 	address := loop.Address(r.Address)
-	if address.Task() == "" {
-		return "", r.Address
+	if task := address.Task(); task != "" {
+		return string(task), address.Below(task)
 	}
-	return string(address.Task()), address.Below(address.Task())
+	return "", r.Address
 }
 
 // Within keeps one job, group, task or resource, and what belongs to it. It takes

@@ -247,9 +247,12 @@ func (l *Loop) runNext(ctx context.Context) {
 
 	l.mu.Lock()
 	l.finish(e, after, result)
-	if len(calls) > 0 {
+	if len(calls) > 0 || result.Published != nil {
 		l.mu.Unlock()
 		defer l.mu.Lock()
+	}
+	if result.Published != nil {
+		result.Published()
 	}
 	for _, c := range calls {
 		c.answer()

@@ -70,6 +70,9 @@ type Result struct {
 
 	// Gone takes the node out of the graph.
 	Gone bool
+
+	// Published, if set, is called once other nodes can read this result.
+	Published func()
 }
 
 // Progress tells of long work, such as a download.

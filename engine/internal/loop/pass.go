@@ -250,6 +250,14 @@ func (p *Pass) Blocking(fn func()) {
 	fn()
 }
 
+// Overtaken reports whether the node has been replaced, or has got a call, since the pass
+// began. Another pass then follows this one.
+func (p *Pass) Overtaken() bool {
+	p.loop.mu.Lock()
+	defer p.loop.mu.Unlock()
+	return p.entry.next != nil || len(p.entry.calls) > 0
+}
+
 // Briefly is Blocking for a call that usually returns at once, and that thousands of nodes may
 // make together. It keeps its worker for a moment, so that they wait in the queue and not as
 // goroutines which compete with everything else.

@@ -280,7 +280,7 @@ func (n *node) control(ctx context.Context, p *loop.Pass, what string, do func(d
 	if !ok {
 		return false, fmt.Errorf("%s: %w", what, driver.ErrUnsupported)
 	}
-	wanted, over := n.sup.during(ctx, n.address, call{until: Killing})
+	wanted, over := n.sup.during(ctx, n.address, Killing)
 	defer over()
 	defer n.sup.invalidate(proc.Driver, proc.ID)
 	p.Blocking(func() { err = do(by, wanted, proc.ID) })

@@ -42,12 +42,15 @@ func (s *Supervisor) KeepBusy() (done func()) {
 }
 
 // report records whether a task has yet to end, or has gone altogether.
-func (s *Supervisor) report(address loop.Address, open, gone bool) {
+// It returns whether the task counted as open until now, and no longer does.
+func (s *Supervisor) report(address loop.Address, open, gone bool) (closed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	closed = s.tasks[address] && !open
 	if s.setOpen(address, open); gone {
 		delete(s.tasks, address)
 	}
+	return closed
 }
 
 func (s *Supervisor) setOpen(address loop.Address, open bool) {

@@ -58,6 +58,8 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 	if err := n.load(); err != nil {
 		return loop.Result{Err: err}
 	}
+	scripts, done := n.sup.scriptsOf(ctx, n.def)
+	defer done()
 	f := n.gather(p)
 	f.requests = requests
 	for last := (outcome{}); ; {
@@ -69,6 +71,8 @@ func (n *node) Reconcile(ctx context.Context, p *loop.Pass) loop.Result {
 		case inspect, launch:
 			last = n.perform(ctx, p, f, next)
 			f.now = last.ended
+		case script:
+			last = n.perform(scripts, p, f, next)
 		default:
 			last = n.perform(ctx, p, f, next)
 		}
@@ -158,9 +162,10 @@ func (n *node) rest(p *loop.Pass, f facts) loop.Result {
 	// One that was stopped by hand keeps the engine there to start it again.
 	awaited := status.Dismissed && !status.Leaving && f.phase == Running
 	awaited = awaited || (status.Standby && !n.def.isHook())
-	n.sup.report(n.address, (!status.Ended || awaited) && !status.Denied && !letGo, false)
-	if status.Ended && !wasEnded && !awaited && !status.Dismissed {
-		n.sup.interruptFollowers(n.address)
+	closed := n.sup.report(n.address, (!status.Ended || awaited) && !status.Denied && !letGo, false)
+	// A reload or a stop by hand opens every task again, so one may close more than once.
+	if status.Ended && (closed || !wasEnded) && !awaited && !status.Dismissed {
+		result.Published = func() { n.sup.interruptFollowers(n.address) }
 	}
 	return result
 }

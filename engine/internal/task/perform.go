@@ -156,7 +156,7 @@ func (n *node) storeDecision(restarts bool) error {
 func (n *node) terminate(ctx context.Context, c terminate) (err error) {
 	proc := n.record.Process
 	defer n.sup.invalidate(proc.Driver, proc.ID)
-	orderly, done := n.sup.during(ctx, n.address, call{until: Killing})
+	orderly, done := n.sup.during(ctx, n.address, Killing)
 	defer done()
 	if orderly.Err() == nil {
 		err = n.sup.Driver(proc.Driver).Stop(orderly, proc.ID, c.signal, c.timeout)
@@ -169,8 +169,12 @@ func (n *node) terminate(ctx context.Context, c terminate) (err error) {
 
 func (n *node) script(ctx context.Context, p *loop.Pass, c jobspec.Command) (ran bool, err error) {
 	proc := n.record.Process
-	wanted, done := n.sup.during(ctx, n.address, call{until: Stopping, script: n.def})
+	wanted, done := n.sup.during(ctx, n.address, Stopping)
 	defer done()
+	// A reload or a restart may have come before the pass could be interrupted.
+	if wanted.Err() != nil || p.Overtaken() {
+		return false, nil
+	}
 	var result driver.ScriptResult
 	p.Blocking(func() {
 		result, err = n.sup.Driver(proc.Driver).Script(wanted, proc.ID, append([]string{c.Command}, c.Args...), c.Timeout)

@@ -60,7 +60,8 @@ type Supervisor struct {
 	open      int
 	standby   standby
 	idle      chan struct{}
-	calls     map[loop.Address]call // by address
+	calls     map[loop.Address]call          // by address
+	scripts   map[loop.Address]*scriptedPass // of the tasks that are in a pass
 
 	unrecorded []ProcessFile
 	stopped    stopRules

@@ -112,13 +112,17 @@ func TestDriverWithoutExecSaysWhatToDo(t *testing.T) {
 	c := r.host().Driver("model")
 	r.hold(c)
 	r.start(c, "a")
-	session := driver.Session{Argv: []string{"true"}, Stdin: strings.NewReader("unread")}
-	_, err := c.Exec(t.Context(), "a", session)
+	exec := func() error {
+		// Each has its own input, as Exec does not wait for a read.
+		_, err := c.Exec(t.Context(), "a", driver.Session{Argv: []string{"true"}, Stdin: strings.NewReader("unread")})
+		return err
+	}
+	err := exec()
 	must.ErrorIs(t, err, driver.ErrUnsupported)
 	must.EqError(t, err, "the model driver cannot run a command inside a task")
 
 	r.install("model", r.serve()+"# a later build\n")
-	_, err = c.Exec(t.Context(), "a", session)
+	err = exec()
 	must.ErrorIs(t, err, driver.ErrUnsupported)
 	must.ErrorContains(t, err, "kill its process")
 }

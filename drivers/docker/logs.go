@@ -3,6 +3,7 @@ package docker
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -103,14 +104,40 @@ func (l *logCopier) warn(err error) {
 // follow copies output as it comes, until ctx ends.
 func (l *logCopier) follow(ctx context.Context) {
 	for retry := (backoff{}); ctx.Err() == nil; retry.pause(ctx) {
-		if err := l.copy(ctx, true); ctx.Err() == nil {
+		if err := l.copy(ctx, true); ctx.Err() == nil && !errors.Is(err, errExited) {
 			l.warn(err)
 		}
 	}
 }
 
-// finish copies what is left after the exit. A followed stream cannot be trusted
-// with that: Podman's may end before the last lines.
+// errExited ends the reading of a followed stream. The rest is for [logCopier.finish].
+var errExited = errors.New("the container has exited")
+
+// liveOutput is a followed stream, as far as it can be trusted. Once Podman has seen the
+// exit it leaves out any of the lines that it has yet to send. So bytes count only if
+// the container still ran after they had arrived.
+type liveOutput struct {
+	io.Reader
+	runs func() (bool, error)
+}
+
+func (l *logCopier) whileRunning(ctx context.Context, followed io.Reader) liveOutput {
+	if h := (handle{Container: l.container, PID: l.pid}); h.runs() {
+		return liveOutput{followed, func() (bool, error) { return h.runs(), nil }}
+	}
+	// Its process may be in a namespace that the driver cannot see into.
+	return liveOutput{followed, func() (bool, error) { return l.running(ctx) }}
+}
+
+func (o liveOutput) Read(p []byte) (int, error) {
+	n, err := o.Reader.Read(p)
+	if runs, unknown := o.runs(); !runs {
+		return 0, cmp.Or(unknown, errExited)
+	}
+	return n, err
+}
+
+// finish copies what is left after the exit.
 func (l *logCopier) finish(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -131,14 +158,19 @@ func (l *logCopier) copy(ctx context.Context, follow bool) error {
 		return err
 	}
 	defer body.Close()
+	var output io.Reader = body
+	if follow {
+		// Buffered, so that there is not a check for each frame.
+		output = bufio.NewReaderSize(l.whileRunning(ctx, body), 64<<10)
+	}
 
 	stdout, stderr := l.resume(0), l.resume(1)
 	if !l.tty {
-		_, err = stdcopy.StdCopy(stdout, stderr, body)
+		_, err = stdcopy.StdCopy(stdout, stderr, output)
 		return err
 	}
 	// A terminal's output is one stream with no frames.
-	for lines := bufio.NewReaderSize(body, 64<<10); ; {
+	for lines := bufio.NewReaderSize(output, 64<<10); ; {
 		line, err := lines.ReadSlice('\n')
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
 			return err

@@ -178,6 +178,21 @@ func TestOutputIsCopiedOnceAcrossManyDrivers(t *testing.T) {
 	must.Eq(t, strings.Repeat("x", 40000), lines[last])
 }
 
+func TestBurstOfOutputJustBeforeTheExitIsKeptWhole(t *testing.T) {
+	const count = 30_000
+	d := open(t, servers.StartPodman(t).Host, t.TempDir())
+	spec := newTask(t, shell(fmt.Sprintf(`echo 0; until [ -e /alloc/end ]; do sleep 0.05; done; seq %d`, count), options{}))
+	_, err := start(t, d, spec)
+	must.NoError(t, err)
+	eventually(t, func() bool { return stdout(spec) != "" })
+	must.NoError(t, os.WriteFile(filepath.Join(spec.AllocDir, "end"), nil, 0o644))
+	lines := strings.Fields(complete(t, d, spec))
+	for i, line := range lines {
+		must.Eq(t, fmt.Sprint(i), line)
+	}
+	must.Eq(t, count+1, len(lines))
+}
+
 func TestRecovery(t *testing.T) {
 	podman, ctx := servers.StartPodman(t), t.Context()
 	next := func() *docker { return open(t, podman.Host, t.TempDir()) }

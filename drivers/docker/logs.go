@@ -104,29 +104,51 @@ func (l *logCopier) warn(err error) {
 // follow copies output as it comes, until ctx ends.
 func (l *logCopier) follow(ctx context.Context) {
 	for retry := (backoff{}); ctx.Err() == nil; retry.pause(ctx) {
-		if err := l.copy(ctx, true); ctx.Err() == nil && !errors.Is(err, errExited) {
+		if err := l.followOnce(ctx); ctx.Err() == nil && !errors.Is(err, errExited) && !errors.Is(err, driver.ErrGone) {
 			l.warn(err)
 		}
 	}
 }
 
+// followOnce copies output for as long as one response can be trusted. Once Podman no longer
+// counts a container as running, a followed stream leaves out any of the lines yet to be sent.
+func (l *logCopier) followOnce(ctx context.Context) error {
+	asking, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	found, err := l.d.inspect(asking, l.id, l.container)
+	if err != nil {
+		return err
+	}
+	if !found.State.Running {
+		return l.copy(ctx, nil)
+	}
+	if h := (handle{Container: l.container, PID: l.pid}); h.runs() {
+		return l.copy(ctx, func() (bool, error) { return h.runs(), nil })
+	}
+	// Its process is hidden from the driver. To ask the daemon is slow, and only Podman needs it.
+	podman, err := l.d.isPodman(asking)
+	if err != nil {
+		return err
+	}
+	return l.copy(ctx, func() (bool, error) {
+		if !podman {
+			return true, nil
+		}
+		asking, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		found, err := l.d.inspect(asking, l.id, l.container)
+		return err == nil && found.State.Running, err
+	})
+}
+
 // errExited ends the reading of a followed stream. The rest is for [logCopier.finish].
 var errExited = errors.New("the container has exited")
 
-// liveOutput is a followed stream, as far as it can be trusted. Once Podman has seen the
-// exit it leaves out any of the lines that it has yet to send. So bytes count only if
-// the container still ran after they had arrived.
+// liveOutput is a followed stream whose bytes count only if the container still ran after
+// they had arrived.
 type liveOutput struct {
 	io.Reader
 	runs func() (bool, error)
-}
-
-func (l *logCopier) whileRunning(ctx context.Context, followed io.Reader) liveOutput {
-	if h := (handle{Container: l.container, PID: l.pid}); h.runs() {
-		return liveOutput{followed, func() (bool, error) { return h.runs(), nil }}
-	}
-	// Its process may be in a namespace that the driver cannot see into.
-	return liveOutput{followed, func() (bool, error) { return l.running(ctx) }}
 }
 
 func (o liveOutput) Read(p []byte) (int, error) {
@@ -141,12 +163,14 @@ func (o liveOutput) Read(p []byte) (int, error) {
 func (l *logCopier) finish(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := l.copy(ctx, false); !errors.Is(err, context.Canceled) {
+	if err := l.copy(ctx, nil); !errors.Is(err, context.Canceled) {
 		l.warn(err)
 	}
 }
 
-func (l *logCopier) copy(ctx context.Context, follow bool) error {
+// copy copies the output that there is. If runs is set, it then follows it while that holds.
+func (l *logCopier) copy(ctx context.Context, runs func() (bool, error)) error {
+	follow := runs != nil
 	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Follow: follow}
 	// The streams come in one sequence, so all before the later position is done.
 	// Daemons differ on whether "since" includes its instant, and on its precision.
@@ -161,7 +185,7 @@ func (l *logCopier) copy(ctx context.Context, follow bool) error {
 	var output io.Reader = body
 	if follow {
 		// Buffered, so that there is not a check for each frame.
-		output = bufio.NewReaderSize(l.whileRunning(ctx, body), 64<<10)
+		output = bufio.NewReaderSize(liveOutput{body, runs}, 64<<10)
 	}
 
 	stdout, stderr := l.resume(0), l.resume(1)
